@@ -1,0 +1,53 @@
+"""Checking values against JSON Schema. No reference is ever fetched."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from flowengine.text import one_line
+from flowengine.values import Json, decode, encode
+
+if TYPE_CHECKING:
+    import jsonschema_rs
+
+_MOST_MISFITS = 20
+
+
+class Misfit(NamedTuple):
+    path: tuple[str | int, ...]
+    message: str
+
+    def __str__(self) -> str:
+        where = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
+        return f"{where.lstrip('.')}: {self.message}" if where else self.message
+
+
+@lru_cache(maxsize=512)
+def _validator(schema: bytes) -> "jsonschema_rs.Validator":
+    import jsonschema_rs
+
+    return jsonschema_rs.validator_for(decode(schema), validate_formats=True, offline=True)
+
+
+def _brief(message: str) -> str:
+    """A message opens with the whole value and ends with the cause, so cut the middle."""
+    return message if len(message) <= 300 else f"{one_line(message, 120)} {message[-160:]}"
+
+
+def misfits(value: Any, schema: Json) -> list[Misfit]:
+    """The ways in which `value` misses `schema`."""
+    validator = _validator(encode(schema))
+    try:
+        errors = zip(range(_MOST_MISFITS), validator.iter_errors(value), strict=False)
+        return [Misfit(tuple(error.instance_path), _brief(error.message)) for _, error in errors]
+    except ValueError as error:
+        return [Misfit((), str(error))]
+
+
+def schema_fault(schema: Json) -> Misfit | None:
+    """Why `schema` is no JSON Schema, if it is none."""
+    try:
+        _validator(encode(schema))
+    except ValueError as error:
+        message = getattr(error, "message", str(error))
+        return Misfit(tuple(getattr(error, "instance_path", ())), _brief(message))
+    return None

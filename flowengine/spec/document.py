@@ -1,0 +1,182 @@
+"""YAML 1.2 read into JSON values, from ruamel.yaml's events."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml import events as yaml
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from flowengine.spec.diagnostics import Diagnostics, Faulty
+from flowengine.spec.nodes import Node
+from flowengine.spec.source import Place, Source
+
+MOST_DEPTH = 64
+MOST_VALUES = 1_000_000
+
+_QUOTE = 'put the text in quotes, as in "{{ inputs.name }}": YAML reads a bare `{` as a mapping'
+_WORDS: dict[str, Any] = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_INTEGER = re.compile(r"[-+]?[0-9]{1,300}|0o[0-7]{1,300}|0x[0-9a-fA-F]{1,200}")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_CORE = "tag:yaml.org,2002:"
+_CORE_TAGS = {_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
+
+
+def plain_value(text: str) -> Any:
+    """What an unquoted scalar means. `no`, `on`, dates and `.inf` stay text."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        return int(text, 0 if text[:2] in ("0o", "0x") else 10)
+    if _FLOAT.fullmatch(text) and math.isfinite(float(text)):
+        return float(text)
+    return text
+
+
+class _Refused(Exception):
+    def __init__(self, place: Place, message: str, mend: str) -> None:
+        self.fault = place, message, mend
+
+
+class _Builder:
+    def __init__(self, source: Source, faults: Diagnostics) -> None:
+        self.source, self.faults = source, faults
+        self.events: Iterator[Any] = YAML(typ="safe", pure=True).parse(source.text)
+        self.anchors: dict[str, Node] = {}
+
+    def place(self, event: Any) -> Place:
+        return Place(self.source, event.start_mark.index, event.end_mark.index)
+
+    def document(self) -> Node:
+        found = []
+        for event in self.events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                node = self.node(next(self.events), 0)
+                if node.value is not None:
+                    found.append(node)
+                if len(found) > 1:
+                    raise _Refused(
+                        self.place(event), "a second YAML document", "keep one document a file"
+                    )
+        return found[0] if found else Node(None, Place(self.source, 0, 0))
+
+    def node(self, event: Any, depth: int) -> Node:
+        place = self.place(event)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                mend = f"define `&{event.anchor}` above it, or quote text that starts with `*`"
+                raise _Refused(place, f"`*{event.anchor}` names no finished anchor", mend)
+            return self.anchors[event.anchor]
+        if event.tag and event.tag not in _CORE_TAGS:
+            mend = "remove it, or quote text that starts with `!`"
+            self.faults.error(place, f"the tag `{event.tag}` has no meaning here", mend)
+        if isinstance(event, yaml.ScalarEvent):
+            node = self.scalar(event, place)
+        else:
+            node = self.collection(event, place, depth)
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def scalar(self, event: Any, place: Place) -> Node:
+        text = event.value
+        if event.style == '"':  # JSON writes an emoji as two escapes.
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        elif event.style == ">":  # ruamel marks where it folded.
+            text = text.replace("\a", "")
+        if event.style or event.tag == _CORE + "str":
+            return Node(text, place)
+        return Node(plain_value(text), place, text)
+
+    def collection(self, start: Any, place: Place, depth: int) -> Node:
+        is_list = isinstance(start, yaml.SequenceStartEvent)
+        node = Node([] if is_list else {}, place)
+        merged: list[Node] = []
+        self.check_limits(node, depth, place)
+        end = place.end
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            child = self.node(event, depth + 1)
+            if is_list:
+                node.put(len(node.value), child)
+            else:
+                key, event = child, next(self.events)
+                child = self.node(event, depth + 1)
+                self.add_entry(node, key, child, merged)
+            self.check_limits(node, depth, self.place(event))
+            end = max(end, event.end_mark.index, child.place.end)
+        for other in merged:
+            for name, child in other.children.items():
+                if name not in node.children:
+                    node.put(name, child, other.key_places[name])
+        node.place = place._replace(end=event.end_mark.index if start.flow_style else end)
+        return node
+
+    def add_entry(self, node: Node, key: Node, child: Node, merged: list[Node]) -> None:
+        if isinstance(key.value, dict | list):
+            raise _Refused(
+                node.place, "a template without quotes, or a key that is no text", _QUOTE
+            )
+        name = key.value if key.written is None else key.written
+        if key.written == "<<":
+            others = list(child.children.values()) if isinstance(child.value, list) else [child]
+            if not all(isinstance(other.value, dict) for other in others):
+                raise _Refused(child.place, "`<<` merges mappings only", "write `<<: *anchor`")
+            merged += others
+        elif name in node.children:
+            message = f"duplicate key `{name}`, first given on line {node.key_places[name].line}"
+            self.faults.error(key.place, message, "remove or rename one of them")
+        else:
+            node.put(name, child, key.place)
+
+    def check_limits(self, node: Node, depth: int, place: Place) -> None:
+        if depth + node.depth > MOST_DEPTH:
+            raise _Refused(place, f"nested deeper than the limit of {MOST_DEPTH}", "flatten it")
+        if node.size > MOST_VALUES:
+            message = f"more values than the limit of {MOST_VALUES:,}, with aliases expanded"
+            raise _Refused(place, message, "use fewer aliases, or pass large data as an input")
+
+
+def _syntax_fault(source: Source, error: MarkedYAMLError) -> tuple[Place, str, str]:
+    mark = error.problem_mark or error.context_mark
+    problem = str(error.problem or error.context)
+    if "quoted scalar" in str(error.context) or "end of stream" in problem or "<stream" in problem:
+        mark = error.context_mark or mark
+    place = Place(source, mark.index, mark.index + 1)
+    line = source.text[mark.index - place.column + 1 :].partition("\n")[0]
+    if "\t" in line[: place.column]:
+        mend = "indent with spaces: YAML allows no tabs there"
+    elif re.search(r"""^[^"']*\{[{%]""", line):
+        mend = _QUOTE
+    elif "escape" in problem:
+        mend = "use single quotes around text with backslashes"
+    elif "mapping values" in problem:
+        mend = "quote text that holds `: `, or check this line's indentation"
+    else:
+        mend = "check the indentation, the quotes and the brackets here and on the line above"
+    context = f" ({error.context})" if error.context and error.problem else ""
+    return place, f"this is not valid YAML: {problem}{context}", mend
+
+
+def read_document(source: Source, faults: Diagnostics) -> Node | None:
+    """The file's one value, or None if it cannot be read at all."""
+    try:
+        return _Builder(source, faults).document()
+    except _Refused as refused:
+        faults.error(*refused.fault)
+    except MarkedYAMLError as error:
+        faults.error(*_syntax_fault(source, error))
+    except ReaderError as error:
+        place = Place(source, error.position, error.position + 1)
+        faults.error(place, "a control character, which YAML does not allow", "remove it")
+    except Faulty:
+        raise
+    except (AssertionError, OverflowError, ValueError) as error:  # such as `%YAML 1.9`
+        faults.error(Place(source, 0, 1), f"this is not valid YAML 1.2: {error}")
+    return None

@@ -1,0 +1,75 @@
+"""JSON values that know where they were written."""
+
+from typing import Any, NamedTuple
+
+from flowengine.spec.source import Place
+
+Key = str | int
+
+
+class Node:
+    """An alias shares its anchor's node, so a node is never changed once it is built."""
+
+    __slots__ = ("children", "depth", "key_places", "place", "size", "value", "written")
+
+    def __init__(self, value: Any, place: Place, written: str | None = None) -> None:
+        self.value, self.place = value, place
+        self.written = written  # how an unquoted scalar was spelt
+        self.children: dict[Key, Node] = {}
+        self.key_places: dict[Key, Place] = {}
+        self.size = 1 + (len(value) // 100 if isinstance(value, str) else 0)
+        self.depth = 0
+
+    def put(self, key: Key, child: "Node", key_place: Place | None = None) -> None:
+        if isinstance(self.value, list) and key == len(self.value):
+            self.value.append(child.value)
+        else:
+            self.value[key] = child.value
+        self.children[key] = child
+        if key_place:
+            self.key_places[key] = key_place
+        self.size += child.size
+        self.depth = max(self.depth, child.depth + 1)
+
+
+class Spot(NamedTuple):
+    """A node and the way to it. `spot / key` stays on the nearest node that exists."""
+
+    node: Node
+    key: Place
+    path: tuple[Key, ...] = ()
+    exists: bool = True
+
+    @classmethod
+    def root(cls, node: Node) -> "Spot":
+        return cls(node, node.place._replace(end=node.place.start + 1))
+
+    def __truediv__(self, key: Key) -> "Spot":
+        child = self.node.children.get(key) if self.exists else None
+        if child is None:
+            return Spot(self.node, self.key, (*self.path, key), exists=False)
+        return Spot(child, self.node.key_places.get(key, child.place), (*self.path, key))
+
+    def down(self, path: tuple[Key, ...]) -> "Spot":
+        spot = self
+        for key in path:
+            spot = spot / key
+        return spot
+
+    def entries(self) -> list[tuple[str, "Spot"]]:
+        """The entries of a mapping, but for `x-` keys; none if this is no mapping."""
+        names = self.value if isinstance(self.value, dict) else ()
+        return [(name, self / name) for name in names if not name.startswith("x-")]
+
+    @property
+    def value(self) -> Any:
+        return self.node.value if self.exists else None
+
+    @property
+    def place(self) -> Place:
+        """The value, or the key of the nearest mapping if it was left out."""
+        return self.node.place if self.exists else self.key
+
+    @property
+    def dotted(self) -> str:
+        return ".".join(map(str, self.path))

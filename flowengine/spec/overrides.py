@@ -1,0 +1,61 @@
+"""`--set [FILE:]PATH=VALUE`, grafted onto a document before it is checked."""
+
+import re
+from typing import NamedTuple
+
+from flowengine.errors import Invalid
+from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.document import plain_value, read_document
+from flowengine.spec.nodes import Key, Node
+from flowengine.spec.source import Place, Source
+
+
+class Override(NamedTuple):
+    file: str | None  # a sub-workflow's name; None for the workflow that is run
+    path: list[str]
+    value: Node
+    place: Place
+
+
+def typed_value(text: str, place: Place) -> Node:
+    """A value typed on a command line: YAML if it looks like data, and else the text itself."""
+    if re.match(r"""\[|\{(?![{%])|["']""", text):
+        faults = Diagnostics()
+        node = read_document(Source(place.source.name, text), faults)
+        if node and not faults.errors:
+            return node
+    return Node(plain_value(text), place, text)
+
+
+def parse_override(text: str) -> Override:
+    target, equals, value = text.partition("=")
+    file, _, dotted = target.rpartition(":")
+    path = dotted.strip().split(".")
+    if not equals or not all(path):
+        raise Invalid(f"--set {text}: write PATH=VALUE, such as `--set stop.max_turns=30`.")
+    source = Source("--set", text)
+    node = typed_value(value, Place(source, len(target) + 1, len(text)))
+    return Override(file or None, path, node, Place(source, 0, len(target)))
+
+
+def apply_override(root: Node, override: Override, faults: Diagnostics) -> Node:
+    def graft(node: Node | None, path: list[str]) -> Node:
+        if not path:
+            return override.value
+        if node is None or not isinstance(node.value, dict | list):
+            node = Node({}, override.place)
+        key: Key = path[0]
+        if isinstance(node.value, list):
+            if not (path[0].isdecimal() and int(key) < len(node.value)):
+                message = f"`{key}` is no position in a list of {len(node.value)}"
+                faults.error(override.place, message, "count from 0, or set the whole list")
+                return node
+            key = int(key)
+        copy = Node(type(node.value)(), node.place)
+        for name, child in node.children.items():
+            copy.put(name, child, node.key_places.get(name))
+        kept = node.key_places.get(key) if path[1:] else None
+        copy.put(key, graft(node.children.get(key), path[1:]), kept or override.place)
+        return copy
+
+    return graft(root, override.path)

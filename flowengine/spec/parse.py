@@ -1,0 +1,166 @@
+"""Nodes to models, with pydantic's findings worded for the author of the file."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.nodes import Key, Spot
+from flowengine.text import listed, nearest, one_line, suggest
+from flowengine.values import as_text
+
+M = TypeVar("M", bound=BaseModel)
+
+_EXPECTED = {
+    "string_type": "be text",
+    "int_type": "be a whole number",
+    "float_type": "be a number",
+    "bool_type": "be `true` or `false`",
+    "list_type": "be a list",
+    "dict_type": "be a mapping",
+    "model_type": "be a mapping",
+    "too_short": "hold something",
+}
+_MENDS = {
+    "int_type": "write digits alone, without quotes, such as `20000`",
+    "float_type": "write digits alone, without quotes or a unit, such as `1.50`",
+    "list_type": "write `[first, second]`, or one `- item` a line",
+    "dict_type": "write `key: value` lines, indented below it",
+    "model_type": "write `key: value` lines, indented below it",
+}
+
+
+def keys_of(model: type[BaseModel]) -> dict[str, Any]:
+    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+
+
+def _inner_model(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_inner_model, get_args(annotation))), None)
+
+
+def _unknown_key_mend(model: type[BaseModel], path: tuple[Key, ...]) -> str:
+    for name in path[:-1]:
+        model = _inner_model(keys_of(model).get(str(name))) or model
+    keys, name = keys_of(model), str(path[-1])
+    for outer, annotation in keys.items():
+        if (inner := _inner_model(annotation)) and name in keys_of(inner):
+            return f"put it under `{outer}`"
+    if name in ("temperature", "top_p", "top_k", "thinking", "stop_sequences") and "params" in keys:
+        return "put it under `params`"
+    close = nearest(name, keys)
+    return f"did you mean `{close}`?" if close else f"the keys here are {listed(keys)}"
+
+
+def _report(model: type[BaseModel], error: ErrorDetails, root: Spot, faults: Diagnostics) -> None:
+    kind, path = error["type"], error["loc"]
+    spot = root.down(path)
+    name = next((key for key in reversed(spot.path) if isinstance(key, str)), "the file")
+    if kind == "extra_forbidden":
+        faults.error(spot.key, f"unknown key `{name}`", _unknown_key_mend(model, path))
+    elif kind == "missing":
+        faults.error(spot.place, f"`{name}` is missing", f"add `{name}:` here")
+    else:
+        wanted = _EXPECTED.get(kind) or error["msg"].removeprefix("Value error, ")
+        wanted = wanted.removeprefix("Input should ").replace("'", "`")
+        given = "empty" if spot.value is None else f"`{one_line(as_text(spot.value), 40)}`"
+        mend = _MENDS.get(kind)
+        if kind == "literal_error":
+            mend = suggest(as_text(spot.value), wanted.split("`")[1::2], "choices")
+        place = spot.key if spot.value is None else spot.place
+        faults.error(place, f"`{name}` must {wanted}, but is {given}", mend)
+
+
+def _changed(data: Any, path: tuple[Key, ...], value: Any) -> Any:
+    """A copy with one value replaced, or without its key if the value is `...`."""
+    copy = data.copy()
+    if path[1:]:
+        copy[path[0]] = _changed(data[path[0]], path[1:], value)
+    elif value is ...:
+        copy.pop(path[0], None)
+    else:
+        copy[path[0]] = value
+    return copy
+
+
+def parse(model: type[M], spot: Spot, faults: Diagnostics) -> M | None:
+    """The model without its faulty keys, so that checking goes on; None if too little is left."""
+    if not isinstance(spot.value, dict):
+        name = f"`{spot.path[-1]}`" if spot.path else "the file"
+        place = spot.key if spot.value is None else spot.place
+        faults.error(place, f"{name} must be a mapping of keys to values", _MENDS["dict_type"])
+        return None
+    data, dropped = spot.value, set[Key]()
+    while True:
+        try:
+            return model.model_validate(data)
+        except ValidationError as failure:
+            errors = failure.errors()
+        unknown = [error["loc"] for error in errors if error["type"] == "extra_forbidden"]
+        hopeless = False
+        for error in errors:
+            kind, path = error["type"], error["loc"]
+            inner = spot.down(path)
+            if kind == "string_type" and inner.exists and inner.node.written:
+                data = _changed(data, path, inner.node.written)  # `[sleep, 1.50]` means the text
+            elif kind == "extra_forbidden":
+                data = _changed(data, path, ...)
+                if not str(path[-1]).startswith("x-"):
+                    _report(model, error, spot, faults)
+            elif not path or (kind == "missing" and len(path) == 1):
+                hopeless = True
+                if not (path and (path[0] in dropped or _is_misspelt(path, unknown))):
+                    _report(model, error, spot, faults)
+            else:
+                dropped.add(path[0])
+                excused = kind == "missing" and _is_misspelt(path, unknown)
+                if not (excused or _is_empty_section(model, error)):
+                    _report(model, error, spot, faults)
+        if hopeless:
+            return None
+        data = {name: value for name, value in data.items() if name not in dropped}
+
+
+def _is_misspelt(path: tuple[Key, ...], unknown: list[tuple[Key, ...]]) -> bool:
+    """Whether an unknown key beside this one was meant for it, and has been reported."""
+    beside = [str(other[-1]) for other in unknown if other[:-1] == path[:-1]]
+    return nearest(str(path[-1]), beside, cutoff=0.75) is not None
+
+
+def _is_empty_section(model: type[BaseModel], error: ErrorDetails) -> bool:
+    """`tools:` with all of its entries commented out is the same as no `tools`."""
+    if error["input"] is not None or error["type"] not in ("dict_type", "list_type"):
+        return False
+    fields = model.model_fields.items()
+    return any(
+        (field.alias or name,) == error["loc"] and not field.is_required() for name, field in fields
+    )
+
+
+def parse_by_kind(
+    kinds: Mapping[str, type[M]], spot: Spot, faults: Diagnostics, noun: str
+) -> tuple[str, M] | None:
+    """Parse with the model that the mapping's one kind key chooses."""
+    name = spot.path[-1]
+    wanted = f"give it one of {listed(kinds)}"
+    if not isinstance(spot.value, dict):
+        faults.error(spot.key, f"the {noun} `{name}` must be a mapping", wanted)
+        return None
+    given = [key for key in spot.value if key in kinds]
+    if other := next((key for key in given if kinds[key] is not kinds[given[0]]), None):
+        message = f"the {noun} `{name}` has both `{given[0]}` and `{other}`"
+        faults.error((spot / other).key, message, f"keep one, or make two {noun}s")
+        return None
+    if given:
+        parsed = parse(kinds[given[0]], spot, faults)
+        return (given[0], parsed) if parsed else None
+    known = {key for model in kinds.values() for key in keys_of(model)}
+    for key in spot.value:
+        if key not in known and (close := nearest(key, kinds)):
+            faults.error((spot / key).key, f"unknown key `{key}`", f"did you mean `{close}`?")
+            return None
+    faults.error(spot.key, f"the {noun} `{name}` does not say what it does", wanted)
+    return None

@@ -1,0 +1,123 @@
+"""The keys of a tool binding."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from flowengine.spec.fields import Condition, Count, Duration, Model, Names, key
+from flowengine.values import Json
+
+
+class Approval(Model):
+    when: Condition = key("A condition on `args`. The call needs approval if it holds.", ...)
+
+
+def _approval(value: Any) -> Any:
+    if value == "required":
+        return {"when": True}
+    if isinstance(value, dict | None):
+        return value
+    raise ValueError('be `required`, or `{when: "{{ CONDITION }}"}`')
+
+
+_APPROVAL_SCHEMA = {
+    "anyOf": [
+        {"const": "required"},
+        {
+            "type": "object",
+            "properties": {
+                "when": {"type": "string", "description": Approval.model_fields["when"].description}
+            },
+            "required": ["when"],
+            "additionalProperties": False,
+        },
+    ]
+}
+Argv = Annotated[list[str], Field(min_length=1)]
+Method = Annotated[
+    Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"],
+    BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value),
+]
+
+
+class ToolSpec(Model):
+    description: str | None = key("What the tool does and when to use it, for the model.")
+    timeout: Duration = key("How long one call may take.", 120.0)
+    max_result: Count = key(
+        "The most characters of a result that the model gets. The trace keeps the whole.", 100_000
+    )
+    idempotent: bool = key("A call is safe to run again, as after a crash.", False)
+    approval: Annotated[
+        Approval | None, BeforeValidator(_approval), WithJsonSchema(_APPROVAL_SCHEMA)
+    ] = key("`required`, or `{when: CONDITION}`: a person approves each such call.")
+    with_: Json = key("Arguments that are pinned, and hidden from the model.", {}, alias="with")
+
+
+class PythonTool(ToolSpec):
+    python: str = key("`FILE.py:FUNCTION` or `MODULE:FUNCTION`.", ...)
+
+
+class CommandTool(ToolSpec):
+    command: Argv = key("The program and its arguments. There is no shell.", ...)
+    input_schema: Json | None = key("A JSON Schema for `args`.")
+    stdin: str | None = key("Text for the program's standard input.")
+    env: dict[str, str] = key("Variables on top of a minimal environment.", {})
+    cwd: str | None = key("Where it runs; by default in the caller's directory.")
+
+
+class HttpRequest(Model):
+    method: Method = key("The HTTP method.", "GET")
+    url: str = key("The URL. `args` may fill its path, never its host.", ...)
+    query: Json = key("Query parameters.", {})
+    headers: dict[str, str] = key("Request headers.", {})
+    json_: Any = key("The body, sent as JSON.", alias="json")
+
+
+class HttpTool(ToolSpec):
+    http: HttpRequest = key("An HTTP request.", ...)
+    input_schema: Json | None = key("A JSON Schema for `args`.")
+
+
+class McpServer(Model):
+    command: Argv | None = key("The server's program and arguments, for stdio.")
+    env: dict[str, str] = key("Variables on top of a minimal environment.", {})
+    url: str | None = key("The server's URL, for streamable HTTP.")
+    headers: dict[str, str] = key("Request headers.", {})
+    only: Names | None = key("The same as `only` beside `mcp`.")
+
+
+class McpTool(ToolSpec):
+    mcp: McpServer = key("An MCP server. Its tools are named `BINDING__TOOL`.", ...)
+    only: Names | None = key("The server's tools to offer; by default all.")
+
+
+class OpenApi(Model):
+    spec: str = key("The path of an OpenAPI 3.0 or 3.1 document, in JSON or YAML.", ...)
+    base_url: str | None = key("Where the API is; by default the document's first server.")
+    headers: dict[str, str] = key("Request headers.", {})
+    only: Names | None = key("The same as `only` beside `openapi`.")
+
+
+class OpenApiTool(ToolSpec):
+    openapi: OpenApi = key("An HTTP API. Its operations are named `BINDING__OPERATION`.", ...)
+    only: Names | None = key("The operations to offer; by default all.")
+
+
+class WorkflowTool(ToolSpec):
+    workflow: str = key("The path of a workflow. Its inputs are the tool's arguments.", ...)
+
+
+class ServerTool(ToolSpec):
+    server: Json = key("A tool that the provider runs, such as `{type: web_search_20260318}`.", ...)
+
+
+#: The key that gives a binding its kind. `flowengine.bindings` has a module of each name.
+TOOL_KINDS: dict[str, type[ToolSpec]] = {
+    "python": PythonTool,
+    "command": CommandTool,
+    "http": HttpTool,
+    "mcp": McpTool,
+    "openapi": OpenApiTool,
+    "workflow": WorkflowTool,
+    "server": ServerTool,
+}

@@ -1,0 +1,152 @@
+"""The keys of a workflow file, its agents and its steps."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from flowengine.spec.fields import Condition, Count, Duration, Model, Names, Prompt, key
+from flowengine.values import Json
+
+VERSION = 1
+Rate = Annotated[float, Field(ge=0)]
+
+
+class Stop(Model):
+    max_turns: Count = key("The most model replies of an agent; in a chat, for each message.", 20)
+    token_budget: Count | None = key("The most tokens, input and output, over all calls.")
+    cost_budget: Annotated[float, Field(gt=0)] | None = key("The most US dollars.")
+    timeout: Duration | None = key(
+        "Seconds, or `90s`, `10m`, `2h`. Waiting for a person is not counted."
+    )
+    allowed_stop_reasons: Names = key(
+        "The stop reasons on which an agent may end well.", ["end_turn", "stop_sequence"]
+    )
+    max_repeats: Count | None = key(
+        "Stop after this many turns in a row with the same calls and results; null turns it off.", 5
+    )
+    on_limit: Literal["stop", "wrap_up"] = key(
+        "`wrap_up` keeps the last turn, and its tokens, for an answer without tools.", "stop"
+    )
+
+
+class AgentKeys(Model):
+    prompt: Prompt = key("The first user message: a template, or `{file: PATH}`.")
+    system: Prompt = key("The system prompt: a template, or `{file: PATH}`.")
+    model: str | None = key("`claude-…`, `local`, `openai/…`, `ollama/…` or `PROVIDER/MODEL`.")
+    max_tokens: Count = key("The most tokens of one reply.", 8192)
+    output: Json | None = key("A JSON Schema for the answer. Without it the output is text.")
+    attach: Names = key("Paths of images, PDFs and text files to send with the prompt.", [])
+    cache: bool = key("Prompt caching.", True)
+    betas: Names = key("Names for the `anthropic-beta` header.", [])
+    params: Json = key("Request fields passed through, such as `thinking`.", {})
+    stop: Stop | None = key("Stop conditions.")
+
+
+class AgentSpec(AgentKeys):
+    tools: Names = key("The tools that this agent may call, by name.", [])
+
+
+class StepSpec(Model):
+    description: str | None = key("What the step is for.")
+    when: Condition = key("A condition. The step is skipped if it is false.")
+    needs: Names = key("Steps to wait for, besides those that this one reads.", [])
+    for_each: Any = key("A list. The step runs once for each item, and outputs a list.")
+    concurrency: Count = key("How many items of `for_each` run at a time.", 8)
+    as_: str = key("The name of the item in templates.", "item", alias="as")
+    retry: Annotated[int, Field(ge=0, le=100)] = key(
+        "Further tries after a failure. They go on from the call that failed.", 0
+    )
+    on_error: Literal["fail", "continue"] = key(
+        "`continue` lets the run go on when this step fails or meets a limit of its own.", "fail"
+    )
+    stop: Stop | None = key("Stop conditions for this step, or for each of its items.")
+
+
+class AgentStep(StepSpec, AgentSpec):
+    agent: str | None = key("An entry of `agents` to start from. The step's own keys win.")
+
+
+class CallStep(StepSpec):
+    call: str = key("The tool to call, with no model.", ...)
+    with_: Json = key("Its arguments.", {}, alias="with")
+
+
+class SetStep(StepSpec):
+    set: Any = key("A value, which may hold templates.", ...)
+
+
+class FailStep(StepSpec):
+    fail: str = key("Fail the run with this message.", ...)
+
+
+class AskStep(StepSpec):
+    ask: str = key("A question for a person. The output is the answer.", ...)
+    choices: Names | None = key("The answers that are allowed, or a template that gives them.")
+
+
+class WorkflowStep(StepSpec):
+    workflow: str = key("The path of a workflow to run. The output is its result.", ...)
+    with_: Json = key("Its inputs.", {}, alias="with")
+
+
+class Repeat(Model):
+    until: Condition = key("A condition on this round's steps that ends the loop.", ...)
+    max: Count = key("The most rounds.", ...)
+
+
+class GroupStep(StepSpec):
+    steps: Json = key("The steps of the group, by name.", ...)
+    result: Any = key("The group's output; by default that of its last step.")
+    repeat: Repeat | None = key("Run the group in rounds.")
+
+
+#: The key that gives a step its kind. An agent has either of two.
+STEP_KINDS: dict[str, type[StepSpec]] = {
+    "call": CallStep,
+    "set": SetStep,
+    "fail": FailStep,
+    "ask": AskStep,
+    "workflow": WorkflowStep,
+    "steps": GroupStep,
+    "prompt": AgentStep,
+    "agent": AgentStep,
+}
+
+
+class ProviderSpec(Model):
+    api: Literal["anthropic", "openai-chat", "openai-responses"] = key("The wire protocol.", ...)
+    base_url: str | None = key(
+        "Where the API is: with `/v1` for OpenAI's, without for Anthropic's."
+    )
+    api_key: str | None = key("The key, such as `{{ secrets.GATEWAY_KEY }}`.")
+    headers: dict[str, str] = key("Further request headers.", {})
+
+
+class PriceSpec(Model):
+    input: Rate = key("US dollars a million input tokens.", ...)
+    output: Rate = key("US dollars a million output tokens.", ...)
+    cache_read: Rate | None = key("For tokens read from the cache; by default as `input`.")
+    cache_write: Rate | None = key(
+        "For tokens written to the cache; by default 1.25 times `input`."
+    )
+
+
+class WorkflowSpec(AgentKeys):
+    """The top level. Entries of its mappings are checked one by one, so all faults are found."""
+
+    version: int = key("The version of the file format.", VERSION)
+    name: str | None = key("The workflow's name; by default the file's stem.")
+    description: str | None = key("What the workflow does. A model reads it if it is a tool.")
+    inputs: Json = key("Name to JSON Schema. An input is required unless it has a `default`.", {})
+    tools: Json = key("Name to binding. A single agent gets all; a step, those that it lists.", {})
+    stop: Stop | None = key(
+        "Budgets and `timeout` cover the whole run; the other keys are defaults for each agent."
+    )
+    steps: Json | None = key("Name to step. References between steps give the order.")
+    agents: Json = key("Name to agent keys, for steps to start from with `agent: NAME`.", {})
+    result: Any = key("The run's output; by default that of the last step in the file.")
+    providers: Json = key("Name to API endpoint, for models written as `NAME/MODEL`.", {})
+    prices: Json = key("Model to its prices, which win over the built-in ones.", {})
+    secrets: Names = key(
+        "Environment variables that `tools` and `providers` may read as `secrets.NAME`.", []
+    )

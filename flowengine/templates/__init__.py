@@ -1,0 +1,70 @@
+"""Templates over JSON values. Only what the author wrote is ever rendered."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from flowengine.spec.source import Place
+from flowengine.values import as_text, type_name
+
+Scope = Mapping[str, Any]
+_MARKUP = re.compile(r"\{[{%]|\{#[^}]*#\}")
+
+
+class RenderError(Exception):
+    def __init__(self, place: Place, message: str) -> None:
+        super().__init__(f"{place}: {message}")
+        self.place, self.message = place, message
+
+
+class Template:
+    """One string of a file. Jinja is imported only for one that holds markup."""
+
+    __slots__ = ("is_literal", "place", "source")
+
+    def __init__(self, source: str, place: Place) -> None:
+        self.source, self.place = source, place
+        self.is_literal = not _MARKUP.search(source)
+
+    def value(self, scope: Scope) -> Any:
+        """A string that is one expression keeps its type."""
+        return self._render(scope, typed=True)
+
+    def text(self, scope: Scope) -> str:
+        return as_text(self._render(scope, typed=False))
+
+    def condition(self, scope: Scope) -> bool:
+        value = self.value(scope)
+        if not isinstance(value, bool):
+            message = f"a condition must be true or false, but this is {type_name(value)}"
+            raise RenderError(self.place, message)
+        return value
+
+    def _render(self, scope: Scope, typed: bool) -> Any:
+        if self.is_literal:
+            return self.source
+        from flowengine.templates.sandbox import render
+
+        try:
+            return render(self.source, scope, typed)
+        except Exception as error:  # A filter may raise anything for the data that it is given.
+            raise RenderError(self.place, f"the template failed: {error}") from None
+
+
+def render_tree(tree: Any, scope: Scope) -> Any:
+    """A value of the file, with each Template in it replaced by what it gives."""
+    if isinstance(tree, Template):
+        return tree.value(scope)
+    if isinstance(tree, dict):
+        return {name: render_tree(child, scope) for name, child in tree.items()}
+    if isinstance(tree, list):
+        return [render_tree(child, scope) for child in tree]
+    return tree
+
+
+def templates_in(tree: Any) -> Iterator[Template]:
+    if isinstance(tree, Template):
+        yield tree
+    elif isinstance(tree, dict | list):
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            yield from templates_in(child)

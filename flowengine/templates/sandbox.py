@@ -1,0 +1,204 @@
+"""Jinja, narrowed to deterministic work on JSON values."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from functools import lru_cache, wraps
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.runtime import LoopContext
+from jinja2.sandbox import SandboxedEnvironment, safe_range
+from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
+
+from flowengine.text import listed
+from flowengine.values import as_text, decode, type_name
+
+MOST_CHARACTERS = 50_000_000
+MOST_LOOP_TURNS = 5_000_000
+
+_loop_turns = ContextVar("loop_turns", default=0)
+
+
+class Missing(jinja2.StrictUndefined):
+    """An error wherever it is used, but `a.b.c | default(…)` works if `a` is missing."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+
+def _too_large() -> NoReturn:
+    raise ValueError(f"it grows past the limit of {MOST_CHARACTERS:,} characters or items")
+
+
+def plain(value: Any) -> Any:
+    """The JSON value for whatever an expression gave."""
+    if isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} is no JSON number")
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {as_text(name): plain(child) for name, child in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(child) for child in value]
+    raise ValueError("it gives something that is no JSON value")
+
+
+def _text(value: Any) -> str:
+    text = as_text(plain(value))
+    if len(text) > MOST_CHARACTERS:
+        _too_large()
+    return text
+
+
+def _counted(iterable: Any) -> list[Any]:
+    items = list(iterable)
+    _loop_turns.set(_loop_turns.get() + len(items))
+    if _loop_turns.get() > MOST_LOOP_TURNS:
+        raise ValueError(f"its loops pass the limit of {MOST_LOOP_TURNS:,} turns")
+    return items
+
+
+def _from_json(text: Any) -> Any:
+    try:
+        return decode(_text(text))
+    except ValueError as error:
+        raise ValueError(f"`from_json` got text that is not JSON: {error}") from None
+
+
+class _Sandbox(SandboxedEnvironment):
+    intercepted_binops = frozenset(("*", "**"))
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if isinstance(obj, jinja2.Undefined):
+            return obj
+        if isinstance(obj, LoopContext | Namespace) or hasattr(obj, "_fields"):
+            return super().getattr(obj, argument)
+        try:
+            return obj[argument]
+        except (LookupError, TypeError):
+            if isinstance(obj, Mapping):
+                has = f"the keys are {listed(obj)}" if obj else "the object is empty"
+            else:
+                has = f"the list holds {len(obj)}" if isinstance(obj, list) else ""
+            hint = f"there is no `{argument}`: {has or f'the value is {type_name(obj)}'}"
+            return self.undefined(hint=f"{hint}. Use `| default(…)` for what may be missing")
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """A dot reads data keys only, so `x.items` is the key."""
+        return self.getitem(obj, attribute)
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if operator == "**":
+            if abs(right) * math.log2(abs(left) + 1) > 10_000:
+                _too_large()
+        else:
+            sizes = [len(side) if isinstance(side, str | list) else side for side in (left, right)]
+            if sizes != [left, right] and sizes[0] * sizes[1] > MOST_CHARACTERS:
+                _too_large()
+        return super().call_binop(context, operator, left, right)
+
+
+def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Filters give lists, so that `| select | length` works and a result can be read twice."""
+
+    @wraps(function)
+    def eager(*arguments: Any, **options: Any) -> Any:
+        result = function(*arguments, **options)
+        return list(result) if isinstance(result, Iterator) else result
+
+    return eager
+
+
+def _join(items: Any, d: str = "", attribute: str | None = None) -> str:
+    chosen = (item if attribute is None else ENVIRONMENT.getitem(item, attribute) for item in items)
+    return _text(d.join(map(_text, chosen)))
+
+
+ENVIRONMENT = _Sandbox(undefined=Missing, keep_trailing_newline=True, finalize=_text)
+ENVIRONMENT.globals = {"range": safe_range, "namespace": Namespace, "dict": dict}
+ENVIRONMENT.filters = {
+    **{
+        name: _eager(function)
+        for name, function in ENVIRONMENT.filters.items()
+        if name not in ("random", "attr", "pprint")
+    },
+    "string": _text,
+    "join": _join,
+    "tojson": lambda value, indent=None: json.dumps(
+        plain(value), ensure_ascii=False, indent=indent
+    ),
+    "lines": lambda text: [
+        line.removesuffix("\r") for line in _text(text).split("\n") if line.strip()
+    ],
+    "from_json": _from_json,
+    "_counted": _counted,
+}
+
+
+def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+
+
+class _Narrow(NodeTransformer):
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+        self.generic_visit(node)
+        node.nodes = [_filtered(piece, "string") for piece in node.nodes]
+        return node
+
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        self.generic_visit(node)
+        node.iter = _filtered(node.iter, "_counted")
+        return node
+
+
+def parse(source: str) -> nodes.Template:
+    """Raises jinja2.TemplateSyntaxError."""
+    return ENVIRONMENT.parse(source)
+
+
+def sole_expression(tree: nodes.Template) -> nodes.Expr | None:
+    """The expression that is the whole template, apart from space around it."""
+    if len(tree.body) != 1 or not isinstance(output := tree.body[0], nodes.Output):
+        return None
+    pieces = [
+        piece
+        for piece in output.nodes
+        if not (isinstance(piece, nodes.TemplateData) and piece.data.isspace())
+    ]
+    return pieces[0] if len(pieces) == 1 and not isinstance(pieces[0], nodes.TemplateData) else None
+
+
+@lru_cache(maxsize=4096)
+def _compiled(source: str, typed: bool) -> tuple[jinja2.Template, bool]:
+    tree = parse(source)
+    expression = sole_expression(tree) if typed else None
+    if expression:
+        tree = nodes.Template([nodes.Assign(nodes.Name("value", "store"), expression)], lineno=1)
+    tree = _Narrow().visit(tree).set_lineno(1).set_environment(ENVIRONMENT)
+    return ENVIRONMENT.from_string(tree), expression is not None
+
+
+def render(source: str, scope: Mapping[str, Any], typed: bool) -> Any:
+    template, is_expression = _compiled(source, typed)
+    _loop_turns.set(0)
+    if is_expression:
+        return plain(vars(template.make_module(dict(scope)))["value"])
+    pieces, size = [], 0
+    for piece in template.generate(scope):
+        pieces.append(piece)
+        size += len(piece)
+        if size > MOST_CHARACTERS:
+            _too_large()
+    return "".join(pieces)

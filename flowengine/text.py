@@ -1,0 +1,48 @@
+"""Wording that messages share, and text made safe for a terminal."""
+
+import re
+from collections.abc import Iterable
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_LISTED = 20
+
+
+def printable(text: str) -> str:
+    """Spell out the characters with which a text could steer or reorder a terminal."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = printable(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount == 0 or amount >= 1 else f"${amount:.4f}"
+
+
+def listed(names: Iterable[str]) -> str:
+    quoted = [f"`{name}`" for name in names]
+    rest = len(quoted) - _MOST_LISTED
+    return ", ".join(quoted[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib
+
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), by_lower, 1, cutoff)
+    return by_lower[close[0]] if close else None
+
+
+def suggest(name: str, known: Iterable[str], plural: str) -> str:
+    """The mend for an unknown name: the nearest one, and those that exist."""
+    names = list(known)
+    if not names:
+        return f"there are no {plural}"
+    close = nearest(name, names)
+    return (f"did you mean `{close}`? The " if close else "the ") + f"{plural} are {listed(names)}"
