@@ -1,0 +1,116 @@
+"""What every binding takes and gives."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from flowengine.schemas import misfits
+from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.nodes import Spot
+from flowengine.spec.source import Files
+from flowengine.templates import Scope, Template
+from flowengine.values import Json
+
+#: A Python parameter, and a name in a binding's templates: the same for every try of one call.
+IDEMPOTENCY_KEY = "idempotency_key"
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One tool. The trace records it, so it holds JSON only, and no secret."""
+
+    name: str  # as the model calls it
+    description: str
+    input_schema: Json  # with any pinned arguments; they are hidden from the model later
+    output_schema: Json = field(default_factory=dict)
+    details: Json = field(default_factory=dict)  # for the binding itself, such as the real name
+    server: Json | None = None  # the whole definition of a tool that the provider runs
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    output: Any  # a JSON value
+    blocks: list[Json] | None = None  # image and document blocks
+
+
+class ToolError(Exception):
+    """The call failed. The message goes to the model, so it says what to mend."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a binding may know of the run that uses it."""
+
+    scope: Scope  # `inputs`, `env` and `secrets`; in a call also `args` and `idempotency_key`
+    directory: Path  # the caller's
+    timeout: float  # the runtime enforces it by cancelling
+    resources: "Resources"
+
+
+class Resource(Protocol):
+    async def aclose(self) -> None: ...
+
+
+class Resources(dict[Any, Any]):
+    """Servers and clients that outlive a call, by a key of the binding's choice.
+
+    Each value is a Resource, closed when the run ends. The runs of a batch share them.
+    """
+
+    async def aclose(self) -> None:
+        while self:
+            await self.popitem()[1].aclose()
+
+
+class Site(Protocol):
+    """A binding's place in its file, and the compiler's services for checking it."""
+
+    name: str
+    spot: Spot
+    file: str
+    files: Files
+    faults: Diagnostics
+
+    def template(self, text: str, spot: Spot, args: Json | None = None) -> Template:
+        """Check a template. With the schema of `args`, it may read them and `idempotency_key`."""
+
+    def tree(self, value: Any, spot: Spot, args: Json | None = None) -> Any:
+        """The same for every string inside a value; render it with `render_tree`."""
+
+    def schema(self, schema: Json, spot: Spot) -> Json:
+        """Check a JSON Schema that the author wrote. A faulty one comes back as `{}`."""
+
+
+class Binding(ABC):
+    #: None if only a server can tell.
+    definitions: list[Definition] | None = None
+
+    async def connect(self, surroundings: Surroundings) -> list[Definition]:
+        """The tools, in a stable order. Raises ToolError. It may be called more than once."""
+        return self.definitions or []
+
+    def accept(self, tool: Definition, arguments: Json) -> Json:
+        """The arguments as templates see them in `args`, with defaults. Raises ToolError."""
+        if found := misfits(arguments, tool.input_schema):
+            raise bad_arguments(tool, [str(misfit) for misfit in found])
+        properties = tool.input_schema.get("properties", {}).items()
+        defaults = {name: s["default"] for name, s in properties if _has_default(s)}
+        return defaults | arguments
+
+    @abstractmethod
+    async def call(
+        self, tool: Definition, arguments: Json, surroundings: Surroundings
+    ) -> ToolResult:
+        """Run with arguments that `accept` took, as they were given. Raises ToolError.
+
+        When it is cancelled, it ends whatever it started.
+        """
+
+
+def _has_default(schema: Any) -> bool:
+    return isinstance(schema, dict) and "default" in schema
+
+
+def bad_arguments(tool: Definition, faults: list[str]) -> ToolError:
+    return ToolError(f"The arguments do not fit `{tool.name}`: {'; '.join(faults)}. Call it again.")

@@ -1,0 +1,102 @@
+"""A Python function as a tool."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from flowengine.bindings.base import (
+    IDEMPOTENCY_KEY,
+    Binding,
+    Definition,
+    Site,
+    Surroundings,
+    ToolError,
+    ToolResult,
+    bad_arguments,
+)
+from flowengine.bindings.python_import import Unusable, find_function
+from flowengine.bindings.python_signature import Signature, jsonable
+from flowengine.spec.tools import PythonTool
+from flowengine.threads import in_thread
+from flowengine.values import Json
+
+_abandoned: set["asyncio.Future[Any]"] = set()
+
+
+def _failure(error: BaseException) -> ToolError:
+    return ToolError(f"{type(error).__name__}: {error}" if str(error) else type(error).__name__)
+
+
+def _blocking(call: Callable[[], Any]) -> Any:
+    try:
+        value = call()
+        return value if inspect.isawaitable(value) else ToolResult(jsonable(value))
+    except BaseException as error:  # also a tool's `sys.exit`
+        raise _failure(error) from None
+
+
+async def _awaited(call: Callable[[], Any]) -> ToolResult:
+    try:
+        value = call()
+        if inspect.isasyncgen(value):
+            return ToolResult(jsonable([item async for item in value]))
+        return ToolResult(jsonable(await value))
+    except BaseException as error:
+        raise _failure(error) from None
+
+
+def _forget(task: "asyncio.Future[Any]") -> None:
+    _abandoned.discard(task)
+    if not task.cancelled():
+        task.exception()
+
+
+class PythonBinding(Binding):
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._function, self._signature = function, Signature(function)
+        described = self._signature
+        self.definitions = [
+            Definition(name, described.description, described.input_schema, described.output_schema)
+        ]
+
+    def _typed(self, tool: Definition, arguments: Json) -> Json:
+        try:
+            return self._signature.typed(arguments)
+        except Signature.Misfit as misfit:
+            raise bad_arguments(tool, misfit.faults) from None
+
+    def accept(self, tool: Definition, arguments: Json) -> Json:
+        accepted: Json = jsonable(self._typed(tool, arguments))
+        return accepted
+
+    async def call(
+        self, tool: Definition, arguments: Json, surroundings: Surroundings
+    ) -> ToolResult:
+        typed = self._typed(tool, arguments)
+        call = self._signature.bound(typed, surroundings.scope[IDEMPOTENCY_KEY])
+        function = self._function
+        if not (inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)):
+            result = await in_thread(partial(_blocking, call))
+            if isinstance(result, ToolResult):
+                return result
+            call = partial(lambda: result)
+        # A task of its own, so that a tool that swallows its cancellation holds nothing up.
+        task = asyncio.ensure_future(_awaited(call))
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            task.cancel()
+            _abandoned.add(task)
+            task.add_done_callback(_forget)
+            raise
+
+
+def bind(spec: PythonTool, site: Site) -> Binding | None:
+    try:
+        function = find_function(spec.python, site.file, site.files)
+        return PythonBinding(site.name, function)
+    except Unusable as unusable:
+        site.faults.error((site.spot / "python").place, *unusable.args)
+        return None

@@ -1,0 +1,105 @@
+"""Finding the function that `FILE.py:FUNCTION` or `MODULE:FUNCTION` names."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from flowengine.spec.source import Files
+from flowengine.text import suggest
+from flowengine.values import digest
+
+_loaded: dict[Path, tuple[int, ModuleType]] = {}
+
+
+class Unusable(Exception):
+    """Its arguments are the message and the mend."""
+
+
+def _search_first(folder: Path) -> None:
+    """Let the folder's files import each other, even if another folder has the same names."""
+    if str(folder) in sys.path:
+        return
+    tool_folders = {path.parent for path in _loaded}
+    for sibling in folder.glob("*.py"):
+        taken = getattr(sys.modules.get(sibling.stem), "__file__", None)
+        if taken and Path(taken).parent in tool_folders:
+            del sys.modules[sibling.stem]
+    # After the installed packages, so that a tool file named `email.py` hides nothing.
+    others = [at for at, entry in enumerate(sys.path) if Path(entry) in tool_folders]
+    sys.path.insert(min(others, default=len(sys.path)), str(folder))
+    importlib.invalidate_caches()
+
+
+def _import_file(path: Path) -> ModuleType:
+    changed = path.stat().st_mtime_ns
+    if path in _loaded and _loaded[path][0] == changed:
+        return _loaded[path][1]
+    _search_first(path.parent)
+    name = path.stem
+    known = importlib.util.find_spec(name) if name.isidentifier() and name != "__main__" else None
+    if not (known and known.origin == str(path)):
+        name = f"flow_tool_{digest(bytes(path))}"
+    elif name in sys.modules and path not in _loaded:  # A neighbour imported it: share its state.
+        _loaded[path] = changed, sys.modules[name]
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        # From source: cached bytecode misses an edit that keeps the size within one second.
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    _loaded[path] = changed, module
+    return module
+
+
+def _import_failure(target: str, error: BaseException) -> Unusable:
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename != __file__ and "importlib" not in frame.filename
+    ]
+    where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    mend = "mend that file"
+    if isinstance(error, ModuleNotFoundError):
+        mend = f"install `{error.name}` into the environment that `flow` runs in"
+    return Unusable(f"importing `{target}` failed{where}: {type(error).__name__}: {error}", mend)
+
+
+def find_function(reference: str, file: str, files: Files) -> Callable[..., Any]:
+    target, _, name = reference.rpartition(":")
+    if not target or not name:
+        raise Unusable(
+            f"`{reference}` names no function", "write `FILE.py:FUNCTION` or `MODULE:FUNCTION`"
+        )
+    path = files.beside(file, target)
+    if target.endswith(".py") and not files.path(path).is_file():
+        mend = files.mend_for_missing(path) or "a path is relative to the workflow file"
+        raise Unusable(f"there is no file `{path}`", mend)
+    try:
+        if target.endswith(".py"):
+            found: Any = _import_file(files.path(path).resolve())
+        else:
+            _search_first(files.path(file).resolve().parent)
+            _search_first(files.directory)
+            found = importlib.import_module(target)
+    except (Exception, SystemExit) as error:
+        raise _import_failure(target, error) from None
+    for part in name.split("."):
+        if not hasattr(found, part):
+            members = inspect.getmembers(found, inspect.isroutine)
+            public = [member for member, _ in members if not member.startswith("_")]
+            raise Unusable(f"`{target}` has no `{name}`", suggest(part, public, "functions"))
+        found = getattr(found, part)
+    if not callable(found):
+        raise Unusable(f"`{name}` is no function", "name a function")
+    function: Callable[..., Any] = found
+    return function

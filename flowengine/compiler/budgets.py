@@ -1,0 +1,162 @@
+"""Whether a plan's budgets can be held, and the worst case that they leave."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from flowengine.compiler.plan import (
+    BUDGETS,
+    Agent,
+    Call,
+    Graph,
+    Group,
+    Limits,
+    Step,
+    SubWorkflow,
+    Workflow,
+)
+from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.workflow import Stop
+from flowengine.text import counted, dollars
+from flowengine.values import Json, as_text
+
+
+def _workflows_of(step: Step) -> Iterator[Workflow]:
+    match step.action:
+        case SubWorkflow(workflow=workflow):
+            yield workflow
+        case Call(use=use) if use.tool.workflow:
+            yield use.tool.workflow
+        case Agent(tools=uses):
+            yield from (use.tool.workflow for use in uses if use.tool.workflow)
+
+
+def _given(limits: Limits, key: str) -> float:
+    return limits[key].value if key in limits and limits[key].value is not None else math.inf
+
+
+def check_budgets(root: Workflow, faults: Diagnostics, priced: bool) -> None:
+    def budgets(limits: Limits) -> frozenset[str]:
+        return frozenset(key for key in BUDGETS if _given(limits, key) < math.inf)
+
+    @cache
+    def check_workflow(workflow: Workflow, outer: frozenset[str]) -> None:
+        check_graph(workflow.graph, outer | budgets(workflow.limits))
+
+    def check_graph(graph: Graph, outer: frozenset[str]) -> None:
+        for step in graph.steps:
+            in_force = outer | budgets(step.limits)
+            if isinstance(step.action, Group):
+                check_graph(step.action.graph, in_force)
+            elif isinstance(step.action, Agent) and in_force:
+                _check_agent(step.action, priced and "cost_budget" in in_force, faults)
+            for workflow in _workflows_of(step):
+                check_workflow(workflow, in_force)
+
+    check_workflow(root, frozenset())
+
+
+def _check_agent(agent: Agent, needs_price: bool, faults: Diagnostics) -> None:
+    model = agent.model
+    if needs_price and model.price is None:
+        message = f"`cost_budget` cannot be held: the price of `{model.name}` is unknown"
+        mend = (
+            f"add `prices: {{{model.name}: {{input: …, output: …}}}}`, in dollars a million tokens"
+        )
+        faults.error(model.place, message, mend)
+    overshoot = "cannot be bounded beforehand, so one call may pass the budget"
+    for use in agent.tools:
+        if use.tool.kind == "server":
+            mend = "set its `max_uses`, and leave room in the budget"
+            faults.warn(use.tool.spot.key, f"what a server tool uses {overshoot}", mend)
+    if "compact" in as_text([agent.params.get("context_management"), list(agent.params)]):
+        message = f"server-side compaction {overshoot}"
+        faults.warn(agent.spots["params"].key, message, "leave room in the budget")
+
+
+class WorstCase(NamedTuple):
+    """Infinite where nothing bounds it."""
+
+    calls: float = 0
+    tokens: float = 0
+    dollars: float = 0
+    dearest: float = 0  # dollars a token
+    open_end: str | None = None  # why the calls have no bound
+
+    def plus(self, other: "WorstCase") -> "WorstCase":
+        sums = (mine + theirs for mine, theirs in zip(self[:3], other[:3], strict=True))
+        calls, tokens, cost = sums
+        dearest = max(self.dearest, other.dearest)
+        return WorstCase(calls, tokens, cost, dearest, self.open_end or other.open_end)
+
+    def times(self, count: float, why_open: str | None = None) -> "WorstCase":
+        calls, tokens, cost = (amount * count if amount and count else 0 for amount in self[:3])
+        why = self.open_end or (why_open if calls == math.inf else None)
+        return WorstCase(calls, tokens, cost, self.dearest, why)
+
+    def under(self, limits: Limits) -> "WorstCase":
+        tokens = min(self.tokens, _given(limits, "token_budget"))
+        by_tokens = tokens * self.dearest if tokens and self.dearest else 0
+        cost = min(self.dollars, _given(limits, "cost_budget"), by_tokens)
+        return self._replace(tokens=tokens, dollars=cost)
+
+    def as_json(self) -> Json:
+        amounts = zip(("model_calls", "tokens", "cost_usd"), self[:3], strict=True)
+        return {name: None if amount == math.inf else amount for name, amount in amounts}
+
+    def __str__(self) -> str:
+        calls = tokens = cost = ""
+        if self.calls < math.inf:
+            calls = counted(int(self.calls), "model call")
+        if self.tokens < math.inf:
+            tokens = counted(int(self.tokens), "token")
+        if self.dollars < math.inf:
+            cost = dollars(self.dollars)
+        no_price = ", and a model's price is unknown" if self.dearest == math.inf else ""
+        parts = [
+            calls or f"unbounded model calls ({self.open_end})",
+            tokens or "unbounded tokens (no `token_budget`)",
+            cost or f"unbounded cost (no `cost_budget`{no_price})",
+        ]
+        return ", ".join(parts)
+
+
+def worst_case(root: Workflow) -> WorstCase:
+    default_turns: int = Stop.model_fields["max_turns"].default
+
+    def turns_under(limits: Limits, inherited: int) -> int:
+        return int(limits["max_turns"].value) if "max_turns" in limits else inherited
+
+    @cache
+    def of_workflow(workflow: Workflow, turns: int) -> WorstCase:
+        return of_graph(workflow.graph, turns_under(workflow.limits, turns)).under(workflow.limits)
+
+    def of_graph(graph: Graph, turns: int) -> WorstCase:
+        total = WorstCase()
+        for step in graph.steps:
+            one = of_step(step, turns_under(step.limits, turns)).under(step.limits)
+            if step.for_each:
+                items = math.inf if step.for_each.most is None else step.for_each.most
+                one = one.times(items, f"the list of `{step.name}` has no `maxItems`")
+            total = total.plus(one)
+        return total
+
+    def of_step(step: Step, turns: int) -> WorstCase:
+        action, total = step.action, WorstCase()
+        for workflow in _workflows_of(step):
+            total = total.plus(of_workflow(workflow, turns_under(step.limits, default_turns)))
+        if isinstance(action, Group):
+            total = of_graph(action.graph, turns).times(action.rounds.value if action.rounds else 1)
+        elif isinstance(action, Agent):
+            price = action.model.price
+            dearest = max(price.under(action.params).ceiling(math.inf)) if price else math.inf
+            total = total.times(math.inf, f"`{step.name}` may call a sub-agent any number of times")
+            total = total.plus(WorstCase(turns, math.inf, math.inf if dearest else 0, dearest))
+        # A further try makes again only the calls that failed, one an agent at most.
+        if step.retry and total.calls:
+            again = 1 if isinstance(action, Agent) else total.calls
+            total = total._replace(calls=total.calls + again * step.retry)
+        return total
+
+    return of_workflow(root, default_turns)

@@ -1,0 +1,94 @@
+"""Inputs as a user types or saves them, typed by their schemas."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from flowengine.compiler.shapes import Shape, shape_of
+from flowengine.errors import Invalid
+from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.document import read_document
+from flowengine.spec.nodes import Node
+from flowengine.spec.overrides import typed_value
+from flowengine.spec.source import Place, Source, Unreadable, decode_text, read_text
+from flowengine.values import Json, decode, type_name
+
+MOST_INPUT_BYTES = 100_000_000
+
+
+def from_text(text: str, schema: Json) -> Any:
+    """A value that was typed as text. If it is not of its type, it stays text and is refused."""
+    shape = shape_of(schema)
+    if shape.kinds == {"string"} or (shape.kinds == {"string", "null"} and text != "null"):
+        return text
+    with suppress(ValueError):
+        if shape.may_be("array", "object") and isinstance(data := decode(text), list | dict):
+            return data if shape.may_be(type_name(data)) else text
+    word = text.strip()
+    if shape.kinds == {"boolean"} and word.lower() in ("true", "false", "yes", "no"):
+        return word.lower() in ("true", "yes")
+    value = _as_written(typed_value(word, Place(Source("-i", word), 0, len(word))), shape)
+    return value if shape.may_be(type_name(value)) and not isinstance(value, str) else text
+
+
+def _as_written(node: Node, shape: Shape) -> Any:
+    """Where the schema wants text, an unquoted `01234` or `1.10` is that text."""
+    if isinstance(node.value, dict):
+        return {
+            name: _as_written(child, shape.field(str(name)) or Shape())
+            for name, child in node.children.items()
+        }
+    if isinstance(node.value, list):
+        return [_as_written(child, shape.item) for child in node.children.values()]
+    is_text = "string" in shape.kinds and not shape.may_be(type_name(node.value))
+    return node.written if is_text and node.value is not None and node.written else node.value
+
+
+def _read(path: str, what: str) -> str:
+    try:
+        if path == "-":
+            return decode_text(sys.stdin.buffer.read())
+        return read_text(Path(path).expanduser(), MOST_INPUT_BYTES)
+    except Unreadable as cause:
+        raise Invalid(f"Cannot read {path} for {what}: {cause}.") from None
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> Json:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("the YAML reader names the place")
+    return found
+
+
+def _from_file(path: str, declared: Mapping[str, Json]) -> Json:
+    text = _read(path, "--inputs")
+    try:  # Large inputs are JSON, which is far quicker to read as JSON.
+        data = decode(text) and json.loads(text, object_pairs_hook=_without_duplicates)
+    except ValueError:
+        faults = Diagnostics()
+        node = read_document(Source(path, text), faults)
+        faults.raise_errors()
+        assert node
+        data = _as_written(node, shape_of({"type": "object", "properties": dict(declared)}))
+    if not isinstance(data, dict | None):
+        raise Invalid(f"{path} must map each input's name to its value, such as `city: Denver`.")
+    return data or {}
+
+
+def read_inputs(declared: Mapping[str, Json], pairs: Sequence[str], file: str | None) -> Json:
+    """`--inputs FILE`, and over it each `-i NAME=VALUE`."""
+    given = _from_file(file, declared) if file else {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise Invalid(
+                f"-i {pair}: write NAME=VALUE, NAME=@FILE, or NAME=@- for standard input."
+            )
+        if text.startswith("@@"):
+            text = text[1:]
+        elif text.startswith("@"):
+            text = _read(text[1:], f"the input `{name}` (write `@@` for a literal `@`)")
+        given[name.strip()] = from_text(text, declared.get(name.strip(), {}))
+    return given

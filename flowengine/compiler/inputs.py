@@ -1,0 +1,56 @@
+"""A workflow's `inputs`, and the values that a run gives them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from flowengine.errors import Invalid
+from flowengine.schemas import misfits
+from flowengine.text import suggest
+from flowengine.values import Json
+
+
+def _rebased(part: Any, name: str) -> Any:
+    if isinstance(part, list):
+        return [_rebased(child, name) for child in part]
+    if not isinstance(part, dict):
+        return part
+    return {
+        key: f"#/properties/{name}{value[1:]}"
+        if key == "$ref" and isinstance(value, str) and value.startswith("#")
+        else _rebased(value, name)
+        for key, value in part.items()
+    }
+
+
+def inputs_schema(inputs: Mapping[str, Json]) -> Json:
+    """All inputs as one object's schema."""
+    return {
+        "type": "object",
+        "properties": {name: _rebased(schema, name) for name, schema in inputs.items()},
+        "required": [name for name, schema in inputs.items() if "default" not in schema],
+        "additionalProperties": False,
+    }
+
+
+def input_faults(declared: Mapping[str, Json], given: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each fault with the name of its input."""
+    faults = [
+        (name, f"unknown input `{name}`: {suggest(name, declared, 'inputs')}")
+        for name in given
+        if name not in declared
+    ]
+    for name, schema in declared.items():
+        if name not in given:
+            if "default" not in schema:
+                faults.append((name, f"the input `{name}` is missing"))
+        elif not (given[name] is None and schema.get("default", ...) is None):
+            found = misfits(given[name], schema)
+            faults += [(name, f"the input `{name}` does not fit: {misfit}") for misfit in found]
+    return faults
+
+
+def with_defaults(declared: Mapping[str, Json], given: Mapping[str, Any]) -> Json:
+    """The inputs of a run. Raises Invalid."""
+    if faults := input_faults(declared, given):
+        raise Invalid("; ".join(message for _, message in faults))
+    return {name: given.get(name, schema.get("default")) for name, schema in declared.items()}

@@ -1,0 +1,67 @@
+"""A template's syntax tree, and the place in the file of each piece of it."""
+
+import re
+from functools import lru_cache
+
+from jinja2 import TemplateSyntaxError, nodes
+
+from flowengine.compiler.guards import step_reads
+from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.source import Place
+from flowengine.templates import Template, sandbox
+
+_MOST_DEPTH = 60
+_OPENER = r"\{[{%#]"
+
+
+def _depth(node: nodes.Node) -> int:
+    return 1 + max(map(_depth, node.iter_child_nodes()), default=0)
+
+
+@lru_cache(maxsize=20_000)
+def _parse(source: str) -> nodes.Template | TemplateSyntaxError:
+    try:
+        tree = sandbox.parse(source)
+        if _depth(tree) <= _MOST_DEPTH:
+            return tree
+    except TemplateSyntaxError as error:
+        return error
+    except (RecursionError, ValueError):
+        pass
+    return TemplateSyntaxError(f"it is nested deeper than the limit of {_MOST_DEPTH}", 1)
+
+
+def locate(template: Template, line: int, pattern: str) -> Place:
+    """The first match inside markup, from this line of the template on."""
+    source = template.source
+    start = sum(len(text) + 1 for text in source.split("\n")[: line - 1])
+    matches = list(re.finditer(pattern, source))
+    for number, found in enumerate(matches):
+        opened = max(source.rfind(mark, 0, found.end()) for mark in ("{{", "{%", "{#"))
+        closed = max(source.rfind(mark, 0, found.start()) for mark in ("}}", "%}", "#}"))
+        if found.start() >= start and opened > closed:
+            return template.place.find(pattern, number)
+    return template.place.find(pattern, len(matches))
+
+
+def word(name: object) -> str:
+    return rf"(?<!\w){re.escape(str(name))}(?!\w)"
+
+
+def syntax_tree(template: Template, faults: Diagnostics) -> nodes.Template | None:
+    parsed = _parse(template.source)
+    if isinstance(parsed, nodes.Template):
+        return parsed
+    faults.error(
+        locate(template, parsed.lineno, _OPENER),
+        f"this template is malformed: {str(parsed.message).rstrip('.')}",
+        "close each `{{` with `}}`; to keep braces as text, wrap them in {% raw %}…{% endraw %}",
+    )
+    return None
+
+
+def steps_read(template: Template) -> dict[str, int]:
+    """The steps that a template names, each with a line of the template that does."""
+    parsed = _parse(template.source)
+    found = step_reads(parsed) if isinstance(parsed, nodes.Template) else ()
+    return {name: node.lineno for name, node in found}

@@ -1,0 +1,57 @@
+"""What a template may read at some point of a workflow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from flowengine.compiler.shapes import (
+    ANY,
+    INTEGER,
+    MAYBE_TEXT,
+    TEXT,
+    Shape,
+    list_of,
+    object_of,
+    text_among,
+)
+from flowengine.spec.source import Place
+
+STATUSES = ("completed", "skipped", "failed", "stopped")
+RESERVED = ("inputs", "steps", "env", "secrets", "args", "previous", "round", "index", "loop")
+_ITEM_ERROR = object_of({"index": INTEGER, "status": TEXT, "reason": MAYBE_TEXT, "error": TEXT})
+
+
+class StepFacts(NamedTuple):
+    output: Shape = ANY
+    doubt: str | None = None  # why it may have no output
+    fans_out: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        fields = {"output": self.output, "status": text_among(STATUSES)}
+        fields |= {"reason": MAYBE_TEXT, "error": MAYBE_TEXT}
+        return object_of(fields | ({"errors": list_of(_ITEM_ERROR)} if self.fans_out else {}))
+
+
+@dataclass
+class Reads:
+    """What the templates of a file have read."""
+
+    inputs: set[str] = field(default_factory=set)
+    env: list[tuple[str, Place, bool]] = field(default_factory=list)  # name, place, has a default
+
+
+@dataclass(frozen=True)
+class Names:
+    reads: Reads
+    variables: Mapping[str, Shape]
+    steps: Mapping[str, StepFacts] | None = None
+    previous: Mapping[str, StepFacts] | None = None
+    secrets: tuple[str, ...] | None = None  # None where no secret may be read
+    guarded: frozenset[str] = frozenset()  # steps whose status was tested, and `previous`
+
+    def with_variables(self, variables: Mapping[str, Shape]) -> "Names":
+        return replace(self, variables={**self.variables, **variables})
+
+    def guarding(self, names: frozenset[str]) -> "Names":
+        return replace(self, guarded=self.guarded | names) if names else self

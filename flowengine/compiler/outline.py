@@ -1,0 +1,65 @@
+"""A plan as plain data, for the trace and for drawing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from flowengine.compiler.plan import Agent, Call, Graph, Group, Limits, Plan, Step, SubWorkflow
+from flowengine.spec.source import Place
+from flowengine.templates import Template
+from flowengine.trace.events import StepOutline
+from flowengine.values import Json, as_text
+
+
+def limit_values(limits: Limits) -> Json:
+    return {key: limit.value for key, limit in limits.items()}
+
+
+def outline(plan: Plan) -> list[StepOutline]:
+    """The steps of every file, those of the root first."""
+    return [step for flow in plan.workflows for step in _steps(flow.graph, flow.file, None)]
+
+
+def _steps(graph: Graph, file: str, parent: str | None) -> Iterator[StepOutline]:
+    for step in graph.steps:
+        action, fan = step.action, step.for_each
+        yield StepOutline(
+            id=step.id,
+            name=step.name,
+            kind=step.kind,
+            file=file,
+            lines=_lines(step),
+            parent=parent,
+            needs=list(step.needs),
+            detail=_detail(step),
+            tools=[use.only or use.tool.name for use in getattr(action, "tools", ())],
+            when=None if step.when is True else _written(step.when),
+            for_each=fan
+            and (f"{fan.most} items" if isinstance(fan.items, list) else _written(fan.items)),
+            max_rounds=action.rounds.value if isinstance(action, Group) and action.rounds else None,
+            limits=limit_values(step.limits),
+        )
+        if isinstance(action, Group):
+            yield from _steps(action.graph, file, step.id)
+
+
+def _written(value: Any) -> str:
+    return value.source if isinstance(value, Template) else as_text(value)
+
+
+def _lines(step: Step) -> tuple[int, int]:
+    source, _, end = step.spot.place
+    while end > 0 and source.text[end - 1 : end].isspace():
+        end -= 1
+    first = step.spot.key.line
+    return first, max(first, Place(source, max(0, end - 1), end).line)
+
+
+def _detail(step: Step) -> str | None:
+    match step.action:
+        case Agent(model=model):
+            return model.name
+        case Call(use=use):
+            return use.only or use.tool.name
+        case SubWorkflow(workflow=workflow):
+            return workflow.file
+    return None

@@ -1,0 +1,186 @@
+"""A checked workflow, as the runtime takes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from flowengine.bindings.base import Binding, Definition
+from flowengine.compiler.shapes import Shape
+from flowengine.providers.prices import FREE, Price, listed_price
+from flowengine.providers.routes import Route
+from flowengine.spec.diagnostics import Diagnostic
+from flowengine.spec.nodes import Spot
+from flowengine.spec.source import Files, Place
+from flowengine.spec.tools import ToolSpec
+from flowengine.templates import Template
+from flowengine.values import Json
+
+BUDGETS = ("token_budget", "cost_budget")
+#: These cover everything inside their step. The other `stop` keys are defaults for each agent.
+SCOPED = (*BUDGETS, "timeout")
+
+Condition = Template | bool
+
+
+class Limit(NamedTuple):
+    value: Any
+    place: Place | None  # None for a default
+    setting: str  # its path for --set
+
+
+Limits = Mapping[str, Limit]
+
+
+class DeclaredProvider(NamedTuple):
+    api: str
+    base_url: Template | None
+    api_key: Template | None
+    headers: dict[str, Template]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    route: Route
+    provider: DeclaredProvider | None
+    own_price: Price | None
+    place: Place
+
+    @property
+    def price(self) -> Price | None:
+        if self.own_price:
+            return self.own_price
+        if self.provider is None and self.route.provider in ("local", "ollama"):
+            return FREE
+        return listed_price(self.route, self.provider.api if self.provider else self.route.provider)
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """An entry of `tools`. It may stand for several tools, as an MCP server does."""
+
+    id: str
+    name: str
+    kind: str
+    spec: ToolSpec
+    spot: Spot
+    identity: bytes  # what it is bound to; a call made under another is another call
+    binding: Binding | None  # None for a workflow, and in a plan made only for a replay
+    workflow: "Workflow | None"
+    definitions: list[Definition] | None  # None if only a server or the trace can tell
+    pinned: Json
+    approval: Condition
+
+
+class ToolUse(NamedTuple):
+    tool: Tool
+    only: str | None  # one of its tools, by the name that the model sees
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    model: Model
+    prompt: Template | None
+    system: Template | None
+    tools: list[ToolUse]
+    max_tokens: int
+    output: Json | None
+    attach: list[Template]
+    cache: bool
+    betas: list[str]
+    params: Json
+    file: str
+    spots: Mapping[str, Spot]  # where each key that was given stands
+
+
+class Call(NamedTuple):
+    use: ToolUse
+    arguments: Json
+
+
+class SetValue(NamedTuple):
+    value: Any
+
+
+class Fail(NamedTuple):
+    message: Template
+
+
+class Ask(NamedTuple):
+    question: Template
+    choices: Any
+
+
+class SubWorkflow(NamedTuple):
+    workflow: "Workflow"
+    arguments: Json
+
+
+class Group(NamedTuple):
+    graph: "Graph"
+    until: Condition
+    rounds: Limit | None  # None unless it repeats
+
+
+Action = Agent | Call | SetValue | Fail | Ask | SubWorkflow | Group
+
+
+class ForEach(NamedTuple):
+    items: Any
+    name: str
+    concurrency: int
+    most: int | None  # the most items, if the file tells
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    id: str
+    name: str
+    kind: str
+    action: Action
+    spot: Spot
+    limits: Limits
+    needs: tuple[str, ...] = ()
+    when: Condition = True
+    for_each: ForEach | None = None
+    retry: int = 0
+    tolerant: bool = False  # on_error: continue
+
+
+class Graph(NamedTuple):
+    steps: list[Step]  # in the file's order
+    result: SetValue | None  # None: the last step's output
+    result_place: Place
+
+
+@dataclass(frozen=True, eq=False)
+class Workflow:
+    name: str
+    file: str
+    description: str | None
+    inputs: dict[str, Json]
+    graph: Graph
+    limits: Limits
+    tools: dict[str, Tool]
+    output: Shape
+    spot: Spot
+
+    @property
+    def single_agent(self) -> Agent | None:
+        action = self.graph.steps[0].action
+        return action if isinstance(action, Agent) and not (self.spot / "steps").exists else None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    root: Workflow
+    files: Files
+    model: str | None  # --model
+    overrides: tuple[str, ...]  # --set
+    workflows: list[Workflow]  # the root and all that it uses
+    agents: list[Agent]
+    used_tools: list[Tool]
+    env: dict[str, Place | None]  # the variables read, each with a read that has no default
+    secrets: dict[str, Place]
+    key_env: dict[str, Place | None]  # those that providers' keys and headers read; not recorded
+    warnings: list[Diagnostic]

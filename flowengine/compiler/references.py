@@ -1,0 +1,320 @@
+"""Follows every reference of a template through the schemas, and gives the template's shape."""
+
+from collections.abc import Mapping
+
+from jinja2 import nodes
+
+from flowengine.compiler import shapes
+from flowengine.compiler.guards import constant_key, dotted, guarded_by
+from flowengine.compiler.markup import locate, syntax_tree, word
+from flowengine.compiler.names import Names, StepFacts
+from flowengine.compiler.shapes import ANY, BOOLEAN, INTEGER, NUMBER, TEXT, Shape
+from flowengine.spec.diagnostics import Diagnostics
+from flowengine.templates import Template
+from flowengine.templates.sandbox import ENVIRONMENT, sole_expression
+from flowengine.text import nearest, suggest
+
+_GIVES = {
+    **dict.fromkeys(["length", "count", "int", "wordcount"], INTEGER),
+    **dict.fromkeys(["float", "round", "abs"], NUMBER),
+    **dict.fromkeys(["string", "join", "tojson", "upper", "lower", "title", "trim"], TEXT),
+    **dict.fromkeys(["replace", "truncate", "capitalize", "indent", "format", "urlencode"], TEXT),
+    "lines": shapes.list_of(TEXT),
+}
+_KEEPS_ITEMS = ("sort", "unique", "select", "reject", "selectattr", "rejectattr", "list", "reverse")
+_GIVES_AN_ITEM = ("first", "last", "min", "max")
+_WHERE = {
+    "item": "`item` exists in a step with `for_each`, but not in its `when`, which gates it whole",
+    "index": "`index` exists in a step with `for_each`, but not in its `when`",
+    "round": "`round` exists inside a group with `repeat`",
+    "previous": "`previous` exists inside a group with `repeat`",
+    "args": "`args` exists in a tool's request and in its `approval`",
+    "steps": "steps cannot be read here; pass the value as an argument",
+}
+_NAMESPACES = ("steps", "previous", "env", "secrets")
+
+
+class Checker:
+    def __init__(self, template: Template, faults: Diagnostics) -> None:
+        self.template, self.faults = template, faults
+
+    def check(self, names: Names) -> tuple[Shape, frozenset[str]]:
+        """The template's shape, and the steps that it guards if it is a condition that holds."""
+        tree = syntax_tree(self.template, self.faults)
+        if tree is None:
+            return ANY, frozenset()
+        if expression := sole_expression(tree):
+            return self.shape(expression, names), guarded_by(expression, True)
+        self.block(tree.body, names)
+        return TEXT, frozenset()
+
+    def fault(self, node: nodes.Node, name: object, message: str, mend: str | None) -> Shape:
+        self.faults.error(locate(self.template, node.lineno or 1, word(name)), message, mend)
+        return ANY
+
+    def block(self, body: list[nodes.Node], names: Names) -> Names:
+        for node in body:
+            names = self.statement(node, names)
+        return names
+
+    def statement(self, node: nodes.Node, names: Names) -> Names:
+        match node:
+            case nodes.Output():
+                for piece in node.nodes:
+                    self.shape(piece, names)
+            case nodes.If():
+                assigned: dict[str, Shape] = {}
+                rest = names
+                for branch in (node, *node.elif_):
+                    self.shape(branch.test, rest)
+                    inside = rest.guarding(guarded_by(branch.test, True))
+                    assigned |= self.block(branch.body, inside).variables
+                    rest = rest.guarding(guarded_by(branch.test, False))
+                assigned |= self.block(node.else_, rest).variables
+                return names.with_variables(assigned)
+            case nodes.For():
+                item = self.shape(node.iter, names).item
+                inside = self.assign(node.target, item, names).with_variables({"loop": ANY})
+                if node.test:
+                    self.shape(node.test, inside)
+                self.block(node.body, inside)
+                self.block(node.else_, names)
+            case nodes.Assign():
+                return self.assign(node.target, self.shape(node.node, names), names)
+            case nodes.AssignBlock():
+                self.block(node.body, names)
+                return self.assign(node.target, ANY, names)
+            case _:
+                place = locate(self.template, node.lineno, r"\{%")
+                self.faults.error(place, "this tag is not available", "use `if`, `for` and `set`")
+        return names
+
+    def assign(self, target: nodes.Node, shape: Shape, names: Names) -> Names:
+        if isinstance(target, nodes.Name):
+            return names.with_variables({target.name: shape})
+        return names.with_variables({found.name: ANY for found in target.find_all(nodes.Name)})
+
+    def shape(self, node: nodes.Node, names: Names, optional: bool = False) -> Shape:
+        """`optional`: the value may be missing, as before `| default(…)`."""
+        match node:
+            case nodes.Const():
+                return shapes.literal(node.value)
+            case nodes.Name():
+                return self.variable(node, names)
+            case nodes.Getattr() | nodes.Getitem():
+                return self.lookup(node, names, optional)
+            case nodes.Filter():
+                return self.filtered(node, names)
+            case nodes.Test():
+                if node.name not in ENVIRONMENT.tests:
+                    mend = suggest(node.name, filter(str.isalpha, ENVIRONMENT.tests), "tests")
+                    self.fault(node, node.name, f"unknown test `{node.name}`", mend)
+                self.shape(node.node, names, node.name in ("defined", "undefined"))
+                self.each([*node.args, *node.kwargs], names)
+                return BOOLEAN
+            case nodes.CondExpr():
+                self.shape(node.test, names)
+                branches = [(node.expr1, True), (node.expr2, False)]
+                return shapes.union(
+                    self.shape(branch, names.guarding(guarded_by(node.test, outcome)), optional)
+                    for branch, outcome in branches
+                    if branch
+                )
+            case nodes.And() | nodes.Or():
+                inside = names.guarding(guarded_by(node.left, isinstance(node, nodes.And)))
+                return shapes.union([self.shape(node.left, names), self.shape(node.right, inside)])
+            case nodes.Compare():
+                return self.comparison(node, names)
+            case nodes.BinExpr():
+                return self.arithmetic(node, names)
+            case nodes.List() | nodes.Tuple():
+                return shapes.list_of(shapes.union(self.each(node.items, names)), len(node.items))
+            case nodes.Call():
+                return self.called(node, names)
+        self.each(list(node.iter_child_nodes()), names)
+        known: dict[type, Shape] = {
+            nodes.Not: BOOLEAN,
+            nodes.Concat: TEXT,
+            nodes.Dict: shapes.object_of({}, ANY),
+        }
+        return known.get(type(node), ANY)
+
+    def each(self, children: list[nodes.Node] | list[nodes.Expr], names: Names) -> list[Shape]:
+        return [self.shape(child, names) for child in children]
+
+    def variable(self, node: nodes.Name, names: Names, whole: bool = True) -> Shape:
+        name = node.name
+        if name in names.variables:
+            if name == "inputs" and whole:
+                names.reads.inputs.update(names.variables[name].fields)
+            return names.variables[name]
+        if name in _NAMESPACES and getattr(names, name, True) is not None:
+            return self.fault(node, name, f"`{name}` cannot be read whole", f"write `{name}.NAME`")
+        if name == "secrets":
+            mend = "secrets can be read only inside `tools` and `providers`"
+            return self.fault(node, name, "a secret here could reach a model or the trace", mend)
+        where = _WHERE.get(name)
+        inputs = names.variables.get("inputs", ANY).fields
+        for prefix, known in (("inputs", inputs), ("steps", names.steps or {})):
+            if name in known:
+                where = f"write `{prefix}.{name}`"
+        visible = [*names.variables, *(["steps"] if names.steps else []), "env"]
+        return self.fault(
+            node, name, f"unknown name `{name}`", where or suggest(name, visible, "names")
+        )
+
+    def lookup(self, node: nodes.Getattr | nodes.Getitem, names: Names, optional: bool) -> Shape:
+        key, path = constant_key(node), dotted(node)
+        is_own = bool(path) and path[0] in names.variables
+        may_be_namespace = len(path) == 2 and isinstance(key, str) and not is_own
+        if may_be_namespace and (found := self.in_namespace(node, path[0], key, names, optional)):
+            return found
+        if path[:1] == ["inputs"] and len(path) == 2 and isinstance(key, str):
+            names.reads.inputs.add(key)
+            base = self.variable(nodes.Name("inputs", "load", lineno=node.lineno), names, False)
+        else:
+            base = self.shape(node.node, names, optional)
+        if len(path) == 3 and path[0] == "steps" and key == "output" and not optional:
+            self.check_presence(node, path[1], names)
+        if isinstance(node, nodes.Getitem) and not isinstance(key, str):
+            self.shape(node.arg, names)
+            if isinstance(node.arg, nodes.Slice):
+                return base._replace(most_items=_slice_size(node.arg) or base.most_items)
+            if isinstance(key, int) and not base.may_be("array", "string"):
+                return self.fault(node, key, f"this is {base}, not a list", None)
+            return base.item if base.kinds == {"array"} else ANY
+        return self.field(node, base, key, ".".join(map(str, path[:-1])) or "this")
+
+    def field(self, node: nodes.Node, base: Shape, key: str, owner: str) -> Shape:
+        if (found := base.field(key)) is not None:
+            return found
+        if owner == "inputs":
+            return self.fault(
+                node, key, f"unknown input `{key}`", suggest(key, base.fields, "inputs")
+            )
+        if base.may_be("object"):
+            mend = suggest(key, base.fields, "fields")
+            return self.fault(node, key, f"`{owner}` has no field `{key}`", mend)
+        if base.may_be("array"):
+            mend = f"take one item with `[0]`, or all with `| map(attribute='{key}')`"
+        else:
+            mend = "give the step an `output` schema, or parse the text with `| from_json`"
+        if key in ("length", "size", "count"):
+            mend = "use `| length`"
+        return self.fault(node, key, f"`{owner}` is {base}, so it has no field `{key}`", mend)
+
+    def in_namespace(
+        self, node: nodes.Node, space: str, key: str, names: Names, optional: bool
+    ) -> Shape | None:
+        if space == "env":
+            names.reads.env.append((key, locate(self.template, node.lineno, word(key)), optional))
+            return TEXT
+        if space == "secrets" and names.secrets is not None:
+            if key not in names.secrets:
+                close = nearest(key, names.secrets)
+                mend = f"did you mean `{close}`?" if close else f"add `secrets: [{key}]`"
+                self.fault(node, key, f"`{key}` is not listed under `secrets`", mend)
+            return TEXT
+        steps: Mapping[str, StepFacts] | None
+        steps = {"steps": names.steps, "previous": names.previous}.get(space)
+        if steps is None:
+            return None
+        if key not in steps:
+            return self.fault(node, key, f"unknown step `{key}`", suggest(key, steps, "steps here"))
+        if space == "previous" and not optional and "previous" not in names.guarded:
+            mend = "add `| default(…)`, or test `round > 1` first"
+            self.fault(node, "previous", "`previous` is undefined in the first round", mend)
+        return steps[key].shape
+
+    def check_presence(self, node: nodes.Node, step: str, names: Names) -> None:
+        facts = (names.steps or {}).get(step)
+        if facts and facts.doubt and step not in names.guarded:
+            guard = f"""when: "{{{{ steps.{step}.status == 'completed' }}}}\""""
+            message = f"`{step}` {facts.doubt}, and then has no output"
+            place = locate(self.template, node.lineno, word(step) + r"(?=\W+output)")
+            self.faults.error(place, message, f"add `| default(…)`, or `{guard}`")
+
+    def filtered(self, node: nodes.Filter, names: Names) -> Shape:
+        name = node.name
+        given = self.shape(node.node, names, name in ("default", "d")) if node.node else ANY
+        arguments = self.each([*node.args, *node.kwargs], names)
+        if name not in ENVIRONMENT.filters or name.startswith("_"):
+            close = nearest(name, ENVIRONMENT.filters)
+            mend = f"did you mean `{close}`?" if close else "use Jinja's, `lines` or `from_json`"
+            return self.fault(node, name, f"unknown filter `{name}`", mend)
+        if name in ("default", "d"):
+            return shapes.union([given, arguments[0] if node.args else TEXT])
+        if name in ("length", "count") and not given.may_be("array", "string", "object"):
+            return self.fault(node, name, f"{given} has no length", None)
+        chosen = [option.value for option in node.kwargs if option.key == "attribute"]
+        attribute = ANY
+        for found in node.args[:1] if name in ("selectattr", "rejectattr", "groupby") else chosen:
+            if isinstance(found, nodes.Const) and isinstance(found.value, str):
+                attribute = given.item
+                for key in found.value.split("."):
+                    attribute = (
+                        ANY if key.isdigit() else self.field(node, attribute, key, "an item")
+                    )
+        if name == "map":
+            return shapes.list_of(attribute, given.most_items)
+        if name in _KEEPS_ITEMS and given.may_be("array") and given.kinds:
+            return shapes.list_of(given.item, given.most_items)
+        return given.item if name in _GIVES_AN_ITEM else _GIVES.get(name, ANY)
+
+    def comparison(self, node: nodes.Compare, names: Names) -> Shape:
+        left = self.shape(node.expr, names)
+        for operand in node.ops:
+            right, other = self.shape(operand.expr, names), operand.expr
+            if operand.op not in ("in", "notin") and not (
+                right.kinds in ({"null"}, set()) or left.may_be(*right.kinds)
+            ):
+                mend = "convert one side with `| int`, `| float` or `| string`"
+                place = locate(self.template, node.lineno, r"[<>=!]=|[<>]")
+                self.faults.error(place, f"this compares {left} with {right}", mend)
+            elif left.choices and (operand.op in ("eq", "ne") or isinstance(other, nodes.List)):
+                for found in other.items if isinstance(other, nodes.List) else [other]:
+                    text = found.value if isinstance(found, nodes.Const) else None
+                    if isinstance(text, str) and text not in left.choices:
+                        mend = suggest(text, map(str, left.choices), "values")
+                        self.fault(found, text, f"this is never `{text}`", mend)
+            left = right
+        return BOOLEAN
+
+    def arithmetic(self, node: nodes.BinExpr, names: Names) -> Shape:
+        left, right = self.shape(node.left, names), self.shape(node.right, names)
+        if not (left.kinds and right.kinds):
+            return ANY
+        if node.operator in "+-/" and not left.may_be(*right.kinds):
+            place = locate(self.template, node.lineno, "\\" + node.operator)
+            mend = "join text with `~`, or convert one side with `| int`"
+            self.faults.error(place, f"`{node.operator}` cannot take {left} and {right}", mend)
+            return ANY
+        if left.kinds == right.kinds == {"array"}:
+            both = None if None in (left.most_items, right.most_items) else (left, right)
+            most = both and sum(side.most_items or 0 for side in both)
+            return shapes.union([left, right])._replace(most_items=most)
+        if left.kinds | right.kinds <= {"integer", "number"}:
+            return NUMBER
+        return TEXT if left.kinds == {"string"} else ANY
+
+    def called(self, node: nodes.Call, names: Names) -> Shape:
+        self.each([*node.args, *node.kwargs], names)
+        path = dotted(node.node)
+        if path == ["range"]:
+            ends = [end.value for end in node.args if isinstance(end, nodes.Const)]
+            known = 0 < len(ends) == len(node.args) < 3 and all(type(end) is int for end in ends)
+            return shapes.list_of(INTEGER, len(range(*ends)) if known else None)
+        if path in (["namespace"], ["dict"]) or path[:1] == ["loop"]:
+            return ANY
+        if isinstance(node.node, nodes.Getattr):
+            self.shape(node.node.node, names)
+        name = getattr(node.node, "attr", None) or getattr(node.node, "name", "this")
+        better = {"len": "length", "strip": "trim", "split": "lines", "get": "default"}
+        close = better.get(name) or nearest(name, ENVIRONMENT.filters)
+        mend = f"use the filter `| {close}`" if close else "use a filter, or a `call` step"
+        return self.fault(node, name, f"`{name}(…)`: templates call no functions or methods", mend)
+
+
+def _slice_size(part: nodes.Slice) -> int | None:
+    stop = part.stop.value if isinstance(part.stop, nodes.Const) else None
+    return stop if isinstance(stop, int) and stop > 0 else None

@@ -1,0 +1,19 @@
+"""Models: one file a wire protocol, each translating to and from Anthropic's content blocks."""
+
+from importlib import import_module
+
+from flowengine.providers.base import Endpoint, Provider
+
+_APIS = {
+    "anthropic": "anthropic.Messages",
+    "openai-chat": "openai_chat.ChatCompletions",
+    "openai-responses": "openai_responses.Responses",
+    "local": "local.Embedded",
+}
+
+
+def provider_for(endpoint: Endpoint) -> Provider:
+    """Raises Invalid if the provider cannot work here."""
+    module, _, name = _APIS[endpoint.api].partition(".")
+    provider: Provider = getattr(import_module(f"{__name__}.{module}"), name)(endpoint)
+    return provider

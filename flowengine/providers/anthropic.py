@@ -1,0 +1,141 @@
+"""The Anthropic Messages API."""
+
+import json
+from typing import Any
+
+from flowengine.providers.base import MALFORMED, Arrival, Endpoint, Provider, Reply, Request
+from flowengine.providers.transport import Transport, api_error, broken_stream
+from flowengine.values import Json, decode, encode
+
+API_VERSION = "2023-06-01"
+_APPENDED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+_COUNTED = ("model", "system", "tools", "tool_choice", "thinking", "output_config")
+_DETAILS = ("id", "model", "stop_sequence", "stop_details", "container", "context_management")
+_EPHEMERAL = {"type": "ephemeral"}
+
+
+def tool_input(text: str) -> Json:
+    """A call's arguments. Text that is no JSON object is kept, so that the model can be told."""
+    try:
+        value = decode(text)
+    except ValueError:
+        value = None
+    return value if isinstance(value, dict) else {MALFORMED: text}
+
+
+class MessageBuilder:
+    """Puts a streamed message together, and keeps the blocks and keys that it does not know."""
+
+    def __init__(self, endpoint: Endpoint, arrival: Arrival) -> None:
+        self._endpoint, self._arrival = endpoint, arrival
+        self._message: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = {}
+        self._final_usage = self._whole = False
+
+    def add(self, data: str) -> None:
+        event = json.loads(data) if data.startswith("{") else {}
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            self._add_delta(event["index"], event["delta"])
+        elif kind == "content_block_start":
+            self._blocks[event["index"]] = dict(event["content_block"])
+        elif kind == "message_start":
+            self._message = dict(event["message"])
+            self._add_usage(self._message.get("usage"))
+        elif kind == "message_delta":
+            self._message |= {**event, **event["delta"]}
+            self._add_usage(event.get("usage"))
+            self._final_usage |= bool(event.get("usage"))
+        elif kind == "message_stop":
+            self._whole = True
+        elif kind == "error":
+            raise api_error(event, self._endpoint)
+
+    def _add_usage(self, usage: Json | None) -> None:
+        """Streamed counters are running totals, so each replaces the last."""
+        self._arrival.usage |= {name: n for name, n in (usage or {}).items() if n is not None}
+
+    def _add_delta(self, index: int, delta: Json) -> None:
+        block, kind = self._blocks[index], delta.get("type", "")
+        if name := _APPENDED.get(kind):
+            piece = delta[name] + ""
+            self._pieces.setdefault((index, name), []).append(piece)
+            if name == "text":
+                self._arrival.on_text(piece)
+        elif kind == "citations_delta":
+            block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+        elif kind in ("signature_delta", "compaction_delta"):
+            block |= {name: value for name, value in delta.items() if name != "type"}
+
+    def reply(self) -> Reply:
+        if not self._whole:
+            raise broken_stream("ended before it was whole")
+        for (index, name), pieces in self._pieces.items():
+            block, text = self._blocks[index], "".join(pieces)
+            if not text.isascii():  # An escaped emoji may be split between two deltas.
+                text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            if name != "partial_json":
+                block[name] = (block.get(name) or "") + text
+            elif text.strip():
+                block["input"] = tool_input(text)
+        content = list(self._blocks.values())
+        for block in content:
+            if block.get("type") == "tool_use":
+                if not isinstance(block.setdefault("input", {}), dict):  # llama.cpp sends none.
+                    block["input"] = {MALFORMED: json.dumps(block["input"])}
+                if not (isinstance(block.get("id"), str) and isinstance(block.get("name"), str)):
+                    raise broken_stream("held a tool call without an id or a name")
+        details = {name: self._message[name] for name in _DETAILS if self._message.get(name)}
+        usage = self._arrival.usage if self._final_usage else {}
+        return Reply(content, self._message.get("stop_reason"), usage, details)
+
+
+class Messages(Provider):
+    async def send(self, transport: Transport, request: Request, arrival: Arrival) -> Reply:
+        builder = MessageBuilder(self.endpoint, arrival)
+        body = _body({**_fields(request), "stream": True}, request)
+        headers = self._headers(request)
+        await transport.stream(self.endpoint, "/v1/messages", headers, body, arrival, builder.add)
+        return builder.reply()
+
+    async def count(self, transport: Transport, request: Request) -> int | None:
+        fields = {name: value for name, value in _fields(request).items() if name in _COUNTED}
+        path, body = "/v1/messages/count_tokens", _body(fields, request)
+        answer = await transport.ask(self.endpoint, path, self._headers(request), body)
+        tokens = (answer or {}).get("input_tokens")
+        return tokens if isinstance(tokens, int) and tokens > 0 else None
+
+    def _headers(self, request: Request) -> dict[str, str]:
+        headers = {"anthropic-version": API_VERSION}
+        if self.endpoint.api_key:
+            headers["x-api-key"] = self.endpoint.api_key
+        if request.betas:
+            headers["anthropic-beta"] = ",".join(request.betas)
+        return headers
+
+
+def _fields(request: Request) -> Json:
+    fields: dict[str, Any] = {"model": request.model, "max_tokens": request.max_tokens}
+    marker = request.params.get("cache_control", _EPHEMERAL) if request.cache else None
+    if marker:
+        fields["cache_control"] = marker
+    if request.system:
+        # Its own breakpoint lets agents with other prompts share the tools and system prompt.
+        block = {"type": "text", "text": request.system, "cache_control": marker}
+        fields["system"] = [block] if marker else request.system
+    if request.tools:
+        fields["tools"] = request.tools
+    if request.container:
+        fields["container"] = request.container
+    fields |= request.params
+    if request.forbid_tools:
+        fields["tool_choice"] = {"type": "none"}
+    if request.output is not None:
+        shape = {"type": "json_schema", "schema": request.output}
+        fields["output_config"] = {**fields.get("output_config", {}), "format": shape}
+    return fields
+
+
+def _body(fields: Json, request: Request) -> bytes:
+    return b'%b,"messages":[%b]}' % (encode(fields)[:-1], b",".join(request.encoded_messages))

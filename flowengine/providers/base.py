@@ -1,0 +1,87 @@
+"""What every provider takes and gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from flowengine.values import Json
+
+if TYPE_CHECKING:
+    from flowengine.providers.transport import Transport
+
+#: The one key of a `tool_use` block's input when the model's arguments were no JSON object.
+MALFORMED = "_malformed_arguments"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    api: str
+    base_url: str
+    api_key: str | None = field(default=None, repr=False)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    key_source: str = "`api_key`"  # what to mend when the key is refused
+
+
+@dataclass
+class Request:
+    """Messages and tools are in Anthropic's shape. A provider changes none of them."""
+
+    model: str  # as the server names it
+    max_tokens: int
+    messages: list[Json]
+    encoded_messages: list[bytes]  # each message as JSON, made once for all turns
+    system: str | None = None
+    tools: list[Json] = field(default_factory=list)
+    forbid_tools: bool = False
+    output: Json | None = None  # the answer's schema, as `output_schema.enforceable` reduced it
+    params: Json = field(default_factory=dict)
+    betas: list[str] = field(default_factory=list)
+    cache: bool = True
+    container: str | None = None
+
+
+@dataclass
+class Reply:
+    content: list[Json]
+    stop_reason: str | None
+    usage: Json  # in Anthropic's shape; empty if the server reported none
+    details: Json = field(default_factory=dict)
+
+
+@dataclass
+class Arrival:
+    """What has come of a reply so far. It outlives a call that breaks or is cancelled."""
+
+    on_text: Callable[[str], None]
+    usage: Json = field(default_factory=dict)
+    billable: bool = False  # the server may have begun to work
+
+
+class ProviderError(Exception):
+    def __init__(
+        self,
+        message: str,
+        *,
+        passing: bool,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.passing, self.status, self.retry_after = passing, status, retry_after
+
+
+class Provider(ABC):
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+
+    @abstractmethod
+    async def send(self, transport: "Transport", request: Request, arrival: Arrival) -> Reply:
+        """One try. Gives a whole reply or raises ProviderError, never a part."""
+
+    async def count(self, transport: "Transport", request: Request) -> int | None:
+        """The request's input tokens, if the server can tell."""
+        return None
+
+    async def prepare(self) -> None:  # noqa: B027
+        """Slow set-up, such as a download, done before the run's clock starts."""

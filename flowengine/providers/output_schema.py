@@ -1,0 +1,110 @@
+"""An `output` schema, reduced to what the APIs can enforce while they generate.
+
+What is taken out is told to the model in a description, and the answer is checked against the
+full schema afterwards.
+"""
+
+import json
+import re
+from typing import Any
+
+from flowengine.values import Json, type_name
+
+_FORMATS = {
+    "date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid",
+}  # fmt: skip
+_KEPT = ("type", "description", "title", "required", "default")
+_SILENT = ("$schema", "$id", "$comment", "$defs", "definitions")
+_MOST_OPTIONAL, _MOST_UNIONS, _MOST_NODES = 24, 16, 5000
+
+
+class _Unenforceable(Exception):
+    pass
+
+
+class _Reducer:
+    def __init__(self, root: Json) -> None:
+        self.root = root
+        self.optional = self.unions = self.nodes = 0
+
+    def reduce(self, schema: Any, open_references: tuple[str, ...]) -> Json:
+        self.nodes += 1
+        if not isinstance(schema, dict) or self.nodes > _MOST_NODES:
+            raise _Unenforceable
+        if "$ref" in schema:
+            reference = schema["$ref"]
+            if reference in open_references:
+                raise _Unenforceable
+            beside = {name: value for name, value in schema.items() if name != "$ref"}
+            return self.reduce(self._target(reference) | beside, (*open_references, reference))
+        kept: Json = {}
+        told: Json = {}
+        for name, value in schema.items():
+            if name == "properties":
+                kept[name] = {key: self.reduce(v, open_references) for key, v in value.items()}
+            elif name == "items":
+                kept[name] = self.reduce(value, open_references)
+            elif name in ("anyOf", "oneOf") and "properties" not in schema:
+                kept["anyOf"] = [self.reduce(option, open_references) for option in value]
+            elif name in ("allOf", "prefixItems", "patternProperties"):
+                raise _Unenforceable
+            elif _is_enforced(name, value):
+                kept[name] = value
+            elif name not in _SILENT and name != "additionalProperties":
+                told[name] = value
+        self._close(kept, schema)
+        if told:
+            rules = f"Must also satisfy: {json.dumps(told, ensure_ascii=False)}"
+            kept["description"] = f"{kept.get('description', '')} {rules}".strip()
+        return kept
+
+    def _target(self, reference: str) -> Json:
+        target: Any = self.root
+        for name in reference.split("/")[1:]:
+            target = target.get(name) if isinstance(target, dict) else None
+        if not reference.startswith("#/") or not isinstance(target, dict):
+            raise _Unenforceable
+        return target
+
+    def _close(self, kept: Json, schema: Json) -> None:
+        if "type" not in kept and "anyOf" not in kept:
+            choices = kept.get("enum", [kept["const"]] if "const" in kept else [])
+            found = {"object"} if "properties" in kept else set(map(type_name, choices))
+            if not found:
+                raise _Unenforceable
+            kept["type"] = found.pop() if len(found) == 1 else sorted(found)
+        kinds = kept.get("type", [])
+        self.unions += "anyOf" in kept or (isinstance(kinds, list) and len(kinds) > 1)
+        if "array" in kinds and "items" not in kept:
+            raise _Unenforceable
+        if "object" in kinds:
+            # Closing a free-form map would leave the model only `{}` to answer with.
+            named, required = set(kept.get("properties", ())), set(kept.get("required", ()))
+            extra = schema.get("additionalProperties")
+            if extra or required - named or (not named and extra is not False):
+                raise _Unenforceable
+            kept["additionalProperties"] = False
+            self.optional += len(named - required)
+
+
+def _is_enforced(name: str, value: Any) -> bool:
+    if name in ("enum", "const"):
+        choices = value if name == "enum" else [value]
+        return not any(isinstance(choice, dict | list) for choice in choices)
+    if name == "pattern":
+        return not re.search(r"\(\?[=!<]|\\[1-9bBk]", value)
+    if name == "format":
+        return value in _FORMATS
+    return name in _KEPT or (name == "minItems" and value in (0, 1))
+
+
+def enforceable(schema: Json) -> Json | None:
+    """The reduced schema; None if it is recursive, free-form or past the APIs' limits."""
+    reducer = _Reducer(schema)
+    try:
+        reduced = reducer.reduce(schema, ())
+    except _Unenforceable:
+        return None
+    return (
+        reduced if reducer.optional <= _MOST_OPTIONAL and reducer.unions <= _MOST_UNIONS else None
+    )

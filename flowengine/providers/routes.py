@@ -1,0 +1,73 @@
+"""From a model's name to the endpoint that serves it."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from flowengine.errors import Invalid
+from flowengine.providers.base import Endpoint
+
+BUILT_IN = ("anthropic", "openai", "ollama", "local")
+KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY")
+DEFAULT_URLS = {
+    "anthropic": "https://api.anthropic.com",
+    "openai-chat": "https://api.openai.com/v1",
+    "openai-responses": "https://api.openai.com/v1",
+}
+_WAY_OUT = "or try the workflow with no key on the embedded model: `--model local`."
+
+
+class Route(NamedTuple):
+    provider: str
+    model: str
+
+
+def route(name: str, declared: Collection[str]) -> Route | None:
+    if name == "local":
+        return Route("local", "")
+    provider, _, model = name.partition("/")
+    if model and (provider in declared or provider in BUILT_IN):
+        return Route(provider, model)
+    return Route("anthropic", name) if name.startswith("claude-") else None
+
+
+def built_in_endpoint(chosen: Route, environ: Mapping[str, str]) -> Endpoint:
+    """Raises Invalid if its key is missing."""
+
+    def variable(name: str) -> str:
+        return environ.get(name, "").strip()
+
+    if chosen.provider == "local":
+        return Endpoint("local", chosen.model)
+    if chosen.provider == "ollama":
+        host = variable("OLLAMA_HOST") or "127.0.0.1"
+        if "://" not in host:
+            host = f"http://{host}" + ("" if ":" in host else ":11434")
+        return Endpoint("openai-chat", host.rstrip("/").removesuffix("/v1") + "/v1")
+    if chosen.provider == "openai":
+        if not variable("OPENAI_API_KEY"):
+            raise Invalid(f"openai/{chosen.model} needs a key. Set OPENAI_API_KEY, {_WAY_OUT}")
+        url = variable("OPENAI_BASE_URL") or DEFAULT_URLS["openai-responses"]
+        return Endpoint("openai-responses", url, variable("OPENAI_API_KEY"), {}, "OPENAI_API_KEY")
+    url = variable("ANTHROPIC_BASE_URL") or DEFAULT_URLS["anthropic"]
+    lines = (line.partition(":") for line in variable("ANTHROPIC_CUSTOM_HEADERS").splitlines())
+    headers = {name.strip(): value.strip() for name, colon, value in lines if colon}
+    if key := variable("ANTHROPIC_API_KEY"):
+        return Endpoint("anthropic", url, key, headers, "ANTHROPIC_API_KEY")
+    if token := variable("ANTHROPIC_AUTH_TOKEN"):
+        headers["authorization"] = f"Bearer {token}"
+        return Endpoint("anthropic", url, None, headers, "ANTHROPIC_AUTH_TOKEN")
+    raise Invalid(f"{chosen.model} needs a key. Set ANTHROPIC_API_KEY, {_WAY_OUT}")
+
+
+def check_endpoint(endpoint: Endpoint) -> None:
+    """Refuse now what would fail every request, without repeating a key in the message."""
+    if endpoint.api == "local":
+        return
+    if not endpoint.base_url.lower().startswith(("http://", "https://")):
+        raise Invalid(f"The API's base URL `{endpoint.base_url}` must begin with http(s)://.")
+    for value in (endpoint.api_key or "", *endpoint.headers.values()):
+        if not (value.isascii() and value.isprintable()):
+            raise Invalid(
+                f"{endpoint.key_source} or a header holds a character that HTTP cannot carry. "
+                "Copy it again."
+            )

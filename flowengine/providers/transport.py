@@ -1,0 +1,250 @@
+"""HTTP for providers: connections, server-sent events, and which faults pass."""
+
+import json
+import os
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
+
+import httpx
+
+from flowengine.errors import Invalid
+from flowengine.providers.base import Arrival, Endpoint, ProviderError
+from flowengine.text import one_line
+from flowengine.values import Json
+
+IDLE_SECONDS = 300.0
+MOST_REPLY_BYTES = 256_000_000
+_MOST_ERROR_BYTES = 64_000
+_LASTING_CODES = ("enforced_spend_limit_reached", "insufficient_quota")
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+
+
+@cache
+def tls_context(secure: bool) -> ssl.SSLContext:
+    """Loading the trust store is slow, so plain HTTP gets a context that trusts nobody."""
+    return httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _idle_seconds() -> float:
+    setting = os.environ.get("FLOW_IDLE_TIMEOUT")
+    with suppress(ValueError):
+        if (seconds := float(setting or IDLE_SECONDS)) > 0:
+            return seconds
+    raise Invalid(f"FLOW_IDLE_TIMEOUT must be a number of seconds, but is `{setting}`.")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    readers: list[tuple[str, Callable[[str], float]]] = [
+        ("retry-after-ms", lambda text: float(text) / 1000),
+        ("retry-after", float),
+        ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
+    ]
+    for name, read in readers:
+        with suppress(KeyError, ValueError):
+            if 0 < (seconds := read(headers[name])) < float("inf"):
+                return seconds
+    return None
+
+
+def api_error(
+    body: Any,
+    endpoint: Endpoint,
+    status: int | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> ProviderError:
+    """The fault that an error body stands for. One inside a stream comes with no status."""
+    headers = headers or {}
+    error = body.get("error", body) if isinstance(body, dict) else body
+    error = error if isinstance(error, dict) else {"message": error}
+    kind, details = str(error.get("type") or ""), error.get("details")
+    code = details.get("error_code") if isinstance(details, dict) else error.get("code")
+    status = status or (code if isinstance(code, int) else _STATUS_OF_TYPE.get(kind, 500))
+    passing = (status in (408, 409, 429) or status >= 500) and code not in _LASTING_CODES
+    passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
+    said = one_line(str(error.get("message") or "no message"), 600).rstrip(".")
+    message = f"the API answered {status}{f' {kind}' if kind else ''}: {said}"
+    if request_id := headers.get("request-id") or headers.get("x-request-id"):
+        message += f" (request {request_id})"
+    if status in (401, 403):
+        message += f". Check {endpoint.key_source}"
+    elif status == 404 or 300 <= status < 400:
+        message += ". Check the model's name and the base URL"
+    return ProviderError(message, passing=passing, status=status, retry_after=_retry_after(headers))
+
+
+def broken_stream(cause: str) -> ProviderError:
+    return ProviderError(f"the reply {cause}", passing=True)
+
+
+class EventStream:
+    """The data of server-sent events. It splits bytes, so U+2028 in a string ends no line."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._data: list[bytes] = []
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> Iterator[str]:
+        if self._after_return:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        for line in chunk.splitlines(keepends=True):
+            if not line.endswith((b"\n", b"\r")):
+                self._partial.append(line)
+                return
+            if self._partial:
+                line, self._partial = b"".join([*self._partial, line]), []
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].strip())
+            elif self._data and line.isspace():
+                data, self._data = b"\n".join(self._data), []
+                yield data.decode(errors="replace")
+
+
+class Transport:
+    """Lends each call a client of its own: httpx's pool slows down with many connections."""
+
+    def __init__(self) -> None:
+        self._idle: dict[str, list[httpx.AsyncClient]] = {}
+        self._timeout = httpx.Timeout(_idle_seconds(), connect=10)
+
+    @contextmanager
+    def _client(self, endpoint: Endpoint) -> Iterator[httpx.AsyncClient]:
+        url = endpoint.base_url
+        idle = self._idle.setdefault(url, [])
+        try:
+            client = idle.pop() if idle else self._new_client(url)
+            try:
+                yield client
+            finally:
+                idle.append(client)
+        except httpx.ReadTimeout:
+            raise broken_stream(f"stalled: nothing came for {self._timeout.read:g} s") from None
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError) as error:
+            message = f"cannot send a request to {url}: {type(error).__name__}"
+            raise ProviderError(f"{message}. Check the URL and headers", passing=False) from None
+        except httpx.HTTPError as error:
+            cause = str(error) or type(error).__name__
+            host = httpx.URL(url).netloc.decode()
+            passing = "CERTIFICATE_VERIFY_FAILED" not in cause
+            raise ProviderError(
+                f"the connection to {host} failed: {cause}", passing=passing
+            ) from None
+
+    def _new_client(self, url: str) -> httpx.AsyncClient:
+        local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")  # needs no proxy
+        context = tls_context(url.lower().startswith("https"))
+        return httpx.AsyncClient(verify=context, timeout=self._timeout, trust_env=not local)
+
+    async def stream(
+        self,
+        endpoint: Endpoint,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        arrival: Arrival,
+        on_data: Callable[[str], None],
+    ) -> None:
+        """POST, and hand the data of each event to `on_data`. Raises ProviderError."""
+        with self._client(endpoint) as client:
+            request = _post(client, endpoint, path, headers, body)
+            arrival.billable = True
+            try:
+                response = await client.send(request, stream=True)
+            except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.WriteError):
+                arrival.billable = False
+                raise
+            try:
+                if response.status_code != 200:
+                    arrival.billable = False
+                    refusal = await _body(response.aiter_bytes())
+                    raise api_error(refusal, endpoint, response.status_code, response.headers)
+                if "json" in response.headers.get("content-type", "").partition(";")[0][-5:]:
+                    raise _not_streamed(await _body(response.aiter_bytes()), endpoint)
+                await _read_events(response, on_data)
+            finally:
+                await response.aclose()
+
+    async def ask(
+        self, endpoint: Endpoint, path: str, headers: Mapping[str, str], body: bytes
+    ) -> Json | None:
+        """POST a side request, such as a token count. None for any fault."""
+        with suppress(ProviderError, ValueError), self._client(endpoint) as client:
+            request = _post(client, endpoint, path, headers, body)
+            request.extensions["timeout"] = httpx.Timeout(30).as_dict()
+            response = await client.send(request)
+            answer = response.json() if response.status_code == 200 else None
+            return answer if isinstance(answer, dict) else None
+        return None
+
+    async def aclose(self) -> None:
+        for clients in self._idle.values():
+            while clients:
+                await clients.pop().aclose()
+
+
+def _post(
+    client: httpx.AsyncClient,
+    endpoint: Endpoint,
+    path: str,
+    headers: Mapping[str, str],
+    body: bytes,
+) -> httpx.Request:
+    merged = {"content-type": "application/json", "user-agent": "flowengine", **headers}
+    merged |= {name.lower(): value for name, value in endpoint.headers.items()}
+    url = _url(endpoint.base_url, path)
+    timeout = {"timeout": client.timeout.as_dict()}
+    return httpx.Request("POST", url, headers=merged, content=body, extensions=timeout)
+
+
+@cache
+def _url(base: str, path: str) -> httpx.URL:
+    address, mark, query = base.partition("?")
+    return httpx.URL(address.rstrip("/") + path + mark + query)
+
+
+async def _read_events(response: httpx.Response, on_data: Callable[[str], None]) -> None:
+    events, size = EventStream(), 0
+    async for chunk in response.aiter_bytes():
+        size += len(chunk)
+        if size > MOST_REPLY_BYTES:
+            limit = f"{MOST_REPLY_BYTES // 1_000_000} MB"
+            raise ProviderError(f"the reply passed the limit of {limit}", passing=False)
+        try:
+            for data in events.feed(chunk):
+                on_data(data)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise broken_stream(f"held a malformed event ({error!r})") from None
+
+
+async def _body(chunks: AsyncIterator[bytes]) -> Any:
+    data = b""
+    with suppress(httpx.HTTPError):
+        async for chunk in chunks:
+            data += chunk
+            if len(data) > _MOST_ERROR_BYTES:
+                break
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return data.decode(errors="replace")
+
+
+def _not_streamed(body: Any, endpoint: Endpoint) -> ProviderError:
+    if isinstance(body, dict) and body.get("error"):
+        return api_error(body, endpoint)
+    return ProviderError("the server did not stream its reply. Check the base URL", passing=False)

@@ -1,0 +1,129 @@
+"""Events to lines of JSON and back."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from flowengine.errors import Invalid
+from flowengine.trace.events import EVENT_TYPES, FORMAT, Event, RunStarted
+from flowengine.values import Json
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+
+@cache
+def _defaults(kind: type) -> Json:
+    return {
+        spec.name: spec.default if spec.default_factory is MISSING else spec.default_factory()
+        for spec in fields(kind)
+    }
+
+
+def _set_fields(record: Any) -> Json:
+    defaults = _defaults(record.__class__)
+    return {name: value for name, value in vars(record).items() if value != defaults[name]}
+
+
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_set_fields).encode
+
+
+def to_line(event: Event) -> bytes:
+    head = {"seq": event.seq, "time": event.time, "type": event.type, "at": event.at}
+    line = _dumps(head | _set_fields(event))
+    if not line.isascii():  # Many readers of JSON Lines break a line at these three.
+        for separator in "\x85\u2028\u2029":
+            line = line.replace(separator, f"\\u{ord(separator):04x}")
+    return line.encode("utf-8", "replace") + b"\n"
+
+
+@cache
+def _adapter(kind: str) -> "TypeAdapter[Event]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(EVENT_TYPES[kind])
+
+
+def from_line(line: bytes) -> Event:
+    """Raises ValueError with the cause."""
+    from pydantic import ValidationError
+
+    try:
+        data = json.loads(line)
+    except (ValueError, RecursionError):
+        raise ValueError("it is not JSON") from None
+    if not isinstance(data, dict):
+        raise ValueError("it is not an event")
+    if data.get("type") == "run_started" and data.get("format") != FORMAT:
+        raise _OtherFormat(data.get("format"))
+    kind = str(data.get("type"))
+    if kind not in EVENT_TYPES:
+        raise ValueError(f"its type {data.get('type')!r} is unknown")
+    try:
+        return _adapter(kind).validate_python(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"`{first['loc'][0]}`: {first['msg']}") from None
+
+
+class _OtherFormat(ValueError):
+    pass
+
+
+@dataclass
+class Trace:
+    """What could be read of a run."""
+
+    location: str  # the file's path, or the store's name for the run
+    events: list[Event] = field(default_factory=list)
+    damage: list[str] = field(default_factory=list)
+    torn: bool = False  # the last line was cut off, and is dropped
+
+    @property
+    def start(self) -> RunStarted:
+        first = self.events[0] if self.events else None
+        if not isinstance(first, RunStarted):
+            cause = self.damage[0] if self.damage else f"{self.location}: it is empty"
+            raise Invalid(f"{cause}. A trace begins with `run_started`, so nothing can go on.")
+        return first
+
+    def whole(self) -> "Trace":
+        """This trace, if a run can be built on it."""
+        if self.start and self.damage:
+            raise Invalid(
+                f"{self.damage[0]}. Restore the file from a copy; "
+                "`flow trace show` prints what is left."
+            )
+        return self
+
+
+def read_lines(lines: Iterable[bytes], location: str) -> Trace:
+    """Read every line that can be read. Lines keep their line ends."""
+    trace, expected = Trace(location), 1
+    for number, line in enumerate(lines, 1):
+        if line.isspace():
+            continue
+        try:
+            event = from_line(line)
+        except _OtherFormat as found:
+            raise Invalid(
+                f"{location} is in trace format {found}, and this flowengine reads format "
+                f"{FORMAT}. Upgrade flowengine to open it."
+            ) from None
+        except ValueError as error:
+            if line.endswith(b"\n"):
+                trace.damage.append(f"{location}:{number}: line {number} is damaged: {error}")
+            else:
+                trace.torn = True
+            expected += 1
+            continue
+        if event.seq != expected:
+            trace.damage.append(
+                f"{location}:{number}: line {number} holds event {event.seq} "
+                f"where event {expected} belongs"
+            )
+        expected = event.seq + 1
+        trace.events.append(event)
+    return trace

@@ -1,0 +1,272 @@
+"""The events of trace format 1. A field that holds its default is left out of the line.
+
+`at` is a structural address, such as `check[3]/turn2/call1`; the run's own is empty. An address
+recurs when a call or step is tried again, and the last event of a type is then the one in force.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from flowengine.values import Json
+
+FORMAT = 1
+
+RunStatus = Literal[
+    "completed", "failed", "invalid", "stopped", "waiting", "diverged", "interrupted"
+]
+StepStatus = Literal["completed", "skipped", "failed", "stopped", "waiting", "cancelled"]
+Outcome = Literal["ok", "error", "timeout", "rejected", "denied", "skipped"]
+WaitKind = Literal["approval", "question", "in_doubt"]
+Verdict = Literal["approve", "deny", "answer", "rerun", "skip"]
+COUNTERS = (
+    "input_tokens",
+    "cache_creation_input_tokens",
+    "cache_read_input_tokens",
+    "output_tokens",
+)
+
+
+@dataclass(kw_only=True)
+class Event:
+    type: ClassVar[str]
+    seq: int = 0
+    time: str = ""
+    at: str = ""
+
+
+@dataclass(kw_only=True)
+class StepOutline:
+    """A step as the file declares it, so that a view needs no compiler."""
+
+    id: str  # `FILE#group/step`
+    name: str
+    kind: str  # agent, call, set, fail, ask, workflow or group
+    file: str
+    lines: tuple[int, int]
+    parent: str | None = None  # the group around it
+    needs: list[str] = field(default_factory=list)  # names of siblings
+    detail: str | None = None  # the model, the tool, or the file of a sub-workflow
+    tools: list[str] = field(default_factory=list)
+    when: str | None = None
+    for_each: str | None = None
+    max_rounds: int | None = None
+    limits: Json = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class RunStarted(Event):
+    type = "run_started"
+    format: int
+    run: str
+    name: str
+    workflow: str  # a key of `sources`
+    directory: str = "."  # where the run was started, seen from the store
+    inputs: Json
+    sources: dict[str, str]
+    commit: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    model: str | None = None  # --model
+    overrides: list[str] = field(default_factory=list)  # --set
+    limits: Json = field(default_factory=dict)
+    outline: list[StepOutline] = field(default_factory=list)
+    forked_from: str | None = None
+    forked_at: str | None = None
+    forked_edited: bool = False  # the fork changed the workflow
+    labels: dict[str, str] = field(default_factory=dict)  # such as the batch and its row
+
+
+@dataclass(kw_only=True)
+class RunResumed(Event):
+    type = "run_resumed"
+    overrides: list[str] = field(default_factory=list)  # on top of the earlier ones
+    sources: dict[str, str] = field(default_factory=dict)  # files that the overrides bring in
+    env: dict[str, str] = field(default_factory=dict)
+    limits: Json = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Cause:
+    """Where an ending came from."""
+
+    at: str = ""  # the step or call that met it
+    owner: str = ""  # the step that failed or whose limit it is
+    place: str | None = None  # file:line:column
+    setting: str | None = None  # a --set that lets the run go on
+    limit: Any = None
+    call: str | None = None  # the call that a further try makes again
+    external: bool = False  # decided by timing or a server, so a replay cannot derive it
+
+
+@dataclass(kw_only=True)
+class RunFinished(Event):
+    type = "run_finished"
+    status: RunStatus
+    reason: str | None = None
+    output: Any = None
+    error: str | None = None
+    cause: Cause | None = None
+    pending: list[Json] = field(default_factory=list)
+    turns: int
+    usage: dict[str, int]
+    cost_usd: float | None
+
+
+@dataclass(kw_only=True)
+class StepStarted(Event):
+    """A step, or one item of a `for_each`. A resume writes it again for what goes on."""
+
+    type = "step_started"
+    step: str  # StepOutline.id
+    kind: str
+    items: int | None = None  # set on a `for_each` as a whole
+
+
+@dataclass(kw_only=True)
+class StepRetried(Event):
+    type = "step_retried"
+    error: str
+    call: str | None = None
+
+
+@dataclass(kw_only=True)
+class StepFinished(Event):
+    type = "step_finished"
+    step: str
+    status: StepStatus
+    settled: bool = False  # later steps may build on it, so no resume opens it again
+    output: Any = None
+    reason: str | None = None
+    error: str | None = None
+    errors: list[Json] | None = None  # of a `for_each`
+    cause: Cause | None = None
+
+
+@dataclass(kw_only=True)
+class ToolsDefined(Event):
+    type = "tools_defined"
+    binding: str  # `FILE#name`
+    tools: list[Json]
+
+
+@dataclass(kw_only=True)
+class PartStored(Event):
+    """A piece of a request, stored once under its digest however many requests hold it."""
+
+    type = "part_stored"
+    key: str
+    value: Any
+
+
+@dataclass(kw_only=True)
+class FileAttached(Event):
+    type = "file_attached"
+    path: str
+    part: str
+
+
+@dataclass(kw_only=True)
+class ModelRequested(Event):
+    """Written before each try is sent. `requests.py` rebuilds the request from it."""
+
+    type = "model_requested"
+    model: str
+    parts: dict[str, str]  # `settings`, `system` and `tools`, as keys of PartStored
+    added: list[Json] | None = None  # the messages since the last turn; None: as on the last try
+    digest: str  # of system, tools and messages
+    max_tokens: int
+    reserved_tokens: int = 0
+    reserved_usd: float = 0.0
+    lowered_by: str | None = None  # the budget that lowered `max_tokens`
+    wrap_up: str | None = None  # the limit for which tools were forbidden
+    shortened: bool = False  # the last tool results were left out, to afford the wrap-up
+
+
+@dataclass(kw_only=True)
+class ModelReply(Event):
+    type = "model_reply"
+    content: list[Json]
+    stop_reason: str | None
+    usage: dict[str, int]  # COUNTERS; empty if the server reported none
+    cost_usd: float | None
+    details: Json = field(default_factory=dict)  # id, model, stop_details, container
+    seconds: float = 0.0
+    reused: bool = False  # taken from another run, and not paid for by this one
+
+
+@dataclass(kw_only=True)
+class ModelFailed(Event):
+    type = "model_failed"
+    error: str
+    status: int | None = None
+    billed: bool = False  # the final usage is unknown, so the whole reservation counts
+    usage: dict[str, int] = field(default_factory=dict)
+    cost_usd: float | None = 0.0
+    retry_in: float | None = None
+
+
+@dataclass(kw_only=True)
+class ToolStarted(Event):
+    type = "tool_started"
+    tool: str
+    arguments: Json
+    digest: str
+    key: str  # the idempotency key
+    idempotent: bool = False
+
+
+@dataclass(kw_only=True)
+class ToolFinished(Event):
+    type = "tool_finished"
+    tool: str
+    digest: str
+    outcome: Outcome
+    output: Any = None  # the whole result, or the text of the error
+    blocks: list[Json] | None = None  # images and documents that come with it
+    excerpt: str | None = None  # what the model got, if that was less
+    arguments: Json | None = None  # only where no ToolStarted holds them
+    seconds: float = 0.0
+    reused: bool = False
+
+
+@dataclass(kw_only=True)
+class Waiting(Event):
+    type = "waiting"
+    kind: WaitKind
+    digest: str
+    tool: str | None = None
+    arguments: Json | None = None
+    question: str | None = None
+    choices: list[str] | None = None
+
+    def pending(self) -> Json:
+        """Its entry in a result's `pending`."""
+        if self.kind == "question":
+            about: Json = {"question": self.question, "choices": self.choices}
+        else:
+            about = {"tool": self.tool, "arguments": self.arguments}
+        return {"at": self.at, "kind": self.kind, **about}
+
+
+@dataclass(kw_only=True)
+class Decided(Event):
+    type = "decided"
+    verdict: Verdict
+    text: str | None = None
+
+
+@dataclass(kw_only=True)
+class UserSaid(Event):
+    type = "user_said"
+    text: str
+
+
+EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in Event.__subclasses__()}
+
+
+def is_within(address: str, outer: str) -> bool:
+    """Whether `address` is `outer`, or an item, turn, call or step inside it."""
+    return not outer or address == outer or address.startswith((f"{outer}/", f"{outer}["))
+
+
+def parent_of(address: str) -> str:
+    return address.rpartition("[" if address.endswith("]") else "/")[0]

@@ -1,0 +1,232 @@
+"""Traces as files: `HOME/runs/ID/trace.jsonl`."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from flowengine.errors import Invalid, TraceError
+from flowengine.trace.codec import Trace, read_lines
+from flowengine.trace.journal import timestamp
+from flowengine.trace.store import RunBusy, RunExists, RunSummary, TraceStore, TraceWriter
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+_TIME_PREFIX = b'{"seq":1,"time":"'
+
+
+def _lock(trace: Path, patience: float) -> "BaseFileLock":
+    """The operating system holds the lock, so it ends with its process."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(f"{trace}.lock", mode=0o600, thread_local=False)
+    try:
+        lock.acquire(timeout=patience)
+    except Timeout:
+        raise RunBusy(
+            f"Another process is still running {trace}, and holds its lock. "
+            "Wait for it to end, or end it."
+        ) from None
+    return lock
+
+
+def _last_line(file: BinaryIO) -> bytes:
+    size, span = file.seek(0, os.SEEK_END), 4096
+    while True:
+        file.seek(max(0, size - span))
+        tail = file.read(span)
+        start = tail.rfind(b"\n", 0, -1) + 1
+        if start or span >= size:
+            return tail[start:]
+        span *= 8
+
+
+class FileWriter(TraceWriter):
+    def __init__(self, path: Path) -> None:
+        self.location = str(path)
+        self._lock = _lock(path, patience=0.5)  # `is_running` holds it for an instant
+        try:
+            self.file = open(  # noqa: SIM115
+                path, "a+b", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)
+            )
+        except OSError:
+            self._lock.release()
+            raise
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TraceError(f"cannot write {self.location}: {error.strerror}") from None
+
+    def append(self, seq: int, line: bytes) -> None:
+        with self._writing():
+            while line:
+                line = line[self.file.write(line) :]
+
+    def sync(self) -> None:
+        with self._writing():
+            os.fsync(self.file.fileno())
+
+    def close(self) -> None:
+        self.file.close()
+        self._lock.release()
+
+    def end_last_line(self, torn: bool) -> None:
+        last = _last_line(self.file)
+        if torn:
+            self.file.truncate(self.file.seek(0, os.SEEK_END) - len(last))
+        elif not last.endswith(b"\n"):
+            self.file.write(b"\n")
+
+
+class FileStore(TraceStore):
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        # A tool may change the working directory.
+        self._runs = home.absolute() / "runs"
+
+    def __str__(self) -> str:
+        return str(self.home)
+
+    def path(self, run: str) -> Path:
+        return self._runs / run / "trace.jsonl"
+
+    def location(self, run: str) -> str:
+        return str(self.home / "runs" / run / "trace.jsonl")
+
+    def _writer(self, run: str) -> FileWriter:
+        writer = FileWriter(self.path(run))
+        writer.location = self.location(run)
+        return writer
+
+    @contextmanager
+    def _reporting(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Invalid(
+                f"Cannot {doing} in {self}: {error.strerror}. "
+                "Mend its permissions, or set FLOW_HOME to a folder that you may write to."
+            ) from None
+
+    def create(self, run: str) -> TraceWriter:
+        with self._reporting("write a trace"):
+            if not self._runs.exists():
+                self._runs.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._runs.mkdir(mode=0o700, exist_ok=True)
+                with suppress(FileExistsError), open(self._runs.parent / ".gitignore", "x") as file:
+                    file.write("*\n")
+            self.path(run).parent.mkdir(mode=0o700, exist_ok=True)
+            writer = self._writer(run)
+            if writer.file.tell():
+                if self.read(run).events:
+                    writer.close()
+                    raise RunExists(f"The run {run} exists already.")
+                writer.file.truncate(0)  # An earlier start died within its first line.
+            return writer
+
+    def reopen(self, run: str) -> tuple[Trace, TraceWriter]:
+        with self._reporting("write the trace"):
+            writer = self._writer(run)
+            try:
+                trace = self.read(run).whole()
+                writer.end_last_line(trace.torn)
+            except BaseException:
+                writer.close()
+                raise
+            return trace, writer
+
+    def read(self, run: str) -> Trace:
+        with self._reporting(f"read the run {run}"), self.path(run).open("rb") as file:
+            return read_lines(file, self.location(run))
+
+    def lines(self, run: str, after: int = 0) -> Iterator[bytes]:
+        with self._reporting(f"read the run {run}"), self.path(run).open("rb") as file:
+            yield from (line for line in islice(file, after, None) if line.endswith(b"\n"))
+
+    def ids(self, prefix: str = "") -> list[str]:
+        with self._reporting("list the runs"):
+            names = os.listdir(self._runs) if self._runs.is_dir() else []
+        return [name for name in names if name.startswith(prefix)]
+
+    def summaries(self) -> Iterator[RunSummary]:
+        started = sorted(((self._started(run), run) for run in self.ids()), reverse=True)
+        for time, run in started:
+            if time:
+                with suppress(FileNotFoundError):
+                    yield self._summary(run, time)
+
+    def _started(self, run: str) -> str:
+        """When a run began, from the first bytes alone; empty if it never did."""
+        try:
+            with open(f"{self._runs}/{run}/trace.jsonl", "rb", buffering=0) as file:
+                head = file.read(64)
+                if not head or head.startswith(_TIME_PREFIX):
+                    return head[len(_TIME_PREFIX) :].partition(b'"')[0].decode(errors="replace")
+                return timestamp(os.fstat(file.fileno()).st_mtime)
+        except OSError:
+            return ""
+
+    def _summary(self, run: str, started: str) -> RunSummary:
+        with open(f"{self._runs}/{run}/trace.jsonl", "rb") as file:
+            first, last = file.readline(), _last_line(file)
+        return summarize(run, started, first, last, self)
+
+    def is_running(self, run: str) -> bool:
+        try:
+            _lock(self.path(run), patience=0).release()
+        except RunBusy:
+            return True
+        except OSError:
+            pass
+        return False
+
+    def delete(self, run: str) -> None:
+        with self._reporting(f"delete the run {run}"):
+            lock = _lock(self.path(run), patience=0)
+            self.path(run).unlink(missing_ok=True)
+            lock.release()
+            shutil.rmtree(self.path(run).parent)
+
+
+class LooseFile(FileStore):
+    """One trace file, named by its path."""
+
+    def __init__(self, file: Path) -> None:
+        in_home = file.absolute().parent.parent.name == "runs"
+        super().__init__(file.absolute().parents[2] if in_home else file.parent)
+        self._file, self._name = file.absolute(), str(file)
+
+    def path(self, run: str) -> Path:
+        return self._file
+
+    def location(self, run: str) -> str:
+        return self._name
+
+    def is_running(self, run: str) -> bool:
+        return os.path.exists(f"{self._file}.lock") and super().is_running(run)
+
+
+def summarize(run: str, started: str, first: bytes, last: bytes, store: TraceStore) -> RunSummary:
+    """Reads two lines and builds no event, so that listing many runs stays quick."""
+    summary = RunSummary(run, "", "", started, started, "damaged", None, None, None, None, {})
+    with suppress(ValueError, KeyError, TypeError):
+        start = json.loads(first)
+        summary.name, summary.workflow = str(start["name"]), str(start["workflow"])
+        summary.labels = dict(start.get("labels", {}))
+        end = json.loads(last) if last.endswith(b"\n") else start
+        summary.updated = str(end["time"])
+        if end["type"] == "run_finished":
+            summary.turns, summary.total_tokens = end["turns"], end["usage"]["total_tokens"]
+            summary.cost_usd, summary.reason = end["cost_usd"], end.get("reason")
+            summary.status = str(end["status"])
+        else:
+            summary.status = "running" if store.is_running(run) else "unfinished"
+    return summary

@@ -1,0 +1,126 @@
+"""How recorded events become the messages of a request. The runtime and the views both use it.
+
+An entry of `ModelRequested.added` stands for one message:
+
+    {"text": TEXT, "files": [PART, ...]}   a user's message
+    {"reply": ADDRESS}                     that model reply
+    {"results": {ADDRESS: TOOL_USE_ID}}    those tool results
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from flowengine.trace.events import (
+    Event,
+    ModelReply,
+    ModelRequested,
+    PartStored,
+    ToolFinished,
+    parent_of,
+)
+from flowengine.values import Json, as_text
+
+_THINKING = ("thinking", "redacted_thinking")
+_LEFT_OUT = "This call has ended, but the budget has no room for its result."
+
+
+def reply_text(content: list[Json]) -> str:
+    return "".join(str(block.get("text", "")) for block in content if block.get("type") == "text")
+
+
+def user_message(text: str, files: Iterable[Json] = ()) -> Json:
+    return {"role": "user", "content": [*files, {"type": "text", "text": text}]}
+
+
+def assistant_message(reply: ModelReply) -> Json | None:
+    """The reply as it came, less what the API would refuse to take back; None if that is all."""
+    content = [
+        block
+        for block in reply.content
+        if (block.get("type") != "text" or str(block.get("text", "")).strip())
+        and (block.get("type") != "tool_use" or reply.stop_reason == "tool_use")
+    ]
+    while content and content[-1].get("type") in _THINKING:
+        content.pop()
+    return {"role": "assistant", "content": content} if content else None
+
+
+def shown_text(result: ToolFinished) -> str:
+    """The text that the model got for a tool call."""
+    text = as_text(result.output) if result.excerpt is None else result.excerpt
+    return text if text.strip() else "(no output)"
+
+
+def results_message(results: Iterable[tuple[str, ToolFinished]], shortened: bool = False) -> Json:
+    content = []
+    for call_id, result in results:
+        text = shown_text(result)
+        block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": text}
+        if shortened:
+            block["content"] = min(text, _LEFT_OUT, key=len)
+        elif result.blocks and result.outcome == "ok":
+            block["content"] = [{"type": "text", "text": text}, *result.blocks]
+        if result.outcome != "ok":
+            block["is_error"] = True
+        content.append(block)
+    return {"role": "user", "content": content}
+
+
+def whole_request(parts: Json, messages: list[Json], wrap_up: bool) -> Json:
+    """A request in the one shape that all providers translate from."""
+    head = {name: parts[name] for name in ("system", "tools") if parts.get(name)}
+    choice = {"tool_choice": {"type": "none"}} if wrap_up else {}
+    return {**(parts.get("settings") or {}), **choice, **head, "messages": messages}
+
+
+class Requests:
+    """Rebuilds any request of a trace. What a damaged trace has lost is left out."""
+
+    def __init__(self, events: Iterable[Event]) -> None:
+        self.parts: dict[str, Any] = {}
+        self._requests: dict[str, ModelRequested] = {}
+        self._added: dict[str, list[Json]] = {}
+        self._replies: dict[str, ModelReply] = {}
+        self._results: dict[str, ToolFinished] = {}
+        for event in events:
+            if isinstance(event, PartStored):
+                self.parts[event.key] = event.value
+            elif isinstance(event, ModelRequested):
+                self._requests[event.at] = event
+                if event.added is not None:
+                    self._added[event.at] = event.added
+            elif isinstance(event, ModelReply):
+                self._replies[event.at] = event
+            elif isinstance(event, ToolFinished):
+                self._results[event.at] = event
+
+    def added(self, at: str) -> list[Json]:
+        """The messages that the turn at this address added to its conversation."""
+        shortened = at in self._requests and self._requests[at].shortened
+        messages = (self._message(entry, shortened) for entry in self._added.get(at, []))
+        return [message for message in messages if message]
+
+    def _message(self, entry: Json, shortened: bool) -> Json | None:
+        if "reply" in entry:
+            reply = self._replies.get(entry["reply"])
+            return assistant_message(reply) if reply else None
+        if "results" in entry:
+            calls = entry["results"].items()
+            found = [(call_id, self._results[at]) for at, call_id in calls if at in self._results]
+            return results_message(found, shortened)
+        files = [self.parts[key] for key in entry.get("files", []) if key in self.parts]
+        return user_message(entry.get("text", ""), files)
+
+    def request(self, at: str) -> Json | None:
+        """The last request at a turn's address. `max_tokens` is the file's, before any lowering."""
+        asked = self._requests.get(at)
+        if asked is None:
+            return None
+        messages: list[Json] = []
+        for number in range(1, len(self._requests) + 1):
+            turn = f"{parent_of(at)}/turn{number}"
+            messages += self.added(turn)
+            if turn == at:
+                break
+        parts = {name: self.parts.get(key) for name, key in asked.parts.items()}
+        return whole_request(parts, messages, asked.wrap_up is not None)

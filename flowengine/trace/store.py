@@ -1,0 +1,134 @@
+"""Where traces are kept: the interface, and the choice of a store."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from flowengine.errors import Invalid
+from flowengine.text import listed
+from flowengine.trace.codec import Trace
+
+
+class RunBusy(Invalid):
+    """Another process is writing the run."""
+
+
+class RunExists(Invalid):
+    """A run with that id was already started."""
+
+
+@dataclass
+class RunSummary:
+    """A run as its first and last events describe it."""
+
+    run: str
+    name: str
+    workflow: str
+    started: str
+    updated: str
+    status: str  # a RunStatus, or `running`, `unfinished` (its process is gone) or `damaged`
+    reason: str | None
+    turns: int | None
+    total_tokens: int | None
+    cost_usd: float | None
+    labels: dict[str, str]
+
+
+class TraceWriter(ABC):
+    """The one writer of a run. Its methods raise TraceError."""
+
+    location: str
+
+    @abstractmethod
+    def append(self, seq: int, line: bytes) -> None:
+        """On return, the line outlives this process."""
+
+    @abstractmethod
+    def sync(self) -> None:
+        """On return, the lines so far outlive this machine. Called from a thread."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class TraceStore(ABC):
+    """`run` is an id that `find` returned. Methods raise Invalid with a message for the user."""
+
+    #: What `RunStarted.directory` is relative to.
+    home: Path
+
+    @abstractmethod
+    def create(self, run: str) -> TraceWriter:
+        """Start a trace. Raises RunExists or RunBusy."""
+
+    @abstractmethod
+    def reopen(self, run: str) -> tuple[Trace, TraceWriter]:
+        """Become the run's writer, then read it whole. Raises RunBusy."""
+
+    @abstractmethod
+    def read(self, run: str) -> Trace: ...
+
+    @abstractmethod
+    def lines(self, run: str, after: int = 0) -> Iterator[bytes]:
+        """The complete lines that follow the first `after`, as stored."""
+
+    @abstractmethod
+    def ids(self, prefix: str = "") -> list[str]: ...
+
+    @abstractmethod
+    def summaries(self) -> Iterator[RunSummary]:
+        """Every run, the last started first."""
+
+    @abstractmethod
+    def is_running(self, run: str) -> bool: ...
+
+    @abstractmethod
+    def delete(self, run: str) -> None:
+        """Raises RunBusy."""
+
+    def find(self, reference: str) -> str:
+        """The id for an id, a unique prefix, or `last`."""
+        if reference == "last":
+            for summary in self.summaries():
+                return summary.run
+            raise Invalid(f"There are no runs in {self} yet. Start one with `flow run FILE`.")
+        matches = self.ids(reference) if reference else []
+        if reference in matches or len(matches) == 1:
+            return min(matches)
+        if matches:
+            raise Invalid(f"`{reference}` begins several runs: {listed(matches)}. Type more of it.")
+        raise Invalid(
+            f"There is no run or trace file `{reference}` in {self}. "
+            "`flow trace list` shows the runs."
+        )
+
+
+def flow_home() -> Path:
+    return Path(os.environ.get("FLOW_HOME") or ".flow")
+
+
+def default_store() -> TraceStore:
+    if url := os.environ.get("FLOW_DATABASE_URL"):
+        from flowengine.trace.postgres import open_store
+
+        return open_store(url)
+    from flowengine.trace.files import FileStore
+
+    return FileStore(flow_home())
+
+
+def locate(reference: str, store: TraceStore | None = None) -> tuple[TraceStore, str]:
+    """The store and id for a RUN argument, which may also be a trace file's path."""
+    if os.path.isfile(reference):
+        from flowengine.trace.files import LooseFile
+
+        return LooseFile(Path(reference)), reference
+    store = store or default_store()
+    return store, store.find(reference)
+
+
+def read_trace(reference: str) -> Trace:
+    store, run = locate(reference)
+    return store.read(run)
