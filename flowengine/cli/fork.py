@@ -1,0 +1,31 @@
+from typing import Any
+
+import click
+
+from flowengine.cli import options
+
+
+@click.command("fork")
+@click.argument("run")
+@options.edited_workflow
+@click.option("--at", metavar="ADDRESS", help="Go live at this address, even if it matches.")
+@options.run_options
+def command(
+    run: str,
+    workflow: str | None,
+    at: str | None,
+    pairs: tuple[str, ...],
+    inputs_file: str | None,
+    model: str | None,
+    overrides: tuple[str, ...],
+    **shown: Any,
+) -> None:
+    """Start a new run that reuses every call of RUN that still matches."""
+    from functools import partial
+
+    from flowengine.cli.running import drive
+    from flowengine.compiler.given_inputs import read_inputs
+    from flowengine.runtime import launch
+
+    inputs = partial(read_inputs, pairs=pairs, file=inputs_file)
+    drive(lambda setup: launch.fork(run, setup, workflow, at, inputs, model, overrides), **shown)

@@ -1,0 +1,69 @@
+"""Options that several commands share."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from flowengine.errors import Invalid
+
+
+def load_env_files(paths: tuple[str, ...]) -> None:
+    """A variable that is already set wins, and else the first file that has it."""
+    for path in paths:
+        from dotenv import load_dotenv
+
+        from flowengine.spec.source import Unreadable, read_text
+
+        try:
+            load_dotenv(stream=io.StringIO(read_text(Path(path))), interpolate=False)
+        except Unreadable as cause:
+            raise Invalid(f"Cannot read {path} for --env-file: {cause}.") from None
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+FILE = click.Path(readable=False)
+
+workflow_file = click.argument("file", type=FILE)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+model = click.option("--model", metavar="MODEL", help="Use this model for every agent.")
+overrides = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="PATH=VALUE",
+    help="Change any key, such as steps.check.stop.max_turns=9.",
+)
+env_file = click.option(
+    "--env-file",
+    "env_files",
+    multiple=True,
+    type=FILE,
+    help="Read environment variables from this file.",
+)
+input_pairs = click.option(
+    "-i",
+    "--input",
+    "pairs",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="An input. NAME=@FILE reads a file, and NAME=@- standard input.",
+)
+inputs_file = click.option(
+    "--inputs", "inputs_file", type=FILE, help="Read inputs from a JSON or YAML file."
+)
+temporal = click.option(
+    "--temporal", metavar="ADDRESS", help="Submit to workers through this Temporal server."
+)
+edited_workflow = click.option(
+    "--workflow", type=FILE, help="Use this file in place of the recorded workflow."
+)
+
+
+def run_options(command: F) -> F:
+    for option in reversed([input_pairs, inputs_file, model, overrides, env_file, as_json, quiet]):
+        command = option(command)
+    return command

@@ -1,0 +1,89 @@
+"""The person at the terminal."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from flowengine.runtime.decisions import chosen_answer
+from flowengine.runtime.world import Person
+from flowengine.text import listed, printable
+from flowengine.threads import in_thread
+from flowengine.trace.events import Decided, Waiting
+from flowengine.values import Json, as_text
+from flowengine.views.progress import Progress
+
+
+def describe_wait(item: Json) -> str:
+    if item["kind"] == "question":
+        choices = f" [{' / '.join(item['choices'])}]" if item["choices"] else ""
+        return f"{item['at']} asks: {item['question']}{choices}"
+    arguments = json.dumps(item["arguments"], ensure_ascii=False, indent=2)
+    if item["kind"] == "approval":
+        return f"{item['at']} needs approval to call {item['tool']} with {arguments}"
+    doubt = "was started and left no result, so its effect may have happened"
+    return f"{item['at']} is in doubt: {item['tool']} {doubt}. It was called with {arguments}"
+
+
+def _next_line() -> str | None:
+    # Unbuffered: a daemon thread that holds stdin's lock would hang the exit.
+    with open(0, "rb", buffering=0, closefd=False) as stdin:
+        line = stdin.readline()
+    return line.decode(errors="replace").rstrip("\r\n") if line else None
+
+
+class TerminalPerson(Person):
+    def __init__(self, progress: Progress, chat: bool, show: Callable[[str], None] | None) -> None:
+        """`show` prints an answer in a chat."""
+        self._progress, self._chat, self._show = progress, chat, show
+        self._present = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+        self._one_at_a_time = asyncio.Lock()
+
+    async def _read(self, prompt: str) -> str | None:
+        if self._present:
+            print(prompt, end="", file=sys.stderr, flush=True)
+        line: str | None = await in_thread(_next_line)
+        if line is None and self._present:
+            self._present = False
+            print(file=sys.stderr)
+        return line
+
+    async def decide(self, waiting: Waiting) -> Decided | None:
+        async with self._one_at_a_time:
+            if not self._present:
+                return None
+            with self._progress.suspended():
+                print(printable(describe_wait(waiting.pending())), file=sys.stderr)
+                return await (
+                    self._approve() if waiting.kind == "approval" else self._answer(waiting)
+                )
+
+    async def _approve(self) -> Decided | None:
+        while (line := await self._read("Approve? [yes / no / later] ")) is not None:
+            word = line.strip().lower()
+            if word in ("y", "yes"):
+                return Decided(verdict="approve")
+            if word in ("n", "no"):
+                why = await self._read("Why not? The model is told. ")
+                return Decided(verdict="deny", text=why or None)
+            if word in ("l", "later"):
+                break
+        return None
+
+    async def _answer(self, waiting: Waiting) -> Decided | None:
+        while (line := await self._read("Answer (Ctrl-D for later): ")) is not None:
+            if (answer := chosen_answer(line, waiting.choices)) is not None:
+                return Decided(verdict="answer", text=answer)
+            print(printable(f"The choices are {listed(waiting.choices or ())}."), file=sys.stderr)
+        return None
+
+    async def next_message(self, answer: Any) -> str | None:
+        if not self._chat:
+            return None
+        with self._progress.suspended():
+            if answer is not None and self._show:
+                self._show(as_text(answer))
+            while (line := await self._read("> ")) is not None and not line.strip():
+                pass
+        return None if line is None or line.strip() in ("/exit", "/quit") else line

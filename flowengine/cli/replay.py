@@ -1,0 +1,26 @@
+import click
+
+from flowengine.cli import options
+
+
+@click.command("replay")
+@click.argument("run")
+@options.edited_workflow
+@options.as_json
+@options.quiet
+def command(run: str, workflow: str | None, as_json: bool, quiet: bool) -> None:
+    """Run a trace again offline, with no model and no tool.
+
+    With --workflow, it names the first request that an edit changes, and exits with 5.
+    """
+    from dataclasses import replace
+
+    from flowengine.cli.running import drive
+    from flowengine.runtime import launch
+    from flowengine.runtime.world import Person
+
+    drive(
+        lambda setup: launch.replay(run, replace(setup, person=Person()), workflow),
+        as_json=as_json,
+        quiet=quiet,
+    )

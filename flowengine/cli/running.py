@@ -1,0 +1,148 @@
+"""What `run`, `chat`, `resume`, `replay` and `fork` share: the terminal, signals and the exit."""
+
+import asyncio
+import json
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn, TextIO, TypeVar
+
+from flowengine.cli.options import load_env_files
+from flowengine.cli.person import TerminalPerson, describe_wait
+from flowengine.compiler.plan import Plan
+from flowengine.errors import Invalid
+from flowengine.runtime.launch import Setup
+from flowengine.runtime.run import EXIT_CODES, Result, Run, refusal
+from flowengine.text import counted, dollars, printable
+from flowengine.values import as_text
+from flowengine.views.progress import Progress, progress_for_stderr
+
+T = TypeVar("T")
+_MOST_WAITS_SHOWN = 20
+_FLAGS = {
+    "approval": ("--approve", "--deny WHY"),
+    "question": ("--answer TEXT",),
+    "in_doubt": ("--rerun", "--skip"),
+}
+
+
+def reserve_stdout() -> TextIO:
+    """Send all that tools and their children print to stderr, and give the real stdout."""
+    sys.stdout.flush()
+    real = open(os.dup(1), "w", encoding="utf-8", errors="replace", newline="\n")  # noqa: SIM115
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return real
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def show_warnings(plan: Plan) -> None:
+    for warning in plan.warnings:
+        say(f"{warning}\n")
+
+
+def write_result(out: TextIO, text: str) -> None:
+    """A pipe gets the text as it is; a terminal must not be steered by it."""
+    with suppress(BrokenPipeError):
+        out.write((printable(text) if out.isatty() else text) + "\n" * (not text.endswith("\n")))
+        out.flush()
+
+
+@contextmanager
+def interrupting(interrupt: Callable[[], None]) -> Iterator[None]:
+    """Call `interrupt` on the running loop at SIGINT or SIGTERM. A second signal ends at once."""
+    loop = asyncio.get_running_loop()
+    numbers = [signal.SIGINT, signal.SIGTERM]
+
+    def handle(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, lambda *_: os._exit(EXIT_CODES["interrupted"]))
+        loop.call_soon_threadsafe(interrupt)
+
+    before = [signal.signal(number, handle) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    """Unlike `asyncio.run`, this does not wait for the tasks and threads of stuck tools."""
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    return loop.run_until_complete(work)
+
+
+def leave(code: int) -> NoReturn:
+    """Exit with the tools' `atexit` handlers run, but with no wait for a thread that is stuck."""
+    import atexit
+
+    atexit._run_exitfuncs()
+    for stream in (sys.stderr, sys.__stdout__):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()  # type: ignore[union-attr]
+    os._exit(code)
+
+
+def drive(
+    launch: Callable[[Setup], Run | Awaitable[Run]],
+    *,
+    as_json: bool,
+    quiet: bool = False,
+    env_files: tuple[str, ...] = (),
+    chat: bool = False,
+) -> NoReturn:
+    out = reserve_stdout()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    progress = Progress() if quiet else progress_for_stderr()
+    person = TerminalPerson(
+        progress, chat, None if as_json else lambda text: write_result(out, text)
+    )
+
+    async def execute() -> tuple[Result, str]:
+        load_env_files(env_files)
+        run = launch(Setup(observers=[] if quiet else [progress], person=person))
+        run = run if isinstance(run, Run) else await run
+        with interrupting(run.interrupt), progress.shown():
+            return await run.execute(), run.reference
+
+    try:
+        result, reference = run_to_end(execute())
+    except Invalid as error:
+        result, reference = refusal(error), ""
+    except KeyboardInterrupt:
+        result, reference = Result(status="interrupted", error="Interrupted; nothing ran."), ""
+    if as_json:
+        write_result(out, as_text(vars(result)))
+    elif result.output is not None and not (chat and result.status == "completed"):
+        write_result(out, _shown(result.output))
+    _report(result, reference, quiet)
+    leave(EXIT_CODES[result.status])
+
+
+def _shown(output: Any) -> str:
+    return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False, indent=2)
+
+
+def _report(result: Result, reference: str, quiet: bool) -> None:
+    if result.error:
+        say(result.error)
+    for item in result.pending[:_MOST_WAITS_SHOWN]:
+        say(describe_wait(item))
+        at = f" --at {shlex.quote(item['at'])}" if len(result.pending) > 1 else ""
+        for flag in _FLAGS[item["kind"]]:
+            say(f"  flow resume {shlex.quote(reference)} {flag}{at}")
+    if len(result.pending) > 1:
+        say(f"{len(result.pending):,} wait in all; --all in place of --at decides all of a kind.")
+    if result.run and not quiet:
+        cost = "cost unknown" if result.cost_usd is None else dollars(result.cost_usd)
+        used = f"{counted(result.turns, 'turn')}, {counted(result.usage['total_tokens'], 'token')}"
+        status = result.status + (f" ({result.reason})" if result.reason else "")
+        say(f"{status}: {used}, {cost}. See it with: flow trace show {shlex.quote(reference)}")

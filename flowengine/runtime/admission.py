@@ -1,0 +1,129 @@
+"""What to reserve for an agent's next call, and what to do when that does not fit."""
+
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from flowengine.providers.prices import FREE, Price
+from flowengine.runtime.conversation import Conversation
+from flowengine.runtime.endings import Ending, limit_reached
+from flowengine.runtime.frame import Frame
+from flowengine.runtime.ledger import Account, Budget, Grant, Need, Spend
+from flowengine.runtime.recording import Turn
+from flowengine.text import dollars
+
+_LEAST_REPLY = 16
+_COUNT_FACTOR, _COUNT_MARGIN = 1.02, 16  # A count is an estimate.
+# Under `wrap_up`: the least for a turn with tools, the most that is kept for the answer, and
+# room for the results that stand in for those which the budget cannot carry.
+_LEAST_WORKING_REPLY, _KEPT_FOR_ANSWER, _KEPT_FOR_RESULTS = 128, 1024, 256
+
+
+class Admission(NamedTuple):
+    grant: Grant
+    most: Spend  # that the call itself can take
+    wrap_up: str | None
+
+
+class Purse:
+    def __init__(
+        self, frame: Frame, conversation: Conversation, count: Callable[[], Awaitable[int | None]]
+    ) -> None:
+        self.frame, self.conversation, self.agent = frame, conversation, conversation.agent
+        self.account = Account(frame.budgets)
+        self.wraps = frame.limits["on_limit"].value == "wrap_up" and "tools" in conversation.parts
+        self._count = count
+
+    @cached_property
+    def price(self) -> Price | None:
+        price = self.agent.model.price
+        return price.under(self.agent.params) if price and self.agent.params else price
+
+    async def admit(self, at: str, wrap_up: str | None, cut: Turn | None) -> Admission:
+        """Reserve a call. One that was `cut` is made again only with more room."""
+        most, reserve = self.agent.max_tokens, self.account.reserve
+        thinking = self.agent.params.get("thinking")
+        spent_on_thinking = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
+        beyond_cut = cut.request.max_tokens + 1 if cut else 0
+        check = self.frame.check
+
+        def least(tokens: int, floor: int = beyond_cut) -> int:
+            return min(most, max(tokens + spent_on_thinking, floor))
+
+        if not wrap_up:
+            floor = least(_LEAST_WORKING_REPLY if self.wraps else _LEAST_REPLY)
+            tokens, need = await self._need(most, floor, keep=self.wraps)
+            self.hold(tokens)
+            if isinstance(found := await reserve(need, check), Grant):
+                return self._admission(found, tokens, None)
+            if not self.wraps:
+                raise self._exhausted(found, at)
+            wrap_up = found.key
+        floor = beyond_cut if cut and cut.request.wrap_up else 0
+        answer = least(self._answer_tokens(), floor)
+        attempts = [(False, most, answer, True), (True, most, least(_LEAST_REPLY, floor), True)]
+        # Holds are a courtesy between agents, and must not stop them all.
+        attempts.append((True, answer, least(_LEAST_REPLY, floor), False))
+        for shorten, highest, lowest, spare_holds in attempts:
+            if shorten:
+                self.conversation.shorten()
+            tokens, need = await self._need(highest, lowest, keep=False)
+            if isinstance(found := await reserve(need, check, spare_holds), Grant):
+                lowered_by = found.lowered_by or (
+                    self.frame.budgets[-1] if highest < most else None
+                )
+                return self._admission(found._replace(lowered_by=lowered_by), tokens, wrap_up)
+        assert isinstance(found, Budget)
+        raise self._exhausted(found, at)
+
+    def _admission(self, grant: Grant, tokens: int, wrap_up: str | None) -> Admission:
+        per_input, per_output = self._rates(tokens)
+        most = Spend().plus(per_input, tokens).plus(per_output, grant.max_tokens)
+        return Admission(grant, most, wrap_up)
+
+    def _rates(self, tokens: float) -> tuple[Spend, Spend]:
+        """The most that one input token and one output token take."""
+        per_input, per_output = (self.price or FREE).ceiling(tokens)
+        return Spend(1, per_input), Spend(1, per_output)
+
+    def _answer_tokens(self) -> int:
+        tenths = (
+            budget.limit.value / 10 / share
+            for budget in self.frame.budgets
+            if (share := budget.share(self._rates(0)[1]))
+        )
+        return int(min(_KEPT_FOR_ANSWER, self.agent.max_tokens, *tenths))
+
+    def _wrap_up_reserve(self, context: float) -> Spend:
+        tokens = context * _COUNT_FACTOR + _KEPT_FOR_RESULTS
+        per_input, per_output = self._rates(tokens + self.agent.max_tokens)
+        return Spend().plus(per_input, tokens).plus(per_output, self._answer_tokens())
+
+    def hold(self, context: float) -> None:
+        if self.wraps and self.frame.budgets:
+            self.account.hold(self._wrap_up_reserve(context))
+
+    async def _need(self, most: int, least: int, keep: bool) -> tuple[int, Need]:
+        """The input tokens, and what to reserve. `keep`: also for a wrap-up after this call."""
+
+        def need(tokens: int) -> Need:
+            per_input, per_output = self._rates(tokens)
+            found = Need(Spend().plus(per_input, tokens), per_output, most, least)
+            if not keep:
+                return found
+            fixed = found.fixed.plus(self._wrap_up_reserve(tokens))
+            return found._replace(fixed=fixed, each=per_output.plus(per_input))
+
+        tokens = self.conversation.input_bound
+        is_unsure = self.conversation.holds_document and bool(self.frame.budgets)
+        if (is_unsure or not self.account.fits(need(tokens))) and (count := await self._count()):
+            counted = int(count * _COUNT_FACTOR) + _COUNT_MARGIN
+            tokens = counted if is_unsure else max(count, min(tokens, counted))
+        return tokens, need(tokens)
+
+    def _exhausted(self, budget: Budget, at: str) -> Ending:
+        show = dollars if budget.key == "cost_budget" else lambda tokens: f"{tokens:,.0f} tokens"
+        spent = f"{show(budget.spent)} of {show(budget.limit.value)}"
+        message = f"{budget.title} has no room for a whole reply at `{at}`, with {spent} spent"
+        place = self.agent.spots[""].key
+        return limit_reached(budget.key, budget.limit, message, at, budget.owner, place)

@@ -1,0 +1,181 @@
+"""The agent loop: ask, look at `stop_reason`, run the tools, append, again."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from flowengine.compiler.plan import Agent
+from flowengine.compiler.tools import without_pinned
+from flowengine.runtime.attachments import attachments
+from flowengine.runtime.conversation import Conversation
+from flowengine.runtime.endings import Ending, failure, limit_reached
+from flowengine.runtime.model_calls import ModelCalls
+from flowengine.runtime.together import together
+from flowengine.runtime.tool_calls import Offered, ToolCalls
+from flowengine.schemas import misfits
+from flowengine.templates import Scope
+from flowengine.text import counted, listed, one_line
+from flowengine.trace.events import ModelReply, ToolFinished
+from flowengine.trace.requests import reply_text
+from flowengine.values import Json, decode
+
+_MOST_CORRECTIONS = 2
+_MOST_CALLS_AT_ONCE = 256
+_FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
+
+
+class Outcome(NamedTuple):
+    output: Any
+    reason: str | None = None  # the limit that was wrapped up
+    errors: list[Json] | None = None  # of a `for_each`
+
+
+async def run_agent(agent: Agent, calls: ToolCalls, scope: Scope) -> Outcome:
+    gate, frame = calls.gate, calls.frame
+    tools = await calls.offered(agent.tools)
+    system = agent.system.text(scope) if agent.system else ""
+    definitions = [as_offered(offered) for offered in tools.values()]
+    conversation = Conversation(agent, system if system.strip() else None, definitions)
+    text = agent.prompt.text(scope) if agent.prompt else await gate.next_message(frame, 1, None)
+    if text is None:
+        return Outcome(None)
+    if not text.strip():
+        raise failure("the prompt came out empty", frame.at, agent.spots["prompt"].key)
+    if agent.output is not None and conversation.format is None:
+        text += (
+            f"\n\nAnswer with JSON alone, which fits this JSON Schema: {json.dumps(agent.output)}"
+        )
+    conversation.say(text, attachments(agent, gate, frame, scope))
+    loop, messages = _Loop(conversation, calls, tools), 1
+    try:
+        while True:
+            outcome = await loop.answer()
+            messages += 1
+            if not (text := await gate.next_message(frame, messages, outcome.output)):
+                return outcome
+            conversation.say(text)
+    finally:
+        loop.model.close()
+
+
+def as_offered(offered: Offered) -> Json:
+    """A tool exactly as the model sees it."""
+    tool, definition = offered
+    if definition.server:
+        return definition.server
+    schema = without_pinned(definition.input_schema, tool.pinned)
+    return {"name": definition.name, "description": definition.description, "input_schema": schema}
+
+
+class _Loop:
+    def __init__(self, conversation: Conversation, calls: ToolCalls, tools: dict[str, Offered]):
+        self.conversation, self.calls, self.tools = conversation, calls, tools
+        self.agent, self.frame, self.limits = conversation.agent, calls.frame, calls.frame.limits
+        self.model = ModelCalls(calls.gate, calls.frame, conversation)
+        self.place = self.agent.spots[""].key
+        self.turn = 0
+        self._last_round: Any = None
+        self._repeats = self._corrections = 0
+
+    async def answer(self) -> Outcome:
+        """Take turns until the user's last message is answered."""
+        wraps, wrap_up = self.model.purse.wraps, None
+        self._repeats = self._corrections = 0
+        for turns_left in reversed(range(self.limits["max_turns"].value)):
+            self.turn += 1
+            if wraps and not turns_left:
+                wrap_up = wrap_up or "max_turns"
+            request, reply = await self.model.ask(f"{self.frame.at}/turn{self.turn}", wrap_up)
+            self.conversation.add_reply(reply)
+            wrap_up = request.wrap_up
+            uses = [block for block in reply.content if block.get("type") == "tool_use"]
+            if reply.stop_reason == "tool_use" and uses:
+                if wrap_up or not turns_left:
+                    raise self._out_of(wrap_up or "max_turns", reply)
+                if self._is_stuck(await self._run_tools(uses, reply.at)):
+                    if not wraps:
+                        raise self._out_of("max_repeats", reply)
+                    wrap_up = "max_repeats"
+            elif reply.stop_reason != "pause_turn":
+                self._check_reason(reply)
+                if (answer := self._read_answer(reply)) is not None:
+                    return answer._replace(reason=wrap_up)
+        raise self._out_of("max_turns", reply)
+
+    async def _run_tools(self, uses: list[Json], turn: str) -> list[ToolFinished]:
+        async def run(index: int, use: Json) -> ToolFinished:
+            at, offered = f"{turn}/call{index + 1}", self.tools.get(use["name"])
+            place = offered.tool.spot.key if offered else self.place
+            return await self.calls.call(at, use["name"], use["input"], self.tools, place)
+
+        results = await together(run, uses, _MOST_CALLS_AT_ONCE)
+        self.conversation.add_results([(u["id"], r) for u, r in zip(uses, results, strict=True)])
+        return results
+
+    def _is_stuck(self, results: list[ToolFinished]) -> bool:
+        this_round = sorted(
+            ((result.digest, result.output, result.blocks) for result in results),
+            key=lambda call: call[0],
+        )
+        self._repeats = self._repeats + 1 if this_round == self._last_round else 1
+        self._last_round = this_round
+        most = self.limits["max_repeats"].value
+        return most is not None and self._repeats >= most
+
+    def _check_reason(self, reply: ModelReply) -> None:
+        key, reason, agent = "allowed_stop_reasons", reply.stop_reason, self.agent
+        allowed = self.limits[key]
+        if reason in allowed.value and reason != "tool_use":
+            return
+        message = f"`{reply.at}` ended with `{reason}`, and `{key}` has {listed(allowed.value)}"
+        if reason == "tool_use":
+            message = f"`{reply.at}` ended with `tool_use` but called no tool, so `{key}` stops it"
+        details = reply.details.get("stop_details")
+        if isinstance(details, dict) and (
+            why := details.get("explanation") or details.get("category")
+        ):
+            message += f". The API says: {one_line(str(why), 300)}"
+        ending = limit_reached(key, allowed, message, reply.at, self.frame.at, self.place)
+        if reason == "max_tokens" and ending.cause:
+            path = (agent.spots.get("max_tokens") or agent.spots[""] / "max_tokens").dotted
+            file = "" if agent.file == self.calls.gate.plan.root.file else f"{agent.file}:"
+            ending.cause.setting = f"{file}{path}={agent.max_tokens * 2}"
+        raise ending
+
+    def _read_answer(self, reply: ModelReply) -> Outcome | None:
+        """The answer; None after telling the model how it misses the schema."""
+        text, schema = reply_text(reply.content), self.agent.output
+        if schema is None:
+            return Outcome(text)
+        ran_at = [at for at, block in enumerate(reply.content) if "tool_use_id" in block]
+        text = reply_text(reply.content[max(ran_at, default=0) :])  # after any server tool
+        try:
+            value = decode(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
+            fault = "; ".join(map(str, misfits(value, schema)))
+        except ValueError as error:
+            fault = f"it is not JSON: {error}"
+        if not fault:
+            return Outcome(value)
+        self._corrections += 1
+        if self._corrections > _MOST_CORRECTIONS:
+            message = (
+                f"the answer still misses `output` after {_MOST_CORRECTIONS} corrections: {fault}"
+            )
+            raise failure(message, self.frame.at, self.agent.spots["output"].key, reply.at)
+        self.conversation.say(
+            f"That answer does not fit the JSON Schema: {fault}. Answer again, with the JSON alone."
+        )
+        return None
+
+    def _out_of(self, key: str, reply: ModelReply) -> Ending:
+        limit, step = self.limits[key], self.frame.at
+        message = f"`{step}` asked for tools in its wrap-up for `{key}`"
+        if key == "max_turns":
+            message = (
+                f"`{step}` reached `max_turns`: no answer after {counted(limit.value, 'turn')}"
+            )
+        elif key == "max_repeats":
+            same = f"the same calls gave the same results {counted(limit.value, 'turn')} in a row"
+            message = f"`{step}` reached `max_repeats`: {same}"
+        owner = next((b.owner for b in reversed(self.frame.budgets) if b.key == key), step)
+        return limit_reached(key, limit, message, reply.at, owner, self.place)

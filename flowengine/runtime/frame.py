@@ -1,0 +1,112 @@
+"""The limits around a piece of work: one frame a run, a step and an item."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+
+from flowengine.compiler.plan import BUDGETS, Limit, Limits
+from flowengine.runtime.endings import Ending, limit_reached
+from flowengine.runtime.ledger import Budget
+from flowengine.runtime.recording import Entry
+
+_WAKE_SECONDS = 0.2
+
+
+class Frame:
+    def __init__(
+        self,
+        parent: "Frame | None",
+        at: str,
+        limits: Limits,
+        before: Entry,
+        *,
+        tolerant: bool = False,
+        retrying: bool = False,
+        outer_budgets: Sequence[Budget] = (),
+    ) -> None:
+        """`before` holds what was spent at this address before a resume or a retry."""
+        self.parent, self.at = parent, at
+        self.limits: Limits = {**parent.limits, **limits} if parent else limits
+        given = {key: limit for key, limit in limits.items() if limit.value is not None}
+        own = [Budget(key, given[key], at, before.spent) for key in BUDGETS if key in given]
+        self.budgets: Sequence[Budget] = [*(parent.budgets if parent else outer_budgets), *own]
+        self.ending: Ending | None = None  # the first that halted it
+        self.last_text: str | None = None
+        self._tolerant, self._retrying = tolerant, retrying
+        self._timeout: Limit | None = given.get("timeout")
+        self._seconds_left = self._timeout.value - before.seconds if self._timeout else 0.0
+        self._timer: asyncio.Timeout | None = None
+        self._pauses = 0
+
+    def outward(self) -> Iterator["Frame"]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.parent
+
+    def tolerates(self, ending: Ending) -> bool:
+        return self._tolerant and ending.belongs_to(self.at)
+
+    def halt(self, ending: Ending) -> None:
+        """Let nothing new start, from here out to the frame that deals with this ending."""
+        for frame in self.outward() if ending.halts else ():
+            frame.ending = frame.ending or ending
+            if frame.tolerates(ending) or (frame._retrying and ending.status == "failed"):
+                break
+
+    def check(self) -> None:
+        """Raises if nothing new may start here."""
+        for frame in self.outward():
+            if frame.ending:
+                raise Ending("cancelled")
+            deadline = frame._timer and frame._timer.when()
+            if deadline is not None and deadline <= asyncio.get_running_loop().time():
+                raise frame._timed_out()
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait, but not beyond a halt."""
+        while seconds > 0:
+            self.check()
+            await asyncio.sleep(min(seconds, _WAKE_SECONDS))
+            seconds -= _WAKE_SECONDS
+
+    def note_text(self, text: str) -> None:
+        for frame in self.outward() if text.strip() else ():
+            frame.last_text = text
+
+    def _timed_out(self) -> Ending:
+        limit = self._timeout
+        assert limit and limit.place
+        whose = f"`{self.at}`" if self.at else "the run"
+        message = f"{whose} reached its `timeout` of {limit.value:g} s"
+        return limit_reached("timeout", limit, message, self.at, self.at, limit.place)
+
+    @asynccontextmanager
+    async def timed(self, running: bool) -> AsyncIterator[None]:
+        """Interrupt the work when the time is up. A replay's clock is not `running`."""
+        if not (self._timeout and running):
+            yield
+            return
+        try:
+            async with asyncio.timeout(self._seconds_left) as self._timer:
+                yield
+        except TimeoutError:
+            raise self.ending or self._timed_out() from None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the clocks around this frame while a person is asked."""
+        now = asyncio.get_running_loop().time
+        timers = [(frame, frame._timer) for frame in self.outward() if frame._timer]
+        for frame, timer in timers:
+            frame._pauses += 1
+            if (deadline := timer.when()) is not None and not timer.expired():
+                frame._seconds_left = deadline - now()
+                timer.reschedule(None)
+        try:
+            yield
+        finally:
+            for frame, timer in timers:
+                frame._pauses -= 1
+                if not frame._pauses and not timer.expired():
+                    timer.reschedule(now() + frame._seconds_left)

@@ -1,0 +1,316 @@
+"""The four ways into the runtime: start, resume, replay and fork.
+
+Each raises Invalid before anything has run, or gives a Run to execute.
+"""
+
+import os
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from flowengine.compiler.inputs import input_faults, with_defaults
+from flowengine.compiler.outline import limit_values, outline
+from flowengine.compiler.plan import Plan
+from flowengine.compiler.workflows import compile_plan
+from flowengine.errors import Invalid
+from flowengine.runtime.decisions import Decisions
+from flowengine.runtime.gate import Gate, Policy
+from flowengine.runtime.ledger import Budget
+from flowengine.runtime.recording import Recording
+from flowengine.runtime.run import Run
+from flowengine.runtime.source import SourceRun
+from flowengine.runtime.world import Connections, Environment, Person
+from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.source import Files
+from flowengine.text import suggest
+from flowengine.trace.codec import Trace
+from flowengine.trace.events import FORMAT, Event, RunResumed, RunStarted, StepOutline
+from flowengine.trace.journal import Journal, Observer
+from flowengine.trace.store import TraceStore, TraceWriter, default_store, locate
+from flowengine.trace.tally import Tally
+from flowengine.values import Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What a run is given besides its workflow and inputs."""
+
+    store: TraceStore | None = None  # by default the one that the environment names
+    observers: Sequence[Observer] = ()
+    person: Person = field(default_factory=Person)
+    connections: Connections | None = None  # to share; by default the run has its own
+    budgets: Sequence[Budget] = ()  # around the run, such as a batch's
+    run_id: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+class _OneMessage(Person):
+    """`--say`: one more message, and then whoever else is there."""
+
+    def __init__(self, text: str, other: Person) -> None:
+        self._text: str | None = text
+        self._other = other
+        self.decide = other.decide  # type: ignore[method-assign]
+
+    async def next_message(self, answer: Any) -> str | None:
+        text, self._text = self._text, None
+        return text or await self._other.next_message(answer)
+
+
+def checked_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
+    faults, declared = Diagnostics(), plan.root.inputs
+    for name, message in input_faults(declared, given):
+        mend = f"pass `-i {name}=VALUE`, or give it a `default`" if name not in given else None
+        faults.error((plan.root.spot / "inputs" / name).key, message, mend)
+    faults.raise_errors()
+    return with_defaults(declared, given)
+
+
+def start(
+    plan: Plan,
+    inputs: Mapping[str, Any],
+    setup: Setup,
+    policy: Policy | None = None,
+    *,
+    chat: bool = False,
+) -> Run:
+    agent, policy = plan.root.single_agent, policy or Policy()
+    if chat and agent is None:
+        raise Invalid(f"{plan.root.file} has `steps`, and a chat is with a single agent.")
+    if agent and agent.prompt is None and not (chat or policy.source):
+        raise Invalid(f"{plan.root.file} has no `prompt`. Add one, or use `flow chat`.")
+    inputs, source = checked_inputs(plan, inputs), policy.source
+    environment = _environment(plan, source.recording.env if source else {}, policy)
+    store = setup.store or default_store()
+    commit, steps = _provenance(plan)
+    started = RunStarted(
+        format=FORMAT,
+        run=setup.run_id or os.urandom(6).hex(),
+        name=plan.root.name,
+        workflow=plan.root.file,
+        directory=_relative(plan.files.directory, store.home),
+        inputs=inputs,
+        sources={name: found.text for name, found in plan.files.sources.items()},
+        commit=commit,
+        env=environment.env,
+        model=plan.model,
+        overrides=list(plan.overrides),
+        limits=limit_values(plan.root.limits),
+        outline=steps,
+        labels=dict(setup.labels),
+    )
+    if source and policy.live_models:
+        started.forked_from, started.forked_at = source.trace.start.run, source.fresh_from
+        started.forked_edited = source.edited
+    writer = store.create(started.run)
+    return _assemble(plan, started, [], [started], writer, environment, setup, policy)
+
+
+async def resume(
+    reference: str,
+    setup: Setup,
+    decisions: Decisions | None = None,
+    overrides: Sequence[str] = (),
+    say: str | None = None,
+) -> Run:
+    store, run_id = locate(reference, setup.store)
+    trace, writer = store.reopen(run_id)
+    try:
+        started, before = trace.start, Recording(trace.events)
+        finished = before.finished
+        before.reopen_failures()
+        decided = (decisions or Decisions()).for_pending(before.pending())
+        is_over = finished is not None and finished.status == "completed" and say is None
+        files = Files(_directory(started, store), before.sources, offline=is_over)
+        plan = compile_plan(files, started.workflow, started.model, [*before.overrides, *overrides])
+        if say is not None:
+            setup = replace(setup, person=_speaker(say, plan, before, bool(decided), setup.person))
+        policy = Policy(None if is_over else _forked_from(started, store))
+        environment = _environment(plan, before.env, _REPLAY if is_over else policy)
+        if overrides and not is_over:
+            await _check_overrides(plan, trace)
+        resumed = RunResumed(
+            overrides=list(overrides),
+            sources={n: s.text for n, s in files.sources.items() if n not in before.sources},
+            env={name: value for name, value in environment.env.items() if name not in before.env},
+            limits=limit_values(plan.root.limits),
+        )
+        opening = [resumed, *decided]
+        run = _assemble(plan, started, trace.events, opening, writer, environment, setup, policy)
+    except BaseException:
+        writer.close()
+        raise
+    run.reference = run_id
+    run.finished_before = finished if is_over else None
+    return run
+
+
+def replay(reference: str, setup: Setup, workflow: str | None = None) -> Run:
+    store, run_id = locate(reference, setup.store)
+    source = SourceRun(store.read(run_id).whole(), edited=workflow is not None)
+    plan = _plan_for(source, store, workflow, None, (), offline=True)
+    return _replay_of(plan, source, setup)
+
+
+def fork(
+    reference: str,
+    setup: Setup,
+    workflow: str | None = None,
+    at: str | None = None,
+    inputs: Callable[[Mapping[str, Json]], Json] = lambda declared: {},
+    model: str | None = None,
+    overrides: Sequence[str] = (),
+) -> Run:
+    store, run_id = locate(reference, setup.store)
+    if store.is_running(run_id):
+        raise Invalid(f"{reference} is still running, and a fork could repeat what it does next.")
+    edited = bool(workflow or model or overrides)
+    source = _fork_source(store.read(run_id).whole(), edited, at)
+    if at is not None and (not at or at not in source.recording.entries):
+        mend = suggest(at, filter(None, source.recording.entries), "addresses")
+        raise Invalid(f"The run has no address `{at}`: {mend}.")
+    plan = _plan_for(source, store, workflow, model, overrides, offline=False)
+    return start(
+        plan, {**_inputs_for(plan, source), **inputs(plan.root.inputs)}, setup, Policy(source)
+    )
+
+
+_REPLAY = Policy(live_models=False, live_tools=False)
+
+
+def _environment(plan: Plan, recorded: Mapping[str, str], policy: Policy) -> Environment:
+    models = policy.live_models and policy.script is None
+    return Environment(plan, recorded, tools=policy.live_tools, models=models)
+
+
+def _assemble(
+    plan: Plan,
+    started: RunStarted,
+    history: Sequence[Event],
+    opening: Sequence[Event],
+    writer: TraceWriter | None,
+    environment: Environment,
+    setup: Setup,
+    policy: Policy,
+) -> Run:
+    tally = Tally()
+    observers = [tally, *setup.observers]
+    for observer in observers if history else ():
+        observer.history(history)
+    gate = Gate(
+        run=started.run,
+        plan=plan,
+        inputs=started.inputs,
+        policy=policy,
+        journal=Journal(writer, observers, len(history)),
+        own=Recording(history),
+        environment=environment,
+        connections=setup.connections or Connections(),
+        person=setup.person,
+    )
+    location = writer.location if writer else ""
+    return Run(gate, tally, opening, location, started.run, setup.budgets, not setup.connections)
+
+
+def _replay_of(plan: Plan, source: SourceRun, setup: Setup) -> Run:
+    policy = replace(_REPLAY, source=source)
+    started = replace(source.trace.start, inputs=checked_inputs(plan, _inputs_for(plan, source)))
+    started.outline = outline(plan)
+    environment = _environment(plan, source.recording.env, policy)
+    run = _assemble(plan, started, [], [started], None, environment, setup, policy)
+    run.location = source.trace.location
+    return run
+
+
+async def _check_overrides(plan: Plan, trace: Trace) -> None:
+    """A resume may change what is to come, never a call that is recorded."""
+    source = _fork_source(trace, edited=False, at=None)
+    await _replay_of(plan, source, Setup()).execute()
+    if changed := [difference for difference in source.differences if not difference.is_gap]:
+        first = min(changed, key=lambda difference: difference.seq)
+        raise Invalid(
+            f"--set changes `{first.at}`, which is already recorded: {first.message}\n"
+            f"{first.diff}\n"
+            f"To run with this change, use: flow fork {trace.start.run} --set …"
+        )
+
+
+def _speaker(say: str, plan: Plan, before: Recording, decides: bool, other: Person) -> Person:
+    if plan.root.single_agent is None:
+        raise Invalid("--say needs a single agent, and this workflow has `steps`.")
+    if not say.strip():
+        raise Invalid("--say needs some text.")
+    if before.pending() and not decides:
+        raise Invalid(
+            "The run waits for a decision, which comes before --say. `flow resume` shows it."
+        )
+    return _OneMessage(say, other)
+
+
+def _fork_source(trace: Trace, edited: bool, at: str | None) -> SourceRun:
+    source = SourceRun(trace, edited, at)
+    source.recording.reopen_failures()
+    return source
+
+
+def _forked_from(started: RunStarted, store: TraceStore) -> SourceRun | None:
+    """A fork that is resumed goes on reusing its source, if the store still holds that."""
+    if started.forked_from in store.ids(started.forked_from or "/") and started.forked_from:
+        trace = store.read(started.forked_from).whole()
+        return _fork_source(trace, started.forked_edited, started.forked_at)
+    return None
+
+
+def _plan_for(
+    source: SourceRun,
+    store: TraceStore,
+    workflow: str | None,
+    model: str | None,
+    overrides: Sequence[str],
+    offline: bool,
+) -> Plan:
+    """The recorded workflow or a file of today, under the recorded --model and --set."""
+    started = source.trace.start
+    if workflow is None:
+        directory = _directory(started, store)
+        files, name = Files(directory, source.recording.sources, offline=offline), started.workflow
+    else:
+        files = Files(Path.cwd())
+        name = files.name_of(workflow)
+    return compile_plan(
+        files, name, model or started.model, [*source.recording.overrides, *overrides]
+    )
+
+
+def _inputs_for(plan: Plan, source: SourceRun) -> Json:
+    recorded = source.trace.start.inputs
+    return {name: value for name, value in recorded.items() if name in plan.root.inputs}
+
+
+def _relative(directory: Path, home: Path) -> str:
+    """So that a project can move with its traces, and a trace names no user's folder."""
+    with suppress(ValueError):
+        return Path(os.path.relpath(directory.resolve(), home.resolve())).as_posix()
+    return directory.as_posix()
+
+
+def _directory(started: RunStarted, store: TraceStore) -> Path:
+    """Where the run was started, if its workflow is still there; else here."""
+    recorded = Path(os.path.normpath(store.home.resolve() / started.directory))
+    return recorded if os.path.exists(recorded / started.workflow) else Path.cwd()
+
+
+@lru_cache(maxsize=16)
+def _provenance(plan: Plan) -> tuple[str | None, list[StepOutline]]:
+    """The git commit and the outline, which the runs of a batch share."""
+    folder, commit = plan.files.path(plan.root.file).parent, None
+    if any(os.path.exists(parent / ".git") for parent in (folder, *folder.parents)):
+        with suppress(OSError, subprocess.SubprocessError):
+            command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+            done = subprocess.run(command, cwd=folder, capture_output=True, timeout=5, check=True)
+            commit = done.stdout.decode().strip()
+    return commit, outline(plan)

@@ -1,0 +1,177 @@
+"""One agent's calls to its model: reserved, recorded, sent, and tried again."""
+
+import asyncio
+import time
+from functools import partial
+
+from flowengine.providers.base import Arrival, Provider, ProviderError, Reply
+from flowengine.providers.prices import counters
+from flowengine.providers.retries import Pacer
+from flowengine.runtime.admission import Admission, Purse
+from flowengine.runtime.conversation import Conversation
+from flowengine.runtime.difference import Difference
+from flowengine.runtime.endings import failure
+from flowengine.runtime.frame import Frame
+from flowengine.runtime.gate import Gate
+from flowengine.runtime.ledger import Spend
+from flowengine.runtime.recording import Turn, charge_for
+from flowengine.trace.events import ModelFailed, ModelReply, ModelRequested
+from flowengine.trace.requests import reply_text
+from flowengine.trace.tally import total_tokens
+from flowengine.values import Json
+
+
+class ModelCalls:
+    def __init__(self, gate: Gate, frame: Frame, conversation: Conversation) -> None:
+        self.gate, self.frame, self.conversation = gate, frame, conversation
+        self.agent = conversation.agent
+        self.purse = Purse(frame, conversation, self._count)
+        self._counts: dict[tuple[str, bool], int | None] = {}
+
+    def close(self) -> None:
+        self.purse.account.hold(Spend())
+
+    async def ask(self, at: str, wrap_up: str | None) -> Turn:
+        """The reply at this turn's address. `wrap_up` names a limit that forbids tools."""
+        was_known = self.gate.own[at].turn is not None
+        turn = self.gate.recorded_turn(self.frame, at, self.conversation, wrap_up)
+        if turn and not was_known:
+            self._charge_recorded(turn)
+        while True:
+            if turn:
+                self.frame.note_text(reply_text(turn.reply.content))
+                if not (turn.was_cut or self._has_more_room(turn)):
+                    break
+            turn = await self._obtain(at, wrap_up, turn)
+        if turn.request.shortened:
+            self.conversation.shorten()
+        return turn
+
+    def _has_more_room(self, turn: Turn) -> bool:
+        """Whether a resume has raised `max_tokens` for a reply that stopped the run on it."""
+        return (
+            turn.reply.stop_reason == "max_tokens"
+            and turn.request.max_tokens < self.agent.max_tokens
+            and "max_tokens" not in self.frame.limits["allowed_stop_reasons"].value
+            and self.gate.policy.live_models
+        )
+
+    def _charge_recorded(self, turn: Turn) -> None:
+        self.purse.account.charge(charge_for(*turn))
+        source = self.gate.policy.source
+        for budget in self.frame.budgets if source and source.edited else ():
+            if source and budget.spent > budget.limit.value and budget.limit.place:
+                message = f"{budget.title} does not cover the recorded calls"
+                found = Difference(turn.reply.at, turn.request.seq, budget.limit.place, message)
+                raise source.differs(found)
+
+    async def _obtain(self, at: str, wrap_up: str | None, cut: Turn | None) -> Turn:
+        gate, failures = self.gate, 0
+        pacer = Pacer() if gate.policy.script else gate.connections.pacer(self._provider.endpoint)
+        while True:
+            self.frame.check()
+            admission = await self.purse.admit(at, wrap_up, cut)
+            wrap_up = admission.wrap_up
+            failures += 1
+            outcome = await self._try(at, admission, pacer, failures)
+            if isinstance(outcome, Turn):
+                return outcome
+            if outcome.retry_in is None:
+                tries = f" ({failures} tries)" if failures > 1 else ""
+                place = self.agent.model.place
+                raise failure(outcome.error + tries, self.frame.at, place, at, external=True)
+            await self.frame.sleep(outcome.retry_in)
+
+    @property
+    def _provider(self) -> Provider:
+        return self.gate.environment.provider(self.agent.model)
+
+    async def _count(self) -> int | None:
+        key = self.conversation.digest, self.conversation.shortened
+        if key not in self._counts and not self.gate.policy.script:
+            request = self.conversation.request(self.agent.max_tokens, forbid_tools=False)
+            self._counts[key] = await self._provider.count(self.gate.connections.transport, request)
+        return self._counts.get(key)
+
+    async def _try(
+        self, at: str, admission: Admission, pacer: Pacer, tries: int
+    ) -> Turn | ModelFailed:
+        grant, spent = admission.grant, Spend()
+        error: ProviderError | None = None
+        try:
+            await pacer.admit()
+            try:
+                self.frame.check()
+                asked = self._record_request(at, admission)
+                arrival = Arrival(partial(self.gate.journal.text, at))
+                started = time.monotonic()
+                try:
+                    reply = await self._send(asked, arrival)
+                except ProviderError as caught:
+                    error = caught
+                    failed = self._failed(at, str(error), arrival)
+                    failed.status, failed.retry_in = error.status, pacer.delay(error, tries)
+                    spent = charge_for(asked, failed)
+                    return self.gate.record(failed)
+                except asyncio.CancelledError:
+                    failed = self._failed(at, "it was interrupted", arrival)
+                    spent = charge_for(asked, self.gate.record(failed))
+                    raise
+            finally:
+                pacer.done(error)
+            answered = self._answered(at, reply, time.monotonic() - started)
+            spent = charge_for(asked, answered)
+            self.purse.hold(total_tokens(answered.usage) or asked.reserved_tokens)
+            return Turn(asked, self.gate.record(answered))
+        finally:
+            self.purse.account.settle(grant, spent)
+
+    def _record_request(self, at: str, admission: Admission) -> ModelRequested:
+        grant, most, conversation = admission.grant, admission.most, self.conversation
+        asked = ModelRequested(
+            at=at,
+            model=self.agent.model.name,
+            parts=conversation.part_keys,
+            digest=conversation.digest,
+            max_tokens=grant.max_tokens,
+            reserved_tokens=int(most.tokens),
+            reserved_usd=round(most.dollars, 12),
+            lowered_by=grant.lowered_by.key if grant.lowered_by else None,
+            wrap_up=admission.wrap_up,
+            shortened=conversation.shortened,
+        )
+        self.gate.record_request(asked, conversation)
+        return asked
+
+    async def _send(self, asked: ModelRequested, arrival: Arrival) -> Reply:
+        if self.frame.budgets:  # Else a power cut could lose the reservation.
+            await self.gate.journal.sync()
+        request = self.conversation.request(asked.max_tokens, asked.wrap_up is not None)
+        if script := self.gate.policy.script:
+            return await script(asked.at, request)
+        return await self._provider.send(self.gate.connections.transport, request, arrival)
+
+    def _cost(self, usage: Json) -> float | None:
+        price = self.purse.price
+        return round(price.cost(usage), 12) if price and (usage or price.is_free) else None
+
+    def _answered(self, at: str, reply: Reply, seconds: float) -> ModelReply:
+        usage = counters(reply.usage)
+        known = reply.usage if total_tokens(usage) else {}
+        return ModelReply(
+            at=at,
+            content=reply.content,
+            stop_reason=reply.stop_reason,
+            usage=usage if known else {},
+            cost_usd=self._cost(known),
+            details=reply.details,
+            seconds=round(seconds, 3),
+        )
+
+    def _failed(self, at: str, error: str, arrival: Arrival) -> ModelFailed:
+        failed = ModelFailed(
+            at=at, error=self.gate.environment.scrub.text(error), billed=arrival.billable
+        )
+        if arrival.usage:
+            failed.usage, failed.cost_usd = counters(arrival.usage), self._cost(arrival.usage)
+        return failed

@@ -1,0 +1,234 @@
+"""A trace's events by address: what is known to have happened at each."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from flowengine.runtime.ledger import Spend
+from flowengine.trace import events as e
+from flowengine.trace.journal import seconds_of
+from flowengine.trace.tally import total_tokens
+from flowengine.values import Json
+
+_WAIT_OF_VERDICT = {"approve": "approval", "deny": "approval", "answer": "question"}
+
+
+class Turn(NamedTuple):
+    request: e.ModelRequested
+    reply: e.ModelReply
+
+    @property
+    def was_cut(self) -> bool:
+        """By a budget, which lowered `max_tokens`."""
+        return self.request.lowered_by is not None and self.reply.stop_reason == "max_tokens"
+
+
+def reservation(request: e.ModelRequested) -> Spend:
+    return Spend(request.reserved_tokens, request.reserved_usd)
+
+
+def charge_for(request: e.ModelRequested, outcome: e.ModelReply | e.ModelFailed) -> Spend:
+    """What a try counts against a budget: all that it reserved, unless its usage is known."""
+    if isinstance(outcome, e.ModelFailed):
+        return reservation(request) if outcome.billed else Spend()
+    if not outcome.usage or outcome.reused:
+        return reservation(request)
+    return Spend(total_tokens(outcome.usage), outcome.cost_usd or 0.0)
+
+
+class Entry:
+    """One address. Defaults stand on the class, since most entries use two or three."""
+
+    started = False
+    finished: e.StepFinished | None = None
+    retries = 0
+    spent = Spend()  # with everything inside it
+    seconds = 0.0
+    asked: e.ModelRequested | None = None
+    turn: Turn | None = None
+    tool_started: e.ToolStarted | None = None
+    tool_finished: e.ToolFinished | None = None
+    waiting: e.Waiting | None = None
+    decided: e.Decided | None = None  # on `waiting`
+    doubt_decided: e.Decided | None = None
+    said: e.UserSaid | None = None
+
+    def __init__(self) -> None:
+        self.inside: list[str] = []
+        self.files: Json = {}
+
+    @property
+    def is_settled(self) -> bool:
+        return self.finished is not None and self.finished.settled
+
+    @property
+    def unfinished_tool(self) -> e.ToolStarted | None:
+        return None if self.tool_finished else self.tool_started
+
+
+_NOTHING = Entry()
+
+
+class Recording:
+    def __init__(self, events: Sequence[e.Event] = ()) -> None:
+        self.entries: dict[str, Entry] = {"": Entry()}
+        self.parts: Json = {}
+        self.tools: dict[str, list[Json]] = {}
+        self.env: dict[str, str] = {}
+        self.sources: dict[str, str] = {}
+        self.overrides: list[str] = []
+        self.was_changed = False  # by a resume with --set
+        self.finished: e.RunFinished | None = None
+        self._clock = self._last_time = 0.0
+        self._running: dict[str, float] = {}  # the clock when each began
+        for event in events:
+            if isinstance(event, e.PartStored):
+                self.parts[event.key] = event.value
+            elif isinstance(event, e.FileAttached):
+                self.entry(event.at).files[event.path] = self.parts.get(event.part)
+            self.add(event)
+        self._stop_clocks()
+
+    def __getitem__(self, at: str) -> Entry:
+        return self.entries.get(at, _NOTHING)
+
+    def entry(self, at: str) -> Entry:
+        if at not in self.entries:
+            self.entry(e.parent_of(at)).inside.append(at)
+            self.entries[at] = Entry()
+        return self.entries[at]
+
+    def add(self, event: e.Event) -> None:
+        now = seconds_of(event)
+        if not isinstance(event, e.RunStarted | e.RunResumed | e.Decided | e.UserSaid):
+            self._clock += max(0.0, now - self._last_time)
+        self._last_time = now
+        handler: Any = getattr(self, f"_{event.type}", None)
+        if handler:
+            handler(event, self.entry(event.at))
+
+    def _run_started(self, event: e.RunStarted | e.RunResumed, entry: Entry) -> None:
+        self.env |= event.env
+        self.sources |= event.sources
+        self.overrides += event.overrides
+        self.finished, entry.started = None, True
+        self._running[""] = self._clock
+
+    def _run_resumed(self, event: e.RunResumed, entry: Entry) -> None:
+        self._stop_clocks()
+        self.reopen_failures()
+        self.was_changed |= bool(event.overrides)
+        self._run_started(event, entry)
+
+    def _run_finished(self, event: e.RunFinished, entry: Entry) -> None:
+        self.finished = event
+        self._stop_clocks()
+
+    def _step_started(self, event: e.StepStarted, entry: Entry) -> None:
+        entry.started, entry.finished = True, None
+        self._running[event.at] = self._clock
+
+    def _step_finished(self, event: e.StepFinished, entry: Entry) -> None:
+        entry.finished = event
+        entry.seconds += self._clock - self._running.pop(event.at, self._clock)
+
+    def _step_retried(self, event: e.StepRetried, entry: Entry) -> None:
+        self._reopen(event.at)
+        self._forget_call(event.call)
+        entry.retries += 1
+
+    def _tools_defined(self, event: e.ToolsDefined, entry: Entry) -> None:
+        self.tools[event.binding] = event.tools
+
+    def _model_requested(self, event: e.ModelRequested, entry: Entry) -> None:
+        entry.asked = event
+        self._spend(event.at, reservation(event))
+
+    def _model_failed(self, event: e.ModelFailed | e.ModelReply, entry: Entry) -> None:
+        if entry.asked:
+            self._spend(event.at, charge_for(entry.asked, event).plus(reservation(entry.asked), -1))
+
+    def _model_reply(self, event: e.ModelReply, entry: Entry) -> None:
+        self._model_failed(event, entry)
+        entry.turn = Turn(entry.asked, event) if entry.asked else None
+
+    def _tool_started(self, event: e.ToolStarted, entry: Entry) -> None:
+        entry.tool_started, entry.tool_finished, entry.doubt_decided = event, None, None
+
+    def _tool_finished(self, event: e.ToolFinished, entry: Entry) -> None:
+        entry.tool_finished = event
+
+    def _waiting(self, event: e.Waiting, entry: Entry) -> None:
+        if event.kind != "in_doubt":
+            entry.waiting, entry.decided = event, None
+
+    def _decided(self, event: e.Decided, entry: Entry) -> None:
+        if event.verdict in _WAIT_OF_VERDICT:
+            entry.decided = event
+        else:
+            entry.doubt_decided = event
+
+    def _user_said(self, event: e.UserSaid, entry: Entry) -> None:
+        entry.said = event
+
+    def _spend(self, at: str, spend: Spend) -> None:
+        while at:
+            at = e.parent_of(at)
+            self.entries[at].spent = self.entries[at].spent.plus(spend)
+
+    def _stop_clocks(self) -> None:
+        for at, since in self._running.items():
+            self.entry(at).seconds += self._clock - since
+        self._running.clear()
+
+    def unsettled(self, at: str = "") -> Iterator[tuple[str, Entry]]:
+        """The addresses inside `at` that no settled step has closed."""
+        for inner in self[at].inside:
+            if not self[inner].is_settled:
+                yield inner, self[inner]
+                yield from self.unsettled(inner)
+
+    def reopen_failures(self) -> None:
+        """Going on with a run that has reported its failure is asking for another try."""
+        if self.finished and self.finished.status in ("failed", "stopped"):
+            self._reopen("")
+
+    def _reopen(self, at: str) -> None:
+        for _, entry in self.unsettled(at):
+            if entry.finished and entry.finished.status == "failed" and entry.finished.cause:
+                self._forget_call(entry.finished.cause.call)
+                entry.finished, entry.retries = None, 0
+
+    def _forget_call(self, at: str | None) -> None:
+        if at is None or at not in self.entries:
+            return
+        entry = self.entries[at]
+        entry.turn = None
+        if entry.tool_finished and entry.tool_finished.outcome != "denied":
+            # A call that timed out may have had its effect, so it stays started: it is in doubt.
+            if entry.tool_finished.outcome != "timeout":
+                entry.tool_started = None
+            entry.tool_finished = None
+
+    def drop_inside(self, at: str) -> None:
+        """Free what a settled step holds; only its own result is ever looked up again."""
+        entry = self[at]
+        for inner in entry.inside:
+            self.drop_inside(inner)
+            del self.entries[inner]
+        entry.inside, entry.files = [], {}
+
+    def pending(self) -> list[e.Waiting]:
+        """What waits for a person."""
+        found = []
+        for _, entry in self.unsettled():
+            if started := entry.unfinished_tool:
+                if not started.idempotent and not entry.doubt_decided:
+                    found.append(in_doubt(started))
+            elif entry.waiting and not entry.decided and not entry.tool_finished:
+                found.append(entry.waiting)
+        return found
+
+
+def in_doubt(started: e.ToolStarted) -> e.Waiting:
+    about: Json = {"tool": started.tool, "arguments": started.arguments}
+    return e.Waiting(at=started.at, kind="in_doubt", digest=started.digest, **about)

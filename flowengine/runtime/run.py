@@ -1,0 +1,234 @@
+"""One process's share of a run: from the first or the resumed event to `run_finished`."""
+
+import asyncio
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from flowengine.compiler.plan import Graph, Group, SubWorkflow
+from flowengine.errors import Invalid, TraceError
+from flowengine.runtime.actions import perform
+from flowengine.runtime.difference import Difference, diff
+from flowengine.runtime.endings import Ending, failure
+from flowengine.runtime.frame import Frame
+from flowengine.runtime.gate import Gate
+from flowengine.runtime.ledger import Budget
+from flowengine.runtime.scheduler import Scheduler, limits_of
+from flowengine.runtime.source import SourceRun
+from flowengine.runtime.tool_calls import surroundings_of
+from flowengine.spec.source import Place
+from flowengine.templates import RenderError
+from flowengine.trace.events import Cause, Event, RunFinished, RunStatus
+from flowengine.trace.tally import Tally
+from flowengine.values import Json
+
+EXIT_CODES: dict[str, int] = {
+    "completed": 0,
+    "failed": 1,
+    "invalid": 2,
+    "stopped": 3,
+    "waiting": 4,
+    "diverged": 5,
+    "interrupted": 130,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """How a run ended: the fields of `--json`."""
+
+    run: str | None = None
+    status: RunStatus
+    reason: str | None = None
+    output: Any = None
+    error: str | None = None
+    pending: list[Json] = field(default_factory=list)
+    turns: int = 0
+    usage: dict[str, int] = field(default_factory=lambda: Tally().usage)
+    cost_usd: float | None = 0.0
+    trace: str | None = None
+
+
+def result_of(finished: RunFinished, run: str, trace: str) -> Result:
+    shared = ("status", "reason", "output", "error", "pending", "turns", "usage", "cost_usd")
+    return Result(run=run, trace=trace, **{name: getattr(finished, name) for name in shared})
+
+
+def refusal(error: Invalid) -> Result:
+    return Result(status="invalid", error=str(error))
+
+
+class Run:
+    """Made by `launch`. Await `execute` once: it closes the trace, however the run ends."""
+
+    def __init__(
+        self,
+        gate: Gate,
+        tally: Tally,
+        opening: Sequence[Event],
+        location: str,
+        reference: str,
+        budgets: Sequence[Budget],
+        owns_connections: bool,
+    ) -> None:
+        """`reference` names the run on a command line."""
+        self.gate, self.id, self.location, self.reference = gate, gate.run, location, reference
+        self._tally, self._opening, self._budgets = tally, opening, budgets
+        self._owns_connections = owns_connections
+        self._work: asyncio.Task[RunFinished] | None = None
+        self._interrupted = False
+        self._why_interrupted: str | None = None
+        self.finished_before: RunFinished | None = None  # set if nothing is left to do
+
+    def interrupt(self, reason: str | None = None) -> None:
+        """End the run as `interrupted`. It can be resumed."""
+        self._why_interrupted = self._why_interrupted or reason
+        if self._work and not self._interrupted:
+            self._work.cancel()
+        self._interrupted = True
+
+    async def execute(self) -> Result:
+        try:
+            if self.finished_before:
+                return result_of(self.finished_before, self.id, self.location)
+            return result_of(await self._recorded(), self.id, self.location)
+        except (TraceError, BaseExceptionGroup) as raised:
+            error: BaseException = raised
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            if not isinstance(error, TraceError):
+                raise
+            advice = f"No tool ran unrecorded. Mend that, and go on with: {self._resume}"
+            return result_of(self._finished("failed", f"{error}\n{advice}"), self.id, self.location)
+        finally:
+            self.gate.journal.close()
+            if self._owns_connections:
+                await self.gate.connections.aclose()
+
+    async def _recorded(self) -> RunFinished:
+        gate = self.gate
+        for event in self._opening:
+            gate.record(event)
+        self._work = asyncio.ensure_future(self._run())
+        if self._interrupted:
+            self._work.cancel()
+        try:
+            finished = await self._work
+        except asyncio.CancelledError:
+            message = f"The run was interrupted.\nGo on with: {self._resume}"
+            finished = replace(self._finished("interrupted", message), reason=self._why_interrupted)
+            task = asyncio.current_task()
+            if task and task.cancelling():  # Our caller was cancelled, and must see that.
+                gate.record(finished)
+                raise
+        gate.record(finished)
+        await gate.journal.sync()
+        return finished
+
+    async def _run(self) -> RunFinished:
+        gate, root = self.gate, self.gate.plan.root
+        limits = limits_of(root, is_root=True, given={})
+        frame = Frame(None, "", limits, gate.own[""], outer_budgets=self._budgets)
+        try:
+            await self._prepare()
+            outcome = await Scheduler(gate, perform).workflow(root, frame, gate.inputs)
+            finished = replace(
+                self._finished("completed"), output=outcome.output, reason=outcome.reason
+            )
+        except RenderError as error:
+            finished = self._ended(failure(error.message, "", error.place), frame)
+        except Ending as ending:
+            finished = self._ended(ending, frame)
+        source = gate.policy.source
+        return (
+            self._compared(finished, source) if source and not gate.policy.live_models else finished
+        )
+
+    async def _prepare(self) -> None:
+        """Reach servers and load models before anything is paid for, and before the clock runs."""
+        gate = self.gate
+        try:
+            for provider in gate.environment.providers:
+                await provider.prepare()
+        except Invalid as error:
+            raise Ending("failed", str(error), Cause(external=True)) from None
+        for tool in gate.plan.root.tools.values() if gate.policy.live_models else ():
+            is_new = tool in gate.plan.used_tools and tool.id not in gate.own.tools
+            if tool.binding and tool.definitions is None and is_new:
+                await gate.connect(tool, surroundings_of(gate, tool, gate.inputs), "")
+
+    @property
+    def _resume(self) -> str:
+        return f"flow resume {shlex.quote(self.reference)}"
+
+    def _finished(self, status: RunStatus, error: str | None = None) -> RunFinished:
+        tally = self._tally
+        return RunFinished(
+            status=status,
+            error=error,
+            turns=tally.turns,
+            usage=tally.usage,
+            cost_usd=tally.cost_usd,
+        )
+
+    def _ended(self, ending: Ending, frame: Frame) -> RunFinished:
+        cause, message = ending.cause, ending.message
+        if cause and cause.place:
+            where = f"`{cause.at}` failed: " if ending.status == "failed" and cause.at else ""
+            message = f"{cause.place}: {where}{message}"
+        if cause and cause.setting:
+            message = f"{message}\nGo on with: {self._resume} --set {shlex.quote(cause.setting)}"
+        elif cause and (cause.call or cause.external):
+            message = f"{message}\nWhen that is mended, go on with: {self._resume}"
+        status: RunStatus = "interrupted" if ending.status == "cancelled" else ending.status
+        finished = self._finished(status, message)
+        finished.reason, finished.cause, finished.pending = ending.reason, cause, ending.pending
+        if status == "stopped":
+            finished.output = frame.last_text if ending.output is None else ending.output
+        return finished
+
+    def _compared(self, derived: RunFinished, source: SourceRun) -> RunFinished:
+        """The outcome of a replay: the recorded one, unless this run has departed from it."""
+        recorded, whole = source.recording.finished, self.gate.policy.offline
+        was_complete = recorded is not None and recorded.status == "completed"
+        difference = source.first_difference(
+            self._place_of, whole and (was_complete or source.edited)
+        )
+        if difference is None and recorded:
+            if derived.status == "interrupted" or (
+                whole and not source.edited and not was_complete
+            ):
+                return replace(recorded)
+            before, now = ({"status": f.status, "output": f.output} for f in (recorded, derived))
+            if whole and derived.status == recorded.status != "completed":
+                return replace(recorded)
+            if whole and before != now:
+                place, changes = self.gate.plan.root.graph.result_place, diff(before, now)
+                message = derived.error or "every call is the same, but the result is not"
+                difference = Difference("", 0, place, message, changes)
+        if difference:
+            cause = Cause(at=difference.at, place=str(difference.place))
+            error = f"{difference.place}: {difference}"
+            return replace(
+                derived, status="diverged", error=error, cause=cause, pending=[], reason=None
+            )
+        if derived.status == "interrupted":
+            derived.error = "The recording ends here: the run that it holds never finished."
+        return derived
+
+    def _place_of(self, at: str) -> Place:
+        """The innermost step of today's workflow on the way to an address."""
+        graph: Graph = self.gate.plan.root.graph
+        place = (self.gate.plan.root.spot / "steps").key
+        for segment in at.split("/"):
+            with suppress(StopIteration):
+                step = next(s for s in graph.steps if s.name == segment.partition("[")[0])
+                causes = [step.spot / key for key in ("when", "for_each", "repeat", "stop")]
+                place = next((spot.key for spot in causes if spot.exists), step.spot.key)
+                if isinstance(step.action, Group):
+                    graph = step.action.graph
+                elif isinstance(step.action, SubWorkflow):
+                    graph = step.action.workflow.graph
+        return place

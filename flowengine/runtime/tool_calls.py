@@ -1,0 +1,230 @@
+"""A tool call: checked, approved, recorded as started, run, and recorded as finished."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from flowengine.bindings.base import (
+    IDEMPOTENCY_KEY,
+    Definition,
+    Surroundings,
+    ToolError,
+    ToolResult,
+    bad_arguments,
+)
+from flowengine.compiler.inputs import input_faults, with_defaults
+from flowengine.compiler.plan import Tool, ToolUse
+from flowengine.providers.base import MALFORMED
+from flowengine.runtime.endings import failure, waiting
+from flowengine.runtime.frame import Frame
+from flowengine.runtime.gate import Gate
+from flowengine.runtime.recording import in_doubt
+from flowengine.runtime.scrub import placeholder
+from flowengine.spec.source import Place
+from flowengine.templates import RenderError, render_tree
+from flowengine.text import one_line, suggest
+from flowengine.trace.events import Outcome, ToolFinished, ToolStarted, Waiting
+from flowengine.values import Json, as_text, digest
+
+MOST_RESULT_CHARACTERS = 100_000_000
+_MAY_HAVE_HAPPENED = "Its effect may have happened, so check before you call it again."
+
+#: Runs a workflow that is a tool, at the call's address and with these inputs.
+Descend = Callable[[Tool, str, Json], Awaitable[ToolResult]]
+
+
+class Offered(NamedTuple):
+    tool: Tool
+    definition: Definition
+
+
+def excerpt(text: str, limit: int) -> str | None:
+    if len(text) <= limit:
+        return None
+    head, tail = text[: limit - limit // 5], text[len(text) - limit // 5 :]
+    mark = f"[… cut: {len(text) - limit:,} of {len(text):,} characters are left out here …]"
+    return f"{head}\n{mark}\n{tail}"
+
+
+def surroundings_of(gate: Gate, tool: Tool, inputs: Json, **call: Any) -> Surroundings:
+    environment = gate.environment
+    scope = {"inputs": inputs, "env": environment.env, "secrets": environment.secrets, **call}
+    directory, resources = gate.plan.files.directory, gate.connections.resources
+    return Surroundings(scope, directory, tool.spec.timeout, resources)
+
+
+@dataclass
+class ToolCalls:
+    """The calls of one agent, or of one `call` step."""
+
+    gate: Gate
+    frame: Frame
+    inputs: Json  # of the workflow that binds the tools
+    descend: Descend
+
+    def surroundings(self, tool: Tool, **call: Any) -> Surroundings:
+        return surroundings_of(self.gate, tool, self.inputs, **call)
+
+    async def offered(self, uses: Sequence[ToolUse]) -> dict[str, Offered]:
+        found: dict[str, Offered] = {}
+        for tool, only in uses:
+            all_of = await self.gate.definitions(self.frame, tool, self.surroundings(tool))
+            chosen = [definition for definition in all_of if only in (None, definition.name)]
+            if only and not chosen:
+                mend = suggest(only, (definition.name for definition in all_of), "tools")
+                raise failure(f"there is no tool `{only}`: {mend}", self.frame.at, tool.spot.key)
+            for definition in chosen:
+                if found.setdefault(definition.name, Offered(tool, definition)).tool is not tool:
+                    message = f"two bindings give a tool named `{definition.name}`; rename one"
+                    raise failure(message, self.frame.at, tool.spot.key)
+        return found
+
+    def _pinned(self, offered: Offered, *, shown: bool) -> Json:
+        """`shown`: as the trace and a person see them, with no secret."""
+        tool, properties = offered.tool, offered.definition.input_schema.get("properties", {})
+        if not tool.pinned:
+            return {}
+        scope = dict(self.surroundings(tool).scope)
+        if shown:
+            scope["secrets"] = {name: placeholder(name) for name in self.gate.plan.secrets}
+        is_one_tool = offered.definition.name == tool.name
+        pins = {name: pin for name, pin in tool.pinned.items() if is_one_tool or name in properties}
+        return dict(render_tree(pins, scope))
+
+    async def call(
+        self, at: str, name: str, given: Json, tools: dict[str, Offered], place: Place
+    ) -> ToolFinished:
+        """`place` is where the arguments come from. Any fault of the call is in its result."""
+        gate, offered = self.gate, tools.get(name)
+        arguments = given | self._pinned(offered, shown=True) if offered else given
+        identity = offered.tool.identity if offered else b""
+        request = digest(json.dumps([name, arguments], sort_keys=True).encode(), identity)
+        descends = offered is not None and offered.tool.workflow is not None
+        started = ToolStarted(
+            at=at,
+            tool=name,
+            arguments=arguments,
+            digest=request,
+            key=digest(gate.run.encode(), at.encode(), request.encode()),
+            idempotent=descends or (offered is not None and offered.tool.spec.idempotent),
+        )
+        if recorded := gate.recorded_result(self.frame, started, place, descends=descends):
+            return recorded
+        gate.check(self.frame)
+        if offered is None:
+            problem = f"There is no tool `{name}`: {suggest(name, tools, 'tools')}."
+            return self._finish(started, None, "rejected", problem)
+        return await self._run(started, offered, given | self._pinned(offered, shown=False), place)
+
+    async def _run(
+        self, started: ToolStarted, offered: Offered, arguments: Json, place: Place
+    ) -> ToolFinished:
+        gate, tool, entry = self.gate, offered.tool, self.gate.own[started.at]
+        earlier = entry.unfinished_tool
+        if earlier and not started.idempotent:
+            if entry.doubt_decided is None:
+                raise waiting([gate.record(in_doubt(earlier)).pending()])
+            if entry.doubt_decided.verdict == "skip":
+                problem = f"The call was interrupted, and was not run again. {_MAY_HAVE_HAPPENED}"
+                return self._finish(started, tool, "skipped", problem)
+        try:
+            accepted = _accept(offered, arguments)
+        except ToolError as error:
+            return self._finish(started, tool, "rejected", str(error))
+        is_same_call = earlier is not None and earlier.digest == started.digest
+        key = earlier.key if earlier and is_same_call else started.key
+        surroundings = self.surroundings(tool, **{"args": accepted, IDEMPOTENCY_KEY: key})
+        if not is_same_call and _needs_approval(tool, surroundings):
+            about: Json = {"tool": started.tool, "arguments": started.arguments}
+            asked = Waiting(at=started.at, kind="approval", digest=started.digest, **about)
+            decided = await gate.decision(self.frame, asked, place)
+            if decided.verdict != "approve":
+                why = f": {decided.text}" if decided.text else "."
+                return self._finish(started, tool, "denied", f"A person denied this call{why}")
+            gate.check(self.frame)
+        gate.record(replace(started, key=key))
+        if not started.idempotent:
+            await gate.journal.sync()
+        began = time.monotonic()
+        outcome, result = await self._perform(started, offered, arguments, surroundings)
+        seconds = round(time.monotonic() - began, 3)
+        return self._finish(started, tool, outcome, result.output, result.blocks, seconds)
+
+    async def _perform(
+        self, started: ToolStarted, offered: Offered, arguments: Json, surroundings: Surroundings
+    ) -> tuple[Outcome, ToolResult]:
+        tool, definition = offered
+        try:
+            if stub := self.gate.policy.stubs.get(started.tool):
+                return "ok", ToolResult(stub(started.arguments))
+            if tool.workflow:
+                # With placeholders for secrets, since inputs reach prompts and the trace.
+                inputs = with_defaults(tool.workflow.inputs, started.arguments)
+                return "ok", await self.descend(tool, started.at, inputs)
+        except ToolError as error:
+            return "error", ToolResult(str(error))
+        assert tool.binding
+        try:
+            async with asyncio.timeout(surroundings.timeout) as timer:
+                return "ok", await tool.binding.call(definition, arguments, surroundings)
+        except (ToolError, RenderError) as error:
+            return "error", ToolResult(getattr(error, "message", str(error)))
+        except Exception as error:
+            if not timer.expired():
+                return "error", ToolResult(f"{type(error).__name__}: {error}")
+        problem = f"The call timed out after {surroundings.timeout:g} s."
+        return "timeout", ToolResult(
+            f"{problem} {_MAY_HAVE_HAPPENED * (not started.idempotent)}".strip()
+        )
+
+    def _finish(
+        self,
+        started: ToolStarted,
+        tool: Tool | None,
+        outcome: Outcome,
+        output: Any,
+        blocks: list[Json] | None = None,
+        seconds: float = 0.0,
+    ) -> ToolFinished:
+        scrub = self.gate.environment.scrub
+        output = scrub.value(output)
+        text = as_text(output)
+        if len(text) > MOST_RESULT_CHARACTERS:
+            outcome = "error"
+            output = text = f"It ran, but returned over {MOST_RESULT_CHARACTERS:,} characters."
+        finished = ToolFinished(
+            at=started.at,
+            tool=started.tool,
+            digest=started.digest,
+            outcome=outcome,
+            output=output,
+            blocks=scrub.value(blocks) or None,
+            excerpt=excerpt(text, tool.spec.max_result) if tool else None,
+            arguments=None if self.gate.own[started.at].tool_started else started.arguments,
+            seconds=seconds,
+        )
+        return self.gate.record(finished)
+
+
+def _accept(offered: Offered, arguments: Json) -> Json:
+    tool, definition = offered
+    if MALFORMED in arguments:
+        text = one_line(as_text(arguments[MALFORMED]), 200)
+        raise bad_arguments(definition, [f"they must be one JSON object, but were {text}"])
+    if tool.binding:
+        return tool.binding.accept(definition, arguments)
+    assert tool.workflow
+    if faults := input_faults(tool.workflow.inputs, arguments):
+        raise bad_arguments(definition, [message for _, message in faults])
+    return with_defaults(tool.workflow.inputs, arguments)
+
+
+def _needs_approval(tool: Tool, surroundings: Surroundings) -> bool:
+    try:
+        approval = tool.approval
+        return approval if isinstance(approval, bool) else approval.condition(surroundings.scope)
+    except RenderError:  # A condition that cannot be decided is for a person to decide.
+        return True

@@ -1,0 +1,1 @@
+"""What people look at: progress, reports and exports. All of it reads events only."""

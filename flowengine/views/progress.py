@@ -1,0 +1,57 @@
+"""A run's progress on standard error."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from flowengine.text import counted, dollars, one_line
+from flowengine.trace import events as e
+from flowengine.trace.journal import Observer
+from flowengine.trace.tally import total_tokens
+from flowengine.values import as_text
+
+
+class Progress(Observer):
+    """Plain lines, for a pipe or a log."""
+
+    def history(self, events: Sequence[e.Event]) -> None:
+        pass
+
+    def event(self, event: e.Event) -> None:
+        if line := plain_line(event):
+            sys.stderr.write(f"{event.at}: {line}\n" if event.at else f"{line}\n")
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        """Around the whole run."""
+        yield
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Around a question to the person at the terminal."""
+        yield
+
+
+def plain_line(event: e.Event) -> str | None:
+    match event:
+        case e.RunStarted():
+            return f"run {event.run}: {one_line(event.name)}"
+        case e.ModelReply():
+            cost = f", {dollars(event.cost_usd)}" if event.cost_usd else ""
+            used = "reused" if event.reused else counted(total_tokens(event.usage), "token") + cost
+            return f"{one_line(str(event.stop_reason))}, {used}"
+        case e.ModelFailed(retry_in=float(seconds)):
+            return f"{one_line(event.error, 200)}; trying again in {seconds:.1f} s"
+        case e.ToolStarted():
+            return f"{one_line(event.tool)} {one_line(as_text(event.arguments))}"
+        case e.ToolFinished() if event.outcome != "ok":
+            return f"{one_line(event.tool)}: {event.outcome}: {one_line(as_text(event.output))}"
+        case e.StepRetried():
+            return f"{one_line(event.error, 200)}; trying again"
+        case e.StepFinished() if event.at != "main":
+            return event.status + (f": {one_line(event.error)}" if event.error else "")
+    return None
+
+
+def progress_for_stderr() -> Progress:
+    return Progress()

@@ -1,0 +1,1 @@
+"""What the tests share: a stand-in API, sample tools, and a driver for `flow`."""
