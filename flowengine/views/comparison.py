@@ -1,0 +1,192 @@
+"""Two runs, aligned by address. Ids, signatures, timings and token counts are no difference."""
+
+import difflib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from flowengine.trace import events as e
+from flowengine.trace.requests import reply_text
+from flowengine.values import Json
+from flowengine.views.tree import Node, Tree
+
+_RANDOM = ("id", "tool_use_id", "signature", "data", "encrypted_content", "cache_control")
+_MOST_LINES_MATCHED = 2000  # difflib's time grows with the square
+
+
+@dataclass
+class Change:
+    """`what` is a facet such as `prompt`, `reply`, `arguments`, `result` or `status`; or
+    `presence`, with each side's status, where only one run has the address."""
+
+    at: str
+    what: str
+    a: Any
+    b: Any
+
+    def lines(self, context: int = 2) -> list[str]:
+        """A unified diff without its head: each line begins with ` `, `-`, `+` or `@`."""
+        a, b = _lines(self.a), _lines(self.b)
+        if a == b:  # Such as the number 1 and the text "1".
+            a, b = [_canonical(self.a)], [_canonical(self.b)]
+        shared = next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), None)
+        skip = max(0, (min(len(a), len(b)) if shared is None else shared) - context)
+        window = slice(skip, skip + _MOST_LINES_MATCHED)
+        found = list(difflib.unified_diff(a[window], b[window], n=context, lineterm=""))[3:]
+        found = ["@" if line.startswith("@") else line for line in found]
+        return found + ["@"] * (max(len(a), len(b)) > window.stop)
+
+
+@dataclass
+class Row:
+    at: str
+    a: Node | None
+    b: Node | None
+    changes: list[Change] = field(default_factory=list)
+
+    @property
+    def state(self) -> Literal["same", "changed", "only_a", "only_b"]:
+        if self.a and self.b:
+            return "changed" if self.changes else "same"
+        return "only_a" if self.a else "only_b"
+
+
+@dataclass
+class Comparison:
+    rows: list[Row]  # every address of either run, each before those inside it
+    changes: list[Change]  # in the order in which they came about
+    setup: list[Change]  # what the runs were given: `inputs`, `model`, `overrides`, `file NAME`
+
+    @property
+    def first(self) -> Change | None:
+        return self.changes[0] if self.changes else None
+
+
+def compare(a: Tree, b: Tree) -> Comparison:
+    rows, timed = [], []
+    for row in _aligned(a.root, b.root):
+        rows.append(row)
+        if row.a and row.b:
+            ours, theirs = _facets(row.a, a), _facets(row.b, b)
+            for what in ours | theirs:
+                (seq_a, one), (seq_b, other) = (f.get(what, (0, None)) for f in (ours, theirs))
+                if _canonical(one) != _canonical(other):
+                    row.changes.append(Change(row.at, what, one, other))
+                    timed.append(((seq_a, seq_b), row.changes[-1]))
+        elif (
+            (node := row.a or row.b) and node.parent and node.parent.at in (b if row.a else a).nodes
+        ):
+            statuses = (side and side.status for side in (row.a, row.b))
+            row.changes.append(Change(row.at, "presence", *statuses))
+            seq = next((inner.events[0].seq for inner in node.walk() if inner.events), 0)
+            timed.append(((seq, 0) if row.a else (0, seq), row.changes[-1]))
+    # Until the first difference both runs hold the same events, so their numbers are comparable.
+    timed.sort(key=lambda found: (min(filter(None, found[0]), default=0), _is_ending(found[1])))
+    ordered = sorted((change for _, change in timed), key=lambda change: not change.at)
+    return Comparison(rows, ordered, list(_setup_changes(a, b)))
+
+
+def _is_ending(change: Change) -> bool:
+    return change.what in ("status", "reason", "error", "output")
+
+
+def _aligned(a: Node, b: Node) -> Iterator[Row]:
+    stack = [Row("", a, b)]
+    while stack:
+        yield (row := stack.pop())
+        ours, theirs = ({c.at: c for c in side.children} if side else {} for side in (row.a, row.b))
+        stack += [Row(at, ours.get(at), theirs.get(at)) for at in reversed(ours | theirs)]
+
+
+def _facets(node: Node, tree: Tree) -> dict[str, tuple[int, Any]]:
+    """What is compared at an address, each with the number of the event that holds it."""
+    if not node.events:
+        return {}
+    first, last = node.events[0].seq, node.events[-1].seq
+    opening: Json = {}
+    closing: Json = {}
+    if node.kind == "turn":
+        opening = _request(node, tree)
+        closing = {"status": node.status}
+        if node.reply:
+            closing = {"reply": _reply(node.reply), "stop_reason": node.reason, **closing}
+    elif node.kind == "call":
+        opening = {"tool": node.tool, "arguments": node.arguments}
+        closing = {"result": node.output, "status": node.status}
+        closing["attachments"] = node.result.blocks if node.result else None
+    elif node.kind == "message":
+        opening = {"message": node.output}
+    else:
+        opening = {"items": node.items, "question": node.waiting and node.waiting.question}
+        closing = {"status": node.status, "reason": node.reason, "output": node.output}
+        closing["error"] = node.error if node.parent else None  # The run's names the run's id.
+        if node.status in ("running", "unfinished"):
+            last = 2**63
+    return {what: (first, value) for what, value in opening.items()} | {
+        what: (last, value) for what, value in closing.items()
+    }
+
+
+def _request(turn: Node, tree: Tree) -> Json:
+    """What a request adds to those before it, less replies and results, which have addresses."""
+    asked = turn.request
+    if asked is None:
+        return {}
+    tries = (event.added for event in reversed(turn.events) if isinstance(event, e.ModelRequested))
+    said = [entry for entry in next(filter(None, tries), []) if "text" in entry]
+    found: Json = {}
+    if turn.name == "turn1":
+        found = {name: tree.parts.get(key) for name, key in asked.parts.items()}
+    found["prompt"] = "\n".join(str(entry["text"]) for entry in said) or None
+    found["files"] = [entry["files"] for entry in said if "files" in entry] or None
+    return found | {"wrap_up": asked.wrap_up}
+
+
+def _reply(reply: e.ModelReply) -> Any:
+    if all(block.get("type") == "text" for block in reply.content):
+        return reply_text(reply.content)
+    lines = []
+    for block in reply.content:
+        if block.get("type") == "text":
+            lines.append(str(block.get("text", "")))
+        elif "name" in block and "input" in block:
+            lines.append(f"{block['name']}({_canonical(block['input'])})")
+        elif block.get("type") not in ("thinking", "redacted_thinking"):
+            lines.append(_canonical(_without_ids(block)))
+    return "\n".join(lines)
+
+
+def _without_ids(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_ids(inner) for key, inner in value.items() if key not in _RANDOM}
+    return [_without_ids(inner) for inner in value] if isinstance(value, list) else value
+
+
+def _setup_changes(a: Tree, b: Tree) -> Iterator[Change]:
+    def given(tree: Tree) -> Json:
+        if tree.start is None:
+            return {}
+        openings = (e.RunStarted, e.RunResumed)
+        sets = [event.overrides for event in tree.root.events if isinstance(event, openings)]
+        return {
+            "inputs": tree.start.inputs,
+            "model": tree.start.model,
+            "overrides": "\n".join(pair for pairs in sets for pair in pairs),
+            **{f"file {name}": text for name, text in tree.start.sources.items()},
+        }
+
+    ours, theirs = given(a), given(b)
+    for what in ours | theirs if ours and theirs else ():
+        if _canonical(ours.get(what)) != _canonical(theirs.get(what)):
+            yield Change("", what, ours.get(what), theirs.get(what))
+
+
+def _canonical(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True, indent=indent)
+
+
+def _lines(value: Any) -> list[str]:
+    if value is None or value == "":
+        return []
+    return (value if isinstance(value, str) else _canonical(value, 2)).split("\n")

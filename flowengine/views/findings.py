@@ -1,0 +1,163 @@
+"""What a person would miss in a trace, each with the address at which to look."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from flowengine.text import counted, one_line
+from flowengine.trace.events import ModelFailed, StepFinished, ToolFinished
+from flowengine.trace.requests import shown_text
+from flowengine.trace.tally import total_tokens
+from flowengine.values import as_text
+from flowengine.views.tree import Node, Tree
+
+_OFTEN = 3
+_FLOOD_CHARACTERS = 20_000
+_CACHEABLE_TOKENS = 4096  # Shorter prompts may be below what a provider caches at all.
+_CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
+
+
+@dataclass
+class Finding:
+    kind: str
+    at: str
+    message: str
+    also: list[str] = field(default_factory=list)  # further addresses with the same finding
+
+
+def findings(tree: Tree) -> list[Finding]:
+    """The kinds are repeated_call, failing_tool, large_result, cold_cache, cut_short,
+    retried_request and passed_over. The items of a `for_each` share one finding."""
+    nodes = list(tree.root.walk())
+    calls = [node for node in nodes if node.result]
+    agents = [node for node in nodes if any(child.kind == "turn" for child in node.children)]
+    return [
+        *_merged(found for agent in agents for found in _cut_short(agent)),
+        *_failing_tools(calls),
+        *_merged(found for agent in agents for found in _repeated_calls(agent)),
+        *_merged(found for agent in agents for found in _large_results(agent)),
+        *_merged(found for agent in agents for found in _cold_cache(agent)),
+        *_merged(_passed_over(nodes)),
+        *_retried_requests(nodes),
+    ]
+
+
+#: A finding, with what it must share with another to be the same one.
+_Keyed = tuple[object, Finding]
+
+
+def _merged(found: Iterable[_Keyed]) -> list[Finding]:
+    first: dict[object, Finding] = {}
+    for key, finding in found:
+        if first.setdefault(key, finding) is not finding:
+            first[key].also += [finding.at, *finding.also]
+    return list(first.values())
+
+
+def _step_of(node: Node) -> str:
+    return node.outline.id if node.outline else node.at
+
+
+def _calls_of(agent: Node) -> list[Node]:
+    return [call for turn in agent.children for call in turn.children if call.result]
+
+
+def _cut_short(agent: Node) -> Iterator[_Keyed]:
+    for turn in agent.children:
+        if turn.reply and turn.reply.stop_reason in _CUT_SHORT:
+            why, asked = "the model's context window is full", turn.request
+            if turn.reply.stop_reason == "max_tokens":
+                most = f" ({asked.max_tokens:,})" if asked else ""
+                why = f"it reached `max_tokens`{most}"
+                why += f", which `{asked.lowered_by}` lowered" if asked and asked.lowered_by else ""
+            yield _step_of(agent), Finding("cut_short", turn.at, f"The reply was cut short: {why}.")
+
+
+def _failing_tools(calls: list[Node]) -> Iterator[Finding]:
+    tries: dict[str | None, list[tuple[Node, str | None]]] = defaultdict(list)
+    for call in calls:
+        for event in call.events:
+            if isinstance(event, ToolFinished):
+                has_failed = event.outcome in ("error", "timeout", "rejected")
+                tries[call.tool].append((call, as_text(event.output) if has_failed else None))
+    for tool, made in tries.items():
+        failed = [(call, error) for call, error in made if error is not None]
+        runs = groupby(made, key=lambda found: found[1] is not None)
+        streak = max((len(list(run)) for is_failure, run in runs if is_failure), default=0)
+        if streak >= _OFTEN or (len(failed) >= 2 and len(failed) * 2 > len(made)):
+            first, *rest = dict.fromkeys(call.at for call, _ in failed)
+            share = f"{len(failed):,} of {counted(len(made), 'call')}"
+            message = f"`{tool}` failed in {share}, last with: {one_line(failed[-1][1], 160)}"
+            yield Finding("failing_tool", first, message, rest)
+
+
+def _repeated_calls(agent: Node) -> Iterator[_Keyed]:
+    same: dict[tuple[str | None, str], list[Node]] = defaultdict(list)
+    for call in _calls_of(agent):
+        same[call.tool, json.dumps(call.arguments, sort_keys=True)].append(call)
+    for (tool, _), (first, *rest) in same.items():
+        if len(rest) + 1 >= _OFTEN:
+            message = f"`{tool}` was called {len(rest) + 1:,} times with the same arguments"
+            unchanged = all(call.output == first.output for call in rest)
+            message += ", and gave the same result each time." if unchanged else "."
+            also = [call.at for call in rest]
+            yield (_step_of(agent), tool), Finding("repeated_call", first.at, message, also)
+
+
+def _large_results(agent: Node) -> Iterator[_Keyed]:
+    turns = [turn for turn in agent.children if turn.kind == "turn"]
+    for number, turn in enumerate(turns, 1):
+        for call in turn.children:
+            if call.result is None:
+                continue
+            size, was_cut = len(shown_text(call.result)), call.result.excerpt is not None
+            if size < _FLOOD_CHARACTERS and not was_cut:
+                continue
+            message = f"`{call.tool}` put {counted(size, 'character')} into the context"
+            if was_cut:
+                message += f", cut from {len(as_text(call.output)):,} by `max_result`"
+            if (later := len(turns) - number) > 1:
+                message += f", and {later:,} later requests carried them"
+            yield (_step_of(agent), call.tool), Finding("large_result", call.at, f"{message}.")
+
+
+def _cold_cache(agent: Node) -> Iterator[_Keyed]:
+    paid = [t.reply for t in agent.children if t.reply and not t.reused and t.reply.cost_usd != 0]
+    if any(reply.usage.get("cache_read_input_tokens") for reply in paid):
+        return
+    sent = [total_tokens(reply.usage) - reply.usage.get("output_tokens", 0) for reply in paid]
+    missed = [
+        (reply, before)
+        for earlier, before, reply in zip(paid, sent, paid[1:], strict=False)
+        if before >= _CACHEABLE_TOKENS or earlier.usage.get("cache_creation_input_tokens")
+    ]
+    if len(missed) >= 2:
+        again = counted(sum(tokens for _, tokens in missed), "token")
+        message = f"The prompt cache never hit in {len(paid):,} turns: {again} were paid for again."
+        yield _step_of(agent), Finding("cold_cache", missed[0][0].at, message)
+
+
+def _passed_over(nodes: list[Node]) -> Iterator[_Keyed]:
+    for node in nodes:
+        last = node.events[-1] if node.events else None
+        is_tolerated = isinstance(last, StepFinished) and last.settled and node.outline
+        if is_tolerated and node.status in ("failed", "stopped"):
+            why = one_line(node.error or node.reason or "", 160)
+            message = f"It {node.status}, and `on_error: continue` let the run go on: {why}"
+            yield _step_of(node), Finding("passed_over", node.at, message)
+
+
+def _retried_requests(nodes: list[Node]) -> Iterator[Finding]:
+    retried = [
+        event
+        for node in nodes
+        for event in node.events
+        if isinstance(event, ModelFailed) and event.retry_in is not None
+    ]
+    if len(retried) >= _OFTEN:
+        first, *rest = dict.fromkeys(event.at for event in retried)
+        last = one_line(retried[-1].error, 160)
+        message = f"{len(retried):,} model requests failed and were sent again, last after: {last}"
+        yield Finding("retried_request", first, message, rest)

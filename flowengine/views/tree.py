@@ -1,0 +1,286 @@
+"""A run's events, folded one by one into a tree of steps, items, rounds, turns and calls."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+from flowengine.trace import events as e
+from flowengine.trace.journal import seconds_of
+from flowengine.trace.tally import Tally, total_tokens
+from flowengine.values import Json
+
+Kind = Literal["run", "step", "item", "round", "turn", "call", "message"]
+
+_NUMBERED = re.compile(r"(round|turn|call|message)\d+")
+_STATUS_OF_OUTCOME = {"ok": "completed", "skipped": "skipped", "denied": "denied"}
+#: The time before these passed between two processes, or in waiting for a person.
+_AFTER_A_PAUSE = (e.RunStarted, e.RunResumed, e.Decided, e.UserSaid)
+
+
+class Node:
+    """One address. Defaults stand on the class, since most nodes use few of them.
+
+    `status` is a RunStatus or a StepStatus, or `running`, `denied` (a call) or `unfinished` (the
+    trace holds no end). Where an address recurs, the last try is in force and all are paid for.
+    """
+
+    status = "unfinished"
+    reason: str | None = None  # a limit, a kind of wait, a stop reason or a call's outcome
+    error: str | None = None
+    output: Any = None  # of a run, step or call; the text of a message
+    started = ended = 0.0  # since the epoch
+    begin = end = 0.0  # on `Tree.clock`, which leaves out pauses
+    seconds = 0.0  # spent on it, over all tries; see `Tree.seconds` for one that still runs
+    reused = False  # taken from the run that this one forks
+
+    outline: e.StepOutline | None = None
+    step_kind: str | None = None
+    items: int | None = None  # of a `for_each`
+    request: e.ModelRequested | None = None
+    reply: e.ModelReply | None = None
+    tool: str | None = None
+    arguments: Json | None = None
+    result: e.ToolFinished | None = None
+    waiting: e.Waiting | None = None
+    decided: e.Decided | None = None
+
+    def __init__(self, at: str, kind: Kind, parent: "Node | None") -> None:
+        self.at, self.kind, self.parent = at, kind, parent
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.children: list[Node] = []  # in the order in which they began
+        self.events: list[e.Event] = []  # those at this very address
+        self.tally = Tally()  # with everything inside it
+        self.statuses: Counter[str] = Counter()  # of its children
+
+    @property
+    def name(self) -> str:
+        """The last part of its address, such as `check`, `[3]` or `turn2`."""
+        return self.at[len(self.parent.at) :].removeprefix("/") if self.parent else ""
+
+    @property
+    def tokens(self) -> int:
+        return total_tokens(self.tally.usage)
+
+    @property
+    def cost_usd(self) -> float | None:
+        return self.tally.cost_usd
+
+    @property
+    def setbacks(self) -> list[e.ModelFailed | e.StepRetried]:
+        """Its tries that failed."""
+        return [event for event in self.events if isinstance(event, e.ModelFailed | e.StepRetried)]
+
+    def walk(self) -> Iterator["Node"]:
+        """Itself and all inside it, each before its children."""
+        stack = [self]
+        while stack:
+            yield (node := stack.pop())
+            stack += reversed(node.children)
+
+
+class Tree:
+    """Takes any events in any order: what a damaged trace has lost stays `unfinished`."""
+
+    def __init__(self, events: Iterable[e.Event] = ()) -> None:
+        self.root = Node("", "run", None)
+        self.nodes = {"": self.root}
+        self.start: e.RunStarted | None = None
+        self.finished: e.RunFinished | None = None
+        self.outline: dict[str, e.StepOutline] = {}
+        self.parts: Json = {}
+        self.limits: Json = {}
+        self.resumes = 0
+        self.clock = self.last_time = 0.0
+        self.running: dict[Node, float] = {}  # with the clock when each last began
+        for event in events:
+            self.add(event)
+
+    def add(self, event: e.Event) -> Node:
+        if now := seconds_of(event):
+            if self.last_time and not isinstance(event, _AFTER_A_PAUSE):
+                self.clock += max(0.0, now - self.last_time)
+            if isinstance(event, e.RunResumed):
+                self.abandon()
+            self.last_time = now
+        node = self._node(event.at)
+        node.events.append(event)
+        if handler := getattr(self, f"_{event.type}", None):
+            handler(event, node)
+        return node
+
+    def abandon(self, status: str = "unfinished") -> None:
+        """End what still runs. For a trace whose process is gone."""
+        for node in list(self.running):
+            self._end(node, status)
+
+    def seconds(self, node: Node, now: float | None = None) -> float:
+        """A node's time so far: up to the last event, or up to `now` for a live run."""
+        if node not in self.running:
+            return node.seconds
+        since_last = max(0.0, now - self.last_time) if now else 0.0
+        return node.seconds + self.clock - self.running[node] + since_last
+
+    def not_started(self, node: Node) -> list[e.StepOutline]:
+        """The steps declared directly inside a node that the trace does not mention."""
+        owner = node.parent if node.kind == "round" and node.parent else node
+        step = owner.outline
+        if node.status == "skipped" or node.items is not None:
+            return []
+        inside: tuple[str, str | None]
+        if node.kind == "run" and self.start:
+            inside = self.start.workflow, None
+        elif step and step.kind == "workflow":
+            inside = step.detail or "", None
+        elif step and step.kind == "group" and (node.kind == "round" or not step.max_rounds):
+            inside = step.file, step.id
+        else:
+            return []
+        seen = {child.name for child in node.children}
+        steps = self.outline.values()
+        return [s for s in steps if (s.file, s.parent) == inside and s.name not in seen]
+
+    def forget_inside(self, node: Node) -> None:
+        """Free the details of a node that has ended, and keep its figures."""
+        for inner in node.walk():
+            if inner is not node:
+                self.nodes.pop(inner.at, None)
+                self.running.pop(inner, None)
+        node.children, node.events, node.output = [], [], None
+
+    def _node(self, at: str) -> Node:
+        missing = []
+        while at not in self.nodes:
+            missing.append(at)
+            at = e.parent_of(at)
+        node = self.nodes[at]
+        for at in reversed(missing):
+            parent, node = node, Node(at, "item" if at.endswith("]") else "step", node)
+            node.started = node.ended = self.last_time
+            node.begin = node.end = self.clock
+            if numbered := _NUMBERED.fullmatch(node.name):  # A step so named says so itself.
+                node.kind = numbered[1]  # type: ignore[assignment]
+            self.nodes[at] = node
+            parent.children.append(node)
+            parent.statuses[node.status] += 1
+        return node
+
+    def _set_status(self, node: Node, status: str) -> None:
+        if node.parent:
+            node.parent.statuses[node.status] -= 1
+            node.parent.statuses[status] += 1
+        node.status = status
+
+    def _begin(self, node: Node) -> None:
+        node.started = node.started or self.last_time
+        self.running.setdefault(node, self.clock)
+        node.reason = node.error = None
+        self._set_status(node, "running")
+
+    def _end(self, node: Node, status: str) -> None:
+        node.seconds += self.clock - self.running.pop(node, self.clock)
+        node.ended, node.end = self.last_time, self.clock
+        self._set_status(node, status)
+
+    def _pay(self, event: e.Event, node: Node | None) -> None:
+        while node:
+            node.tally.event(event)
+            node = node.parent
+
+    def _run_started(self, event: e.RunStarted, node: Node) -> None:
+        self.start, self.limits = event, event.limits
+        self.outline = {step.id: step for step in event.outline}
+        self._begin(self.root)
+
+    def _run_resumed(self, event: e.RunResumed, node: Node) -> None:
+        self.limits, self.finished = event.limits or self.limits, None
+        self.resumes += 1
+        self._begin(self.root)
+
+    def _run_finished(self, event: e.RunFinished, node: Node) -> None:
+        self.finished, root = event, self.root
+        self.abandon("unfinished" if event.status == "completed" else "cancelled")
+        self._end(root, event.status)
+        root.reason, root.error, root.output = event.reason, event.error, event.output
+
+    def _enter_step(self, event: e.StepStarted | e.StepFinished, node: Node) -> None:
+        node.outline = self.outline.get(event.step)
+        if node.kind not in ("item", "run"):
+            node.kind = "step"
+        if node.parent and node.parent.kind == "round":
+            self._enter_round(node.parent)
+
+    def _enter_round(self, node: Node) -> None:
+        """A round has no events: it lasts until the next one begins or its loop ends."""
+        rounds = node.parent.children[-2:] if node.parent else []
+        if node not in self.running and node in rounds[-1:]:
+            if len(rounds) == 2 and rounds[0].status != "completed":
+                self._end(rounds[0], "completed")
+            self._begin(node)
+
+    def _step_started(self, event: e.StepStarted, node: Node) -> None:
+        self._enter_step(event, node)
+        node.step_kind, node.items = event.kind, event.items
+        self._begin(node)
+
+    def _step_finished(self, event: e.StepFinished, node: Node) -> None:
+        self._enter_step(event, node)
+        node.step_kind = node.step_kind or (node.outline.kind if node.outline else None)
+        if node.children and (last := node.children[-1]).kind == "round":
+            ran_out = event.reason == "max_rounds"
+            self._end(last, "completed" if ran_out else event.status)
+        for child in node.children if node.statuses["running"] else ():
+            if child in self.running:
+                self._end(child, "cancelled")
+        self._end(node, event.status)
+        node.reason, node.error, node.output = event.reason, event.error, event.output
+
+    def _part_stored(self, event: e.PartStored, node: Node) -> None:
+        self.parts[event.key] = event.value
+
+    def _model_requested(self, event: e.ModelRequested, node: Node) -> None:
+        node.request, node.reply = event, None
+        self._begin(node)
+
+    def _model_reply(self, event: e.ModelReply, node: Node) -> None:
+        self._pay(event, node)
+        self._end(node, "completed")
+        node.reply, node.reason, node.reused = event, event.stop_reason, event.reused
+
+    def _model_failed(self, event: e.ModelFailed, node: Node) -> None:
+        self._pay(event, node)
+        if event.retry_in is None:
+            self._end(node, "failed")
+        node.error = event.error
+
+    def _tool_started(self, event: e.ToolStarted, node: Node) -> None:
+        node.tool, node.arguments = event.tool, event.arguments
+        node.result = node.output = None
+        self._begin(node)
+
+    def _tool_finished(self, event: e.ToolFinished, node: Node) -> None:
+        self._end(node, _STATUS_OF_OUTCOME.get(event.outcome, "failed"))
+        node.tool, node.result, node.reused = event.tool, event, event.reused
+        node.arguments = node.arguments if event.arguments is None else event.arguments
+        node.output, node.reason = event.output, None if event.outcome == "ok" else event.outcome
+
+    def _waiting(self, event: e.Waiting, node: Node) -> None:
+        node.waiting, node.decided, node.reason = event, None, event.kind
+        if event.tool:
+            node.tool, node.arguments = event.tool, event.arguments
+        self._end(node, "waiting")
+
+    def _decided(self, event: e.Decided, node: Node) -> None:
+        node.decided = event
+
+    def _user_said(self, event: e.UserSaid, node: Node) -> None:
+        node.output = event.text
+        self._end(node, "completed")
+
+
+def tree_of(events: Iterable[e.Event], running: bool = False) -> Tree:
+    """The tree of a stored trace. `running`: whether its process is still there."""
+    tree = Tree(events)
+    if not running:
+        tree.abandon()
+    return tree
