@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flowengine.errors import Invalid
+from flowengine.extras import require_extra
 from flowengine.text import listed
 from flowengine.trace.codec import Trace
 
@@ -111,6 +112,7 @@ def flow_home() -> Path:
 
 def default_store() -> TraceStore:
     if url := os.environ.get("FLOW_DATABASE_URL"):
+        require_extra("postgres", "psycopg", "FLOW_DATABASE_URL")
         from flowengine.trace.postgres import open_store
 
         return open_store(url)

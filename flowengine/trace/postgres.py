@@ -1,0 +1,242 @@
+"""Traces in PostgreSQL: a row a line, byte for byte as a file would hold it."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+from flowengine.errors import Invalid, TraceError
+from flowengine.trace.codec import Trace, read_lines
+from flowengine.trace.postgres_schema import prepare
+from flowengine.trace.postgres_session import Address, DatabaseFault, Session
+from flowengine.trace.store import (
+    RunBusy,
+    RunExists,
+    RunSummary,
+    TraceStore,
+    TraceWriter,
+    flow_home,
+)
+
+_PAGE = 500
+_LIVE = "coalesce(flow_runs.writer IN (SELECT writer FROM flow_live_writers), false)"
+_IS_NEWEST = """(%(handover)s::text IS NULL OR EXISTS (
+    SELECT FROM flow_handovers WHERE id = %(handover)s AND attempt = %(attempt)s::timestamptz))"""
+_TAKE = "SET writer = %(writer)s, handover = %(handover)s"
+_IS_FREE = f"(flow_runs.writer = %(writer)s OR NOT {_LIVE})"
+_CREATE = f"""
+    INSERT INTO flow_runs (run, writer, handover)
+    SELECT %(run)s, %(writer)s, %(handover)s WHERE {_IS_NEWEST}
+    ON CONFLICT (run) DO UPDATE {_TAKE} WHERE flow_runs.lines = 0 AND {_IS_FREE} RETURNING run
+"""
+_REOPEN = (
+    f"UPDATE flow_runs {_TAKE} WHERE run = %(run)s AND {_IS_FREE} AND {_IS_NEWEST} RETURNING run"
+)
+# `lines` is `seq` already if the line was stored and the answer was lost.
+_APPEND = """
+    WITH mine AS (
+        UPDATE flow_runs SET lines = %(seq)s, latest = %(latest)s,
+            opening = coalesce(opening, %(opening)s), batch = coalesce(batch, %(batch)s)
+        WHERE run = %(run)s AND writer = %(writer)s AND lines IN (%(seq)s - 1, %(seq)s)
+        RETURNING run
+    ), stored AS (
+        INSERT INTO flow_lines SELECT run, %(seq)s, %(line)s FROM mine ON CONFLICT DO NOTHING
+    ) SELECT run FROM mine
+"""
+_SUMMARIES = f"""
+    SELECT started, run, opening, latest, {_LIVE} FROM flow_runs
+    WHERE lines > 0 AND (started, run) < (%(started)s, %(run)s)
+    ORDER BY started DESC, run DESC LIMIT {_PAGE}
+"""
+_OF_OPENING = ("time", "name", "workflow", "labels")
+_OF_ENDING = ("time", "status", "reason", "turns", "usage", "cost_usd")
+
+
+class Attempt(NamedTuple):
+    """A worker's try at a handover. Once a newer one has begun, it can open no run."""
+
+    handover: str
+    began: datetime
+
+
+class PostgresWriter(TraceWriter):
+    def __init__(self, session: Session, run: str, location: str) -> None:
+        self.location = location
+        self.failure: TraceError | None = None
+        self._session, self._key = session, secrets.randbits(63)
+        self.identity = {"run": run, "writer": self._key}
+        session.hold(self._key)
+
+    def _as_writer(self, statement: str, **values: Any) -> None:
+        try:
+            if self._session.rows(statement, self.identity | values):
+                return
+            self.failure = TraceError(
+                f"cannot write {self.location}: another process has taken the run over."
+            )
+        except DatabaseFault as fault:
+            self.failure = TraceError(str(fault))
+        raise self.failure
+
+    def append(self, seq: int, line: bytes) -> None:
+        event = json.loads(line)
+
+        def picked(names: tuple[str, ...]) -> str:
+            return json.dumps({name: event[name] for name in names if name in event})
+
+        self._as_writer(
+            _APPEND,
+            seq=seq,
+            line=line,
+            opening=picked(_OF_OPENING) if seq == 1 else None,
+            batch=event.get("labels", {}).get("batch"),
+            latest=picked(_OF_ENDING if event["type"] == "run_finished" else ("time",)),
+        )
+
+    def sync(self) -> None:
+        """Each line is committed already. This is the last look before a tool starts."""
+        self._as_writer("SELECT run FROM flow_runs WHERE run = %(run)s AND writer = %(writer)s")
+
+    def close(self) -> None:
+        self._session.release(self._key)
+
+
+class PostgresStore(TraceStore):
+    def __init__(self, address: Address, reading: Session, writing: Session) -> None:
+        """Two sessions, so that a long read holds up no run."""
+        self.home, self._address = flow_home(), address
+        self.reading, self.writing = reading, writing
+        self.attempt: Attempt | None = None
+        self.writer: PostgresWriter | None = None  # the last that `attempt` opened
+
+    def __str__(self) -> str:
+        return str(self._address)
+
+    def during(self, attempt: Attempt) -> Self:
+        store = copy(self)
+        store.attempt = attempt
+        return store
+
+    def location(self, run: str) -> str:
+        return f"{self}#{run}"
+
+    @contextmanager
+    def _opening(self, run: str, statement: str) -> Iterator[tuple[PostgresWriter, bool]]:
+        """A new writer, and whether the statement made it the run's."""
+        writer = PostgresWriter(self.writing, run, self.location(run))
+        handover, began = self.attempt or (None, None)
+        try:
+            values = writer.identity | {"handover": handover, "attempt": began}
+            yield writer, bool(self.writing.rows(statement, values))
+        except BaseException:
+            writer.close()
+            raise
+        self.writer = writer if self.attempt else None
+
+    def _busy(self, run: str) -> RunBusy:
+        return RunBusy(
+            f"Another process is still running {self.location(run)}, and holds its lock. "
+            "Wait for it to end, or end it."
+        )
+
+    def create(self, run: str) -> TraceWriter:
+        with self._opening(run, _CREATE) as (writer, is_mine):
+            if is_mine:
+                return writer
+            if self.is_running(run) or not self.length(run):
+                raise self._busy(run)
+            raise RunExists(f"The run {run} exists already.")
+
+    def reopen(self, run: str) -> tuple[Trace, TraceWriter]:
+        with self._opening(run, _REOPEN) as (writer, is_mine):
+            if not is_mine:
+                self._require(run)
+                raise self._busy(run)
+            return self.read(run).whole(), writer
+
+    def _of_run(self, column: str, run: str) -> Any:
+        found = self.reading.rows(
+            f"SELECT {column} FROM flow_runs WHERE run = %(run)s", {"run": run}
+        )
+        return found[0][0] if found else None
+
+    def _require(self, run: str) -> None:
+        if self._of_run("run", run) is None:
+            raise Invalid(f"There is no run `{run}` in {self}. `flow trace list` shows the runs.")
+
+    def length(self, run: str) -> int:
+        """How many lines the run has; 0 if there is no such run."""
+        return int(self._of_run("lines", run) or 0)
+
+    def read(self, run: str) -> Trace:
+        return read_lines(self.lines(run), self.location(run))
+
+    def lines(self, run: str, after: int = 0) -> Iterator[bytes]:
+        statement = f"""SELECT seq, line FROM flow_lines
+            WHERE run = %(run)s AND seq > %(after)s ORDER BY seq LIMIT {_PAGE}"""
+        while page := self.reading.rows(statement, {"run": run, "after": after}):
+            yield from (line for _, line in page)
+            after = page[-1][0]
+            if len(page) < _PAGE:
+                break
+        if not after:
+            self._require(run)
+
+    def ids(self, prefix: str = "") -> list[str]:
+        if not prefix.isprintable():
+            return []
+        statement = "SELECT run FROM flow_runs WHERE run BETWEEN %(first)s AND %(last)s"
+        found = self.reading.rows(statement, {"first": prefix, "last": f"{prefix}\U0010ffff"})
+        return [run for (run,) in found]
+
+    def summaries(self) -> Iterator[RunSummary]:
+        before = {"started": datetime(9000, 1, 1, tzinfo=UTC), "run": ""}
+        while page := self.reading.rows(_SUMMARIES, before):
+            yield from (_summary(*row[1:]) for row in page)
+            before = {"started": page[-1][0], "run": page[-1][1]}
+
+    def is_running(self, run: str) -> bool:
+        return bool(self._of_run(_LIVE, run))
+
+    def delete(self, run: str) -> None:
+        self.writing.rows(
+            f"DELETE FROM flow_runs WHERE run = %(run)s AND NOT {_LIVE}", {"run": run}
+        )
+        if self._of_run("run", run):
+            raise self._busy(run)
+
+
+def _summary(run: str, opening: str, latest: str, is_live: bool) -> RunSummary:
+    start, end = json.loads(opening), json.loads(latest)
+    return RunSummary(
+        run=run,
+        name=start["name"],
+        workflow=start["workflow"],
+        started=start["time"],
+        updated=end["time"],
+        status=end.get("status") or ("running" if is_live else "unfinished"),
+        reason=end.get("reason"),
+        turns=end.get("turns"),
+        total_tokens=end.get("usage", {}).get("total_tokens"),
+        cost_usd=end.get("cost_usd"),
+        labels=start.get("labels", {}),
+    )
+
+
+@cache
+def _connected(url: str, process: int) -> tuple[Address, Session, Session]:
+    """Once a process: a forked child must not speak on its parent's connections."""
+    address = Address(url)
+    reading, writing = Session(address), Session(address)
+    prepare(reading, address)
+    return address, reading, writing
+
+
+def open_store(url: str) -> PostgresStore:
+    """Raises Invalid."""
+    return PostgresStore(*_connected(url, os.getpid()))
