@@ -3,24 +3,24 @@
 import json
 from typing import Any
 
-from flowengine.providers.base import MALFORMED, Arrival, Endpoint, Provider, Reply, Request
+from flowengine.providers.base import (
+    MALFORMED,
+    Arrival,
+    Endpoint,
+    Provider,
+    Reply,
+    Request,
+    tool_input,
+)
+from flowengine.providers.native import ENCODED_KEY, without_native
 from flowengine.providers.transport import Transport, api_error, broken_stream
-from flowengine.values import Json, decode, encode
+from flowengine.values import Json, encode
 
 API_VERSION = "2023-06-01"
 _APPENDED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _COUNTED = ("model", "system", "tools", "tool_choice", "thinking", "output_config")
 _DETAILS = ("id", "model", "stop_sequence", "stop_details", "container", "context_management")
 _EPHEMERAL = {"type": "ephemeral"}
-
-
-def tool_input(text: str) -> Json:
-    """A call's arguments. Text that is no JSON object is kept, so that the model can be told."""
-    try:
-        value = decode(text)
-    except ValueError:
-        value = None
-    return value if isinstance(value, dict) else {MALFORMED: text}
 
 
 class MessageBuilder:
@@ -102,9 +102,7 @@ class Messages(Provider):
     async def count(self, transport: Transport, request: Request) -> int | None:
         fields = {name: value for name, value in _fields(request).items() if name in _COUNTED}
         path, body = "/v1/messages/count_tokens", _body(fields, request)
-        answer = await transport.ask(self.endpoint, path, self._headers(request), body)
-        tokens = (answer or {}).get("input_tokens")
-        return tokens if isinstance(tokens, int) and tokens > 0 else None
+        return await transport.count(self.endpoint, path, self._headers(request), body)
 
     def _headers(self, request: Request) -> dict[str, str]:
         headers = {"anthropic-version": API_VERSION}
@@ -138,4 +136,8 @@ def _fields(request: Request) -> Json:
 
 
 def _body(fields: Json, request: Request) -> bytes:
-    return b'%b,"messages":[%b]}' % (encode(fields)[:-1], b",".join(request.encoded_messages))
+    messages = b",".join(request.encoded_messages)
+    if ENCODED_KEY in messages:  # Earlier turns went to another provider.
+        kept = (without_native(message) for message in request.messages)
+        messages = b",".join(encode(message) for message in kept if message["content"])
+    return b'%b,"messages":[%b]}' % (encode(fields)[:-1], messages)

@@ -5,13 +5,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from flowengine.values import Json
+from flowengine.values import Json, decode
 
 if TYPE_CHECKING:
     from flowengine.providers.transport import Transport
 
 #: The one key of a `tool_use` block's input when the model's arguments were no JSON object.
 MALFORMED = "_malformed_arguments"
+
+
+def tool_input(text: str) -> Json:
+    """A call's arguments. Text that is no JSON object is kept, so that the model can be told."""
+    try:
+        value = decode(text)
+    except ValueError:
+        value = None
+    return value if isinstance(value, dict) else {MALFORMED: text}
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,7 @@ class Endpoint:
     api_key: str | None = field(default=None, repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     key_source: str = "`api_key`"  # what to mend when the key is refused
+    server: str = ""  # `ollama` or `embedded`, where it is known
 
 
 @dataclass
@@ -39,6 +49,8 @@ class Request:
     betas: list[str] = field(default_factory=list)
     cache: bool = True
     container: str | None = None
+    full_output: Json | None = None  # the schema as it was written
+    correcting: bool = False  # the last message says how an answer missed the schema
 
 
 @dataclass

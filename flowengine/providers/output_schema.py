@@ -14,6 +14,8 @@ _FORMATS = {
     "date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid",
 }  # fmt: skip
 _KEPT = ("type", "description", "title", "required", "default")
+_BOUNDS = ("minItems", "maxItems", "minLength", "maxLength", "minimum", "maximum")
+_MOST_BOUND = 1000  # A grammar spells out each repetition.
 _SILENT = ("$schema", "$id", "$comment", "$defs", "definitions")
 _MOST_OPTIONAL, _MOST_UNIONS, _MOST_NODES = 24, 16, 5000
 
@@ -23,8 +25,8 @@ class _Unenforceable(Exception):
 
 
 class _Reducer:
-    def __init__(self, root: Json) -> None:
-        self.root = root
+    def __init__(self, root: Json, by_grammar: bool) -> None:
+        self.root, self.by_grammar = root, by_grammar
         self.optional = self.unions = self.nodes = 0
 
     def reduce(self, schema: Any, open_references: tuple[str, ...]) -> Json:
@@ -48,7 +50,7 @@ class _Reducer:
                 kept["anyOf"] = [self.reduce(option, open_references) for option in value]
             elif name in ("allOf", "prefixItems", "patternProperties"):
                 raise _Unenforceable
-            elif _is_enforced(name, value):
+            elif _is_enforced(name, value, self.by_grammar):
                 kept[name] = value
             elif name not in _SILENT and name != "additionalProperties":
                 told[name] = value
@@ -87,20 +89,25 @@ class _Reducer:
             self.optional += len(named - required)
 
 
-def _is_enforced(name: str, value: Any) -> bool:
+def _is_enforced(name: str, value: Any, by_grammar: bool) -> bool:
+    if by_grammar and name in _BOUNDS:
+        return isinstance(value, int) and abs(value) <= _MOST_BOUND
     if name in ("enum", "const"):
         choices = value if name == "enum" else [value]
         return not any(isinstance(choice, dict | list) for choice in choices)
     if name == "pattern":
-        return not re.search(r"\(\?[=!<]|\\[1-9bBk]", value)
+        return not by_grammar and not re.search(r"\(\?[=!<]|\\[1-9bBk]", value)
     if name == "format":
         return value in _FORMATS
     return name in _KEPT or (name == "minItems" and value in (0, 1))
 
 
-def enforceable(schema: Json) -> Json | None:
-    """The reduced schema; None if it is recursive, free-form or past the APIs' limits."""
-    reducer = _Reducer(schema)
+def enforceable(schema: Json, *, by_grammar: bool = False) -> Json | None:
+    """The reduced schema; None if it is recursive, free-form or past the APIs' limits.
+
+    `by_grammar`: for llama.cpp, which can hold sizes and ranges, but few patterns.
+    """
+    reducer = _Reducer(schema, by_grammar)
     try:
         reduced = reducer.reduce(schema, ())
     except _Unenforceable:

@@ -42,7 +42,8 @@ def built_in_endpoint(chosen: Route, environ: Mapping[str, str]) -> Endpoint:
         host = variable("OLLAMA_HOST") or "127.0.0.1"
         if "://" not in host:
             host = f"http://{host}" + ("" if ":" in host else ":11434")
-        return Endpoint("openai-chat", host.rstrip("/").removesuffix("/v1") + "/v1")
+        url = host.rstrip("/").removesuffix("/v1") + "/v1"
+        return Endpoint("openai-chat", url, server="ollama")
     if chosen.provider == "openai":
         if not variable("OPENAI_API_KEY"):
             raise Invalid(f"openai/{chosen.model} needs a key. Set OPENAI_API_KEY, {_WAY_OUT}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -15,7 +16,6 @@ import httpx
 from flowengine.errors import Invalid
 from flowengine.providers.base import Arrival, Endpoint, ProviderError
 from flowengine.text import one_line
-from flowengine.values import Json
 
 IDLE_SECONDS = 300.0
 MOST_REPLY_BYTES = 256_000_000
@@ -29,8 +29,11 @@ _STATUS_OF_TYPE = {
     "not_found_error": 404,
     "request_too_large": 413,
     "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
     "overloaded_error": 529,
 }
+_CALLERS_FAULT = re.compile("invalid|image|policy|mismatch|context_length")  # OpenAI's codes
 
 
 @cache
@@ -60,6 +63,13 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
+def _status_of(kind: str, code: Any) -> int:
+    if isinstance(code, int) and code >= 400:
+        return code
+    known = _STATUS_OF_TYPE.get(str(code)) or _STATUS_OF_TYPE.get(kind)
+    return known or (400 if _CALLERS_FAULT.search(f"{kind} {code}") else 500)
+
+
 def api_error(
     body: Any,
     endpoint: Endpoint,
@@ -68,14 +78,18 @@ def api_error(
 ) -> ProviderError:
     """The fault that an error body stands for. One inside a stream comes with no status."""
     headers = headers or {}
+    body = body[0] if isinstance(body, list) and body else body  # as Gemini sends it
     error = body.get("error", body) if isinstance(body, dict) else body
     error = error if isinstance(error, dict) else {"message": error}
     kind, details = str(error.get("type") or ""), error.get("details")
     code = details.get("error_code") if isinstance(details, dict) else error.get("code")
-    status = status or (code if isinstance(code, int) else _STATUS_OF_TYPE.get(kind, 500))
+    kind = str(code) if isinstance(code, str) and kind in ("", "error") else kind
+    status = status or _status_of(kind, code)
     passing = (status in (408, 409, 429) or status >= 500) and code not in _LASTING_CODES
     passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
-    said = one_line(str(error.get("message") or "no message"), 600).rstrip(".")
+    said = one_line(str(error.get("message") or error.get("detail") or "no message"), 600).rstrip(
+        "."
+    )
     message = f"the API answered {status}{f' {kind}' if kind else ''}: {said}"
     if request_id := headers.get("request-id") or headers.get("x-request-id"):
         message += f" (request {request_id})"
@@ -127,11 +141,12 @@ class Transport:
         url = endpoint.base_url
         idle = self._idle.setdefault(url, [])
         try:
-            client = idle.pop() if idle else self._new_client(url)
+            client = idle.pop() if idle else self._new_client(endpoint)
             try:
                 yield client
             finally:
-                idle.append(client)
+                if not client.is_closed:
+                    idle.append(client)
         except httpx.ReadTimeout:
             raise broken_stream(f"stalled: nothing came for {self._timeout.read:g} s") from None
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError) as error:
@@ -145,10 +160,13 @@ class Transport:
                 f"the connection to {host} failed: {cause}", passing=passing
             ) from None
 
-    def _new_client(self, url: str) -> httpx.AsyncClient:
+    def _new_client(self, endpoint: Endpoint) -> httpx.AsyncClient:
+        url = endpoint.base_url
         local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")  # needs no proxy
         context = tls_context(url.lower().startswith("https"))
-        return httpx.AsyncClient(verify=context, timeout=self._timeout, trust_env=not local)
+        # A processor may take minutes over a long prompt, and no network can lose the reply.
+        timeout = None if endpoint.server == "embedded" else self._timeout
+        return httpx.AsyncClient(verify=context, timeout=timeout, trust_env=not local)
 
     async def stream(
         self,
@@ -178,17 +196,20 @@ class Transport:
                 await _read_events(response, on_data)
             finally:
                 await response.aclose()
+                if response.headers.get("server") == "llama.cpp":  # It hangs up after a stream.
+                    await client.aclose()
 
-    async def ask(
+    async def count(
         self, endpoint: Endpoint, path: str, headers: Mapping[str, str], body: bytes
-    ) -> Json | None:
-        """POST a side request, such as a token count. None for any fault."""
+    ) -> int | None:
+        """POST a request for a count of input tokens. None for any fault."""
         with suppress(ProviderError, ValueError), self._client(endpoint) as client:
             request = _post(client, endpoint, path, headers, body)
             request.extensions["timeout"] = httpx.Timeout(30).as_dict()
             response = await client.send(request)
             answer = response.json() if response.status_code == 200 else None
-            return answer if isinstance(answer, dict) else None
+            tokens = answer.get("input_tokens") if isinstance(answer, dict) else None
+            return tokens if isinstance(tokens, int) and tokens > 0 else None
         return None
 
     async def aclose(self) -> None:

@@ -1,0 +1,87 @@
+"""The embedded model. It is spoken to through Chat Completions, where llama.cpp obeys a schema."""
+
+import asyncio
+import re
+from dataclasses import replace
+from functools import partial
+from weakref import WeakValueDictionary
+
+from flowengine.extras import require_extra
+from flowengine.providers.base import Arrival, Endpoint, Provider, ProviderError, Reply, Request
+from flowengine.providers.local_files import source_of
+from flowengine.providers.local_server import serving
+from flowengine.providers.openai_chat import ChatCompletions
+from flowengine.providers.openai_shared import bearer
+from flowengine.providers.output_schema import enforceable
+from flowengine.providers.transport import Transport
+from flowengine.threads import in_thread
+from flowengine.values import encode
+
+_OVERFLOW = re.compile(r"\((\d+) tokens\) exceeds the available context size \((\d+) tokens\)")
+_MAKE_ROOM = "Shorten the prompt or the tools' results (`max_result`), or use a larger model"
+
+_queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+
+class Embedded(Provider):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        require_extra("local", "xllamacpp", "The embedded model")
+        self._source = source_of(endpoint.base_url)
+        self._chat: ChatCompletions | None = None
+
+    async def prepare(self) -> None:
+        await self._server()
+
+    async def _server(self) -> ChatCompletions:
+        if self._chat is None:
+            self._chat = ChatCompletions(await in_thread(partial(serving, self._source)))
+        return self._chat
+
+    async def send(self, transport: Transport, request: Request, arrival: Arrival) -> Reply:
+        chat = await self._server()
+        # Calls wait here and not in the server, so one that is interrupted was never sent.
+        queue = _queues.setdefault((asyncio.get_running_loop(), self._source), asyncio.Lock())
+        async with queue:
+            try:
+                reply = await chat.send(transport, _adapted(request), arrival)
+            except ProviderError as error:
+                raise _explained(error) from None
+        reply.details.pop("model", None)  # It is the file's path.
+        if reply.stop_reason == "max_tokens" and reply.usage["output_tokens"] < request.max_tokens:
+            reply.stop_reason = "model_context_window_exceeded"
+            explanation = f"the embedded model's context is full. {_MAKE_ROOM}"
+            reply.details["stop_details"] = {"explanation": explanation}
+        return reply
+
+    async def count(self, transport: Transport, request: Request) -> int | None:
+        chat = await self._server()
+        try:
+            body = encode(chat.fields(_adapted(request), set()))
+        except ProviderError:  # Sending it will say why.
+            return None
+        path = "/chat/completions/input_tokens"
+        return await transport.count(chat.endpoint, path, bearer(chat.endpoint), body)
+
+
+def _adapted(request: Request) -> Request:
+    for block in (block for message in request.messages for block in message["content"]):
+        inner = block["content"] if isinstance(block.get("content"), list) else []
+        if any(part.get("type") in ("image", "document") for part in (block, *inner)):
+            message = "the embedded model reads only text. For images and PDFs, use another model"
+            raise ProviderError(message, passing=False)
+    schema = request.full_output or request.output
+    output = enforceable(schema, by_grammar=True) if request.output and schema else None
+    params = {name: value for name, value in request.params.items() if name != "n_predict"}
+    return replace(request, output=output, params=params)  # `n_predict` would undo `max_tokens`.
+
+
+def _explained(error: ProviderError) -> ProviderError:
+    """No fault of a server in this process passes by waiting."""
+    message = str(error).replace("the API answered", "llama.cpp answered")
+    if found := _OVERFLOW.search(message):
+        message = (
+            f"the conversation has {int(found[1]):,} tokens, and the embedded model's context "
+            f"holds {int(found[2]):,}. {_MAKE_ROOM}"
+        )
+    return ProviderError(message, passing=error.passing and not error.status, status=error.status)

@@ -1,0 +1,165 @@
+"""The GGUF file behind a `local` model: on disk already, or fetched once from Hugging Face."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from flowengine.errors import Invalid
+from flowengine.text import one_line
+
+_REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_REVISION = "31b70e2e869a7173562077fd711b654946d38674"
+_WEIGHTS, _SMALL_FILES = "model.safetensors", ("config.json", "tokenizer.json")
+_CONVERTED = "smollm2-1.7b-instruct-q8_0.gguf"
+_DOWNLOAD_BYTES, _CONVERTED_BYTES = 3_430_000_000, 1_830_000_000
+
+
+class HubFile(NamedTuple):
+    repository: str
+    name: str
+
+
+#: None is the default model.
+Source = Path | HubFile | None
+
+
+def source_of(name: str) -> Source:
+    """What the text after `local/` names. Raises Invalid if that is nothing."""
+    if not name:
+        return None
+    path = Path(os.path.expanduser(name))
+    if os.path.isfile(path):
+        return path.resolve()
+    parts = name.split("/")
+    is_path = path.is_absolute() or parts[0].startswith(".") or os.path.isdir(path.parent)
+    if not name.lower().endswith(".gguf"):
+        raise Invalid(
+            f"`local/{name}` names no GGUF file. Write `local`, `local/PATH.gguf`, or "
+            "`local/OWNER/REPO/FILE.gguf` for a file on Hugging Face."
+        )
+    if is_path or len(parts) < 3:
+        raise Invalid(
+            f"There is no model file `{name}`. A path is relative to the workflow file, or with "
+            "`--model` to the current directory; an absolute one is written `local//PATH.gguf`."
+        )
+    return HubFile("/".join(parts[:2]), "/".join(parts[2:]))
+
+
+def fetch(source: Source) -> Path:
+    """Blocks while it downloads. Raises Invalid."""
+    if isinstance(source, Path):
+        return source
+    return _default_model() if source is None else _hub_file(source)
+
+
+def _hub_file(file: HubFile) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    with _explained(f"download {file.name} from {file.repository}"):
+        if isinstance(cached := try_to_load_from_cache(*file), str):
+            return Path(cached)
+        found = hf_hub_download(*file, dry_run=True)
+        _say(f"Downloading {file.name} once, from {file.repository}: {_size(found.file_size)}.")
+        return Path(hf_hub_download(*file, tqdm_class=_bar_class()))
+
+
+def _default_model() -> Path:
+    from filelock import FileLock, Timeout
+    from huggingface_hub import cached_assets_path
+
+    with _explained(f"set up the embedded model, {_REPOSITORY}"):
+        target = cached_assets_path("flowengine", "models", "smollm2") / _CONVERTED
+        if target.exists():
+            return target
+        lock = FileLock(target.with_suffix(".lock"))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            _say("Waiting for another process, which is setting up the embedded model.")
+            lock.acquire()
+        try:
+            if not target.exists():
+                _build(target)
+        finally:
+            lock.release()
+        return target
+
+
+def _build(target: Path) -> None:
+    """The target gets its name only when it is whole, so an interruption leaves no bad model."""
+    from huggingface_hub import hf_hub_download
+
+    from flowengine.providers.local_convert import convert
+
+    work = target.with_name("download")
+    partial = work / "converted.part"
+    for stale in (partial, *work.rglob("*.incomplete")):
+        stale.unlink(missing_ok=True)
+    to_fetch = 0 if (work / _WEIGHTS).exists() else _DOWNLOAD_BYTES
+    if (free := shutil.disk_usage(target.parent).free) < to_fetch + _CONVERTED_BYTES:
+        raise Invalid(
+            f"Setting up the embedded model needs {_size(to_fetch + _CONVERTED_BYTES)} in "
+            f"{target.parent}, and {_size(free)} are free. Make room, or set HF_HOME to a folder "
+            "on another disk."
+        )
+    _say(
+        f"Setting up the embedded model, {_REPOSITORY}, once: a download of "
+        f"{_size(_DOWNLOAD_BYTES)}, kept as {_size(_CONVERTED_BYTES)} in {target.parent}"
+    )
+    for name in (*_SMALL_FILES, _WEIGHTS):
+        bar = _bar_class(shown=name == _WEIGHTS)
+        hf_hub_download(_REPOSITORY, name, revision=_REVISION, local_dir=work, tqdm_class=bar)
+    with _bar_class()(desc="converting", total=100) as progress:
+        convert(work, partial, lambda share: progress.update(int(share * 100) - progress.n))
+    with partial.open("r+b") as written:
+        os.fsync(written.fileno())
+    partial.replace(target)
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def _bar_class(shown: bool = True) -> Any:
+    """A bar on a terminal; in a log, a line now and then."""
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options.pop("name", None)
+            options |= {"disable": not shown, "leave": False, "dynamic_ncols": True}
+            options["bar_format"] = "{desc} {percentage:3.0f}% {bar} {remaining} left"
+            self._quarter = 0
+            super().__init__(*arguments, **options, file=sys.__stderr__)
+
+        def display(self, *arguments: Any, **options: Any) -> None:
+            if os.isatty(2):
+                super().display(*arguments, **options)
+            elif self.total and (quarter := int(4 * self.n / self.total)) > self._quarter:
+                self._quarter = quarter
+                _say(f"{self.desc}: {25 * quarter}%")
+
+    return Bar
+
+
+@contextmanager
+def _explained(purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except Invalid:
+        raise
+    except Exception as error:  # The hub's client raises those of whichever libraries it uses.
+        cause = one_line(str(error) or type(error).__name__, 300).rstrip(".")
+        raise Invalid(
+            f"Cannot {purpose}: {cause}. Check the network, the disk and the name (a gated model "
+            "needs HF_TOKEN), or name a file that you have: `--model local/PATH.gguf`."
+        ) from None
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

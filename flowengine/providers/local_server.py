@@ -1,0 +1,63 @@
+"""llama.cpp's server, inside this process: one a model, on loopback, behind a random key."""
+
+import atexit
+import os
+import secrets
+import threading
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from flowengine.errors import Invalid
+from flowengine.providers.base import Endpoint
+from flowengine.providers.local_files import Source, fetch
+
+_SILENT = -1
+_PROMPT_CACHE_MB = 2048
+_CONTEXT_TOKENS = 16_384  # What a model was trained for may take more memory than there is.
+
+_starting = threading.Lock()
+_endpoints: dict[Source, Endpoint] = {}
+_servers: list[Any] = []
+atexit.register(_servers.clear)
+
+
+def serving(source: Source) -> Endpoint:
+    """Blocks while the model is fetched and loaded, the first time. Raises Invalid."""
+    with _starting:
+        if source not in _endpoints:
+            _endpoints[source] = _start(fetch(source), is_default=source is None)
+        return _endpoints[source]
+
+
+def _start(file: Path, is_default: bool) -> Endpoint:
+    import xllamacpp
+
+    key = secrets.token_urlsafe(32)
+    params = xllamacpp.CommonParams()
+    params.model.path, params.verbosity = str(file), _SILENT
+    params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
+    params.ui = params.endpoint_slots = params.warmup = False
+    params.n_parallel, params.cache_ram_mib = 1, _PROMPT_CACHE_MB
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _cores()
+    if is_default:  # SmolLM2's own template knows no tools.
+        params.chat_template = Path(__file__).with_name("smollm2.jinja").read_text("utf-8")
+        params.sampling.temp = 0
+    else:
+        params.n_ctx = _CONTEXT_TOKENS
+    try:
+        _servers.append(server := xllamacpp.Server(params))
+    except RuntimeError:
+        raise Invalid(
+            f"llama.cpp cannot load {file}. It may be cut short, no GGUF file, of a newer kind "
+            "than this llama.cpp knows, or too large for the memory."
+        ) from None
+    return Endpoint("openai-chat", f"{server.listening_address}/v1", key, server="embedded")
+
+
+def _cores() -> int:
+    """llama.cpp's threads wait for each other, so more than there are cores is slow."""
+    physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    allowed = getattr(os, "sched_getaffinity", None)
+    return min(physical, len(allowed(0))) if allowed else physical

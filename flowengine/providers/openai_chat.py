@@ -1,0 +1,185 @@
+"""OpenAI's Chat Completions API, as OpenAI, Ollama, vLLM, llama.cpp and gateways speak it."""
+
+import re
+from urllib.parse import urlsplit
+
+from flowengine.providers.base import Arrival, Endpoint, Provider, ProviderError, Reply, Request
+from flowengine.providers.native import native_fields, origin_of
+from flowengine.providers.openai_chat_stream import CompletionBuilder
+from flowengine.providers.openai_shared import (
+    arguments_of,
+    bearer,
+    data_url,
+    function_of,
+    is_at,
+    is_openai,
+    result_parts,
+    schema_format,
+    split_params,
+    with_schema,
+)
+from flowengine.providers.transport import Transport
+from flowengine.values import Json, encode
+
+_OPENAI_REASONER = re.compile(r"gpt-[5-9]|o\d")
+_TOOLS_NEED_NO_EFFORT = re.compile(r"gpt-(5\.6|6-sol|6-luna|6\.1-terra)")
+_OLLAMA_PORT = ":11434"
+#: A field that has a substitute, and the words with which a server refuses it.
+_REFUSALS = {
+    "max_tokens": re.compile(r"use\W+max_completion_tokens", re.IGNORECASE),
+    "stream_options": re.compile("stream_options"),
+    "response_format": re.compile("response_format|json.schema|grammar", re.IGNORECASE),
+}
+# Gemini takes this for a call that another model made.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class ChatCompletions(Provider):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self._is_ollama = endpoint.server == "ollama" or urlsplit(
+            endpoint.base_url
+        ).netloc.endswith(_OLLAMA_PORT)
+        self._refused: set[str] = set()
+
+    async def send(self, transport: Transport, request: Request, arrival: Arrival) -> Reply:
+        refused = set(self._refused)
+        while True:
+            fields = self.fields(request, refused)
+            builder = CompletionBuilder(self.endpoint, request, arrival)
+            try:
+                await transport.stream(
+                    self.endpoint,
+                    "/chat/completions",
+                    bearer(self.endpoint),
+                    encode(fields),
+                    arrival,
+                    builder.add,
+                )
+                return builder.reply()
+            except ProviderError as error:
+                if error.status not in (400, 422) or arrival.billable:
+                    raise
+                named = {name for name, words in _REFUSALS.items() if words.search(str(error))}
+                if not (found := (named & fields.keys()) - refused):
+                    raise self._advised(error, request) from None
+                refused |= found
+                self._refused |= found - {"response_format"}  # The next schema may suit.
+
+    def _advised(self, error: ProviderError, request: Request) -> ProviderError:
+        if not (request.tools and self._is_openai(request) and "reasoning" in str(error)):
+            return error
+        advice = "For tools, this model needs `api: openai-responses`"
+        return ProviderError(f"{error}. {advice}", passing=False, status=error.status)
+
+    def _is_openai(self, request: Request) -> bool:
+        is_named_so = not self._is_ollama and bool(_OPENAI_REASONER.match(request.model))
+        return is_named_so or is_openai(self.endpoint)
+
+    def fields(self, request: Request, refused: set[str]) -> Json:
+        is_openai = self._is_openai(request)
+        params, effort = split_params(request)
+        if "stop_sequences" in params:
+            params["stop"] = params.pop("stop_sequences")
+        if request.tools and _TOOLS_NEED_NO_EFFORT.match(request.model):
+            effort = effort or "none"
+        fields: Json = {"model": request.model, "stream": True}
+        fields |= ({"reasoning_effort": effort} if effort else {}) | params
+        if "stream_options" not in refused:
+            fields["stream_options"] = {"include_usage": True}
+        # Ollama and DeepSeek pass over the newer name in silence; OpenAI refuses the older aloud.
+        is_newer = is_openai or "max_tokens" in refused
+        fields["max_completion_tokens" if is_newer else "max_tokens"] = request.max_tokens
+        system, forbid_tools = request.system, request.forbid_tools
+        if (schema := request.output) is not None:
+            # Elsewhere a schema holds from the first token on, and so leaves no way to call a tool.
+            forbid_tools |= request.correcting and not is_openai
+            may_hold = (
+                schema.get("type") == "object" if is_openai else (forbid_tools or not request.tools)
+            )
+            if holds := may_hold and "response_format" not in refused:
+                shape = schema_format(schema)
+                fields["response_format"] = {"type": "json_schema", "json_schema": shape}
+            if not (holds and is_openai):
+                system = with_schema(system, schema)
+        # These two would go on calling tools, or write the calls as text.
+        hides_tools = self._is_ollama or self.endpoint.server == "embedded"
+        if request.tools and not (forbid_tools and hides_tools):
+            fields["tools"] = [_tool(tool) for tool in request.tools]
+            fields |= {"tool_choice": "none"} if forbid_tools else {}
+        else:
+            fields.pop("tool_choice", None)
+            fields.pop("parallel_tool_calls", None)
+        opening = [{"role": "system", "content": system}] if system else []
+        return fields | {"messages": [*opening, *self._messages(request)]}
+
+    def _messages(self, request: Request) -> list[Json]:
+        origin = origin_of(self.endpoint, request.model)
+        sent: list[Json] = []
+        ids: dict[str, str] = {}
+        for message in request.messages:
+            if message["role"] == "assistant":
+                sent.append(self._assistant(message["content"], origin, ids))
+            else:
+                sent += _user(message["content"], ids)
+        return sent
+
+    def _assistant(self, blocks: list[Json], origin: str, ids: dict[str, str]) -> Json:
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        message: Json = {"role": "assistant", "content": text}
+        calls = []
+        for block in blocks:
+            native = native_fields(block, origin)
+            if block["type"] == "tool_use":
+                function = {"name": block["name"], "arguments": arguments_of(block)}
+                calls.append({"id": block["id"], "type": "function", "function": function} | native)
+                ids[block["id"]] = calls[-1]["id"]
+            elif name := native.get("text_field"):
+                message[name] = block["thinking"]
+            else:
+                message |= native
+        if calls:
+            message |= {"content": text or None, "tool_calls": calls}
+            if is_at(self.endpoint, "googleapis.com"):
+                calls[0].setdefault("extra_content", _NO_SIGNATURE)
+            elif is_at(self.endpoint, "deepseek.com"):
+                message.setdefault("reasoning_content", "")
+        return message
+
+
+def _tool(tool: Json) -> Json:
+    if "input_schema" not in tool:
+        raise ProviderError(
+            f"Chat Completions has no tools that the server runs, such as `{tool.get('type')}`. "
+            "Remove the `server` tool, or use a model of its provider",
+            passing=False,
+        )
+    return {"type": "function", "function": function_of(tool)}
+
+
+def _user(blocks: list[Json], ids: dict[str, str]) -> list[Json]:
+    """A tool's message takes only text, so its images follow as the user's."""
+    messages: list[Json] = []
+    rest: list[Json] = []
+    for block in blocks:
+        if block["type"] != "tool_result":
+            rest.append(block)
+            continue
+        text, media = result_parts(block)
+        call_id = ids.get(block["tool_use_id"], block["tool_use_id"])
+        messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
+        if media:
+            rest += [{"type": "text", "text": f"The call {call_id} also returned:"}, *media]
+    if any(block["type"] != "text" for block in rest):
+        messages.append({"role": "user", "content": [_part(block) for block in rest]})
+    elif rest:  # Not every server takes a list.
+        messages.append({"role": "user", "content": "\n\n".join(block["text"] for block in rest)})
+    return messages
+
+
+def _part(block: Json) -> Json:
+    if block["type"] == "image":
+        return {"type": "image_url", "image_url": {"url": data_url(block)}}
+    if block["type"] == "document":
+        return {"type": "file", "file": {"filename": "document.pdf", "file_data": data_url(block)}}
+    return {"type": "text", "text": block["text"]}

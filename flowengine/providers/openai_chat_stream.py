@@ -1,0 +1,146 @@
+"""A streamed Chat Completions reply, put together as content blocks."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowengine.providers.base import MALFORMED, Arrival, Endpoint, Reply, Request, tool_input
+from flowengine.providers.native import origin_of, with_native
+from flowengine.providers.openai_shared import ToolUses, joined, usage_of
+from flowengine.providers.transport import api_error, broken_stream
+from flowengine.values import Json
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_ORDINARY_ENDS = ("", "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn")
+_STOP_REASONS = {
+    "length": "max_tokens",
+    "content_filter": "refusal",
+    "model_length": "model_context_window_exceeded",
+}
+_FAULTS = ("error", "abort", "insufficient_system_resource")
+
+
+@dataclass
+class _Call:
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    native: Json = field(default_factory=dict)
+
+    def is_followed_by(self, part: Json) -> bool:
+        """Whether a delta begins the next call. Servers leave out indexes, ids, or both."""
+        function, unindexed = part.get("function") or {}, part.get("index") is None
+        if part.get("id") and self.id and part["id"] != self.id:
+            return unindexed or bool(function.get("name"))
+        if not (self.name and function.get("name")):
+            return False
+        if function["name"] != self.name:
+            return True
+        is_whole = unindexed and MALFORMED not in tool_input("".join(self.pieces))
+        return is_whole and bool(function.get("arguments"))
+
+
+class CompletionBuilder:
+    def __init__(self, endpoint: Endpoint, request: Request, arrival: Arrival) -> None:
+        self._endpoint, self._request, self._arrival = endpoint, request, arrival
+        self._pieces: dict[str, list[str]] = {}
+        self._reasoning_details: list[Json] = []
+        self._calls: list[_Call] = []
+        self._by_index: dict[int, _Call] = {}
+        self._details: Json = {}
+        self._finish = ""
+        self._done = self._final_usage = False
+
+    def add(self, data: str) -> None:
+        self._done |= data == "[DONE]"
+        chunk = json.loads(data) if data.startswith("{") else {}
+        for choice in (chunk.get("choices") or ())[:1]:
+            self._add_choice(choice)
+        if usage := chunk.get("usage"):  # Running totals, so each replaces the last.
+            self._arrival.usage = usage_of(usage, "prompt_tokens", "completion_tokens")
+            self._final_usage = bool(self._finish)
+        if chunk.get("error") or chunk.get("object") == "error":
+            raise api_error(chunk, self._endpoint)
+        self._details |= {name: chunk[name] for name in ("id", "model") if chunk.get(name)}
+
+    def _add_choice(self, choice: Json) -> None:
+        if choice.get("error"):
+            raise api_error(choice, self._endpoint)
+        delta = choice.get("delta") or {}
+        for name in ("content", "refusal", *_REASONING_FIELDS):
+            if piece := delta.get(name):
+                self._pieces.setdefault(name, []).append(piece + "")
+                if name == "content":
+                    self._arrival.on_text(piece)
+        for detail in delta.get("reasoning_details") or ():
+            self._add_reasoning_detail(detail)
+        for part in delta.get("tool_calls") or ():
+            self._add_call(part)
+        if legacy := delta.get("function_call"):
+            self._add_call({"index": 0, "function": legacy})
+        self._finish = str(choice.get("finish_reason") or self._finish).lower()
+        if isinstance(matched := choice.get("stop_reason"), str):  # vLLM names the sequence.
+            self._details["stop_sequence"] = matched
+
+    def _add_reasoning_detail(self, detail: Json) -> None:
+        """OpenRouter streams one block as many, with its signature in the last."""
+        name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
+            detail.get("type", "")
+        )
+        last = self._reasoning_details[-1] if self._reasoning_details else {}
+        goes_on = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if name and goes_on and not last.get("signature"):
+            text = (last.get(name) or "") + (detail.get(name) or "")
+            last |= {key: value for key, value in detail.items() if value} | {name: text}
+        else:
+            self._reasoning_details.append(dict(detail))
+
+    def _add_call(self, part: Json) -> None:
+        index, function = part.get("index"), part.get("function") or {}
+        last = self._calls[-1] if self._calls else None
+        call = last if index is None else self._by_index.get(index)
+        if call is None or call.is_followed_by(part):
+            self._calls.append(call := _Call())
+        if index is not None:
+            self._by_index[index] = call
+        call.id, call.name = call.id or part.get("id") or "", function.get("name") or call.name
+        arguments: Any = function.get("arguments")
+        if arguments is not None:
+            call.pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        if extra := part.get("extra_content"):  # Gemini's thought signature
+            call.native["extra_content"] = extra
+
+    def reply(self) -> Reply:
+        if not (self._done or self._finish):
+            raise broken_stream("ended before it was whole")
+        if self._finish in _FAULTS:
+            raise broken_stream(f"was given up by the server (`{self._finish}`)")
+        texts = {name: joined(pieces) for name, pieces in self._pieces.items()}
+        origin = origin_of(self._endpoint, self._request.model)
+        content = self._thinking(texts, origin)
+        if text := texts.get("content"):
+            content.append({"type": "text", "text": text})
+        uses = ToolUses(self._request, origin, "id")
+        is_ordinary = self._finish in _ORDINARY_ENDS
+        calls = [call for call in self._calls if call.name or (is_ordinary and any(call.pieces))]
+        content += [uses.block(c.id, c.name, joined(c.pieces), c.native) for c in calls]
+        if refusal := texts.get("refusal"):
+            reason = "refusal"
+            self._details["stop_details"] = {"type": "refusal", "explanation": refusal}
+        elif not is_ordinary:
+            reason = _STOP_REASONS.get(self._finish, self._finish)
+        elif calls or self._finish in ("tool_calls", "function_call"):
+            reason = "tool_use"
+        else:
+            reason = "stop_sequence" if "stop_sequence" in self._details else "end_turn"
+        usage = self._arrival.usage if self._done or self._final_usage else {}
+        return Reply(content, reason, usage, self._details)
+
+    def _thinking(self, texts: dict[str, str], origin: str) -> list[Json]:
+        """`text_field` names the field in which the block's text goes back."""
+        name = next((name for name in _REASONING_FIELDS if name in texts), None)
+        native: Json = {"text_field": name} if name else {}
+        if self._reasoning_details:
+            native = {"reasoning_details": self._reasoning_details}
+        block = {"type": "thinking", "thinking": texts.get(name or "", "")}
+        return [with_native(block, origin, native)] if native else []

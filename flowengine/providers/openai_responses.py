@@ -1,0 +1,192 @@
+"""OpenAI's Responses API. Nothing is stored with the provider: each request holds the history."""
+
+import json
+import re
+
+from flowengine.providers.base import Arrival, Endpoint, Provider, Reply, Request
+from flowengine.providers.native import NATIVE, native_fields, origin_of, with_native
+from flowengine.providers.openai_shared import (
+    ToolUses,
+    arguments_of,
+    bearer,
+    data_url,
+    function_of,
+    is_openai,
+    joined,
+    result_parts,
+    schema_format,
+    split_params,
+    usage_of,
+    with_schema,
+)
+from flowengine.providers.transport import Transport, api_error, broken_stream
+from flowengine.values import Json, encode
+
+_NO_REASONING = re.compile(r"gpt-[34]|.*-chat")
+_STOP_REASONS = {"max_output_tokens": "max_tokens", "content_filter": "refusal"}
+_COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "reasoning", "text")
+_TRANSLATED = ("type", "role", "content", "name", "arguments", "call_id")
+
+
+class ResponseBuilder:
+    def __init__(self, endpoint: Endpoint, request: Request, arrival: Arrival) -> None:
+        self._endpoint, self._request, self._arrival = endpoint, request, arrival
+        self._origin = origin_of(endpoint, request.model)
+        self._items: list[Json] = []
+        self._response: Json | None = None
+
+    def add(self, data: str) -> None:
+        event = json.loads(data) if data.startswith("{") else {}
+        kind = event.get("type")
+        if kind == "response.output_text.delta":
+            self._arrival.on_text(event["delta"] + "")
+        elif kind == "response.output_item.done":
+            self._items.append(dict(event["item"]))
+        elif kind in ("response.completed", "response.incomplete", "response.failed"):
+            response = {"status": kind.partition(".")[2], **event["response"]}
+            if usage := response.get("usage"):
+                self._arrival.usage = usage_of(usage, "input_tokens", "output_tokens")
+            if kind == "response.failed" or response.get("error"):
+                raise api_error(response.get("error") or {}, self._endpoint)
+            self._response = response
+        elif kind == "error" or event.get("error"):
+            raise api_error(event, self._endpoint)
+
+    def reply(self) -> Reply:
+        if (response := self._response) is None:
+            raise broken_stream("ended before it was whole")
+        items = max(self._items, response.get("output") or [], key=len)
+        usage = self._arrival.usage
+        if searches := sum(item.get("type") == "web_search_call" for item in items):
+            usage = {**usage, "server_tool_use": {"web_search_requests": searches}}
+        uses = ToolUses(self._request, self._origin, "call_id")
+        content = [self._block(item, uses) for item in items]
+        details = {name: response[name] for name in ("id", "model") if response.get(name)}
+        parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+        if refusal := "".join(part.get("refusal") or "" for part in parts):
+            reason = "refusal"
+            details["stop_details"] = {"type": "refusal", "explanation": refusal}
+        elif response["status"] != "completed":
+            reason = (response.get("incomplete_details") or {}).get("reason") or response["status"]
+        elif usage.get("output_tokens") == self._request.max_tokens:
+            reason = "max_tokens"  # llama.cpp calls a reply that it cut short `completed`.
+        else:
+            reason = "tool_use" if any(b["type"] == "tool_use" for b in content) else "end_turn"
+        return Reply(content, _STOP_REASONS.get(reason, reason), usage, details)
+
+    def _block(self, item: Json, uses: ToolUses) -> Json:
+        kind = item["type"]
+        rest = {name: value for name, value in item.items() if name not in _TRANSLATED}
+        if kind == "function_call":
+            return uses.block(item.get("call_id"), item.get("name"), item.get("arguments"), rest)
+        if kind == "message":
+            text = joined(part.get("text") or "" for part in item["content"])
+            block: Json = {"type": "text", "text": text}
+            if cited := [note for p in item["content"] for note in p.get("annotations") or ()]:
+                rest["annotations"] = cited
+            return with_native(block, self._origin, rest)
+        if kind == "reasoning":
+            parts = item.get("summary") or item.get("content") or ()
+            block = {"type": "thinking", "thinking": "\n\n".join(part["text"] for part in parts)}
+            return with_native(block, self._origin, item)
+        return with_native({"type": kind}, self._origin, item)
+
+
+class Responses(Provider):
+    async def send(self, transport: Transport, request: Request, arrival: Arrival) -> Reply:
+        builder = ResponseBuilder(self.endpoint, request, arrival)
+        body, headers = encode(self._fields(request)), bearer(self.endpoint)
+        await transport.stream(self.endpoint, "/responses", headers, body, arrival, builder.add)
+        try:
+            return builder.reply()
+        except (LookupError, TypeError, AttributeError) as error:
+            raise broken_stream(f"held a malformed item ({error!r})") from None
+
+    async def count(self, transport: Transport, request: Request) -> int | None:
+        body = encode({name: v for name, v in self._fields(request).items() if name in _COUNTED})
+        path = "/responses/input_tokens"
+        return await transport.count(self.endpoint, path, bearer(self.endpoint), body)
+
+    def _fields(self, request: Request) -> Json:
+        params, effort = split_params(request)
+        fields: Json = {"model": request.model, "stream": True, "store": False, **params}
+        fields["max_output_tokens"] = request.max_tokens
+        if not _NO_REASONING.match(request.model):
+            included = ["reasoning.encrypted_content", *params.get("include", ())]
+            fields["include"] = list(dict.fromkeys(included))
+        if effort:
+            fields["reasoning"] = {"effort": effort, **params.get("reasoning", {})}
+        system = request.system
+        if (schema := request.output) is not None:
+            if holds := schema.get("type") == "object":
+                shape = {"type": "json_schema", **schema_format(schema)}
+                fields["text"] = {**params.get("text", {}), "format": shape}
+            if not (holds and is_openai(self.endpoint)):
+                system = with_schema(system, schema)
+        if system:
+            fields["instructions"] = system
+        if request.tools:
+            fields["tools"] = [_tool(tool) for tool in request.tools]
+        if request.forbid_tools:
+            fields["tool_choice"] = "none"
+        origin = origin_of(self.endpoint, request.model)
+        items: list[Json] = []
+        ids: dict[str, str] = {}
+        for message in request.messages:
+            if message["role"] == "assistant":
+                items += _assistant(message["content"], origin, ids)
+            else:
+                items += _user(message["content"], ids)
+        return fields | {"input": items}
+
+
+def _tool(tool: Json) -> Json:
+    if "input_schema" not in tool:  # one that the server runs, which has no name here
+        return {name: value for name, value in tool.items() if name != "name"}
+    # Strict is the default, and would make every optional argument a required one.
+    return {"type": "function", **function_of(tool), "strict": False}
+
+
+def _assistant(blocks: list[Json], origin: str, ids: dict[str, str]) -> list[Json]:
+    items: list[Json] = []
+    has_lost_reasoning = False
+    for block in blocks:
+        native = native_fields(block, origin)
+        if has_lost_reasoning:  # An item with an id is refused without the reasoning before it.
+            native.pop("id", None)
+        if block["type"] == "text":
+            part = {"type": "output_text", "text": block["text"]}
+            part["annotations"] = native.pop("annotations", [])
+            items.append({"type": "message", "role": "assistant", "content": [part], **native})
+        elif block["type"] == "tool_use":
+            call = {"call_id": block["id"], "name": block["name"], "arguments": arguments_of(block)}
+            items.append({"type": "function_call", **call, **native})
+            ids[block["id"]] = items[-1]["call_id"]
+        elif block["type"] == "thinking" and NATIVE in block:
+            if native.get("encrypted_content") or native.get("content"):
+                items.append(native_fields(block, origin))
+            else:  # With nothing stored, its id alone names nothing.
+                has_lost_reasoning = True
+        elif native:
+            items.append(native)
+    return items
+
+
+def _user(blocks: list[Json], ids: dict[str, str]) -> list[Json]:
+    items: list[Json] = []
+    for block in (block for block in blocks if block["type"] == "tool_result"):
+        text, media = result_parts(block)
+        output = [_part({"type": "text", "text": text}), *map(_part, media)] if media else text
+        call_id = ids.get(block["tool_use_id"], block["tool_use_id"])
+        items.append({"type": "function_call_output", "call_id": call_id, "output": output})
+    if parts := [_part(block) for block in blocks if block["type"] != "tool_result"]:
+        items.append({"type": "message", "role": "user", "content": parts})
+    return items
+
+
+def _part(block: Json) -> Json:
+    if block["type"] == "image":
+        return {"type": "input_image", "image_url": data_url(block), "detail": "auto"}
+    if block["type"] == "document":
+        return {"type": "input_file", "filename": "document.pdf", "file_data": data_url(block)}
+    return {"type": "input_text", "text": block["text"]}

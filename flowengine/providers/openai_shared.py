@@ -1,0 +1,145 @@
+"""What OpenAI's two protocols have in common."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import urlsplit
+
+from flowengine.providers.base import MALFORMED, Endpoint, Request, tool_input
+from flowengine.providers.native import with_native
+from flowengine.providers.transport import broken_stream
+from flowengine.values import Json, digest, encode
+
+_PORTABLE_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")  # what every API takes back
+
+
+def is_at(endpoint: Endpoint, *domains: str) -> bool:
+    host = f".{urlsplit(endpoint.base_url).hostname}"
+    return host.endswith(tuple(f".{domain}" for domain in domains))
+
+
+def is_openai(endpoint: Endpoint) -> bool:
+    return is_at(endpoint, "api.openai.com", "openai.azure.com")
+
+
+def bearer(endpoint: Endpoint) -> dict[str, str]:
+    return {"authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
+
+
+def split_params(request: Request) -> tuple[Json, str | None]:
+    """`params` less what only Anthropic's API knows, and the effort that they ask for."""
+    params = dict(request.params)
+    params.pop("cache_control", None)
+    effort = params.pop("output_config", {}).get("effort")
+    choice = params.get("tool_choice")
+    if isinstance(choice, dict) and choice.get("type") in ("auto", "none"):
+        params["tool_choice"] = choice["type"]
+        if choice.get("disable_parallel_tool_use"):
+            params["parallel_tool_calls"] = False
+    return params, effort
+
+
+def function_of(tool: Json) -> Json:
+    schema = {"properties": {}, **tool["input_schema"]}  # OpenAI refuses an object without them.
+    return {"name": tool["name"], "description": tool.get("description", ""), "parameters": schema}
+
+
+def with_schema(system: str | None, schema: Json) -> str:
+    """Most servers hold a model to a schema without showing it, if they heed it at all."""
+    shown = json.dumps(schema, ensure_ascii=False)
+    rule = f"Give your final answer as JSON alone, which fits this JSON Schema: {shown}"
+    return f"{system}\n\n{rule}" if system else rule
+
+
+def schema_format(schema: Json) -> Json:
+    return {"name": "answer", "schema": schema, "strict": _suits_strict_mode(schema)}
+
+
+def _suits_strict_mode(schema: Json) -> bool:
+    properties = schema.get("properties", {})
+    inner = [*properties.values(), *schema.get("anyOf", ()), *filter(None, [schema.get("items")])]
+    return (
+        set(properties) == set(schema.get("required", ()))
+        and "default" not in schema
+        and schema.get("format") != "uri"
+        and all(map(_suits_strict_mode, inner))
+    )
+
+
+def data_url(block: Json) -> str:
+    source = block["source"]
+    return str(source.get("url") or f"data:{source['media_type']};base64,{source['data']}")
+
+
+def result_parts(result: Json) -> tuple[str, list[Json]]:
+    """A tool result's text, which has to say if it is an error, and its images and PDFs."""
+    content = result["content"]
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
+    media = [block for block in blocks if block["type"] in ("image", "document")]
+    return f"Error: {text}" if result.get("is_error") else text, media
+
+
+def joined(pieces: Iterable[str]) -> str:
+    text = "".join(pieces)  # An escaped emoji may be split between two pieces.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def arguments_of(use: Json) -> str:
+    return encode(use["input"]).decode()
+
+
+class ToolUses:
+    """Makes a reply's `tool_use` blocks, each with an id that its conversation has only once."""
+
+    def __init__(self, request: Request, origin: str, id_field: str) -> None:
+        self._origin, self._id_field = origin, id_field
+        self._taken = {
+            block["id"]
+            for message in request.messages
+            for block in message["content"]
+            if block["type"] == "tool_use"
+        }
+
+    def block(self, given_id: Any, name: Any, arguments: Any, native: Json) -> Json:
+        if not name or not isinstance(name, str):
+            raise broken_stream("held a tool call without a name")
+        own_id = given_id = str(given_id or "")
+        if given_id and not _PORTABLE_ID.fullmatch(given_id):
+            own_id = f"call_{digest(encode(given_id))}"
+            if own_id not in self._taken:  # Some models read their own ids.
+                native = {**native, self._id_field: given_id}
+        while not own_id or own_id in self._taken:
+            own_id = f"call_{digest(encode([own_id, len(self._taken)]))}"
+        self._taken.add(own_id)
+        block = {"type": "tool_use", "id": own_id, "name": name, "input": _input(arguments)}
+        return with_native(block, self._origin, native) if native else block
+
+
+def _input(arguments: Any) -> Json:
+    if arguments is None or isinstance(arguments, dict):
+        return arguments or {}
+    if not isinstance(arguments, str):
+        return {MALFORMED: json.dumps(arguments)}
+    return {} if arguments.strip() in ("", "null") else tool_input(arguments)
+
+
+def usage_of(reported: Json, input_name: str, output_name: str) -> Json:
+    """In Anthropic's shape, where `input_tokens` leaves out what the cache read or took."""
+
+    def number(value: Any) -> int:
+        return max(0, int(value)) if isinstance(value, int | float) else 0
+
+    whole, details = number(reported.get(input_name)), reported.get(f"{input_name}_details") or {}
+    read = details.get("cached_tokens") or reported.get("prompt_cache_hit_tokens")
+    read = min(whole, number(read))
+    written = min(whole - read, number(details.get("cache_write_tokens")))
+    # Gemini counts reasoning only in the total.
+    output = max(number(reported.get(output_name)), number(reported.get("total_tokens")) - whole)
+    return {
+        "input_tokens": whole - read - written,
+        "cache_creation_input_tokens": written,
+        "cache_read_input_tokens": read,
+        "output_tokens": output,
+    }
