@@ -67,21 +67,17 @@ class Attempt(NamedTuple):
 class PostgresWriter(TraceWriter):
     def __init__(self, session: Session, run: str, location: str) -> None:
         self.location = location
-        self.failure: TraceError | None = None
         self._session, self._key = session, secrets.randbits(63)
         self.identity = {"run": run, "writer": self._key}
         session.hold(self._key)
 
     def _as_writer(self, statement: str, **values: Any) -> None:
         try:
-            if self._session.rows(statement, self.identity | values):
-                return
-            self.failure = TraceError(
-                f"cannot write {self.location}: another process has taken the run over."
-            )
+            is_mine = self._session.rows(statement, self.identity | values)
         except DatabaseFault as fault:
-            self.failure = TraceError(str(fault))
-        raise self.failure
+            raise TraceError(str(fault)) from None
+        if not is_mine:
+            raise TraceError(f"cannot write {self.location}: another process has taken it over.")
 
     def append(self, seq: int, line: bytes) -> None:
         event = json.loads(line)
@@ -112,7 +108,6 @@ class PostgresStore(TraceStore):
         self.home, self._address = flow_home(), address
         self.reading, self.writing = reading, writing
         self.attempt: Attempt | None = None
-        self.writer: PostgresWriter | None = None  # the last that `attempt` opened
 
     def __str__(self) -> str:
         return str(self._address)
@@ -136,9 +131,8 @@ class PostgresStore(TraceStore):
         except BaseException:
             writer.close()
             raise
-        self.writer = writer if self.attempt else None
 
-    def _busy(self, run: str) -> RunBusy:
+    def busy(self, run: str) -> RunBusy:
         return RunBusy(
             f"Another process is still running {self.location(run)}, and holds its lock. "
             "Wait for it to end, or end it."
@@ -149,14 +143,14 @@ class PostgresStore(TraceStore):
             if is_mine:
                 return writer
             if self.is_running(run) or not self.length(run):
-                raise self._busy(run)
+                raise self.busy(run)
             raise RunExists(f"The run {run} exists already.")
 
     def reopen(self, run: str) -> tuple[Trace, TraceWriter]:
         with self._opening(run, _REOPEN) as (writer, is_mine):
             if not is_mine:
                 self._require(run)
-                raise self._busy(run)
+                raise self.busy(run)
             return self.read(run).whole(), writer
 
     def _of_run(self, column: str, run: str) -> Any:
@@ -208,7 +202,7 @@ class PostgresStore(TraceStore):
             f"DELETE FROM flow_runs WHERE run = %(run)s AND NOT {_LIVE}", {"run": run}
         )
         if self._of_run("run", run):
-            raise self._busy(run)
+            raise self.busy(run)
 
 
 def _summary(run: str, opening: str, latest: str, is_live: bool) -> RunSummary:

@@ -1,0 +1,112 @@
+"""Whether a worker's copy of a workflow is the submitter's."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from flowengine.compiler.plan import Plan
+from flowengine.compiler.workflows import compile_plan
+from flowengine.errors import Invalid
+from flowengine.spec.source import Files, Unreadable, read_text
+from flowengine.spec.tools import PythonTool
+from flowengine.text import listed
+from flowengine.values import digest
+
+_MOST_PLANS = 256
+
+
+def _digest(text: str) -> str:
+    return digest(text.encode(errors="replace"))
+
+
+def _module_files(module: str, folders: Sequence[Path]) -> Iterator[Path]:
+    """What importing it could run in these folders; an installed package is in none."""
+    for path in folders:
+        for part in filter(None, module.split(".")):
+            path /= part
+            yield from (f for f in (path / "__init__.py", path.with_suffix(".py")) if f.is_file())
+
+
+def _imported(text: str, path: Path, folders: Sequence[Path]) -> Iterator[Path]:
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from _module_files(alias.name, folders)
+        elif isinstance(node, ast.ImportFrom):
+            within = path.parents[node.level - 1 : node.level] if node.level else folders
+            for alias in node.names:
+                yield from _module_files(f"{node.module or ''}.{alias.name}", within)
+
+
+def _python_files(reference: str, file: str, files: Files) -> dict[str, str]:
+    """A tool's file, and those of the project that it imports."""
+    target = reference.rpartition(":")[0]
+    if target.endswith(".py"):
+        waiting = [files.path(files.beside(file, target))]
+        folders = [waiting[0].parent]
+    else:
+        folders = [files.path(file).parent, files.directory]
+        waiting = list(_module_files(target, folders))
+    found: dict[str, str] = {}
+    while waiting:
+        path = waiting.pop()
+        if (name := files.name_of(path)) not in found:
+            with suppress(Unreadable, SyntaxError):
+                found[name] = read_text(path)
+                waiting += _imported(found[name], path, folders)
+    return found
+
+
+@lru_cache(maxsize=_MOST_PLANS)
+def fingerprint(plan: Plan) -> dict[str, str]:
+    """A digest for each workflow, prompt and Python file, by its name."""
+    texts = {name: source.text for name, source in plan.files.sources.items()}
+    for workflow in plan.workflows:
+        for tool in workflow.tools.values():
+            if isinstance(tool.spec, PythonTool):
+                texts |= _python_files(tool.spec.python, workflow.file, plan.files)
+    return {name: _digest(text) for name, text in texts.items()}
+
+
+class Copies:
+    """The workflows in a worker's folder."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._imported: dict[str, str] = {}
+        self._compiled = lru_cache(maxsize=_MOST_PLANS)(self._compile)
+
+    def plan(
+        self, workflow: str, wanted: dict[str, str], model: str | None, overrides: Sequence[str]
+    ) -> Plan:
+        """Raises Invalid unless the files here are those of the fingerprint `wanted`."""
+        texts: dict[str, str] = {}
+        for name in wanted:
+            with suppress(Unreadable):
+                texts[name] = read_text(self._directory / name)
+        if missing := [name for name in wanted if name not in texts]:
+            raise Invalid(
+                f"It cannot read {listed(missing)} in {self._directory}. "
+                "Start it in a copy of the folder that the run is submitted from."
+            )
+        if changed := [name for name, text in texts.items() if _digest(text) != wanted[name]]:
+            raise Invalid(
+                f"Its copy of {listed(changed)} differs from the submitter's. "
+                "Give both the same version."
+            )
+        code = {name: found for name, found in wanted.items() if name.endswith(".py")}
+        if stale := [name for name in code if self._imported.get(name, code[name]) != code[name]]:
+            raise Invalid(f"It imported {listed(stale)} before that changed. Restart it.")
+        self._imported |= code
+        return self._compiled(workflow, tuple(texts.items()), model, tuple(overrides))
+
+    def _compile(
+        self,
+        workflow: str,
+        texts: tuple[tuple[str, str], ...],
+        model: str | None,
+        overrides: tuple[str, ...],
+    ) -> Plan:
+        return compile_plan(Files(self._directory, dict(texts)), workflow, model, overrides)

@@ -1,0 +1,100 @@
+"""What a submitter gives a worker. It travels through PostgreSQL, so Temporal sees none of it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from flowengine.fleet.budgets import Terms, terms_of
+from flowengine.fleet.copies import fingerprint
+from flowengine.runtime.ledger import Budget
+from flowengine.runtime.runner import Job
+from flowengine.trace.events import Event, RunResumed
+from flowengine.trace.postgres import Attempt, PostgresStore
+from flowengine.values import Json, decode, encode
+
+_BEGIN = """
+    WITH newest AS (
+        UPDATE flow_handovers SET attempt = %(began)s
+        WHERE id = %(id)s AND (attempt IS NULL OR attempt <= %(began)s) RETURNING id, run, body
+    ), replaced AS (
+        UPDATE flow_runs SET writer = NULL FROM newest
+        WHERE flow_runs.run = newest.run AND handover = newest.id
+    ) SELECT body FROM newest
+"""
+_WITHDRAW = """
+    WITH gone AS (
+        DELETE FROM flow_handovers WHERE run = %(run)s AND id = coalesce(%(id)s, id) RETURNING id
+    ) UPDATE flow_runs SET writer = NULL WHERE run = %(run)s AND handover IN (SELECT id FROM gone)
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handover:
+    workflow: str
+    files: dict[str, str]  # the fingerprint
+    model: str | None
+    overrides: list[str]
+    inputs: Json
+    labels: dict[str, str]
+    decisions: Json | None
+    again: bool
+    seen: int  # the events that the trace had; `decisions` and `again` refer to those
+    budgets: list[Terms]
+
+    @classmethod
+    def of(cls, job: Job, seen: int, budgets: Sequence[Budget]) -> "Handover":
+        return cls(
+            workflow=job.plan.root.file,
+            files=fingerprint(job.plan),
+            model=job.plan.model,
+            overrides=list(job.plan.overrides),
+            inputs=job.inputs,
+            labels=dict(job.labels),
+            decisions=asdict(job.decisions) if job.decisions else None,
+            again=job.again,
+            seen=seen,
+            budgets=[terms_of(budget, job) for budget in budgets],
+        )
+
+
+def has_moved_on(events: Sequence[Event], seen: int) -> bool:
+    return not all(isinstance(event, RunResumed) for event in events[seen:])
+
+
+class Handovers:
+    """Methods raise DatabaseFault."""
+
+    def __init__(self, store: PostgresStore) -> None:
+        self._rows = store.writing.rows
+
+    def put(self, id: str, run: str, handover: Handover) -> None:
+        self._rows(
+            "INSERT INTO flow_handovers VALUES (%(id)s, %(run)s, %(body)s) ON CONFLICT DO NOTHING",
+            {"id": id, "run": run, "body": encode(vars(handover))},
+        )
+
+    def begin(self, attempt: Attempt) -> Handover | None:
+        """Take the run from any earlier attempt. None if it is withdrawn, or a later has begun."""
+        found = self._rows(_BEGIN, {"id": attempt.handover, "began": attempt.began})
+        return Handover(**decode(found[0][0])) if found else None
+
+    def finish(self, attempt: Attempt) -> None:
+        self._rows(
+            "DELETE FROM flow_handovers WHERE id = %(id)s AND attempt = %(began)s",
+            {"id": attempt.handover, "began": attempt.began},
+        )
+
+    def withdraw(self, run: str, id: str | None = None) -> None:
+        """No worker begins the run after this, and one that has begun can write no more."""
+        self._rows(_WITHDRAW, {"run": run, "id": id})
+
+    def mark(self, run: str, *, pausing: bool) -> bool:
+        """Say what a cancellation is to mean. False if the run is not handed over."""
+        statement = (
+            "UPDATE flow_handovers SET pausing = %(pausing)s WHERE run = %(run)s RETURNING id"
+        )
+        return bool(self._rows(statement, {"run": run, "pausing": pausing}))
+
+    def is_pausing(self, id: str) -> bool:
+        return bool(
+            self._rows("SELECT FROM flow_handovers WHERE id = %(id)s AND pausing", {"id": id})
+        )

@@ -1,0 +1,255 @@
+"""The Runner that hands runs to workers, and follows them in their traces."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from typing import TypeVar
+
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
+from temporalio.exceptions import CancelledError, TerminatedError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from flowengine.errors import Invalid, TraceError
+from flowengine.fleet.budgets import Terms, count_earlier_runs, spent_by_all
+from flowengine.fleet.follower import Follower
+from flowengine.fleet.handover import Handover, Handovers, has_moved_on
+from flowengine.fleet.temporal import RunWorkflow, Ticket, takeover_seconds, task_queue
+from flowengine.runtime import launch
+from flowengine.runtime.ledger import Budget
+from flowengine.runtime.recording import Recording
+from flowengine.runtime.run import Result
+from flowengine.runtime.runner import CANCELLED, Job, Runner, recorded_result
+from flowengine.threads import in_thread
+from flowengine.trace.events import Event, RunFinished
+from flowengine.trace.journal import Journal, Observer
+from flowengine.trace.postgres import PostgresStore
+from flowengine.trace.postgres_session import DatabaseFault
+from flowengine.trace.store import RunBusy
+from flowengine.trace.tally import Tally
+
+T = TypeVar("T")
+_OUTAGE_SECONDS = 600
+_STOP_SECONDS = 10  # for a worker to hear of a cancellation and record it
+_PASSING = {
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.UNKNOWN,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.ABORTED,
+    RPCStatusCode.INTERNAL,
+}
+
+
+class _Unfinished(Exception):
+    """No worker will end the run. Its message tells why."""
+
+
+async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
+    """Outlast a restart of either server: the run goes on without us."""
+    for _ in range(_OUTAGE_SECONDS):
+        try:
+            return await call()
+        except RPCError as error:
+            if error.status not in _PASSING:
+                raise
+        except DatabaseFault:
+            pass
+        await asyncio.sleep(1)
+    return await call()
+
+
+async def _stored(call: Callable[[], T]) -> T:
+    found: T = await _patiently(partial(in_thread, call))
+    return found
+
+
+class TemporalRunner(Runner):
+    """Cancelling a call of `advance` interrupts its run. If this process dies, the run goes on."""
+
+    def __init__(self, client: Client, store: PostgresStore) -> None:
+        self._client, self._store, self._handovers = client, store, Handovers(store)
+        self._takeover_seconds = takeover_seconds()
+        self._counted: set[str] = set()
+        self._counting = asyncio.Lock()
+
+    async def advance(
+        self, job: Job, observers: Sequence[Observer] = (), budgets: Sequence[Budget] = ()
+    ) -> Result:
+        events = await _stored(partial(self._events, job.run))
+        if events and not (job.decisions or job.again):
+            if result := await _stored(partial(recorded_result, self._store, job.run)):
+                return result
+        elif job.decisions:
+            self._check_decisions(job, events)
+        elif not events:
+            launch.checked_inputs(job.plan, job.inputs)
+        handover = Handover.of(job, len(events), budgets)
+        await self._count(handover.budgets)
+        try:
+            async with Follower(self._store, job.run, events, observers):
+                return await self._outcome(job.run, handover)
+        except asyncio.CancelledError:
+            await self._stop(job.run, reason=None)
+            raise
+        finally:
+            for budget, terms in zip(budgets, handover.budgets, strict=True):
+                budget.spent = spent_by_all(self._store, terms) or budget.spent
+
+    def _events(self, run: str) -> list[Event]:
+        return self._store.read(run).events if self._store.length(run) else []
+
+    def _check_decisions(self, job: Job, events: list[Event]) -> None:
+        assert job.decisions
+        if self._store.is_running(job.run) and not isinstance(events[-1], RunFinished):
+            raise self._store.busy(job.run)
+        before = Recording(events)
+        before.reopen_failures()
+        job.decisions.for_pending(before.pending())
+
+    async def _count(self, budgets: list[Terms]) -> None:
+        async with self._counting:
+            if budgets and budgets[0]["batch"] not in self._counted:
+                await _stored(partial(count_earlier_runs, self._store, budgets))
+                self._counted.add(budgets[0]["batch"])
+
+    async def _outcome(self, run: str, handover: Handover) -> Result:
+        ticket, problem = Ticket(run, secrets.token_hex(12), self._takeover_seconds), None
+        await _stored(partial(self._handovers.put, ticket.handover, run, handover))
+        try:
+            await self._submit(ticket, handover)
+        except _Unfinished as unfinished:
+            problem = str(unfinished)
+        except RPCError as error:
+            problem = f"Temporal does not take the run: {error.message}"
+        except WorkflowFailureError as failure:
+            cause: BaseException = failure
+            while cause.__cause__:
+                cause = cause.__cause__
+            problem = f"Temporal has given up on the run: {cause}"
+            if isinstance(cause, CancelledError | TerminatedError):
+                return await _stored(partial(self._seal, run, CANCELLED))
+        finally:
+            with suppress(DatabaseFault):
+                if not asyncio.current_task().cancelling():  # type: ignore[union-attr]
+                    await in_thread(partial(self._handovers.withdraw, run, ticket.handover))
+        return await _stored(partial(self._result, run, handover.seen, problem))
+
+    async def _submit(self, ticket: Ticket, handover: Handover) -> None:
+        """Return when the run's workflow has ended. Its id lets one exist at a time."""
+        start = partial(
+            self._client.start_workflow,
+            RunWorkflow.run,
+            ticket,
+            id=f"flow-{ticket.run}",
+            task_queue=task_queue(),
+            memo={"workflow": handover.workflow, "handover": ticket.handover},
+        )
+        while True:
+            try:
+                handle, is_ours = await _patiently(start), True
+            except WorkflowAlreadyStartedError as earlier:
+                handle = self._handle(ticket.run, earlier.run_id)
+                memo = await (await _patiently(handle.describe)).memo()
+                is_ours = memo.get("handover") == ticket.handover  # Its answer was lost.
+            try:
+                refusal = await _patiently(handle.result)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                continue  # Temporal has lost its data.
+            if is_ours and refusal:
+                raise _Unfinished(refusal)
+            if is_ours:
+                return
+            events = await _stored(partial(self._events, ticket.run))
+            if has_moved_on(events, handover.seen):
+                if handover.decisions:
+                    raise RunBusy(f"The run {ticket.run} went on meanwhile. Look at it again.")
+                if not refusal:
+                    return
+
+    def _handle(
+        self, run: str, execution: str | None = None
+    ) -> WorkflowHandle[RunWorkflow, str | None]:
+        return self._client.get_workflow_handle_for(
+            RunWorkflow.run, f"flow-{run}", run_id=execution
+        )
+
+    def _result(self, run: str, seen: int, problem: str | None) -> Result:
+        has_run = self._store.length(run) > seen
+        if problem and not has_run:
+            raise Invalid(problem)
+        if result := recorded_result(self._store, run):
+            return result
+        advice = f"No tool ran unrecorded. Go on with: flow resume {run}"
+        tally = _tally(self._events(run))
+        return Result(
+            run=run,
+            status="failed",
+            error=f"{problem or 'Another process has taken the run over.'}\n{advice}",
+            turns=tally.turns,
+            usage=tally.usage,
+            cost_usd=tally.cost_usd,
+            trace=self._store.location(run),
+        )
+
+    async def cancel(self, run: str) -> bool:
+        return await self._stop(run, CANCELLED)
+
+    async def _stop(self, run: str, reason: str | None) -> bool:
+        """Ask the worker; then, since there may be none that hears, take the run from it."""
+        handle, patience = self._handle(run), timedelta(seconds=_STOP_SECONDS)
+        with suppress(DatabaseFault):
+            if not await in_thread(partial(self._handovers.mark, run, pausing=reason is None)):
+                return False
+            with suppress(RPCError):
+                await handle.cancel(rpc_timeout=patience)
+                deadline = time.monotonic() + _STOP_SECONDS
+                while time.monotonic() < deadline and self._store.is_running(run):
+                    await asyncio.sleep(0.1)
+            await in_thread(partial(self._seal, run, reason))
+        with suppress(RPCError):
+            await handle.terminate(reason=reason or "interrupted", rpc_timeout=patience)
+        return True
+
+    def _seal(self, run: str, reason: str | None) -> Result:
+        """Record the end of a run that was stopped, unless a worker has."""
+        store = self._store
+        self._handovers.withdraw(run)
+        if not store.length(run):
+            message = "The run was cancelled before a worker took it; nothing ran."
+            return Result(run=run, status="interrupted", reason=reason, error=message)
+        message = f"The run was interrupted.\nGo on with: flow resume {run}"
+        with suppress(RunBusy, TraceError):
+            if recorded_result(store, run) is None and reason:
+                trace, writer = store.reopen(run)
+                journal, tally = Journal(writer, (), len(trace.events)), _tally(trace.events)
+                finished = RunFinished(
+                    status="interrupted",
+                    reason=reason,
+                    error=message,
+                    turns=tally.turns,
+                    usage=tally.usage,
+                    cost_usd=tally.cost_usd,
+                )
+                try:
+                    journal.add(finished)
+                finally:
+                    journal.close()
+        return recorded_result(store, run) or Result(
+            run=run, status="interrupted", reason=reason, error=message, trace=store.location(run)
+        )
+
+    async def aclose(self) -> None:
+        """Temporal's client has nothing to close."""
+
+
+def _tally(events: Sequence[Event]) -> Tally:
+    tally = Tally()
+    tally.history(events)
+    return tally

@@ -1,0 +1,79 @@
+"""All that Temporal knows: a workflow of one activity, and the ids that it carries."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.client import Client
+from temporalio.common import RetryPolicy
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
+
+from flowengine.errors import Invalid
+from flowengine.text import one_line
+
+ACTIVITY = "flowengine.advance"
+MOST_ATTEMPTS = 100
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Ticket:
+    run: str
+    handover: str
+    takeover_seconds: float
+
+
+@workflow.defn(name="flowengine.run", sandboxed=False)
+class RunWorkflow:
+    @workflow.run
+    async def run(self, ticket: Ticket) -> str | None:
+        """Why the workers refuse the run, if they do. How it ends is in its trace."""
+        refusal: str | None = await workflow.execute_activity(
+            ACTIVITY,
+            ticket,
+            start_to_close_timeout=timedelta(days=365),  # The workflow file has `timeout`.
+            heartbeat_timeout=timedelta(seconds=ticket.takeover_seconds),
+            retry_policy=RetryPolicy(
+                maximum_interval=timedelta(minutes=1), maximum_attempts=MOST_ATTEMPTS
+            ),
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+        return refusal
+
+
+def task_queue() -> str:
+    return os.environ.get("FLOW_TASK_QUEUE") or "flowengine"
+
+
+def takeover_seconds() -> float:
+    given = os.environ.get("FLOW_TAKEOVER_SECONDS") or "30"
+    if not (given.strip().isdecimal() and 3 <= int(given) <= 86_400):
+        raise Invalid(f"FLOW_TAKEOVER_SECONDS is `{given}`. Give a whole number from 3 to 86400.")
+    return int(given)
+
+
+async def connect(address: str) -> Client:
+    """The namespace, TLS and API key come from Temporal's own variables and profile."""
+    try:
+        config = ClientConfig.load_client_connect_config()
+        config["target_host"] = address
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            client = await Client.connect(**config)
+            await client.get_workflow_handle("flow-").describe()
+    except RPCError as error:
+        # No such workflow is the answer of a namespace that exists and lets us in.
+        if error.status.name != "NOT_FOUND" or "namespace" in error.message.lower():
+            raise Invalid(
+                f"Temporal at {address} refuses this client: {error.message.rstrip('.')}. "
+                "Check TEMPORAL_NAMESPACE and TEMPORAL_API_KEY."
+            ) from None
+    except (RuntimeError, ValueError, OSError) as error:
+        cause = "connection refused" if "ConnectionRefused" in str(error) else str(error)
+        raise Invalid(
+            f"Cannot reach Temporal at {address}: {one_line(cause or 'no answer', 200)}. "
+            "Start it, or give --temporal its HOST:PORT."
+        ) from None
+    return client

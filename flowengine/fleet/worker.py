@@ -1,0 +1,188 @@
+"""A worker: each attempt at a run is a heartbeating activity that goes through LocalRunner."""
+
+import asyncio
+import logging
+import os
+import socket
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import Worker
+
+from flowengine.errors import Invalid, TraceError
+from flowengine.fleet.budgets import shared
+from flowengine.fleet.copies import Copies
+from flowengine.fleet.handover import Handovers, has_moved_on
+from flowengine.fleet.temporal import ACTIVITY, RunWorkflow, Ticket, task_queue
+from flowengine.runtime.decisions import Decisions
+from flowengine.runtime.recording import Recording
+from flowengine.runtime.run import Result
+from flowengine.runtime.runner import Job, LocalRunner, recorded_result
+from flowengine.runtime.world import Connections
+from flowengine.trace.events import Event, RunFinished
+from flowengine.trace.journal import Observer
+from flowengine.trace.postgres import Attempt, PostgresStore
+from flowengine.trace.postgres_session import DatabaseFault
+
+#: For calls in flight at a shutdown. Kubernetes kills a process 30 seconds after SIGTERM.
+_GRACE = timedelta(seconds=25)
+_HEARTBEAT = timedelta(seconds=2)
+_AT_ONCE = timedelta(milliseconds=200)
+_MOST_REFUSALS = 5  # In a rolling update, another worker may have the right copy.
+_MOST_MESSAGE = 4000
+
+
+class _HandedOn(Exception):
+    """The worker is shutting down."""
+
+
+class _Ending(Observer):
+    is_recorded = False
+
+    def history(self, events: Sequence[Event]) -> None:
+        pass
+
+    def event(self, event: Event) -> None:
+        self.is_recorded = isinstance(event, RunFinished)
+
+
+class FleetWorker:
+    def __init__(
+        self,
+        client: Client,
+        store: PostgresStore,
+        concurrency: int,
+        say: Callable[[str], None],
+        quiet: bool,
+    ) -> None:
+        self._client, self._store, self._concurrency = client, store, concurrency
+        self._warn, self._say = say, (lambda text: None) if quiet else say
+        self._name = f"{os.getpid()}@{socket.gethostname()}"
+        self._handovers, self._copies = Handovers(store), Copies(Path.cwd())
+        self._connections = Connections()
+        self._runners: set[LocalRunner] = set()
+        self._is_leaving = False
+
+    async def work_until(self, stop: asyncio.Event) -> None:
+        """Raises Invalid if Temporal turns the worker away."""
+        # It logs a traceback for every attempt that is to be retried.
+        logging.getLogger("temporalio.activity").setLevel(logging.ERROR)
+        worker = Worker(
+            self._client,
+            task_queue=task_queue(),
+            workflows=[RunWorkflow],
+            activities=[self._advance],
+            identity=self._name,
+            max_concurrent_activities=self._concurrency,
+            max_cached_workflows=0,  # Else a run's end waits for the worker that saw its start.
+            max_heartbeat_throttle_interval=_HEARTBEAT,
+            disable_eager_activity_execution=True,
+            graceful_shutdown_timeout=_GRACE,
+        )
+        polling = asyncio.ensure_future(worker.run())
+        polling.add_done_callback(lambda _: stop.set())
+        self._say(f"worker {self._name}: takes runs from `{task_queue()}`, traces in {self._store}")
+        await stop.wait()
+        self._is_leaving = True
+        for runner in self._runners:
+            runner.wind_down()
+        self._say(f"worker {self._name}: hands its runs on")
+        with suppress(TimeoutError):  # Temporal itself may be gone.
+            await asyncio.wait_for(worker.shutdown(), _GRACE.total_seconds() + 3)
+        await self._connections.aclose()
+        if polling.done() and (error := polling.exception()):
+            raise Invalid(f"Temporal gives this worker no runs: {error.__cause__ or error}")
+
+    @activity.defn(name=ACTIVITY)
+    async def _advance(self, ticket: Ticket) -> str | None:
+        """The refusal, if any. What this raises is in Temporal's history, and is retried."""
+        info, about = activity.info(), f"run {ticket.run}"
+        self._say(f"{about}: taken" + f" (attempt {info.attempt})" * (info.attempt > 1))
+        try:
+            result = await self._beating(ticket, Attempt(ticket.handover, info.started_time))
+        except _HandedOn:
+            self._say(f"{about}: handed on")
+            raise ApplicationError("The worker shut down.", next_retry_delay=_AT_ONCE) from None
+        except (TraceError, DatabaseFault) as error:
+            self._warn(f"{about}: left for another attempt: {error}")
+            raise ApplicationError(str(error)[:_MOST_MESSAGE]) from None
+        except Invalid as error:
+            self._warn(f"{about}: refused. {error}")
+            refusal = f"The worker {self._name} refuses the run. {error}"[:_MOST_MESSAGE]
+            if info.attempt < _MOST_REFUSALS:
+                raise ApplicationError(refusal, next_retry_delay=_AT_ONCE) from None
+            return refusal
+        except Exception as error:  # Its text could hold a piece of a conversation.
+            self._warn(f"{about}: {traceback.format_exc()}")
+            message = f"{type(error).__name__} on the worker {self._name}; see its log."
+            raise ApplicationError(message, non_retryable=True) from None
+        self._say(f"{about}: {result.status}" + f" ({result.reason})" * bool(result.reason))
+        return None
+
+    async def _beating(self, ticket: Ticket, attempt: Attempt) -> Result:
+        store = self._store.during(attempt)
+        runner = LocalRunner(store, self._connections)
+        work = asyncio.ensure_future(self._attempt(ticket.run, attempt, store, runner))
+        self._runners.add(runner)
+        try:
+            while not work.done():
+                activity.heartbeat()
+                await asyncio.wait([work], timeout=0.5)
+            return work.result()
+        except asyncio.CancelledError:
+            if not (self._is_cancelled(ticket) and await runner.cancel(ticket.run)):
+                work.cancel()
+            await asyncio.gather(work, return_exceptions=True)
+            self._say(f"run {ticket.run}: interrupted")
+            raise
+        finally:
+            self._runners.discard(runner)
+
+    def _is_cancelled(self, ticket: Ticket) -> bool:
+        """Whether somebody ends the run on purpose; else only this attempt is over."""
+        why = activity.cancellation_details()
+        with suppress(DatabaseFault):
+            if why and why.cancel_requested:
+                return not self._handovers.is_pausing(ticket.handover)
+        return False
+
+    async def _attempt(
+        self, run: str, attempt: Attempt, store: PostgresStore, runner: LocalRunner
+    ) -> Result:
+        if self._is_leaving:
+            raise _HandedOn
+        if (given := self._handovers.begin(attempt)) is None:
+            if store.length(run) and (result := recorded_result(store, run)):
+                return result  # Temporal never heard that an earlier attempt got this far.
+            raise Invalid(f"{store} does not hold it. Give it the submitter's FLOW_DATABASE_URL.")
+        events = store.read(run).events if store.length(run) else []
+        # An approval that an earlier attempt recorded must not approve the next thing too.
+        is_fresh = not has_moved_on(events, given.seen)
+        decisions = Decisions(**given.decisions) if given.decisions and is_fresh else None
+        again, ending = given.again and is_fresh, _Ending()
+        async with shared(store, given.budgets, run, Recording(events)[""].spent) as budgets:
+            result = recorded_result(store, run) if events and not (decisions or again) else None
+            if result is None:
+                job = Job(
+                    plan=self._copies.plan(
+                        given.workflow, given.files, given.model, given.overrides
+                    ),
+                    run=run,
+                    inputs=given.inputs,
+                    labels=given.labels,
+                    decisions=decisions,
+                    again=again,
+                )
+                result = await runner.advance(job, [ending], budgets)
+                if result.status == "failed" and not ending.is_recorded:
+                    raise TraceError((result.error or "").partition("\n")[0])
+        if (result.status, result.reason) == ("interrupted", None):
+            raise _HandedOn
+        self._handovers.finish(attempt)
+        return result
