@@ -1,6 +1,7 @@
 """What every binding takes and gives."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from flowengine.values import Json
 
 #: A Python parameter, and a name in a binding's templates: the same for every try of one call.
 IDEMPOTENCY_KEY = "idempotency_key"
+MAY_HAVE_HAPPENED = "Its effect may have happened, so check before you call it again."
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Surroundings:
     directory: Path  # the caller's
     timeout: float  # the runtime enforces it by cancelling
     resources: "Resources"
+    scrub: Callable[[str], str] = str  # the gate scrubs too, but cannot find half a secret
 
 
 class Resource(Protocol):
@@ -92,7 +95,7 @@ class Binding(ABC):
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
         """The arguments as templates see them in `args`, with defaults. Raises ToolError."""
-        if found := misfits(arguments, tool.input_schema):
+        if found := misfits(arguments, tool.details.get("schema", tool.input_schema)):
             raise bad_arguments(tool, [str(misfit) for misfit in found])
         properties = tool.input_schema.get("properties", {}).items()
         defaults = {name: s["default"] for name, s in properties if _has_default(s)}

@@ -17,6 +17,10 @@ class RenderError(Exception):
         self.place, self.message = place, message
 
 
+class Absent(RenderError):
+    """It read a key or an item that is not there."""
+
+
 class Template:
     """One string of a file. Jinja is imported only for one that holds markup."""
 
@@ -48,7 +52,13 @@ class Template:
         try:
             return render(self.source, scope, typed)
         except Exception as error:  # A filter may raise anything for the data that it is given.
-            raise RenderError(self.place, f"the template failed: {error}") from None
+            raise self.failure(error) from None
+
+    def failure(self, error: Exception) -> RenderError:
+        from jinja2 import UndefinedError
+
+        kind = Absent if isinstance(error, UndefinedError) else RenderError
+        return kind(self.place, f"the template failed: {error}")
 
 
 def render_tree(tree: Any, scope: Scope) -> Any:

@@ -186,15 +186,23 @@ def _compiled(source: str, typed: bool) -> tuple[jinja2.Template, bool]:
     expression = sole_expression(tree) if typed else None
     if expression:
         tree = nodes.Template([nodes.Assign(nodes.Name("value", "store"), expression)], lineno=1)
-    tree = _Narrow().visit(tree).set_lineno(1).set_environment(ENVIRONMENT)
-    return ENVIRONMENT.from_string(tree), expression is not None
+    return compile_tree(tree), expression is not None
+
+
+def compile_tree(tree: nodes.Template) -> jinja2.Template:
+    return ENVIRONMENT.from_string(_Narrow().visit(tree).set_lineno(1).set_environment(ENVIRONMENT))
 
 
 def render(source: str, scope: Mapping[str, Any], typed: bool) -> Any:
     template, is_expression = _compiled(source, typed)
-    _loop_turns.set(0)
     if is_expression:
+        _loop_turns.set(0)
         return plain(vars(template.make_module(dict(scope)))["value"])
+    return render_text(template, scope)
+
+
+def render_text(template: jinja2.Template, scope: Mapping[str, Any]) -> str:
+    _loop_turns.set(0)
     pieces, size = [], 0
     for piece in template.generate(scope):
         pieces.append(piece)

@@ -1,0 +1,130 @@
+"""Names and schemas from elsewhere, in the form that the models' APIs accept."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from flowengine.bindings.base import Definition, Site
+from flowengine.spec.nodes import Spot
+from flowengine.values import Json, digest, encode
+
+_LONGEST_NAME = 64
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_MOST_ROOT_DEPTH = 16
+
+
+def _accepted(names: Iterable[str], prefix: str, refused: str) -> dict[str, str]:
+    """A name for each, which does not depend on their order."""
+    plain = {name: prefix + re.sub(refused, "_", name) for name in names}
+    uses = Counter(plain.values())
+
+    def accepted(name: str, wanted: str) -> str:
+        if 0 < len(wanted) <= _LONGEST_NAME and (uses[wanted] == 1 or wanted == prefix + name):
+            return wanted
+        return f"{wanted[: _LONGEST_NAME - 7]}_{digest(encode(name))[:6]}"
+
+    return {name: accepted(name, wanted) for name, wanted in plain.items()}
+
+
+def tool_names(binding: str, names: Iterable[str]) -> dict[str, str]:
+    return _accepted(names, f"{binding}__", r"[^A-Za-z0-9_-]")
+
+
+def argument_names(names: Iterable[str]) -> dict[str, str]:
+    return _accepted(names, "", r"[^A-Za-z0-9_.-]")
+
+
+def pointed_at(root: Any, reference: str) -> Any:
+    """What `#/a/b` names, or None."""
+    if not reference.startswith("#/"):
+        return None
+    for key in unquote(reference).split("/")[1:]:
+        if isinstance(root, list):
+            root = root[int(key)] if key.isdecimal() and int(key) < len(root) else None
+        elif isinstance(root, dict):
+            root = root.get(key.replace("~1", "/").replace("~0", "~"))
+        else:
+            return None
+    return root
+
+
+def _fields(schema: Any, root: Json, open_refs: tuple[str, ...]) -> tuple[Json, list[str]]:
+    """Every property that some alternative has, and those that all of them require."""
+    if not isinstance(schema, dict):
+        return {}, []
+    own, needed = schema.get("properties"), schema.get("required")
+    properties = dict(own) if isinstance(own, dict) else {}
+    required = list(needed) if isinstance(needed, list) else []
+    groups = [[part] for part in schema.get("allOf") or ()]
+    groups += [schema[key] for key in ("anyOf", "oneOf") if schema.get(key)]
+    reference = schema.get("$ref")
+    if reference and reference not in open_refs and len(open_refs) < _MOST_ROOT_DEPTH:
+        groups.append([pointed_at(root, reference)])
+        open_refs = (*open_refs, reference)
+    for group in groups:
+        options = [_fields(option, root, open_refs) for option in group]
+        for name in dict.fromkeys(name for found, _ in options for name in found):
+            forms = list({encode(f[name]): f[name] for f, _ in options if name in f}.values())
+            properties.setdefault(name, {"anyOf": forms} if forms[1:] else forms[0])
+        required += [name for name in options[0][1] if all(name in r for _, r in options)]
+    return properties, list(dict.fromkeys(required))
+
+
+def plain_object(schema: Json) -> Json:
+    """An object with no alternatives at its root. It takes whatever `schema` takes."""
+    properties, required = _fields(schema, schema, ())
+    kept = {k: v for k, v in schema.items() if k not in (*_COMBINATORS, "$ref", "required")}
+    return {**kept, "type": "object", "properties": properties} | (
+        {"required": required} if required else {}
+    )
+
+
+def has_alternatives(schema: Json) -> bool:
+    return not schema.keys().isdisjoint((*_COMBINATORS, "$ref"))
+
+
+def written_definition(schema: Json | None, site: Site, output: Json) -> Definition:
+    """The tool of a binding whose author writes `input_schema`."""
+    spot = site.spot / "input_schema"
+    if schema and schema.get("type", "object") != "object":
+        mend = "write `{type: object, properties: {NAME: {type: string}}}`"
+        site.faults.error((spot / "type").place, "a tool's arguments must be an object", mend)
+        schema = None
+    elif schema and not ({"type", "properties"} & schema.keys() or has_alternatives(schema)):
+        mend = "put the arguments under `properties`, beside `type: object`"
+        site.faults.error(spot.place, "`input_schema` must be the JSON Schema of an object", mend)
+    checked = site.schema(schema, spot) if schema else {}
+    if not spot.exists:
+        checked = {"additionalProperties": False}
+    details = {"schema": checked} if has_alternatives(checked) else {}
+    return Definition(site.name, "", plain_object(checked), output, details)
+
+
+def written_only(
+    beside: list[str] | None, inside: list[str] | None, kind: str, site: Site
+) -> tuple[list[str] | None, Spot]:
+    """`only`, from either of its two places."""
+    spot = site.spot / "only" if inside is None else site.spot / kind / "only"
+    if beside is not None and inside is not None:
+        site.faults.error(spot.key, "`only` is given twice", "keep one")
+    only = beside if inside is None else inside
+    if only == []:
+        site.faults.error(spot.place, "`only` names no tool", "list some, or remove it for all")
+    return only, spot
+
+
+def chosen_by(wanted: str, names: dict[str, str]) -> str | None:
+    """The real name behind an entry of `only`, which may also be the name that the model sees."""
+    offered = (real for real, name in names.items() if wanted in (name, name.partition("__")[2]))
+    return wanted if wanted in names else next(offered, None)
+
+
+def arguments_of(tools: Sequence[Definition]) -> list[str]:
+    return list(dict.fromkeys(name for tool in tools for name in tool.input_schema["properties"]))
+
+
+def described(*paragraphs: Any) -> str:
+    texts = (text.strip() for text in paragraphs if isinstance(text, str))
+    return "\n\n".join(dict.fromkeys(filter(None, texts)))

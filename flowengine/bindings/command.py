@@ -1,0 +1,231 @@
+"""A program as a tool. There is no shell: each element of `command` is one argument."""
+
+import asyncio
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from flowengine.bindings import scripts
+from flowengine.bindings.adapt import written_definition
+from flowengine.bindings.arguments import (
+    check_stays_below,
+    from_args,
+    if_given,
+    optional_arguments,
+    texts_given,
+    without_nulls,
+)
+from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
+from flowengine.bindings.output import MOST_OUTPUT_BYTES, too_large
+from flowengine.bindings.processes import Launch, find_program, located, running, warden_of
+from flowengine.bindings.scripts import Word
+from flowengine.spec.source import Place
+from flowengine.spec.tools import CommandTool
+from flowengine.templates import Scope, Template
+from flowengine.templates.pieces import (
+    Piece,
+    bare_arguments,
+    joined,
+    listed_words,
+    reads,
+    render_pieces,
+    sketch,
+)
+from flowengine.values import Json, as_text
+
+_ARGS = frozenset(["args"])
+#: How long output is still read after the program has exited, from what it left running.
+_LINGER_SECONDS = 0.25
+
+
+def _words(template: Template, scope: Scope) -> list[list[Piece]]:
+    """One word, or one for each item of a list; none for a condition that wrote nothing."""
+    pieces = render_pieces(template, scope)
+    text = joined(pieces)
+    if text.lstrip().startswith("[") and isinstance(items := template.value(scope), list):
+        written, origins = listed_words(template), _ARGS if from_args(pieces) else frozenset()
+        texts = map(as_text, items)
+        return [[Piece(text) if text in written else Piece(text, origins)] for text in texts]
+    is_unwritten = not (text or template.is_literal or any(piece.origins for piece in pieces))
+    return [] if is_unwritten else [pieces]
+
+
+def _permitted_dashes(schema: Json, arguments: Json) -> Iterator[str]:
+    """Numbers, and the values that the author has listed."""
+    for name, value in arguments.items():
+        about = schema["properties"].get(name)
+        about = about if isinstance(about, dict) else {}
+        for part in (about, about.get("items")):
+            if isinstance(part, dict):
+                yield from map(as_text, [*part.get("enum", ()), part.get("const")])
+        yield as_text(about.get("default"))
+        items = value if isinstance(value, list) else [value]
+        yield from (as_text(item) for item in items if isinstance(item, int | float))
+
+
+def _check_path(pieces: list[Piece]) -> None:
+    """From the segment in which an argument begins, the path must lead down."""
+    first = next(at for at, piece in enumerate(pieces) if "args" in piece.origins)
+    rest = re.split(r"[/\\]", joined(pieces[:first]))[-1] + joined(pieces[first:])
+    if ".." in rest:
+        check_stays_below(f"{rest}/file")
+
+
+def _is_path(pieces: list[Piece]) -> bool:
+    return any(re.search(r"[/\\]", p.text) for p in pieces if "args" not in p.origins)
+
+
+@dataclass
+class CommandBinding(Binding):
+    argv: list[Template]
+    stdin: Template | None
+    env: dict[str, Template]
+    cwd: Template | None
+    folder: Path  # of the workflow file
+
+    @property
+    def pipes_args(self) -> bool:
+        return self.stdin is not None and reads(self.stdin, "args")
+
+    def _command_line(self, tool: Definition, scope: Scope) -> list[Word]:
+        line: list[Word] = []
+        dashes = set(_permitted_dashes(tool.input_schema, scope["args"]))
+        for template in self.argv:
+            for words in if_given(template, lambda template: _words(template, scope)):
+                for pieces in words:
+                    word = Word(joined(pieces), from_args(pieces))
+                    if word.from_args and _is_path(pieces):
+                        _check_path(pieces)
+                    is_option = word.text.startswith("-") and word.text not in dashes
+                    chose_it = from_args([piece for piece in pieces if piece.text][:1])
+                    if is_option and chose_it and not (line and scripts.ends_options(line)):
+                        raise ToolError(
+                            "An argument cannot begin with `-` here: the program would take it "
+                            "for an option. Nothing was run. Call it again without the dash."
+                        )
+                    line.append(word)
+        return line
+
+    def _directory(self, scope: Scope, default: Path) -> Path:
+        for pieces in if_given(self.cwd, lambda cwd: render_pieces(cwd, scope)) if self.cwd else ():
+            if from_args(pieces):
+                _check_path(pieces)
+                if Path(joined(pieces)).anchor and from_args([p for p in pieces if p.text][:1]):
+                    raise ToolError("The directory must be a relative path. Nothing was run.")
+            return self.folder / joined(pieces)
+        return default
+
+    def _launch(self, tool: Definition, scope: Scope, directory: Path) -> Launch:
+        if not (line := self._command_line(tool, scope)):
+            raise ToolError("The command came out empty.")
+        env, cwd = texts_given(self.env, scope), self._directory(scope, directory)
+        launch = located([word.text for word in line], env, self.folder, cwd)
+        # Only now is it known what a template names, and that `npm` is `npm.cmd`.
+        for program in {launch.argv[0], os.path.realpath(launch.argv[0])}:
+            is_alias = program != launch.argv[0]
+            if is_alias and scripts.program_name(Word(program)) == "busybox":
+                continue
+            found = scripts.misuse([line[0]._replace(text=program), *line[1:]], self.pipes_args)
+            if found:
+                raise ToolError(f"This tool is bound wrongly, and was not run: {found.message}.")
+        return launch
+
+    async def call(
+        self, tool: Definition, arguments: Json, surroundings: Surroundings
+    ) -> ToolResult:
+        scope, scrub = without_nulls(surroundings.scope), surroundings.scrub
+        launch = self._launch(tool, scope, surroundings.directory)
+        stdin = if_given(self.stdin, lambda text: text.text(scope)) if self.stdin else []
+        output, overflow = bytearray(), asyncio.get_running_loop().create_future()
+
+        def collect(chunk: bytes) -> None:
+            if not overflow.done():
+                output.extend(chunk)
+                if len(output) > MOST_OUTPUT_BYTES:
+                    overflow.set_result(None)
+
+        async with running(launch, warden_of(surroundings.resources), collect) as child:
+            if stdin:
+                child.stdin.write(stdin[0].encode(errors="replace"))
+            child.stdin.close()
+            await asyncio.wait([child.exited, overflow], return_when=asyncio.FIRST_COMPLETED)
+            if not overflow.done():
+                await asyncio.wait([child.drained], timeout=_LINGER_SECONDS)
+        if overflow.done():
+            raise too_large(output, scrub)
+        if child.transport.get_returncode() == 0:
+            return ToolResult(output.decode(errors="replace"))
+        said = {"stderr": child.stderr.text(scrub), "stdout": output.decode(errors="replace")}
+        streams = "".join(f"\n{name}:\n{text}" for name, text in said.items() if text.strip())
+        raise ToolError(f"`{Path(launch.argv[0]).name}` {child.ending}.{streams}")
+
+
+def _sketched(binding: CommandBinding, root: str) -> scripts.Misuse | None:
+    words = [Word(joined(sketch(word)), reads(word, root)) for word in binding.argv]
+    return scripts.misuse(words, binding.stdin is not None and reads(binding.stdin, root))
+
+
+def _check_code(binding: CommandBinding, site: Site) -> None:
+    def place_of(found: scripts.Misuse) -> Place:
+        return (site.spot / "stdin").place if found.at is None else binding.argv[found.at].place
+
+    if found := _sketched(binding, "args"):
+        site.faults.error(place_of(found), found.message, found.mend)
+    elif (found := _sketched(binding, "inputs")) and found.at != 0:
+        message, mend = (text.replace("args", "inputs") for text in found[1:])
+        site.faults.warn(place_of(found), message, mend)
+    for name, value in binding.env.items():
+        if scripts.chooses_code(name) and reads(value, "args"):
+            message = f"`args` cannot fill `{name}`, which chooses the code that runs"
+            site.faults.error(value.place, message, "pass it in a variable of another name")
+
+
+def _check_optional(argv: list[Template], schema: Json, site: Site) -> None:
+    """An option whose value is left out would take the next word in its place."""
+    for option, value in pairwise(argv[1:]):
+        if re.fullmatch(r"--?\w[\w-]*", option.source) and option.source != "--end-of-options":
+            for name in sorted(bare_arguments(value) & optional_arguments(schema, site)):
+                flag = option.source
+                message = f"`{name}` is optional, and without it `{flag}` stands alone"
+                both = f"{flag}{'=' * flag.startswith('--')}{value.source}"
+                mend = f'write "{both}", or put `--` between them, or make `{name}` required'
+                site.faults.warn(value.place, message, mend)
+
+
+def _check_program(binding: CommandBinding, site: Site) -> None:
+    program, cwd = binding.argv[0], binding.cwd
+    if not program.is_literal or "PATH" in binding.env or (cwd and not cwd.is_literal):
+        return
+    directory = binding.folder / cwd.source if cwd else site.files.directory
+    if find_program(program.source, (binding.folder, directory), {}):
+        return
+    message = f"there is no program `{program.source}` on this machine"
+    if " " in program.source.strip() and not os.path.dirname(program.source.split()[0]):
+        mend = f"there is no shell, so list each word: `[{', '.join(program.source.split())}]`"
+        site.faults.error(program.place, message, mend)
+    else:
+        site.faults.warn(program.place, message, "install it, or give its path")
+
+
+def bind(spec: CommandTool, site: Site) -> Binding | None:
+    definition = written_definition(spec.input_schema, site, {"type": "string"})
+    schema = definition.input_schema
+
+    def template(text: str, *path: str | int) -> Template:
+        return site.template(text, site.spot.down(path), schema)
+
+    binding = CommandBinding(
+        argv=[template(word, "command", at) for at, word in enumerate(spec.command)],
+        stdin=None if spec.stdin is None else template(spec.stdin, "stdin"),
+        env={name: template(value, "env", name) for name, value in spec.env.items()},
+        cwd=None if spec.cwd is None else template(spec.cwd, "cwd"),
+        folder=site.files.path(site.file).parent,
+    )
+    binding.definitions = [definition]
+    _check_code(binding, site)
+    _check_optional(binding.argv, schema, site)
+    _check_program(binding, site)
+    return binding

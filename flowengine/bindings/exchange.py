@@ -1,0 +1,140 @@
+"""One HTTP request of a tool, and its response as a result."""
+
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+
+import httpx
+
+from flowengine.bindings.base import MAY_HAVE_HAPPENED, Surroundings, ToolError, ToolResult
+from flowengine.bindings.output import MOST_OUTPUT_BYTES, media, too_large
+from flowengine.bindings.urls import header_values
+from flowengine.values import as_text, decode
+
+_MOST_REDIRECTS = 5
+_HEADERS = {"user-agent": b"flowengine", "accept": b"*/*", "accept-encoding": b"identity"}
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+
+
+def is_loopback(host: str) -> bool:
+    return host in ("127.0.0.1", "localhost", "::1")
+
+
+@cache
+def _tls(scheme: str) -> ssl.SSLContext:
+    return (
+        httpx.create_ssl_context() if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    )
+
+
+class _Clients:
+    """Lends each request a client of its own, as `providers.transport` does and for its reason."""
+
+    def __init__(self) -> None:
+        self._idle: dict[tuple[str, bytes], list[httpx.AsyncClient]] = {}
+
+    @contextmanager
+    def lent(self, url: httpx.URL) -> Iterator[httpx.AsyncClient]:
+        idle = self._idle.setdefault((url.scheme, url.netloc), [])
+        client = idle.pop() if idle else self._new(url)
+        try:
+            yield client
+        finally:
+            idle.append(client)
+
+    @staticmethod
+    def _new(url: httpx.URL) -> httpx.AsyncClient:
+        return httpx.AsyncClient(
+            verify=_tls(url.scheme),
+            timeout=None,  # The runtime cancels a call that takes too long.
+            trust_env=not is_loopback(url.host),
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        )
+
+    async def aclose(self) -> None:
+        for clients in self._idle.values():
+            while clients:
+                await clients.pop().aclose()
+
+
+def _stays_on_host(before: httpx.URL, after: httpx.URL) -> bool:
+    is_upgrade = (before.scheme, after.scheme, before.port) == ("http", "https", None)
+    same_place = (before.host, before.port) == (after.host, after.port)
+    return same_place and (before.scheme == after.scheme or is_upgrade)
+
+
+def _result(response: httpx.Response, data: bytearray) -> ToolResult:
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if media_type.endswith(("/json", "+json")):
+        with suppress(ValueError):
+            return ToolResult(decode(bytes(data)))
+    note, blocks = media(data, media_type)
+    if blocks or (b"\0" in data[:1024] and not response.charset_encoding):
+        return ToolResult(note, blocks)
+    return ToolResult(data.decode(response.encoding or "utf-8", "replace"))
+
+
+async def _receive(
+    request: httpx.Request, surroundings: Surroundings
+) -> tuple[httpx.Response, bytearray]:
+    clients: _Clients = surroundings.resources.setdefault(_Clients, _Clients())
+    with clients.lent(request.url) as client:
+        response, data = await client.send(request, stream=True), bytearray()
+        try:
+            async for chunk in response.aiter_bytes():
+                data += chunk
+                if len(data) > MOST_OUTPUT_BYTES:
+                    raise too_large(data, surroundings.scrub)
+        finally:
+            await response.aclose()
+    return response, data
+
+
+async def _followed(
+    request: httpx.Request, surroundings: Surroundings
+) -> tuple[httpx.Response, bytearray]:
+    host = request.url.netloc.decode()
+    for redirects in range(_MOST_REDIRECTS + 1):
+        try:
+            response, data = await _receive(request, surroundings)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            cause = (str(error) or type(error).__name__).rstrip(".")
+            if isinstance(error, _NEVER_SENT) and not redirects:
+                raise ToolError(f"Cannot connect to {host}: {cause}. Nothing was sent.") from None
+            problem = f"The connection to {host} broke: {cause}."
+            raise ToolError(f"{problem} {MAY_HAVE_HAPPENED}") from None
+        if (following := response.next_request) is None:
+            return response, data
+        if not _stays_on_host(request.url, following.url):
+            elsewhere = f"{following.url.scheme}://{following.url.netloc.decode()}"
+            raise ToolError(
+                f"{host} answered {response.status_code} with a redirect to {elsewhere}, and a "
+                f"redirect to another host is not followed. {MAY_HAVE_HAPPENED}"
+            )
+        if "cookie" in request.headers:  # httpx drops it.
+            following.headers["cookie"] = request.headers["cookie"]
+        request = following
+    raise ToolError(f"{host} redirected more than {_MOST_REDIRECTS} times. {MAY_HAVE_HAPPENED}")
+
+
+async def exchange(
+    method: str, url: str, headers: Mapping[str, str], surroundings: Surroundings, **body: Any
+) -> ToolResult:
+    """`body` is httpx's `content` or `files`. Raises ToolError, also for an error status."""
+    try:
+        request = httpx.Request(method, url, headers=_HEADERS | header_values(headers), **body)
+    except (httpx.InvalidURL, ValueError) as error:
+        raise ToolError(f"The URL is malformed: {error}. Nothing was sent.") from None
+    if request.url.scheme not in ("http", "https") or not request.url.host:
+        raise ToolError("The URL must begin with `https://` or `http://` and a host.")
+    response, data = await _followed(request, surroundings)
+    result = _result(response, data)
+    if response.is_success:
+        return result
+    status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
+    if wait := response.headers.get("retry-after"):
+        status += f" (Retry-After: {wait})"
+    raise ToolError(f"{status}: {as_text(result.output)}" if data else status)

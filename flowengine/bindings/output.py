@@ -1,0 +1,54 @@
+"""What programs and servers send back: bounded while it is read, and never cut inside a secret."""
+
+import base64
+from collections.abc import Callable
+
+from flowengine.bindings.base import MAY_HAVE_HAPPENED, ToolError
+from flowengine.values import Json
+
+MOST_OUTPUT_BYTES = 32_000_000
+_SHOWN_CHARACTERS = 8_000
+#: Longer than any secret. Text is scrubbed, and then loses this much at the edge where it was cut.
+_MARGIN = 200_000
+#: The API takes 5 MB of base64 for an image, and 32 MB for a whole request.
+_BLOCKS = {
+    **dict.fromkeys(("image/png", "image/jpeg", "image/gif", "image/webp"), ("image", 3_750_000)),
+    "application/pdf": ("document", 15_000_000),
+}
+
+Scrub = Callable[[str], str]
+
+
+def too_large(data: bytes | bytearray, scrub: Scrub) -> ToolError:
+    start = scrub(data[: 5 * _MARGIN].decode(errors="replace"))[:-_MARGIN][:_SHOWN_CHARACTERS]
+    return ToolError(
+        f"The call was ended: its output passed the limit of {MOST_OUTPUT_BYTES // 1_000_000} MB. "
+        f"Ask for less. {MAY_HAVE_HAPPENED} The output began:\n{start}"
+    )
+
+
+class Tail:
+    """The end of a stream of any length, such as a program's stderr."""
+
+    def __init__(self) -> None:
+        self._data, self._was_cut = bytearray(), False
+
+    def add(self, chunk: bytes) -> None:
+        self._data += chunk
+        if len(self._data) > 10 * _MARGIN:
+            del self._data[: -5 * _MARGIN]
+            self._was_cut = True
+
+    def text(self, scrub: Scrub) -> str:
+        text = scrub(self._data.decode(errors="replace"))[_MARGIN * self._was_cut :].strip()
+        return text if len(text) <= _SHOWN_CHARACTERS else f"…{text[-_SHOWN_CHARACTERS:]}"
+
+
+def media(data: bytes | bytearray, media_type: str) -> tuple[str, list[Json]]:
+    """A line that stands for data that is no text, and its block if a model can look at it."""
+    kind, most = _BLOCKS.get(media_type, ("", 0))
+    about = f"{media_type or 'binary data'}, {len(data):,} bytes"
+    if not 0 < len(data) <= most:
+        return f"[{about}, which cannot be shown]", []
+    source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
+    return f"[{about}]", [{"type": kind, "source": source}]

@@ -1,0 +1,144 @@
+"""A child process, in a group of its own, that ends together with all that it has started."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from flowengine import children
+from flowengine.bindings.base import Resources, ToolError
+from flowengine.bindings.output import Tail
+
+_INHERITED = (
+    "PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "LC_CTYPE", "TZ",
+    "TMPDIR", "TEMP", "TMP", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT",
+    "USERNAME", "USERPROFILE", "HOMEDRIVE", "HOMEPATH", "APPDATA", "LOCALAPPDATA", "PROGRAMDATA",
+    "PROGRAMFILES", "PROCESSOR_ARCHITECTURE",
+)  # fmt: skip
+_GRACE_SECONDS = 1.0
+
+
+class Launch(NamedTuple):
+    argv: Sequence[str]
+    env: Mapping[str, str]  # on top of the minimal one
+    cwd: Path
+
+
+def find_program(name: str, folders: Sequence[Path], env: Mapping[str, str]) -> str | None:
+    """A bare name on PATH; a path from the first of the folders that has it."""
+    if not os.path.dirname(name):
+        found = shutil.which(name, path=env.get("PATH"))
+        return found and os.path.abspath(found)
+    paths = (str(folder / os.path.expanduser(name)) for folder in folders)
+    return next(filter(None, (shutil.which(p) or (os.path.isfile(p) and p) for p in paths)), None)
+
+
+def located(argv: Sequence[str], env: Mapping[str, str], folder: Path, cwd: Path) -> Launch:
+    """`folder` holds the workflow file."""
+    if not os.path.isdir(cwd):
+        raise ToolError(f"There is no directory {cwd} to run `{argv[0]}` in.")
+    if (program := find_program(argv[0], (folder, cwd), env)) is None:
+        raise ToolError(f"There is no program `{argv[0]}`. Install it, or give its path.")
+    return Launch([program, *argv[1:]], env, cwd)
+
+
+class Child(asyncio.SubprocessProtocol):
+    transport: asyncio.SubprocessTransport
+
+    def __init__(self, on_output: Callable[[bytes], None]) -> None:
+        loop = asyncio.get_running_loop()
+        self._on_output, self.stderr = on_output, Tail()
+        self.exited: asyncio.Future[None] = loop.create_future()
+        #: It has exited, and nothing that it started holds its pipes any more.
+        self.drained: asyncio.Future[None] = loop.create_future()
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        (self._on_output if fd == 1 else self.stderr.add)(data)
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set_result(None)
+
+    @property
+    def stdin(self) -> asyncio.WriteTransport:
+        pipe: Any = self.transport.get_pipe_transport(0)
+        return pipe  # type: ignore[no-any-return]
+
+    @property
+    def ending(self) -> str:
+        code = self.transport.get_returncode() or 0
+        return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+
+
+class _Watch:
+    """The warden of the runs that share these resources."""
+
+    def __init__(self) -> None:
+        self.warden = children.Warden(children.new_mark())
+
+    async def aclose(self) -> None:
+        self.warden.dismiss()
+        children.kill_marked(self.warden.mark)
+
+
+def warden_of(resources: Resources) -> children.Warden:
+    if _Watch not in resources:
+        resources[_Watch] = _Watch()
+    watch: _Watch = resources[_Watch]
+    return watch.warden
+
+
+@asynccontextmanager
+async def running(
+    launch: Launch, warden: children.Warden, on_output: Callable[[bytes], None]
+) -> AsyncIterator[Child]:
+    mark, older, child = children.new_mark(), psutil.pids(), Child(on_output)
+    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    env |= {**launch.env, children.MARKS: children.with_marks(warden.mark, mark)}
+    try:
+        await asyncio.get_running_loop().subprocess_exec(
+            lambda: child,
+            *launch.argv,
+            env=env,
+            cwd=launch.cwd,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ToolError(f"`{Path(launch.argv[0]).name}` could not be started: {cause}.") from None
+    except asyncio.CancelledError:
+        children.kill_marked(mark, older)
+        raise
+    pid, family = child.transport.get_pid(), list[int]()
+    warden.note(pid, alive=True)
+    try:
+        yield child
+    finally:
+        try:
+            if not child.exited.done():
+                family = [pid, *children.descendants(pid)]
+                if sys.platform != "win32":  # Let it tidy up, as git removes its lock.
+                    children.signal_group(pid, kill=False)
+                    await asyncio.wait([child.exited], timeout=_GRACE_SECONDS)
+        finally:
+            children.signal_group(pid, kill=True)
+            children.kill_marked(mark, older, family)
+            warden.note(pid, alive=False)
+            try:
+                await asyncio.wait([child.drained], timeout=_GRACE_SECONDS)
+            finally:
+                with suppress(OSError):
+                    child.transport.close()

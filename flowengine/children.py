@@ -1,0 +1,125 @@
+"""Ends the processes that tools start, even after this one is killed.
+
+Each inherits a mark in its environment, by which it is found once its parent is gone. Run as a
+script, this file is the warden: it waits for its pipe to close, and then ends what is marked.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+
+MARKS = "FLOW_STARTED_BY"
+_MOST_SWEEPS = 5
+
+
+def new_mark() -> str:
+    return os.urandom(8).hex()
+
+
+def with_marks(*marks: str) -> str:
+    """Those that this process inherited stay, since it may be another run's tool."""
+    return " ".join([*os.environ.get(MARKS, "").split(), *marks])
+
+
+def signal_group(leader: int, *, kill: bool) -> None:
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.killpg(leader, signal.SIGKILL if kill else signal.SIGTERM)
+
+
+def descendants(parent: int) -> list[int]:
+    import psutil
+
+    with suppress(psutil.Error):
+        return [child.pid for child in psutil.Process(parent).children(recursive=True)]
+    return []
+
+
+def kill_marked(mark: str, older: Iterable[int] = (), also: Iterable[int] = ()) -> None:
+    """`older` were there before the mark was, and need no look. `also` die without one."""
+    import psutil
+
+    seen, doomed = {os.getpid(), *older}, set(also)
+    for _ in range(_MOST_SWEEPS):  # One of them may start another meanwhile.
+        for pid in set(psutil.pids()) - seen:
+            seen.add(pid)
+            with suppress(psutil.Error, OSError):
+                if mark in psutil.Process(pid).environ().get(MARKS, ""):
+                    doomed.add(pid)
+        if not doomed:
+            return
+        while doomed:
+            with suppress(psutil.Error):
+                psutil.Process(doomed.pop()).kill()
+
+
+class Warden:
+    """A process that outlives this one just long enough to end what bears its mark."""
+
+    def __init__(self, mark: str) -> None:
+        self.mark = mark
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-S", __file__, mark, os.pathsep.join(sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            env={name: value for name, value in os.environ.items() if name != MARKS},
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+
+    def note(self, leader: int, *, alive: bool) -> None:
+        """A process group, whose members may have dropped the mark."""
+        assert self._process.stdin
+        with suppress(OSError, ValueError):
+            self._process.stdin.write(b"%d\n" % (leader if alive else -leader))
+
+    def dismiss(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
+_own_mark: str | None = None
+_own_warden: Warden | None = None
+
+
+def adopt() -> None:
+    """Mark whatever this process starts from now on. For the CLI: a library owns no process."""
+    global _own_mark
+    _own_mark = new_mark()
+    os.environ[MARKS] = with_marks(_own_mark)
+
+
+def guard() -> None:
+    """Code of the user's is about to run in this process, and may start others."""
+    global _own_warden
+    if _own_mark and not _own_warden:
+        _own_warden = Warden(_own_mark)
+
+
+def end_all() -> None:
+    """End what that code has left behind."""
+    if _own_warden:
+        _own_warden.dismiss()
+        kill_marked(_own_warden.mark, also=descendants(os.getpid()))
+
+
+def _keep_watch(mark: str, import_path: str) -> None:
+    groups: set[int] = set()
+    for leader in map(int, sys.stdin.buffer):
+        if leader > 0:
+            groups.add(leader)
+        else:
+            groups.discard(-leader)
+    for leader in groups:
+        signal_group(leader, kill=True)
+    sys.path += import_path.split(os.pathsep)
+    kill_marked(mark)
+
+
+if __name__ == "__main__":
+    _keep_watch(*sys.argv[1:])
