@@ -1,5 +1,6 @@
 """`flow`. A command's file imports the engine only when it runs, so that `--help` is quick."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -51,6 +52,10 @@ class _Flow(click.Group):
 @click.version_option(package_name="flowengine")
 def main() -> None:
     """Run LLM agents that are declared in YAML."""
+    # Most objects are made by imports and live on, so frequent collections find nothing.
+    gc.set_threshold(50_000)
+    # httpx imports its own command line, and with it rich and pygments, unless that import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")

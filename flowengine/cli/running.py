@@ -8,14 +8,14 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn, TextIO, TypeVar
+from typing import Any, NoReturn, Protocol, TextIO, TypeVar
 
 from flowengine.cli.options import load_env_files
 from flowengine.cli.person import TerminalPerson, describe_wait
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
 from flowengine.runtime.launch import Setup
-from flowengine.runtime.run import EXIT_CODES, Result, Run, refusal
+from flowengine.runtime.run import EXIT_CODES, Result, refusal
 from flowengine.text import counted, dollars, printable
 from flowengine.values import as_text
 from flowengine.views.progress import Progress, progress_for_stderr
@@ -91,8 +91,18 @@ def leave(code: int) -> NoReturn:
     os._exit(code)
 
 
+class Driven(Protocol):
+    """A run, here or on a worker."""
+
+    reference: str
+
+    def interrupt(self) -> None: ...
+
+    async def execute(self) -> Result: ...
+
+
 def drive(
-    launch: Callable[[Setup], Run | Awaitable[Run]],
+    launch: Callable[[Setup], Driven | Awaitable[Driven]],
     *,
     as_json: bool,
     quiet: bool = False,
@@ -109,7 +119,7 @@ def drive(
     async def execute() -> tuple[Result, str]:
         load_env_files(env_files)
         run = launch(Setup(observers=[] if quiet else [progress], person=person))
-        run = run if isinstance(run, Run) else await run
+        run = await run if isinstance(run, Awaitable) else run
         with interrupting(run.interrupt), progress.shown():
             return await run.execute(), run.reference
 

@@ -36,7 +36,11 @@ def _given(limits: Limits, key: str) -> float:
     return limits[key].value if key in limits and limits[key].value is not None else math.inf
 
 
-def check_budgets(root: Workflow, faults: Diagnostics, priced: bool) -> None:
+def check_budgets(
+    root: Workflow, faults: Diagnostics, priced: bool, around: frozenset[str] = frozenset()
+) -> None:
+    """`around`: the budgets that lie outside the run, such as a batch's."""
+
     def budgets(limits: Limits) -> frozenset[str]:
         return frozenset(key for key in BUDGETS if _given(limits, key) < math.inf)
 
@@ -54,7 +58,7 @@ def check_budgets(root: Workflow, faults: Diagnostics, priced: bool) -> None:
             for workflow in _workflows_of(step):
                 check_workflow(workflow, in_force)
 
-    check_workflow(root, frozenset())
+    check_workflow(root, around)
 
 
 def _check_agent(agent: Agent, needs_price: bool, faults: Diagnostics) -> None:

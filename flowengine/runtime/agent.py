@@ -165,6 +165,7 @@ class _Loop:
         self.conversation.say(
             f"That answer does not fit the JSON Schema: {fault}. Answer again, with the JSON alone."
         )
+        self.conversation.correcting = True
         return None
 
     def _out_of(self, key: str, reply: ModelReply) -> Ending:

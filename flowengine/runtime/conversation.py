@@ -36,6 +36,7 @@ class Conversation:
         self.messages: list[Json] = []
         self.added: list[Json] = []  # since the last reply, in the form that the trace stores
         self.shortened = False
+        self.correcting = False  # the last message says how the answer missed `output`
         self.holds_document = False  # a PDF may take more tokens than it has bytes
         self._encoded: list[bytes] = []
         self._last_results: Sequence[tuple[str, ToolFinished]] = ()
@@ -68,7 +69,8 @@ class Conversation:
         self._append(user_message(text, blocks), entry, blocks)
 
     def add_reply(self, reply: ModelReply) -> None:
-        self.added, self._last_results, self.shortened = [], (), False
+        self.added, self._last_results = [], ()
+        self.shortened = self.correcting = False
         if total_tokens(reply.usage) > reply.usage.get("output_tokens", 0):
             self._tokens, self.holds_document = total_tokens(reply.usage), False
         if isinstance(container := reply.details.get("container"), dict):
@@ -102,6 +104,8 @@ class Conversation:
             tools=self.parts.get("tools", []),
             forbid_tools=forbid_tools and "tools" in self.parts,
             output=self.format,
+            full_output=agent.output,
+            correcting=self.correcting,
             params=agent.params,
             betas=agent.betas,
             cache=agent.cache,

@@ -5,11 +5,11 @@ neither holds is performed, and then recorded. Running, resuming, replaying, for
 differ in their Policy alone.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
-from flowengine.bindings.base import Definition, Surroundings, ToolError
+from flowengine.bindings.base import Definition, Surroundings, ToolError, ToolResult
 from flowengine.compiler.plan import Plan, Tool
 from flowengine.providers.base import Reply, Request
 from flowengine.runtime.conversation import Conversation
@@ -28,15 +28,30 @@ from flowengine.values import Json, digest, encode
 E = TypeVar("E", bound=e.Event)
 
 
+class Stubs:
+    """What a test puts in the place of tools. This one replaces nothing."""
+
+    #: Secrets and variables that only replaced tools read, so they need not be set.
+    unneeded: Collection[str] = ()
+
+    def definitions(self, tool: Tool) -> list[Definition] | None:
+        """The tools of a server that is not to be reached."""
+        return None
+
+    def result(self, tool: Tool, call: e.ToolStarted) -> ToolResult | None:
+        """None lets the tool run. Raises ToolError as a tool does, or an Ending."""
+        return None
+
+
 @dataclass
 class Policy:
     source: SourceRun | None = None
     live_models: bool = True  # else a request that the source lacks is a divergence
     live_tools: bool = True
     reuse_tools: bool = True  # else tools run even if the source holds their results
-    #: Stand-ins for tests: a model by the turn's address, and tools by their names.
+    #: Stand-ins for tests: a model by the turn's address, and tools.
     script: Callable[[str, Request], Awaitable[Reply]] | None = None
-    stubs: Mapping[str, Callable[[Json], Any]] = field(default_factory=dict)
+    stubs: Stubs = field(default_factory=Stubs)
 
     @property
     def offline(self) -> bool:
@@ -171,6 +186,8 @@ class Gate:
     ) -> list[Definition]:
         if tool.definitions is not None:
             return tool.definitions
+        if (stubbed := self.policy.stubs.definitions(tool)) is not None:
+            return stubbed
         if not (tool.binding and self.policy.live_tools):
             raise self._source().lacks(frame, frame.at, f"use of `{tool.name}`", tool.spot.key)
         return await self.connect(tool, surroundings, frame.at)

@@ -70,6 +70,28 @@ def checked_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
     return with_defaults(declared, given)
 
 
+def first_event(
+    plan: Plan, inputs: Json, store: TraceStore, run: str | None, labels: Mapping[str, str]
+) -> RunStarted:
+    """A run's `run_started`, without the `env` that whoever executes it reads."""
+    commit, steps = _provenance(plan)
+    return RunStarted(
+        format=FORMAT,
+        run=run or os.urandom(6).hex(),
+        name=plan.root.name,
+        workflow=plan.root.file,
+        directory=_relative(plan.files.directory, store.home),
+        inputs=inputs,
+        sources={name: found.text for name, found in plan.files.sources.items()},
+        commit=commit,
+        model=plan.model,
+        overrides=list(plan.overrides),
+        limits=limit_values(plan.root.limits),
+        outline=steps,
+        labels=dict(labels),
+    )
+
+
 def start(
     plan: Plan,
     inputs: Mapping[str, Any],
@@ -84,25 +106,10 @@ def start(
     if agent and agent.prompt is None and not (chat or policy.source):
         raise Invalid(f"{plan.root.file} has no `prompt`. Add one, or use `flow chat`.")
     inputs, source = checked_inputs(plan, inputs), policy.source
-    environment = _environment(plan, source.recording.env if source else {}, policy)
+    environment = environment_for(plan, source.recording.env if source else {}, policy)
     store = setup.store or default_store()
-    commit, steps = _provenance(plan)
-    started = RunStarted(
-        format=FORMAT,
-        run=setup.run_id or os.urandom(6).hex(),
-        name=plan.root.name,
-        workflow=plan.root.file,
-        directory=_relative(plan.files.directory, store.home),
-        inputs=inputs,
-        sources={name: found.text for name, found in plan.files.sources.items()},
-        commit=commit,
-        env=environment.env,
-        model=plan.model,
-        overrides=list(plan.overrides),
-        limits=limit_values(plan.root.limits),
-        outline=steps,
-        labels=dict(setup.labels),
-    )
+    started = first_event(plan, inputs, store, setup.run_id, setup.labels)
+    started.env = environment.env
     if source and policy.live_models:
         started.forked_from, started.forked_at = source.trace.start.run, source.fresh_from
         started.forked_edited = source.edited
@@ -130,7 +137,7 @@ async def resume(
         if say is not None:
             setup = replace(setup, person=_speaker(say, plan, before, bool(decided), setup.person))
         policy = Policy(None if is_over else _forked_from(started, store))
-        environment = _environment(plan, before.env, _REPLAY if is_over else policy)
+        environment = environment_for(plan, before.env, _REPLAY if is_over else policy)
         if overrides and not is_over:
             await _check_overrides(plan, trace)
         resumed = RunResumed(
@@ -182,9 +189,10 @@ def fork(
 _REPLAY = Policy(live_models=False, live_tools=False)
 
 
-def _environment(plan: Plan, recorded: Mapping[str, str], policy: Policy) -> Environment:
+def environment_for(plan: Plan, recorded: Mapping[str, str], policy: Policy) -> Environment:
     models = policy.live_models and policy.script is None
-    return Environment(plan, recorded, tools=policy.live_tools, models=models)
+    unneeded = policy.stubs.unneeded
+    return Environment(plan, recorded, tools=policy.live_tools, models=models, unneeded=unneeded)
 
 
 def _assemble(
@@ -220,7 +228,7 @@ def _replay_of(plan: Plan, source: SourceRun, setup: Setup) -> Run:
     policy = replace(_REPLAY, source=source)
     started = replace(source.trace.start, inputs=checked_inputs(plan, _inputs_for(plan, source)))
     started.outline = outline(plan)
-    environment = _environment(plan, source.recording.env, policy)
+    environment = environment_for(plan, source.recording.env, policy)
     run = _assemble(plan, started, [], [started], None, environment, setup, policy)
     run.location = source.trace.location
     return run

@@ -42,6 +42,10 @@ class Budget:
     def share(self, spend: Spend) -> float:
         return spend.tokens if self.key == "token_budget" else spend.dollars
 
+    def confirm(self) -> bool:
+        """Whether what is now reserved stands. False if another process took the room first."""
+        return True
+
 
 class Grant(NamedTuple):
     max_tokens: int
@@ -84,13 +88,21 @@ class Account:
         def must_wait(budget: Budget) -> bool:
             return budget.in_flight > 0 and self._affordable(budget, need, spare_holds) < need.most
 
-        while tight := next(filter(must_wait, self.budgets), None):
-            async with tight.queue:
-                while must_wait(tight):
-                    check()
-                    tight.changed.clear()
-                    await tight.changed.wait()
-        check()
+        while True:
+            while tight := next(filter(must_wait, self.budgets), None):
+                async with tight.queue:
+                    while must_wait(tight):
+                        check()
+                        tight.changed.clear()
+                        await tight.changed.wait()
+            check()
+            grant = self._grant(need, spare_holds)
+            if isinstance(grant, Budget) or all(budget.confirm() for budget in self.budgets):
+                return grant
+            self.settle(grant, Spend())
+            await asyncio.sleep(0)
+
+    def _grant(self, need: Need, spare_holds: bool) -> Grant | Budget:
         max_tokens, lowered_by = need.most, None
         for budget in self.budgets:
             if (affordable := self._affordable(budget, need, spare_holds)) < need.least:

@@ -78,6 +78,7 @@ class Run:
         self._tally, self._opening, self._budgets = tally, opening, budgets
         self._owns_connections = owns_connections
         self._work: asyncio.Task[RunFinished] | None = None
+        self._frame: Frame | None = None
         self._interrupted = False
         self._why_interrupted: str | None = None
         self.finished_before: RunFinished | None = None  # set if nothing is left to do
@@ -88,6 +89,13 @@ class Run:
         if self._work and not self._interrupted:
             self._work.cancel()
         self._interrupted = True
+
+    def wind_down(self) -> None:
+        """Start nothing new, and end as `interrupted` once the calls in flight are recorded."""
+        if self._frame is None:
+            self.interrupt()
+        else:
+            self._frame.ending = self._frame.ending or Ending("cancelled", self._interruption)
 
     async def execute(self) -> Result:
         try:
@@ -117,8 +125,9 @@ class Run:
         try:
             finished = await self._work
         except asyncio.CancelledError:
-            message = f"The run was interrupted.\nGo on with: {self._resume}"
-            finished = replace(self._finished("interrupted", message), reason=self._why_interrupted)
+            finished = replace(
+                self._finished("interrupted", self._interruption), reason=self._why_interrupted
+            )
             task = asyncio.current_task()
             if task and task.cancelling():  # Our caller was cancelled, and must see that.
                 gate.record(finished)
@@ -130,7 +139,7 @@ class Run:
     async def _run(self) -> RunFinished:
         gate, root = self.gate, self.gate.plan.root
         limits = limits_of(root, is_root=True, given={})
-        frame = Frame(None, "", limits, gate.own[""], outer_budgets=self._budgets)
+        frame = self._frame = Frame(None, "", limits, gate.own[""], outer_budgets=self._budgets)
         try:
             await self._prepare()
             outcome = await Scheduler(gate, perform).workflow(root, frame, gate.inputs)
@@ -156,12 +165,17 @@ class Run:
             raise Ending("failed", str(error), Cause(external=True)) from None
         for tool in gate.plan.root.tools.values() if gate.policy.live_models else ():
             is_new = tool in gate.plan.used_tools and tool.id not in gate.own.tools
-            if tool.binding and tool.definitions is None and is_new:
+            is_remote = tool.definitions is None and gate.policy.stubs.definitions(tool) is None
+            if tool.binding and is_remote and is_new:
                 await gate.connect(tool, surroundings_of(gate, tool, gate.inputs), "")
 
     @property
     def _resume(self) -> str:
         return f"flow resume {shlex.quote(self.reference)}"
+
+    @property
+    def _interruption(self) -> str:
+        return f"The run was interrupted.\nGo on with: {self._resume}"
 
     def _finished(self, status: RunStatus, error: str | None = None) -> RunFinished:
         tally = self._tally

@@ -158,8 +158,8 @@ class ToolCalls:
     ) -> tuple[Outcome, ToolResult]:
         tool, definition = offered
         try:
-            if stub := self.gate.policy.stubs.get(started.tool):
-                return "ok", ToolResult(stub(started.arguments))
+            if stubbed := self.gate.policy.stubs.result(tool, started):
+                return "ok", stubbed
             if tool.workflow:
                 # With placeholders for secrets, since inputs reach prompts and the trace.
                 inputs = with_defaults(tool.workflow.inputs, started.arguments)

@@ -1,7 +1,7 @@
 """What lies beyond the gate: servers, the environment, and a person."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from flowengine.bindings.base import Resources
@@ -15,7 +15,7 @@ from flowengine.providers.routes import (
     built_in_endpoint,
     check_endpoint,
 )
-from flowengine.runtime.scrub import Scrubber
+from flowengine.runtime.scrub import Scrubber, placeholder
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.templates import RenderError
 from flowengine.trace.events import Decided, Waiting
@@ -70,19 +70,25 @@ class Environment:
     """A run's variables, secrets and providers. Raises Invalid if one that it needs is missing."""
 
     def __init__(
-        self, plan: Plan, recorded: Mapping[str, str], *, tools: bool = True, models: bool = True
+        self,
+        plan: Plan,
+        recorded: Mapping[str, str],
+        *,
+        tools: bool = True,
+        models: bool = True,
+        unneeded: Collection[str] = (),
     ) -> None:
-        """`tools` and `models`: whether the run will call them."""
+        """`tools` and `models`: whether the run will call them. `unneeded` may be unset."""
         self.env = {**_read(plan.env), **recorded}
         self.secrets = _read(plan.secrets)
         keys = _read(plan.key_env)
         faults = Diagnostics()
         for name, place in plan.env.items():
-            if place and name not in self.env and (tools or name not in recorded):
+            if place and name not in self.env and name not in unneeded:
                 mend = "set it, pass `--env-file`, or add `| default(…)`"
                 faults.error(place, f"the environment variable `{name}` is not set", mend)
         for name, place in plan.secrets.items():
-            if tools and not self.secrets.get(name):
+            if tools and not self.secrets.get(name) and name not in unneeded:
                 mend = "set it in the environment, or pass `--env-file`"
                 faults.error(place, f"the secret `{name}` is not set", mend)
         faults.raise_errors()
@@ -102,6 +108,7 @@ class Environment:
         keys |= _read(dict.fromkeys(KEY_VARIABLES))
         real_keys = {name: key for name, key in keys.items() if len(key) >= _SHORTEST_REAL_KEY}
         self.scrub = Scrubber(real_keys | self.secrets)
+        self.secrets |= {name: placeholder(name) for name in unneeded if name in plan.secrets}
 
     def provider(self, model: Model) -> Provider:
         return self._providers[model]

@@ -1,0 +1,305 @@
+"""What is found in a file before anything costs."""
+
+import json
+import textwrap
+
+import jsonschema_rs
+import pytest
+from support.driver import ROOT
+from support.standin import prompt
+
+import flowengine
+
+GRAPH = """\
+inputs: {topic: {type: string, default: x}}
+tools: {mark: {python: kit.py:mark}, pad: {python: kit.py:pad}}
+steps:
+  sort:
+    prompt: sort
+    output:
+      type: object
+      properties:
+        urgent: {type: boolean}
+        level: {enum: [low, high]}
+        rows: {type: array, items: {$ref: "#/$defs/row"}}
+      $defs: {row: {type: object, properties: {title: {type: string}}}}
+  maybe: {prompt: x, on_error: continue}
+"""
+
+
+def faults(here, workflow):
+    here.write(workflow)
+    with pytest.raises(ValueError, match="Nothing ran") as raised:
+        flowengine.load("w.yaml")
+    return str(raised.value)
+
+
+def marked(message):
+    """The text over the first row of carets."""
+    _, line, carets, *_ = message.splitlines()
+    return line[carets.index("^") : len(carets)]
+
+
+def test_all_faults_are_printed_at_once_as_a_compiler_does(flow):
+    message = flow.refuses("""
+        prompt: Hello {{ inputs.nmae }}
+        sytem: Be brief.
+        inputs: {name: {type: string}}
+        stop:
+          max_turns: -1
+    """)
+    assert message == textwrap.dedent("""\
+        w.yaml:2:25: error: unknown input `nmae`
+          2 | prompt: Hello {{ inputs.nmae }}
+            |                         ^^^^
+          mend: did you mean `name`? The inputs are `name`
+
+        w.yaml:3:1: error: unknown key `sytem`
+          3 | sytem: Be brief.
+            | ^^^^^
+          mend: did you mean `system`?
+
+        w.yaml:6:14: error: `max_turns` must be greater than or equal to 1, but is `-1`
+          6 |   max_turns: -1
+            |              ^^
+
+        3 errors. Nothing ran.
+    """)
+
+
+@pytest.mark.parametrize(
+    ("workflow", "said"),
+    [
+        ("prompt: a\nprompt: b", "duplicate key `prompt`, first given on line 2"),
+        ("prompt: {{ inputs.x }}", "in quotes"),
+        ("prompt: {{ inputs.x }} more", "in quotes"),
+        ("prompt: Note: this", "quote text"),
+        ("prompt: a\nstop:\n\tmax_turns: 1", "spaces"),
+        ("prompt: a\n---\nprompt: b", "second YAML document"),
+        ("prompt: !!python/object/apply:os.getcwd x", "has no meaning"),
+        ("prompt: a\x00", "control character"),
+        ("prompt: a\nx-loop: &a [*a]", "no finished anchor"),
+        ("prompt: a\nx-deep: " + "[" * 100 + "]" * 100, "limit of 64"),
+        (
+            "prompt: a\nx-0: &a0 [1]\n"
+            + "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)),
+            "limit of 1,000,000",
+        ),
+        ("version: 2\nnovel: key", "format version 2"),
+        ("prompt: a\nmax_turns: 3", "put it under `stop`"),
+        ("prompt: a\ncache: no", "`true` or `false`"),
+        ("prompt: a\nstop: {timeout: soon}", "`90s`"),
+        ("prompt: a\nstop: {on_limit: wrapup}", "did you mean `wrap_up`"),
+        ("prompt: a\nstop: {allowed_stop_reasons: [endturn]}", "did you mean `end_turn`"),
+        ("prompt: a\nparams: {max_tokens: 1}", "beside `params`"),
+        ("prompt: a\nparams: {tool_choice: {type: any}}", "forced"),
+        ("prompt: {file: nope.md}", "cannot read `nope.md`"),
+        ("prompt: a\nattach: [kit.pi]", "did you mean `kit.py`"),
+        ("prompt: '{{ a'", "malformed"),
+        ("prompt: '{% include \"kit.py\" %}'", "not available"),
+        ("prompt: '{{ env.ANTHROPIC_API_KEY }}'", "is a secret"),
+        ("secrets: [S]\nprompt: '{{ secrets.S }}'", "only inside `tools`"),
+        ("prompt: a\ninputs: {a-b: {type: string}}", "use `a_b`"),
+        ("prompt: a\ninputs: {a: string}", "{type: string}"),
+        ("prompt: a\ninputs: {a: {type: str}}", "did you mean `string`"),
+        ("prompt: a\ninputs: {a: {type: integer, default: x}}", "default does not fit"),
+        ("prompt: a\noutput: {type: object, requierd: [a]}", "did you mean `required`"),
+        ("prompt: a\noutput: {$ref: 'other.json'}", "inside this schema"),
+        ("prompt: a\ntools: {t: {python: kit.py:mrak}}", "did you mean `mark`"),
+        ("prompt: a\ntools: {t: {pyhton: kit.py:mark}}", "did you mean `python`"),
+        ("prompt: a\ntools: {t: {python: broken.py:f}}", "broken.py:1: ModuleNotFoundError"),
+        ("prompt: a\ntools: {a.b: {python: kit.py:mark}}", "`a_b`"),
+        ("prompt: a\nsteps: {b: {set: 1}}", "belongs to a single agent"),
+        ("steps: {a: {workflow: w.yaml}}", "cycle: w.yaml -> w.yaml"),
+        ("steps: {a: {prompt: x, model: gpt-6}}", "`openai/gpt-6`"),
+    ],
+)
+def test_a_fault_names_its_cause_or_its_mend(here, workflow, said):
+    here.write("import not_installed", "broken.py")
+    message = faults(here, workflow)
+    assert said in message and "1 error." in message
+
+
+@pytest.mark.parametrize(
+    ("step", "caret", "said"),
+    [
+        ("set: '{{ steps.sort.output.urgnet }}'", "urgnet", "`urgent`, `level`, `rows`"),
+        ("set: '{{ steps.srot.output }}'", "srot", "did you mean `sort`"),
+        ("set: '{{ steps.sort.outptu }}'", "outptu", "did you mean `output`"),
+        ("set: 'topic {{ topic }}'", "topic", "`inputs.topic`"),
+        ("set: '{{ steps.sort.output.rows[0].titel }}'", "titel", "`title`"),
+        ("set: '{{ steps.sort.output.rows | map(attribute=\"titel\") }}'", "titel", "`title`"),
+        ("set: '{% for r in steps.sort.output.rows %}{{ r.x }}{% endfor %}'", "x", "`title`"),
+        ("for_each: '{{ steps.sort.output.rows }}', set: '{{ item.x }}'", "x", "`title`"),
+        ("set: '{{ inputs.topic.upper() }}'", "upper", "`| upper`"),
+        ("set: '{{ inputs.topic | lenght }}'", "lenght", "`length`"),
+        ("set: '{{ inputs.topic > 3 }}'", ">", "compares text"),
+        ("set: '{{ steps.sort.output.level == \"hihg\" }}'", "hihg", "`high`"),
+        ("set: '{{ steps.maybe.output }}'", "maybe", "default"),
+        (
+            "when: '{{ steps.maybe.status == \"failed\" }}', set: '{{ steps.maybe.output }}'",
+            "maybe",
+            "may fail",
+        ),
+        ("set: '{{ previous.b.output }}'", "previous", "`repeat`"),
+        ("set: '{{ steps.b.output }}'", "b", "cycle: b -> b"),
+        ("set: 1, when: '{{ inputs.topic }}'", "'{{ inputs.topic }}'", "boolean"),
+        ("set: 1, when: inputs.ok", "inputs.ok", '"{{ inputs.ok }}"'),
+        ("set: 1, for_each: '{{ inputs.topic }}'", "'{{ inputs.topic }}'", "list"),
+        ("set: 1, needs: [srot]", "srot", "`sort`"),
+        ("set: 1, call: mark", "call", "both"),
+        ("promt: x", "promt", "`prompt`"),
+        ("agent: nobody", "nobody", "unknown agent"),
+        ("prompt: x, tools: [mrak]", "mrak", "`mark`"),
+        ("call: mark, with: {wrod: x}", "wrod", "`word`"),
+        ("call: mark", "b", "needs `word`"),
+        ("call: pad, with: {size: '{{ inputs.topic }}'}", "'{{ inputs.topic }}'", "whole number"),
+        ("steps: {sort: {set: 1}}", "sort", "hide"),
+    ],
+)
+def test_a_graphs_fault_is_marked_in_its_line(here, step, caret, said):
+    message = faults(here, f"{GRAPH}  b: {{{step}}}")
+    assert message.startswith("w.yaml:15:") and "1 error." in message
+    assert marked(message) == caret and said in message
+
+
+def test_a_fault_inside_a_long_prompt_is_found_on_its_line(here):
+    here.write("topic one\r\n\r\n  topic {{ inputs.topic }}\r\n", "p.md")
+    message = faults(here, "system: {file: p.md}\nprompt: >\n  one\n  two\n  {{ inputs.x }}\n")
+    assert "p.md:3:19:" in message and "w.yaml:6:13:" in message
+
+
+def test_a_cycle_is_printed_as_its_path(here):
+    steps = "steps:\n  a: {set: 1, needs: [b]}\n  b: {set: 1, needs: [c]}\n  c: {set: 1, needs: a}"
+    assert "cycle: a -> b -> c -> a" in faults(here, steps)
+
+
+def test_warnings(here):
+    here.write("def f(): pass", "bare.py")
+    here.write("""
+        inputs: {spare: {type: string}}
+        tools:
+          f: {python: bare.py:f}
+          search: {server: {type: web_search_20260318}}
+        stop: {token_budget: 200_000, allowed_stop_reasons: [end_turn, brand_new]}
+        steps: {a: {prompt: x, tools: [search]}}
+    """)
+    warnings = "\n".join(flowengine.load("w.yaml").warnings)
+    for said in ("`spare` is unused", "`f` is unused", "no description", "bounded", "`brand_new`"):
+        assert said in warnings
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_yaml_is_read_as_json_values_however_it_was_saved(here, encoding):
+    text = (
+        "x-base: &base {a: no, b: 2027-01-02}\r\ntools:\r\n"
+        'steps:\r\n  s: {set: {<<: *base, on: 010, c: 1e3, d: é, e: "\\ud83d\\ude42"}}\r\n'
+    )
+    (here.folder / "w.yaml").write_bytes(text.encode(encoding))
+    expected = {"a": "no", "b": "2027-01-02", "on": 10, "c": 1000.0, "d": "é", "e": "🙂"}
+    assert flowengine.run("w.yaml").output == expected
+
+
+INPUTS = """
+inputs:
+  text: {type: string}
+  days: {type: integer, default: 1}
+  flag: {type: boolean, default: false}
+  tags: {type: array, items: {type: string}, default: []}
+steps: {a: {set: "{{ inputs }}"}}
+"""
+
+
+def test_inputs_are_typed_by_their_schemas(flow):
+    run = flow.run(
+        INPUTS, "-i", "text=007", "-i", "days=3", "-i", "flag=Yes", "-i", "tags=[a, 1.10]"
+    )
+    assert run["output"] == {"text": "007", "days": 3, "flag": True, "tags": ["a", "1.10"]}
+    flow.write("text: 01234\ndays: 2\n", "in.yml")
+    run = flow.run(INPUTS, "--inputs", "in.yml", "-i", "tags=@-", stdin='["x"]')
+    assert run["output"] == {"text": "01234", "days": 2, "flag": False, "tags": ["x"]}
+    message = flow.refuses(INPUTS, "-i", "dyas=1", "-i", "flag=maybe")
+    assert all(said in message for said in ("`text` is missing", "`days`?", "`flag` does not fit"))
+
+
+def test_set_and_env_file(flow, api):
+    flow.write("\ufeffTOWN='Oslo ${HOME}'\r\n", "my.env")
+    flow.run("prompt: x", "--set", "prompt=To: {{ env.TOWN }}", "--env-file", "my.env")
+    assert prompt(api.requests[0]) == "To: Oslo ${HOME}"
+    assert "did you mean `max_turns`" in flow.refuses("prompt: x", "--set", "stop.max_trns=1")
+    assert "`TOWN` is not set" in flow.refuses("prompt: '{{ env.TOWN }}'")
+
+
+def test_what_is_missing_around_the_file(flow):
+    assert "mean `kit.py`" in flow("run", "kit.pyy", exit=2).stderr
+    flow.env["FLOW_HOME"] = "kit.py/home"
+    assert "FLOW_HOME" in flow.refuses("prompt: x")
+    del flow.env["ANTHROPIC_API_KEY"]
+    run = flow.json("run", "w.yaml", exit=2)
+    assert (run["status"], run["run"]) == ("invalid", None)
+    assert "ANTHROPIC_API_KEY" in run["error"] and "--model local" in run["error"]
+
+
+def test_validate_ends_with_the_worst_case(flow):
+    del flow.env["ANTHROPIC_API_KEY"]
+    workflow = """
+        inputs: {rows: {type: array, maxItems: 10}}
+        steps:
+          each: {for_each: "{{ inputs.rows }}", prompt: x, stop: {max_turns: 2, token_budget: 1000}}
+          loop:
+            repeat: {until: true, max: 3}
+            stop: {max_turns: 4, token_budget: 90000}
+            steps: {a: {prompt: x}}
+    """
+    flow.write(workflow)
+    assert "32 model calls, 100,000 tokens, $1.50." in flow("validate", "w.yaml").stdout
+    flow.write(workflow.replace(", maxItems: 10", ""), "open.yaml")
+    said = flow("validate", "open.yaml").stdout
+    assert all(limit in said for limit in ("maxItems", "token_budget", "cost_budget"))
+    flow.write("promt: x", "bad.yaml")
+    good, bad = flow.json("validate", "w.yaml", "bad.yaml", exit=2)["files"]
+    assert good["worst_case"] == {
+        "model_calls": 32,
+        "tokens": 100000,
+        "cost_usd": pytest.approx(1.5),
+    }
+    assert [(d["file"], d["line"], d["column"]) for d in bad["diagnostics"]] == [("bad.yaml", 2, 1)]
+
+
+def test_the_editor_schema_describes_every_key_and_accepts_the_examples(flow):
+    from ruamel.yaml import YAML
+
+    schema = json.loads(flow("schema").stdout)
+    for model in (schema, *schema["$defs"].values()):
+        assert all(key["description"] for key in model["properties"].values())
+    validator = jsonschema_rs.validator_for(schema)
+    for path in (ROOT / "workflows").glob("*.yaml"):
+        if not path.name.endswith(".test.yaml"):
+            validator.validate(YAML(typ="safe").load(path))
+    assert not validator.is_valid({"steps": {"a": {"promt": "x"}}})
+
+
+def test_graph(flow):
+    flow.write("""
+        steps:
+          end: {set: 1}
+          loop:
+            when: '{{ steps.end.output < 2 }}'
+            steps: {inner: {prompt: x}}
+    """)
+    assert flow("graph", "w.yaml").stdout == textwrap.dedent("""\
+        flowchart TD
+          s0["end<br>set"]
+          subgraph s1["loop, group, when steps.end.output #60; 2"]
+            s2["inner<br>agent: claude-sonnet-4-6"]
+          end
+          s0 -.-> s1
+    """)
+    assert "s0 -> s2 [lhead=cluster_s1" in flow("graph", "w.yaml", "--format", "dot").stdout
+
+
+def test_init_writes_a_starter_that_runs_and_overwrites_nothing(flow):
+    flow("init")
+    done = flow("run", "workflow.yaml")
+    assert done.stdout == "done\n" and "warning" not in done.stderr
+    assert "exists" in flow("init", exit=2).stderr

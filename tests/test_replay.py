@@ -1,0 +1,147 @@
+"""Replay and fork."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from support import branching
+from support.standin import Error, call, prompt, say, turn, use
+
+from flowengine.trace.codec import read_lines
+from flowengine.trace.requests import Requests
+
+WORKFLOW = """\
+tools:
+  mark: {python: kit.py:mark}
+steps:
+  a:
+    system: |
+      First line.
+      Second line.
+    prompt: first
+    tools: [mark]
+    max_tokens: 500
+  b: {prompt: "second {{ steps.a.output }}"}
+  c: {call: mark, with: {word: alone}}
+result: "{{ steps.b.output }}"
+"""
+
+
+def script(request):
+    if "tools" in request and not turn(request):
+        return call(use("mark", word="x"))
+    return say(f"<{prompt(request)}>")
+
+
+@pytest.fixture
+def recorded(flow, api):
+    api.script = script
+    return flow.run(WORKFLOW)
+
+
+def test_a_replay_needs_the_one_file_and_runs_no_code(flow, api):
+    api.script = branching.script(0)
+    branching.write(flow.folder)
+    run = flow.json("run", "w.yaml")
+    shutil.move(flow.folder / run["trace"], flow.folder / "kept.jsonl")
+    shutil.rmtree(flow.folder / ".flow")
+    for name in ("w.yaml", "child.yaml", "effects.log"):
+        (flow.folder / name).unlink()
+    flow.write("open('imported', 'w')", "kit.py")
+    del flow.env["ANTHROPIC_API_KEY"]
+    assert flow.json("replay", "kept.jsonl") == {**run, "trace": "kept.jsonl"}
+    assert {path.name for path in flow.folder.iterdir()} - {"__pycache__"} == {
+        "kept.jsonl",
+        "kit.py",
+    }
+    assert api.calls == run["turns"]
+
+
+def test_every_request_can_be_rebuilt_from_the_trace(flow, api, recorded):
+    with open(flow.folder / recorded["trace"], "rb") as file:
+        requests = Requests(read_lines(file, "").events)
+    rebuilt = [requests.request(at) for at in ("a/turn1", "a/turn2", "b/turn1")]
+    for ours, sent in zip(rebuilt, api.requests, strict=True):
+        assert (ours["messages"], ours.get("tools")) == (sent["messages"], sent.get("tools"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "said"),
+    [
+        ("Second line", "Other line", 8, "+system: Other line."),
+        ("prompt: first", "prompt: changed", 9, "-messages[0].content[0].text: first"),
+        ("second {{", "later {{", 12, "`b/turn1`"),
+        ("max_tokens: 500", "max_tokens: 600", 11, "+max_tokens: 600"),
+        ("kit.py:mark}", "kit.py:mark, description: Write a word down.}", 3, "tool `mark`"),
+        ("word: alone", "word: other", 13, "+arguments.word: other"),
+        ("  c: {call", "  d: {prompt: new}\n  c: {call", 13, "no such model call"),
+        ("c: {call", "c: {when: false, call", 13, "this workflow does not"),
+        ("max_tokens: 500", "max_tokens: 500\n    stop: {max_turns: 1}", 12, "`a/turn1/call1`"),
+        ("result:", "stop: {token_budget: 100}\nresult:", 14, "does not cover"),
+        ('result: "', 'result: "now ', 14, "+output: now <second"),
+    ],
+)
+def test_an_edit_is_traced_to_its_line(flow, api, recorded, old, new, line, said):
+    flow.write(WORKFLOW.replace(old, new))
+    run = flow.json("replay", "last", "--workflow", "w.yaml", exit=5)
+    assert run["error"].startswith(f"w.yaml:{line}:") and said in run["error"]
+    assert (api.calls, len(flow.effects())) == (3, 2)
+
+
+def test_an_edit_that_changes_no_request_replays(flow, recorded):
+    flow.write(
+        "# A comment\nstop: {max_turns: 9}\n" + WORKFLOW.replace("  b: {", "  b: {cache: false, "),
+        "v2.yaml",
+    )
+    assert flow.json("replay", "last", "--workflow", "v2.yaml") == recorded
+
+
+def test_a_replay_reads_which_branch_met_the_budget(flow, api):
+    api.script = lambda r: call(use("mark", word=f"w{turn(r)}"), output_tokens=500)
+    steps = "steps: {all: {for_each: [1, 2, 3, 4], prompt: go, tools: [mark], max_tokens: 600}}"
+    run = flow.run(
+        "tools: {mark: {python: kit.py:mark}}\nstop: {token_budget: 7000}\n" + steps, exit=3
+    )
+    assert flow.json("replay", "last", exit=3) == run
+    assert flow.json("replay", "last", "--workflow", "w.yaml", exit=3) == run
+
+
+def test_a_fork_pays_only_for_what_changed(flow, api, recorded):
+    flow.write(WORKFLOW.replace("second", "later"))
+    billed = api.billed
+    run = flow.json("fork", "last", "--workflow", "w.yaml")
+    assert (run["output"], api.calls, len(flow.effects())) == ("<later <first>>", 4, 2)
+    assert run["usage"]["total_tokens"] == api.billed - billed
+    shutil.rmtree((flow.folder / recorded["trace"]).parent)
+    assert flow.json("replay", run["run"]) == run
+
+
+def test_a_fork_goes_live_at_an_address(flow, api, recorded):
+    flow.json("fork", "last", "--at", "a/turn2")
+    assert (api.calls, len(flow.effects())) == (4, 2)
+    flow.json("fork", recorded["run"], "--at", "c")
+    assert (api.calls, len(flow.effects())) == (4, 3)
+    assert "`a/turn2`" in flow("fork", "last", "--at", "a/turn3", exit=2).stderr
+
+
+def test_a_fork_that_is_resumed_goes_on_reusing(flow, api):
+    workflow = """
+        tools: {mark: {python: kit.py:mark}}
+        steps:
+          a: {prompt: first}
+          b: {call: mark, with: {word: once}, needs: a}
+    """
+    flow.run(workflow)
+    api.play(Error(400, "bad"), say("again"))
+    flow.json("fork", "last", "--at", "a", exit=1)
+    assert (flow.json("resume", "last")["output"], flow.effects()) == ("marked once", ["once"])
+
+
+@pytest.mark.parametrize("trace", sorted((Path(__file__).parent / "traces").glob("*.jsonl")))
+def test_a_trace_of_each_released_format_still_replays_and_resumes(flow, api, trace):
+    output = [["did fan-a", "did fan-b"], "did round-2", "did boss"]
+    assert flow.json("replay", trace)["output"] == output
+    lines = trace.read_bytes().splitlines(keepends=True)
+    (flow.folder / "half.jsonl").write_bytes(b"".join(lines[: len(lines) // 2]))
+    api.script = branching.script(0)
+    assert flow.json("resume", "half.jsonl", "--skip")["output"] == output
