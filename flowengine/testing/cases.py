@@ -1,0 +1,243 @@
+"""Finding test files, and reading their cases with all of their faults at once."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from flowengine.compiler.given_inputs import _as_written
+from flowengine.compiler.inputs import input_faults
+from flowengine.compiler.plan import Plan
+from flowengine.compiler.shapes import shape_of
+from flowengine.compiler.workflows import compile_plan
+from flowengine.errors import Invalid
+from flowengine.spec.diagnostics import Diagnostics, Faulty
+from flowengine.spec.document import read_document
+from flowengine.spec.nodes import Spot
+from flowengine.spec.parse import parse
+from flowengine.spec.source import Files, Unreadable, read_text
+from flowengine.testing.expectations import Expectations, read_expectations
+from flowengine.testing.people import Responses, read_responses
+from flowengine.testing.recordings import read_recording
+from flowengine.testing.script import Script, read_script
+from flowengine.testing.spec import CaseSpec, SuiteSpec
+from flowengine.testing.stubs import Rule, read_rules
+from flowengine.testing.targets import Targets
+from flowengine.text import suggest
+from flowengine.trace.codec import Trace
+from flowengine.trace.events import RunResumed, RunStarted
+from flowengine.values import Json
+
+_SUFFIXES = (".test.yaml", ".test.yml")
+_NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
+
+#: Where the model's replies come from. `none`: the workflow has no agent.
+Mode = Literal["script", "recording", "live", "record", "none", "skipped"]
+
+
+class Options(NamedTuple):
+    live: bool = False
+    record: bool = False
+    model: str | None = None
+    repeat: int = 1
+    pass_rate: float = 1.0
+    only: str = ""  # text that a case's name must hold
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    file: str
+    name: str
+    spot: Spot
+    mode: Mode
+    plan: Plan
+    inputs: Json
+    script: Script
+    recording: Path | None
+    recorded: Trace | None  # if that is what the case replays
+    rules: dict[str, Rule]
+    responses: Responses
+    expected: Expectations
+    pass_rate: float
+
+    @property
+    def is_live(self) -> bool:
+        return self.mode in ("live", "record")
+
+
+def is_test_file(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES)
+
+
+def find_test_files(paths: Sequence[str]) -> list[str]:
+    """A folder stands for the test files in it, and a workflow for the one beside it."""
+    files, found = Files(Path.cwd()), []
+    for path in paths or ["."]:
+        stem, suffix = os.path.splitext(path)
+        if not os.path.exists(path):
+            mend = files.mend_for_missing(path) or ""
+            raise Invalid(f"There is no {path}. {mend[:1].upper()}{mend[1:]}".strip())
+        if os.path.isdir(path):
+            inside = _search(path)
+        else:
+            inside = [path] if is_test_file(path) else [f"{stem}.test{suffix}"]
+        if not (inside and os.path.exists(inside[0])):
+            raise Invalid(
+                f"No test was found for {path}. The tests of NAME.yaml go in NAME.test.yaml "
+                "beside it, under `cases`."
+            )
+        found += inside
+    return list(dict.fromkeys(map(files.name_of, found)))
+
+
+def _search(top: str) -> list[str]:
+    found = []
+    for folder, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_SEARCHED]
+        found += [os.path.join(folder, name) for name in names if is_test_file(name)]
+    return sorted(found)
+
+
+def read_cases(file: str, options: Options) -> list[Case]:
+    """Raises Invalid, or Faulty with the faults of the file or of its workflow."""
+    return _Reader(file, options).cases()
+
+
+class _Reader:
+    def __init__(self, file: str, options: Options) -> None:
+        self.file, self.options, self.faults = file, options, Diagnostics()
+        self.files = Files(Path.cwd())
+        if options.record and (os.path.isabs(file) or file.startswith("../")):
+            # A recording names its files as seen from here, and must not show the way from afar.
+            self.files = Files(Path(os.path.abspath(file)).parent)
+        self.name = self.files.name_of(os.path.abspath(file) if options.record else file)
+        self._plans: dict[tuple[str | None, tuple[str, ...]], Plan] = {}
+
+    def cases(self) -> list[Case]:
+        try:
+            node = read_document(self.files.read(self.name), self.faults)
+        except Unreadable as cause:
+            raise Invalid(f"Cannot read {self.file}: {cause}.") from None
+        root = Spot.root(node) if node else None
+        spec = root and parse(SuiteSpec, root, self.faults)
+        cases: list[Case | None] = []
+        if root and spec and (workflow := self._workflow(spec, root)):
+            if not (listing := (root / "cases").entries()):
+                self.faults.error((root / "cases").key, "there is no case", "add `NAME: {…}`")
+            wanted = self.options.only.casefold()
+            chosen = [spot for name, spot in listing if wanted in name.casefold()]
+            cases = [self._case(spot, root, workflow) for spot in chosen]
+        if self.faults.errors:
+            raise Faulty(self.faults.sorted())
+        return [case for case in cases if case]
+
+    def _workflow(self, spec: SuiteSpec, root: Spot) -> str | None:
+        stem, suffix = os.path.splitext(self.name)
+        name = os.path.splitext(stem)[0] + suffix
+        if spec.workflow is not None:
+            name = self.files.beside(self.name, spec.workflow)
+        if os.path.isfile(self.files.path(name)):
+            return name
+        mend = spec.workflow and self.files.mend_for_missing(name)
+        mend = mend or "name it with `workflow: PATH`, as seen from this file"
+        self.faults.error((root / "workflow").place, f"there is no workflow `{name}`", mend)
+        return None
+
+    def _plan(self, workflow: str, model: str | None, overrides: tuple[str, ...]) -> Plan:
+        if (model, overrides) not in self._plans:
+            files = Files(self.files.directory)
+            self._plans[model, overrides] = compile_plan(files, workflow, model, overrides)
+        return self._plans[model, overrides]
+
+    def _mode(self, spot: Spot) -> Mode:
+        if (spot / "script").exists:
+            if (spot / "recording").exists:
+                message = "a case has a `script` or a `recording`, not both"
+                self.faults.error((spot / "recording").key, message, "make it two cases")
+            return "script"
+        if (spot / "recording").exists and not self.options.live:
+            return "record" if self.options.record else "recording"
+        return "live" if self.options.live else "skipped"
+
+    def _case(self, spot: Spot, root: Spot, workflow: str) -> Case | None:
+        spec = CaseSpec() if spot.value is None else parse(CaseSpec, spot, self.faults)
+        if spec is None:
+            return None
+        mode = self._mode(spot)
+        recording, recorded = self._recording(spec, spot / "recording", mode)
+        model = self.options.model if mode in ("live", "record") else None
+        if recorded:
+            launches = (e for e in recorded.events if isinstance(e, RunStarted | RunResumed))
+            overrides = tuple(text for launch in launches for text in launch.overrides)
+            plan = self._plan(workflow, recorded.start.model, overrides)
+        else:
+            plan = self._plan(workflow, model, ())
+        if mode == "skipped" and not plan.agents:
+            mode = "none"
+        targets = Targets(plan, self.faults)
+        return Case(
+            file=self.file,
+            name=str(spot.path[-1]),
+            spot=spot,
+            mode=mode,
+            plan=plan,
+            inputs=self._inputs(spot / "inputs", plan),
+            script=read_script(spot / "script", targets),
+            recording=recording,
+            recorded=recorded,
+            rules=read_rules(root / "tools", targets) | read_rules(spot / "tools", targets),
+            responses=read_responses(spec, spot, targets),
+            expected=read_expectations(spot / "expect", targets),
+            pass_rate=spec.pass_rate or self.options.pass_rate,
+        )
+
+    def _recording(
+        self, spec: CaseSpec, spot: Spot, mode: Mode
+    ) -> tuple[Path | None, Trace | None]:
+        if spec.recording is None:
+            if spot.exists and spot.value is None:
+                self.faults.error(spot.key, "`recording` is empty", "give it a path")
+            return None, None
+        name = self.files.beside(self.name, spec.recording)
+        path = self.files.path(name)
+        if not name.lower().endswith(".jsonl"):  # `--record` overwrites it.
+            self.faults.error(spot.place, "a recording's name ends in `.jsonl`", "rename it")
+        elif mode == "recording" and not os.path.exists(path):
+            make = f"make it with `flow test {self.file} --record`"
+            mend = " Or ".join(filter(None, [self.files.mend_for_missing(name), make]))
+            self.faults.error(spot.place, f"there is no recording `{name}`", mend)
+        elif mode == "recording":
+            try:
+                return path, read_recording(Path(name))
+            except Invalid as error:
+                self.faults.error(spot.place, str(error), "or make it again with `--record`")
+        return path, None
+
+    def _inputs(self, listing: Spot, plan: Plan) -> Json:
+        declared, given, errors = plan.root.inputs, {}, self.faults.errors
+        for name, spot in listing.entries():
+            if name not in declared:
+                mend = suggest(name, declared, "inputs")
+                self.faults.error(spot.key, f"unknown input `{name}`", mend)
+                continue
+            shape = shape_of(declared[name])
+            if "string" in shape.kinds and isinstance((spot / "file").value, str):
+                given[name] = self._text(spot / "file")
+            else:
+                given[name] = _as_written(spot.node, shape)
+        for name, message in input_faults(declared, given):
+            if name in given:
+                self.faults.error((listing / name).place, message)
+            elif self.faults.errors == errors:  # Else it may be the one that is misspelt.
+                self.faults.error(listing.key, message, f"write `inputs: {{{name}: VALUE}}`")
+        return given
+
+    def _text(self, spot: Spot) -> str:
+        name = self.files.beside(self.name, spot.value)
+        try:
+            return read_text(self.files.path(name))
+        except Unreadable as cause:
+            mend = self.files.mend_for_missing(name)
+            self.faults.error(spot.place, f"cannot read `{name}`: {cause}", mend)
+            return ""

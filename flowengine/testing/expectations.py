@@ -1,0 +1,192 @@
+"""`expect`: checked against the workflow first, and against the run afterwards."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from flowengine.runtime.run import Result
+from flowengine.spec.nodes import Node, Spot
+from flowengine.spec.parse import parse
+from flowengine.testing.failures import Failures, shown
+from flowengine.testing.patterns import check_pattern, misses
+from flowengine.testing.spec import ExpectSpec, StepExpectation, items
+from flowengine.testing.targets import CallPattern, Targets, path_fits
+from flowengine.text import counted, dollars, one_line
+from flowengine.trace.events import Event, StepFinished, ToolFinished, ToolStarted
+from flowengine.trace.journal import Observer
+from flowengine.values import as_text
+
+_MOST_CALLS_SHOWN = 12
+_CALL_LISTS = ("called", "called_in_order", "not_called")
+
+
+class Expectations(NamedTuple):
+    spec: ExpectSpec
+    spot: Spot
+    calls: dict[str, list[CallPattern]]  # by the key that lists them
+    steps: dict[str, StepExpectation]
+
+
+def read_expectations(spot: Spot, targets: Targets) -> Expectations:
+    faults, spec = targets.faults, ExpectSpec()
+    if isinstance(spot.value, dict):
+        spec = parse(ExpectSpec, spot, faults) or spec
+    if spec.status == "completed":
+        check_pattern(spot / "output", targets.plan.root.output, faults)
+    calls = {key: list(filter(None, map(targets.call, items(spot / key)))) for key in _CALL_LISTS}
+    for call in (call for listing in calls.values() for call in listing):
+        if call.arguments:
+            check_pattern(call.arguments, targets.arguments(call.tool), faults)
+    for name in spec.max_calls:
+        targets.tools(name, (spot / "max_calls" / name).key)
+    steps = {}
+    for path, given in (spot / "steps").entries():
+        targets.step(path, given.key)
+        if isinstance(given.value, str):
+            whole = Node({}, given.place)
+            whole.put("status", given.node, given.key)
+            given = given._replace(node=whole)
+        steps[path] = parse(StepExpectation, given, faults) or StepExpectation()
+    return Expectations(spec, spot, calls, steps)
+
+
+class Witness(Observer):
+    """What a run did, as far as a case can ask."""
+
+    def __init__(self) -> None:
+        self.calls: list[ToolStarted] = []
+        self.steps: dict[str, StepFinished] = {}
+        self.refused: list[ToolFinished] = []
+
+    def event(self, event: Event) -> None:
+        if isinstance(event, ToolStarted):
+            self.calls.append(event)
+        elif isinstance(event, StepFinished):
+            self.steps[event.at] = event
+        elif isinstance(event, ToolFinished) and event.outcome in ("rejected", "denied"):
+            self.refused.append(event)
+
+    def listing(self, calls: Sequence[ToolStarted] | None = None) -> str:
+        lines = [f"{c.at}: {c.tool} {shown(c.arguments, 200)}" for c in calls or self.calls]
+        for call in () if calls else self.refused:
+            why = one_line(as_text(call.output), 200)
+            lines.append(f"{call.at}: {call.tool} was {call.outcome}: {why}")
+        rest = len(lines) - _MOST_CALLS_SHOWN
+        lines = [*lines[:_MOST_CALLS_SHOWN], *([f"and {rest:,} more"] if rest > 0 else [])]
+        return "\n".join(lines) or "no tool was called"
+
+
+def error_of(result: Result) -> str:
+    """Without the advice to resume, which would take a test's run to real tools."""
+    lines = (result.error or "").split("\n")
+    return "\n".join(line for line in lines if "with: flow resume " not in line)
+
+
+def judge(expected: Expectations, result: Result, witness: Witness, failures: Failures) -> None:
+    spec, spot = expected.spec, expected.spot
+    if result.status != spec.status:
+        _wrong_status(expected, result, failures)
+        return
+    if (spot / "reason").exists and result.reason != spec.reason:
+        message = f"the reason is {shown(result.reason)}, not {shown(spec.reason)}"
+        failures.add((spot / "reason").place, message, error_of(result))
+    for text in spec.error:
+        if text not in error_of(result):
+            message = f"the error does not contain {shown(text)}"
+            failures.add((spot / "error").place, message, error_of(result) or "there is none")
+    _judge_output(spot / "output", result.output, "output", failures)
+    _judge_calls(expected, witness, failures)
+    _judge_steps(expected, witness, failures)
+    _judge_spending(expected, result, failures)
+
+
+def _wrong_status(expected: Expectations, result: Result, failures: Failures) -> None:
+    status = result.status + (f" ({result.reason})" if result.reason else "")
+    detail, mend = error_of(result), None
+    for item in result.pending[:1]:
+        if item["kind"] == "question":
+            detail = f"{item['at']} asks: {one_line(item['question'], 200)}"
+            mend = f"write `answers: {{{shown(item['at'])}: TEXT}}`, or expect `status: waiting`"
+        else:
+            detail = f"{item['at']} needs approval for {item['tool']} {shown(item['arguments'])}"
+            mend = f"write `approvals: {{{item['tool']}: approve}}`, or expect `status: waiting`"
+    message = f"the run's status is {status}, not {expected.spec.status}"
+    failures.add((expected.spot / "status").place, message, detail, mend)
+
+
+def _judge_output(pattern: Spot, output: object, name: str, failures: Failures) -> None:
+    found = list(misses(pattern, output, name)) if pattern.exists else []
+    for at, (place, message) in enumerate(found, 1):
+        is_news = at == len(found) and shown(output) not in message
+        failures.add(place, message, f"`{name}` is {shown(output)}" if is_news else "")
+
+
+def _judge_calls(expected: Expectations, witness: Witness, failures: Failures) -> None:
+    calls = witness.calls
+    for pattern in _unmatched(expected.calls["called"], calls):
+        again = " that often" * any(map(pattern.fits, calls))
+        failures.add(pattern.place, f"{pattern} was not called{again}", witness.listing())
+    remaining, after = iter(calls), ""
+    for pattern in expected.calls["called_in_order"]:
+        if not any(map(pattern.fits, remaining)):
+            failures.add(pattern.place, f"{pattern} was not called{after}", witness.listing())
+            break
+        after = f" after {pattern}"
+    for pattern in expected.calls["not_called"]:
+        if made := list(filter(pattern.fits, calls)):
+            failures.add(pattern.place, f"{pattern} was called", witness.listing(made))
+    for name, most in expected.spec.max_calls.items():
+        place = (expected.spot / "max_calls" / name).place
+        if len(made := list(filter(CallPattern(name, None, place).fits, calls))) > most:
+            message = f"`{name}` was called {counted(len(made), 'time')}, over the most of {most}"
+            failures.add(place, message, witness.listing(made))
+
+
+def _unmatched(patterns: list[CallPattern], calls: list[ToolStarted]) -> list[CallPattern]:
+    """Each pattern needs a call of its own, and a loose one must not take a strict one's."""
+    if not patterns:
+        return []
+    import networkx
+
+    graph: networkx.Graph[int] = networkx.Graph()
+    graph.add_nodes_from(wanted := range(len(patterns)))
+    for at, pattern in enumerate(patterns):
+        graph.add_edges_from((at, -n) for n, call in enumerate(calls, 1) if pattern.fits(call))
+    paired = networkx.bipartite.maximum_matching(graph, top_nodes=wanted)
+    return [pattern for at, pattern in enumerate(patterns) if at not in paired]
+
+
+def _judge_steps(expected: Expectations, witness: Witness, failures: Failures) -> None:
+    for path, wanted in expected.steps.items():
+        spot = expected.spot / "steps" / path
+        found = [
+            step
+            for at, step in witness.steps.items()
+            if at.endswith("]") == path.endswith("]") and path_fits(path, at)
+        ]
+        if not found and wanted.status != "not_reached":
+            failures.add(spot.key, f"the run did not reach the step `{path}`")
+        before = len(failures)
+        for step in found:
+            if step.status != wanted.status:
+                message = f"the status of `{step.at}` is {step.status}, not {wanted.status}"
+                failures.add(spot.key, message, step.error or "")
+            else:
+                _judge_output(spot / "output", step.output, f"steps.{step.at}.output", failures)
+            if len(failures) > before:
+                break
+
+
+def _judge_spending(expected: Expectations, result: Result, failures: Failures) -> None:
+    spec, spot = expected.spec, expected.spot
+    counts = [("turn", result.turns, spec.max_turns)]
+    counts.append(("token", result.usage["total_tokens"], spec.max_tokens))
+    for noun, used, most in counts:
+        if most is not None and used > most:
+            message = f"the run took {counted(used, noun)}, over the most of {most:,}"
+            failures.add((spot / f"max_{noun}s").place, message)
+    if spec.max_cost is not None and result.cost_usd is None:
+        mend = "give the model's price under `prices` in the workflow"
+        failures.add((spot / "max_cost").place, "the run's cost is unknown", mend=mend)
+    elif spec.max_cost is not None and (cost := result.cost_usd or 0) > spec.max_cost:
+        message = f"the run cost {dollars(cost)}, over the most of {dollars(spec.max_cost)}"
+        failures.add((spot / "max_cost").place, message)

@@ -1,0 +1,117 @@
+"""A model whose replies are written in the test file."""
+
+from typing import NamedTuple
+
+from flowengine.compiler.given_inputs import _as_written
+from flowengine.providers.base import Reply, Request
+from flowengine.spec.nodes import Spot
+from flowengine.spec.parse import parse
+from flowengine.spec.source import Place
+from flowengine.testing.failures import Failures, shown
+from flowengine.testing.spec import ReplySpec, items, written
+from flowengine.testing.targets import Targets, closest_path
+from flowengine.text import counted, listed
+from flowengine.values import Json, as_text, encode
+
+_BYTES_A_TOKEN = 4
+_EVERY_AGENT = ""
+
+
+class Line(NamedTuple):
+    """One reply."""
+
+    content: list[Json]
+    stop_reason: str
+    sees: list[str]
+    spot: Spot
+
+
+class Script(NamedTuple):
+    parts: dict[str, list[Line]]  # by a step's path
+    spot: Spot
+
+
+def read_script(spot: Spot, targets: Targets) -> Script:
+    if isinstance(spot.value, dict):
+        for path, part in spot.entries():
+            targets.step(path, part.key, "agent")
+        parts = dict(spot.entries())
+    else:
+        parts = {_EVERY_AGENT: spot}
+        if len(targets.plan.agents) > 1 and items(spot):
+            mend = "put each list of replies under its step, as in `STEP: [REPLY]`"
+            targets.faults.error(spot.key, "this workflow has several agents", mend)
+    lines = {path: [_line(item, targets) for item in items(part)] for path, part in parts.items()}
+    return Script(lines, spot)
+
+
+def _line(spot: Spot, targets: Targets) -> Line:
+    if not isinstance(spot.value, dict | list | None):
+        return Line([{"type": "text", "text": written(spot)}], "end_turn", [], spot)
+    spec = parse(ReplySpec, spot, targets.faults) or ReplySpec()
+    text = spec.text
+    if (spot / "output").exists:
+        if text is not None:
+            targets.faults.error((spot / "output").key, "a reply has `text` or `output`, not both")
+        text = encode(spec.output).decode()
+    content: list[Json] = [] if text is None else [{"type": "text", "text": text}]
+    for call in filter(None, map(targets.call, items(spot / "call"))):
+        shape = targets.arguments(call.tool)
+        arguments = _as_written(call.arguments.node, shape) if call.arguments else {}
+        content.append({"type": "tool_use", "name": call.tool, "input": arguments})
+    reason = spec.stop_reason or ("tool_use" if spec.call else "end_turn")
+    return Line(content, reason, spec.sees, spot)
+
+
+class ScriptedModel:
+    def __init__(self, script: Script, failures: Failures) -> None:
+        self._script, self._failures = script, failures
+        self._used = dict.fromkeys(script.parts, 0)
+
+    async def __call__(self, at: str, request: Request) -> Reply:
+        step, _, turn = at.rpartition("/turn")
+        path = closest_path(self._script.parts, step) or _EVERY_AGENT
+        lines, seen = self._script.parts.get(path, []), _text_of(request.messages[-1]["content"])
+        if int(turn) > len(lines):
+            has = (
+                f"ends after {counted(len(lines), 'turn')}"
+                if lines
+                else f"has nothing for `{step}`"
+            )
+            place = (self._script.spot / path).key
+            message = f"the run asks for `{at}`, and the script {has}"
+            raise self._failures.halt(place, message, f"the model was sent: {shown(seen)}")
+        line = lines[int(turn) - 1]
+        self._used[path] = max(self._used[path], int(turn))
+        if unseen := [text for text in line.sees if text not in seen]:
+            message = f"the model does not see {listed(unseen)} at `{at}`"
+            raise self._failures.halt((line.spot / "sees").key, message, f"it sees: {shown(seen)}")
+        return _reply(line, turn, request)
+
+    def unused(self) -> list[Place]:
+        """The first reply of each part that the run never asked for."""
+        parts = self._script.parts.items()
+        return [line.spot.place for path, lines in parts for line in lines[self._used[path] :][:1]]
+
+
+def _text_of(content: str | list[Json]) -> str:
+    if isinstance(content, str):
+        return content
+    parts = (block.get("text") or _text_of(block.get("content", "")) for block in content)
+    return "\n".join(map(as_text, parts))
+
+
+def _reply(line: Line, turn: str, request: Request) -> Reply:
+    """Usage is estimated, so that budgets and `max_tokens` act on a script as on a model."""
+    content = [
+        block | {"id": f"script_{turn}_{at}"} if block["type"] == "tool_use" else block
+        for at, block in enumerate(line.content)
+    ]
+    sent = len(encode([request.system, request.tools])) + sum(map(len, request.encoded_messages))
+    wanted = len(encode(content)) // _BYTES_A_TOKEN
+    usage = {
+        "input_tokens": sent // _BYTES_A_TOKEN,
+        "output_tokens": min(wanted, request.max_tokens),
+    }
+    reason = "max_tokens" if wanted > request.max_tokens else line.stop_reason
+    return Reply(content, reason, usage, {"model": "script"})

@@ -1,0 +1,86 @@
+"""The keys of a test file."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from flowengine.spec.fields import Model, Names, key
+from flowengine.spec.nodes import Spot
+from flowengine.values import Json
+
+Most = Annotated[int, Field(ge=0)]
+
+
+class SuiteSpec(Model):
+    workflow: str | None = key("The workflow; by default this file's name without `.test`.")
+    tools: Json = key("What stands for each tool, in every case that does not say.", {})
+    cases: Json = key("Name to case.", ...)
+
+
+class CaseSpec(Model):
+    description: str | None = key("What the case is for.")
+    inputs: Json = key("The workflow's inputs. Text may be `{file: PATH}`.", {})
+    say: Names = key("Further user messages for a single agent, one after each answer.", [])
+    recording: str | None = key("The trace that holds the model's replies.")
+    script: Any = key("The model's replies in order, or a step's path to its replies.")
+    tools: Json = key("Name to `real`, `live`, or a stub.", {})
+    approvals: Json = key("A tool's name to `approve`, `deny` or `{deny: WHY}`.", {})
+    answers: dict[str, str] = key("The path of an `ask` step to its answer.", {})
+    pass_rate: Annotated[float, Field(gt=0, le=1)] | None = key(
+        "The share of live repeats that must pass."
+    )
+    expect: Json = key("What must hold after the run.", {})
+
+
+class ReplySpec(Model):
+    sees: Names = key("Texts that the prompt or the results before this reply must hold.", [])
+    text: str | None = key("What the model says.")
+    output: Any = key("A value that the model answers as JSON.")
+    call: Any = key("A call, or a list of calls made at once.")
+    stop_reason: str | None = key("By default `tool_use` with a call, and else `end_turn`.")
+
+
+class StubSpec(Model):
+    with_: Json = key("The arguments for which this stub holds; by default any.", {}, alias="with")
+    returns: Any = key("The tool's result.")
+    fails: str | None = key("The tool's error.")
+
+
+class DenialSpec(Model):
+    deny: str = key("Why, as the model is told.", ...)
+
+
+class ExpectSpec(Model):
+    status: Literal["completed", "failed", "stopped", "waiting"] = key(
+        "How the run ends.", "completed"
+    )
+    reason: str | None = key("The limit that it met, or what it waits for.")
+    error: Names = key("Texts that its error must hold.", [])
+    output: Any = key("A pattern for its output.")
+    called: Any = key("Calls that were made, in any order.")
+    called_in_order: Any = key("Calls that were made in this order, with any others between.")
+    not_called: Any = key("Calls that were not made.")
+    max_calls: dict[str, Most] = key("A tool's name to the most calls of it.", {})
+    steps: Json = key("A step's path to its status, or to `{status, output}`.", {})
+    max_turns: Most | None = key("The most model replies of the whole run.")
+    max_tokens: Most | None = key("The most tokens of the whole run.")
+    max_cost: Annotated[float, Field(ge=0)] | None = key("The most US dollars.")
+
+
+class StepExpectation(Model):
+    status: Literal["completed", "skipped", "failed", "stopped", "waiting", "not_reached"] = key(
+        "How the step ends.", "completed"
+    )
+    output: Any = key("A pattern for its output.")
+
+
+def items(spot: Spot) -> list[Spot]:
+    """The items of a list. One value stands for a list of it."""
+    if isinstance(spot.value, list):
+        return [spot / at for at in range(len(spot.value))]
+    return [] if spot.value is None else [spot]
+
+
+def written(spot: Spot) -> str:
+    """A scalar as its author spelt it, so that `4.10` is not `4.1`."""
+    return spot.node.written or str(spot.value)

@@ -1,0 +1,140 @@
+"""What stands for each tool in a case. No tool runs unless the test file says that it may."""
+
+from typing import Literal, NamedTuple
+
+from flowengine.bindings.base import Definition, ToolError, ToolResult
+from flowengine.compiler.plan import Plan, Tool
+from flowengine.runtime.difference import Difference, diff
+from flowengine.runtime.gate import Stubs
+from flowengine.runtime.source import SourceRun
+from flowengine.spec.nodes import Spot
+from flowengine.spec.parse import parse
+from flowengine.testing.failures import Failures, shown
+from flowengine.testing.patterns import check_pattern, matches
+from flowengine.testing.spec import StubSpec, items
+from flowengine.testing.targets import Targets
+from flowengine.text import nearest
+from flowengine.trace.events import ToolStarted
+from flowengine.values import as_text
+
+_FORMS = "write `real`, `live`, `{returns: VALUE}` or `{fails: MESSAGE}`"
+
+
+class Rule(NamedTuple):
+    #: `real` always runs; `live` runs only beside a live model.
+    kind: Literal["real", "live", "stub"]
+    stubs: list[tuple[StubSpec, Spot]]
+    spot: Spot
+
+
+def read_rules(listing: Spot, targets: Targets) -> dict[str, Rule]:
+    rules, faults = {}, targets.faults
+    for name, spot in listing.entries():
+        if any(tool.kind == "server" for tool in targets.tools(name, spot.key)):
+            message = f"`{name}` is run by the provider, as part of a reply"
+            faults.error(spot.key, message, "remove it here")
+        if spot.value in ("real", "live"):
+            rules[name] = Rule(spot.value, [], spot)
+        elif spot.value and isinstance(spot.value, dict | list):
+            stubs = [(_stub(item, name, targets), item) for item in items(spot)]
+            rules[name] = Rule("stub", stubs, spot)
+        else:
+            close = nearest(as_text(spot.value), ("real", "live"))
+            mend = f"did you mean `{close}`?" if close else _FORMS
+            faults.error(spot.key, f"this does not say what stands for `{name}`", mend)
+    return rules
+
+
+def _stub(spot: Spot, name: str, targets: Targets) -> StubSpec:
+    faults, errors = targets.faults, targets.faults.errors
+    spec = parse(StubSpec, spot, faults) or StubSpec()
+    if faults.errors == errors and (spot / "returns").exists == (spec.fails is not None):
+        faults.error(spot.place, "a stub has either `returns` or `fails`", _FORMS)
+    check_pattern(spot / "with", targets.arguments(name), faults)
+    return spec
+
+
+class CaseStubs(Stubs):
+    def __init__(
+        self,
+        plan: Plan,
+        case: Spot,
+        rules: dict[str, Rule],
+        *,
+        is_live: bool,
+        source: SourceRun | None,
+        failures: Failures,
+    ) -> None:
+        self._case, self._rules, self._is_live = case, rules, is_live
+        self._source, self._failures = source, failures
+        self._scripted: list[str] = []
+        self.unneeded = self._unneeded(plan)
+
+    def offer(self, names: list[str]) -> None:
+        """Tools that exist besides those of the rules, for servers that are not reached."""
+        self._scripted = names
+
+    def _runs(self, rule: Rule | None) -> bool:
+        return bool(rule and (rule.kind == "real" or (rule.kind == "live" and self._is_live)))
+
+    def _is_reached(self, tool: Tool) -> bool:
+        if tool.definitions is None and self._is_live:  # A live model needs real descriptions.
+            return True
+        rules = (r for name, r in self._rules.items() if f"{name}__".startswith(f"{tool.name}__"))
+        return tool.workflow is not None or any(map(self._runs, rules))
+
+    def _unneeded(self, plan: Plan) -> set[str]:
+        needed: list[Spot] = []
+        idle: list[Spot] = []
+        for workflow in plan.workflows:
+            (needed if self._is_live else idle).append(workflow.spot / "providers")
+            for tool in workflow.tools.values():
+                (needed if self._is_reached(tool) else idle).append(tool.spot)
+        needed_text, idle_text = (as_text([spot.value for spot in s]) for s in (needed, idle))
+        variables = [name for name in plan.env if name in idle_text]
+        return {name for name in (*plan.secrets, *variables) if name not in needed_text}
+
+    def definitions(self, tool: Tool) -> list[Definition] | None:
+        if self._is_reached(tool):
+            return None
+        names = {n for n in (*self._rules, *self._scripted) if n.startswith(f"{tool.name}__")}
+        return [Definition(name, "A stub.", {"type": "object"}) for name in sorted(names)]
+
+    def result(self, tool: Tool, call: ToolStarted) -> ToolResult | None:
+        rule = self._rules.get(call.tool) or self._rules.get(tool.name)
+        if rule and rule.kind == "stub":
+            return self._stubbed(rule, call)
+        if tool.workflow or self._runs(rule):
+            return None
+        if self._source:
+            return _recorded(self._source, tool, call)
+        message = f"`{call.at}` calls `{call.tool}`, which this case neither stubs nor lets run"
+        word = "live" if self._is_live else "real"
+        mend = f"under `tools`, write `{call.tool}: {{returns: VALUE}}` or `{call.tool}: {word}`"
+        place = (rule.spot if rule else self._case / "tools").key
+        raise self._failures.halt(place, message, f"with {shown(call.arguments)}", mend)
+
+    def _stubbed(self, rule: Rule, call: ToolStarted) -> ToolResult:
+        for stub, spot in rule.stubs:
+            if not stub.with_ or matches(spot / "with", call.arguments):
+                if stub.fails is not None:
+                    raise ToolError(stub.fails)
+                return ToolResult(stub.returns)
+        message = f"no stub of `{call.tool}` is for the call at `{call.at}`"
+        mend = "add one for these arguments, or a last one without `with`"
+        raise self._failures.halt(rule.spot.key, message, f"with {shown(call.arguments)}", mend)
+
+
+def _recorded(source: SourceRun, tool: Tool, call: ToolStarted) -> ToolResult:
+    entry = source[call.at]
+    earlier, result = entry.tool_started, entry.tool_finished
+    if not (earlier and result):
+        message = f"the recording has no result of `{call.tool}` here"
+        raise source.differs(Difference(call.at, float("inf"), tool.spot.key, message))
+    before, now = ({"tool": made.tool, "arguments": made.arguments} for made in (earlier, call))
+    if before != now:
+        message, changes = "the tool call differs", diff(before, now)
+        raise source.differs(Difference(call.at, earlier.seq, tool.spot.key, message, changes))
+    if result.outcome != "ok":
+        raise ToolError(as_text(result.output))
+    return ToolResult(result.output, result.blocks)

@@ -1,0 +1,132 @@
+"""The tools and steps that a case names, looked up in its workflow."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from flowengine.compiler.plan import Agent, Call, Graph, Group, Plan, Step, SubWorkflow, Tool
+from flowengine.compiler.shapes import ANY, Shape, shape_of
+from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.nodes import Spot
+from flowengine.spec.source import Place
+from flowengine.testing.failures import shown
+from flowengine.testing.patterns import matches
+from flowengine.text import suggest
+from flowengine.trace.events import ToolStarted
+
+_COUNTED = re.compile(r"(round|turn|call)\d+")
+_ITEM = re.compile(r"\[\d+\]$")
+
+
+class CallPattern(NamedTuple):
+    """`NAME`, or `NAME: {ARGUMENTS}`."""
+
+    tool: str
+    arguments: Spot | None
+    place: Place
+
+    def fits(self, call: ToolStarted) -> bool:
+        is_tool = f"{call.tool}__".startswith(f"{self.tool}__")
+        return is_tool and (self.arguments is None or matches(self.arguments, call.arguments))
+
+    def __str__(self) -> str:
+        return f"`{self.tool}`" + (f" with {shown(self.arguments.value)}" if self.arguments else "")
+
+
+def path_fits(path: str, address: str) -> bool:
+    """A path is an address that may leave out items, rounds, turns and calls."""
+    rest = path.split("/")
+    for segment in address.split("/"):
+        if rest and rest[0] in (segment, _ITEM.sub("", segment)):
+            del rest[0]
+        elif not _COUNTED.fullmatch(segment):
+            return False
+    return not rest
+
+
+def closest_path(paths: Iterable[str], address: str) -> str | None:
+    """Of the paths that fit an address, the one that leaves out least."""
+    return max((path for path in paths if path_fits(path, address)), key=len, default=None)
+
+
+class Targets:
+    def __init__(self, plan: Plan, faults: Diagnostics) -> None:
+        self.plan, self.faults = plan, faults
+        self.bindings = [tool for flow in plan.workflows for tool in flow.tools.values()]
+
+    def tools(self, name: str, place: Place) -> list[Tool]:
+        """The bindings that have this name or give a tool of it. Reports it if there are none."""
+        found = [tool for tool in self.bindings if _gives(tool, name)]
+        if not found:
+            known = dict.fromkeys(known for tool in self.bindings for known in _names(tool))
+            self.faults.error(place, f"unknown tool `{name}`", suggest(name, known, "tools"))
+        return found
+
+    def arguments(self, name: str) -> Shape:
+        found = [d for tool in self.bindings for d in tool.definitions or () if d.name == name]
+        return shape_of(found[0].input_schema) if len(found) == 1 else ANY
+
+    def call(self, spot: Spot) -> CallPattern | None:
+        name, arguments, place = spot.value, None, spot.place
+        if isinstance(spot.value, dict) and len(spot.value) == 1:
+            name = next(iter(spot.value))
+            given = spot / name
+            arguments, place = None if given.value is None else given, given.key
+        if not isinstance(name, str) or not isinstance(arguments and arguments.value, dict | None):
+            mend = "write `NAME`, or `NAME: {ARGUMENT: VALUE}`, and several calls as a list"
+            self.faults.error(spot.place, "this is no call", mend)
+            return None
+        return CallPattern(name, arguments, place) if self.tools(name, place) else None
+
+    def step(self, path: str, place: Place, kind: str | None = None) -> Step | None:
+        """The step at a path such as `refine/round2/draft`. Reports it if there is none."""
+        inside: dict[str, Step | Graph] = {step.name: step for step in self.plan.root.graph.steps}
+        found: Step | Graph | None = None
+        for segment in path.split("/"):
+            name = _ITEM.sub("", segment)
+            if name not in inside and found and _COUNTED.fullmatch(segment):
+                continue
+            if name not in inside:
+                known = inside if found else _paths(self.plan.root.graph)
+                self.faults.error(place, f"unknown step `{name}`", suggest(name, known, "steps"))
+                return None
+            found = inside[name]
+            inside = _inside(found)
+            if name != segment and not (isinstance(found, Step) and found.for_each):
+                self.faults.error(place, f"`{name}` has no `for_each`", f"write `{name}`")
+                return None
+        if isinstance(found, Step) and kind in (None, found.kind):
+            return found
+        mend = f"name a step inside it, such as `{path}/{next(iter(inside))}`" if inside else None
+        self.faults.error(place, f"`{path}` is no {f'{kind} step' if kind else 'step'}", mend)
+        return None
+
+
+def _names(tool: Tool) -> list[str]:
+    return [tool.name, *(definition.name for definition in tool.definitions or ())]
+
+
+def _gives(tool: Tool, name: str) -> bool:
+    """Only a server can tell the names of its tools."""
+    return name in _names(tool) or (tool.definitions is None and name.startswith(f"{tool.name}__"))
+
+
+def _inside(outer: Step | Graph) -> dict[str, Step | Graph]:
+    match outer if isinstance(outer, Graph) else outer.action:
+        case Graph(steps=steps) | Group(graph=Graph(steps=steps)):
+            return {step.name: step for step in steps}
+        case SubWorkflow(workflow=workflow):
+            return _inside(workflow.graph)
+        case Agent(tools=uses):
+            return {tool.name: tool.workflow.graph for tool, _ in uses if tool.workflow}
+        case Call(use=use) if use.tool.workflow:
+            return {use.tool.name: use.tool.workflow.graph}
+    return {}
+
+
+def _paths(graph: Graph) -> list[str]:
+    found = []
+    for step in graph.steps:
+        inner = _paths(step.action.graph) if isinstance(step.action, Group) else []
+        found += [step.name, *(f"{step.name}/{path}" for path in inner)]
+    return found

@@ -1,0 +1,149 @@
+"""Running a case: once, or several times with a live model."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from flowengine.errors import Invalid
+from flowengine.runtime import launch
+from flowengine.runtime.gate import Policy
+from flowengine.runtime.run import Result, Run
+from flowengine.testing.cases import Case
+from flowengine.testing.expectations import Witness, error_of, judge
+from flowengine.testing.failures import Failure, Failures
+from flowengine.testing.people import CasePerson
+from flowengine.testing.recordings import read_recording, source_for, write_recording
+from flowengine.testing.script import ScriptedModel
+from flowengine.testing.stubs import CaseStubs
+from flowengine.trace.files import FileStore
+from flowengine.trace.journal import Observer
+from flowengine.trace.store import flow_home
+
+MOST_KEPT_TRACES = 200
+
+
+class Trial(NamedTuple):
+    result: Result  # its `trace` is None unless it is kept
+    failures: list[Failure]
+    is_outdated: bool = False  # the workflow no longer asks what the recording answers
+
+
+@dataclass
+class Verdict:
+    case: Case
+    trials: list[Trial] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+    @property
+    def passes(self) -> int:
+        return sum(not trial.failures for trial in self.trials)
+
+    @property
+    def status(self) -> Literal["passed", "failed", "outdated", "skipped"]:
+        if not self.trials:
+            return "skipped"
+        if self.passes / len(self.trials) >= self.case.pass_rate:
+            return "passed"
+        return "outdated" if self.trials[0].is_outdated else "failed"
+
+
+def _policy(case: Case, failures: Failures) -> Policy:
+    source = source_for(case.recorded, case.plan) if case.recorded else None
+    stubs = CaseStubs(
+        case.plan, case.spot, case.rules, is_live=case.is_live, source=source, failures=failures
+    )
+    lines = (line for part in case.script.parts.values() for line in part)
+    stubs.offer([block["name"] for line in lines for block in line.content if "name" in block])
+    script = None if source or case.is_live else ScriptedModel(case.script, failures)
+    # Recorded results come through the stubs, so that arguments and approvals are checked afresh.
+    return Policy(source, live_models=not source, reuse_tools=False, script=script, stubs=stubs)
+
+
+def check_environment(case: Case) -> None:
+    """Raises Invalid if the case needs a key, a secret or a variable that is not set."""
+    if case.mode != "skipped":
+        policy = _policy(case, Failures())
+        launch.environment_for(
+            case.plan, policy.source.recording.env if policy.source else {}, policy
+        )
+
+
+class Runner:
+    """Test runs have a store of their own, so they stay out of `flow trace list`."""
+
+    def __init__(self, repeat: int, live_observers: Sequence[Observer] = ()) -> None:
+        self._repeat, self._live_observers = repeat, live_observers
+        self._store = FileStore(flow_home() / "tests")
+        self._recorded: set[Path] = set()
+        self._run: Run | None = None
+        self.interrupted = False
+        for old in list(islice(self._store.summaries(), MOST_KEPT_TRACES, None)):
+            with suppress(Invalid):
+                self._store.delete(old.run)
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+        if self._run:
+            self._run.interrupt()
+
+    async def verdict(self, case: Case) -> Verdict:
+        if case.recording in self._recorded and case.recording:  # Cases may share a recording.
+            case = replace(case, mode="recording", recorded=read_recording(case.recording))
+        verdict, began = Verdict(case), time.monotonic()
+        for _ in range({"skipped": 0, "live": self._repeat}.get(case.mode, 1)):
+            if not self.interrupted:
+                verdict.trials.append(await self._trial(case, verdict.notes))
+        verdict.seconds = time.monotonic() - began
+        return verdict
+
+    async def _trial(self, case: Case, notes: list[str]) -> Trial:
+        failures, witness = Failures(), Witness()
+        policy, person = _policy(case, failures), CasePerson(case.responses, failures)
+        setup = launch.Setup(
+            store=self._store,
+            observers=[witness, *(self._live_observers if case.is_live else ())],
+            person=person,
+            labels={"test": case.file, "case": case.name},
+        )
+        chat = bool(case.responses.messages)
+        run = self._run = launch.start(case.plan, case.inputs, setup, policy, chat=chat)
+        result = await run.execute()
+        if result.status == "diverged" and not failures:
+            return Trial(result, [_outdated(case, result)], is_outdated=True)
+        if case.mode == "record":
+            is_sound = not failures and result.status == case.expected.spec.status
+            notes.append(self._record(case, run) if is_sound else "the recording is left as it was")
+        if not failures:
+            judge(case.expected, result, witness, failures)
+        if not (failures or case.is_live):
+            for place in policy.script.unused() if isinstance(policy.script, ScriptedModel) else ():
+                failures.add(place, "the run never asked for this reply")
+            for place in person.unused():
+                failures.add(place, "the run never asked a person for this")
+        if not (failures or case.is_live):
+            self._store.delete(run.id)
+            result = replace(result, trace=None)
+        return Trial(result, failures)
+
+    def _record(self, case: Case, run: Run) -> str:
+        assert case.recording
+        files = case.plan.files
+        held = write_recording(self._store.read(run.id), case.recording, files.directory)
+        self._recorded.add(case.recording)
+        warning = f"; it holds the path {held}, so read it before you commit it" if held else ""
+        return f"wrote {files.name_of(case.recording)}{warning}"
+
+
+def _outdated(case: Case, result: Result) -> Failure:
+    headline, _, changes = error_of(result).partition("\n")
+    place, _, message = headline.partition(": the run diverges ")
+    command = ["flow", "test", case.file, "-k", case.name, "--record"]
+    command += ["--model", case.plan.model] if case.plan.model else []
+    mend = f"if the change is meant, record it again: {shlex.join(command)}"
+    return Failure(place, f"the recording is outdated {message}", changes, mend)

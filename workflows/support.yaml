@@ -1,0 +1,25 @@
+# flow run workflows/support.yaml -i message="Order A-1003 never arrived."
+# flow chat workflows/support.yaml
+description: Answers a food delivery customer, over a SQLite database of sample orders.
+model: claude-sonnet-4-6
+inputs:
+  customer_id: {type: string, default: C-1, description: The customer who is signed in.}
+  message: {type: string, default: The spring rolls were missing from order A-1002.}
+system: {file: prompts/support.md}
+prompt: "{{ inputs.message }}"
+max_tokens: 1000
+
+# `with` pins the customer and hides the argument, so no message can reach another's orders.
+x-own-orders: &own_orders
+  with: {customer_id: "{{ inputs.customer_id }}"}
+
+tools:
+  list_orders: {<<: *own_orders, python: ../tools/orders.py:list_orders, idempotent: true}
+  get_order: {<<: *own_orders, python: ../tools/orders.py:get_order, idempotent: true}
+  refund_order:
+    <<: *own_orders
+    python: ../tools/orders.py:refund_order
+    approval: {when: "{{ args.amount > 20 }}"}
+    # The function takes `idempotency_key`, so a second try after a crash pays nothing more.
+    idempotent: true
+stop: {max_turns: 8, token_budget: 60000, cost_budget: 0.50}
