@@ -1,0 +1,62 @@
+"""A run, or two, as one HTML file that needs no server and no network."""
+
+import base64
+import hashlib
+import html
+import json
+from collections.abc import Container
+from importlib.resources import files
+from string import Template
+
+from flowengine.text import one_line, printable
+from flowengine.trace.codec import Trace
+from flowengine.views.page.differences import comparison_data
+from flowengine.views.page.runs import run_data
+from flowengine.views.page.timeline import Timeline
+
+#: Joined in this order into one style sheet, and into one module.
+_STYLES = ("theme", "base", "summary", "graph", "waterfall", "chart", "inspector", "compare")
+_SCRIPTS = (
+    *("dom", "icons", "format", "state", "values", "list", "layout"),
+    *("summary", "graph", "waterfall", "chart", "compare"),
+    *("conversation", "source", "details", "inspector", "search", "main"),
+)
+
+
+def _asset(path: str) -> str:
+    return files(__name__).joinpath(path).read_text(encoding="utf-8")
+
+
+def _allowed(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def render_page(trace: Trace, other: Trace | None = None, *, running: Container[str] = ()) -> str:
+    """`running` holds the `location` of each trace that a process is still writing."""
+    traces = [trace] if other is None else [trace, other]
+    timelines = [Timeline(each, each.location in running) for each in traces]
+    runs = [run_data(timeline) for timeline in timelines]
+    comparison = None if other is None else comparison_data(*(each.tree for each in timelines))
+    data = json.dumps(
+        {"runs": runs, "comparison": comparison}, ensure_ascii=False, separators=(",", ":")
+    )
+    style = "".join(_asset(f"styles/{name}.css") for name in _STYLES)
+    script = "".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
+    roots = [run["nodes"][0] for run in runs]
+    outcomes = [
+        f"{root['name']}: {root['status']}" + (f" ({root['reason']})" if "reason" in root else "")
+        for root in roots
+    ]
+    errors = [root["error"] for root in roots if "error" in root]
+    page = Template(_asset("page.html")).substitute(
+        policy=(
+            f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "
+            "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+        ),
+        title=html.escape(one_line(" and ".join(outcomes), 200)),
+        summary=html.escape(printable("\n".join([*outcomes, *errors]))),
+        style=style,
+        script=script,
+        data=data.replace("<", "\\u003c"),  # so that no text can end the element
+    )
+    return page.encode("utf-8", "replace").decode()  # A lone surrogate could not be saved.

@@ -1,0 +1,41 @@
+"""Two runs' differences as the page's data."""
+
+from flowengine.values import Json
+from flowengine.views.comparison import Change, compare
+from flowengine.views.tree import Tree
+
+_MOST_LINES = 60
+_LONGEST_LINE = 600
+
+
+def comparison_data(a: Tree, b: Tree) -> Json:
+    comparison = compare(a, b)
+    first = comparison.first
+    return {
+        "first": first and _change_data(first),
+        "focus": first.at if first else "",
+        "setup": [_change_data(change) for change in comparison.setup],
+        "rows": [
+            {"at": row.at, "state": row.state, "changes": [_change_data(c) for c in row.changes]}
+            for row in comparison.rows
+        ],
+    }
+
+
+def _change_data(change: Change) -> Json:
+    data: Json = {"at": change.at, "what": change.what}
+    if change.what == "presence":
+        return data | {"only": "A" if change.a else "B", "lines": []}
+    lines = change.lines()
+    lines = lines[:_MOST_LINES] + ["@"] * (len(lines) > _MOST_LINES)
+    removed, added = (next((line for line in lines if line[0] == s), "") for s in "-+")
+    # Two long lines may differ only far in, so changed lines are shown from just before there.
+    pairs = enumerate(zip(removed[1:], added[1:], strict=False))
+    shared = next((n for n, (x, y) in pairs if x != y), min(len(removed), len(added)))
+    skip = shared - 40 if shared > _LONGEST_LINE // 3 else 0
+    return data | {"lines": [_window(line, skip * (line in (removed, added))) for line in lines]}
+
+
+def _window(line: str, skip: int) -> str:
+    text, end = line[1:], skip + _LONGEST_LINE
+    return line[0] + "…" * (skip > 0) + text[skip:end] + "…" * (len(text) > end)

@@ -1,0 +1,145 @@
+"""Each step, turn and call, with every text once, so that the page grows as the trace does."""
+
+from collections.abc import Iterator
+
+from flowengine.text import counted
+from flowengine.trace import events as e
+from flowengine.values import Json, as_text
+from flowengine.views.page.content import block_data, bounded, shown
+from flowengine.views.page.timeline import Timeline
+from flowengine.views.tree import Node
+
+_VERDICTS = {
+    "approve": "A person approved it",
+    "deny": "A person denied it",
+    "answer": "A person answered",
+    "rerun": "A person said to run it again",
+    "skip": "A person said to go on without it",
+}
+WAITS = {
+    "approval": "needs approval to call `{tool}`.",
+    "in_doubt": "is in doubt: `{tool}` left no result, and its effect may have happened.",
+    "question": "asks: {question}",
+}
+
+
+def nodes_data(timeline: Timeline) -> list[Json]:
+    """Each before those inside it. `parent` is a place in this list."""
+    nodes = list(timeline.tree.root.walk())
+    places = {node: place for place, node in enumerate(nodes)}
+    parents = [places[node.parent] if node.parent else None for node in nodes]
+    return [_node_data(n, timeline) | {"parent": p} for n, p in zip(nodes, parents, strict=True)]
+
+
+def _node_data(node: Node, timeline: Timeline) -> Json:
+    tree = timeline.tree
+    data: Json = {
+        "at": node.at,
+        "kind": node.kind,
+        "name": node.name,
+        "status": node.status,
+        "start": round(node.begin, 4),
+        "end": round(tree.clock if node in tree.running else node.end, 4),
+        "seconds": round(tree.seconds(node), 4),
+        "tokens": node.tokens,
+        "cost": node.cost_usd,
+        "usage": node.tally.usage if node.tokens or not node.parent else None,
+        "reused": node.reused or None,
+        "history": [{"tone": tone, "text": bounded(text)} for tone, text in _history(node)] or None,
+    }
+    if node.kind == "turn":
+        data |= _turn_data(node) | {"spans": _tries(node, timeline)}
+    elif node.kind == "call":
+        data |= _call_data(node) | {"spans": _tries(node, timeline)}
+    else:
+        data |= {
+            "step": node.outline and node.outline.id,
+            "does": node.step_kind,
+            "items": node.items,
+            "reason": node.reason,
+            "error": node.error and bounded(node.error),
+            "output": shown(node.output),
+        }
+    return {key: value for key, value in data.items() if value is not None}
+
+
+def _turn_data(turn: Node) -> Json:
+    tries = (event.added for event in reversed(turn.events) if isinstance(event, e.ModelRequested))
+    said = [
+        {"text": bounded(as_text(entry["text"])), "files": entry.get("files", [])}
+        for entry in next(filter(None, tries), [])
+        if "text" in entry
+    ]
+    data: Json = {"said": said or None, "facts": []}
+    if asked := turn.request:
+        lowered = f", lowered by {asked.lowered_by}" if asked.lowered_by else ""
+        data["parts"] = asked.parts
+        data["facts"] += [
+            ["Model", asked.model],
+            ["max_tokens", f"{asked.max_tokens:,}{lowered}"],
+            ["Reserved", counted(asked.reserved_tokens, "token")],
+        ]
+    if reply := turn.reply:
+        uses = [block for block in reply.content if block.get("type") == "tool_use"]
+        made = {call.name for call in turn.children}
+        unrun = [block_data(use) for n, use in enumerate(uses, 1) if f"call{n}" not in made]
+        data["content"] = [block_data(b) for b in reply.content if b.get("type") != "tool_use"]
+        data |= {"stop": reply.stop_reason, "unrun": unrun or None}
+        data["facts"] += [["Stop reason", reply.stop_reason]]
+        data["facts"] += [[key, as_text(value)] for key, value in reply.details.items() if value]
+    return data
+
+
+def _call_data(call: Node) -> Json:
+    result = call.result
+    return {
+        "tool": call.tool,
+        "arguments": shown(call.arguments or None),
+        "reason": call.reason,
+        "output": result and ({"json": "null"} if call.output is None else shown(call.output)),
+        "excerpt": shown(result and result.excerpt),
+        "blocks": result and result.blocks and [block_data(block) for block in result.blocks],
+    }
+
+
+def _tries(node: Node, timeline: Timeline) -> list[tuple[float, float, str]] | None:
+    """When each try began and ended, and how, if there were several."""
+    spans: list[tuple[float, float, str]] = []
+    for event in node.events:
+        now = timeline.clock(event)
+        if isinstance(event, e.ModelRequested | e.ToolStarted):
+            spans.append((now, now, "unfinished"))
+        elif spans and isinstance(event, e.ModelReply | e.ModelFailed | e.ToolFinished):
+            went_well = isinstance(event, e.ModelReply) or getattr(event, "outcome", "") == "ok"
+            spans[-1] = spans[-1][0], now, "completed" if went_well else "failed"
+    return spans if len(spans) > 1 else None
+
+
+def _history(node: Node) -> Iterator[tuple[str, str]]:
+    """What happened at an address besides the try that is in force, each with a tone."""
+    for event in node.events:
+        match event:
+            case e.ModelFailed():
+                again = "A try failed" if event.retry_in is not None else "The request failed"
+                billed = "\nIt counts against budgets at its full reservation." * event.billed
+                tone = "bad" if node.status == "failed" else "warn"
+                yield tone, f"{again}: {event.error}{billed}"
+            case e.ModelReply() if event is not node.reply:
+                yield "warn", f"A reply ended with `{event.stop_reason}`, and was asked for again."
+            case e.ToolFinished() if event is not node.result:
+                yield (
+                    "warn",
+                    f"An earlier try ended with `{event.outcome}`: {as_text(event.output)}",
+                )
+            case e.StepRetried():
+                yield "warn", f"Tried again after: {event.error}"
+            case e.Waiting():
+                yield "wait", f"It {WAITS[event.kind].format_map(vars(event))}"
+            case e.Decided():
+                yield "wait", _VERDICTS[event.verdict] + (f": {event.text}" if event.text else ".")
+            case e.FileAttached():
+                yield "idle", f"Attached `{event.path}`."
+    if node.request and node.request.wrap_up:
+        yield "warn", f"Tools were forbidden in this turn, to wrap up for `{node.request.wrap_up}`."
+    if node.request and node.request.shortened:
+        yield "warn", "The last tool results were left out of this request, to fit the budget."

@@ -1,0 +1,155 @@
+"""One run as the page's data: how it ended, what it was given, and what the trace lacks."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from flowengine.text import listed
+from flowengine.trace.events import COUNTERS, RunResumed, RunStarted, parent_of
+from flowengine.trace.tally import total_tokens
+from flowengine.values import Json
+from flowengine.views.findings import findings
+from flowengine.views.page.content import bounded, part_data, shown
+from flowengine.views.page.nodes import WAITS, nodes_data
+from flowengine.views.page.timeline import Timeline
+from flowengine.views.tree import Node, Tree
+
+_TITLES = {
+    "repeated_call": "Repeated call",
+    "failing_tool": "Failing tool",
+    "large_result": "Large result",
+    "cold_cache": "Cold cache",
+    "cut_short": "Cut short",
+    "retried_request": "Retried requests",
+    "passed_over": "Passed over",
+}
+_DECISIONS = {
+    "approval": ("--approve", "--deny WHY"),
+    "question": ("--answer TEXT",),
+    "in_doubt": ("--rerun", "--skip"),
+}
+_PLACE = re.compile(r"(.+):(\d+):\d+")
+_GO_ON = re.compile(r"\n[^\n]*[Gg]o on with: (flow resume [^\n]*)\Z")
+_LOST_START = RunStarted(format=0, run="", name="Unknown run", workflow="", inputs={}, sources={})
+
+
+def run_data(timeline: Timeline) -> Json:
+    tree = timeline.tree
+    start = tree.start or _LOST_START
+    openings = [event for event in tree.root.events if isinstance(event, RunStarted | RunResumed)]
+    overrides = [override for event in openings for override in event.overrides]
+    nodes, ending = nodes_data(timeline), _ending(tree, start.run)
+    totals = tree.finished or tree.root.tally  # The last event knows what damaged lines held.
+    nodes[0] |= {"name": start.name, "cost": totals.cost_usd, "tokens": total_tokens(totals.usage)}
+    nodes[0]["usage"] = {counter: totals.usage.get(counter, 0) for counter in COUNTERS}
+    if error := ending.pop("error", None):
+        nodes[0]["error"] = error
+    found = findings(tree)
+    first_agent = next((n.parent.at for n in tree.root.walk() if n.request and n.parent), "")
+    is_one_agent = len(tree.root.children) == 1 and first_agent == tree.root.children[0].at
+    places = [ending.get("cause"), *(wait["at"] for wait in ending["pending"][:1])]
+    places += [finding.at for finding in found[:1]]
+    focus = next((at for at in places if at), first_agent if is_one_agent else "")
+    return ending | {
+        "id": start.run,
+        "workflow": start.workflow,
+        "started": start.time,
+        "inputs": shown(start.inputs or None),
+        "overrides": overrides,
+        "facts": [
+            ["Run", start.run],
+            ["Workflow", start.workflow],
+            ["Commit", start.commit],
+            ["--model", start.model],
+            ["--set", ", ".join(overrides)],
+            ["Forked from", start.forked_from],
+            ["Forked at", start.forked_at],
+            *start.labels.items(),
+        ],
+        "limits": tree.limits,
+        "turns": totals.turns,
+        "pauses": timeline.pauses,
+        "notices": list(_notices(timeline)),
+        "findings": [
+            {
+                "title": _TITLES.get(finding.kind, finding.kind),
+                "message": finding.message,
+                "at": finding.at,
+                "places": [finding.at, *finding.also],
+            }
+            for finding in found
+        ],
+        "focus": _nearest(tree, focus).at,
+        "outline": [vars(step) for step in tree.outline.values()],
+        "sources": [source for event in openings for source in event.sources.items()],
+        "parts": {key: part_data(value) for key, value in tree.parts.items()},
+        "nodes": nodes,
+    }
+
+
+def _nearest(tree: Tree, at: str) -> Node:
+    """A budget stops a run at a turn that is never asked for, and so has no node."""
+    while at not in tree.nodes:
+        at = parent_of(at)
+    return tree.nodes[at]
+
+
+def _ending(tree: Tree, run: str) -> Json:
+    """The engine's message is taken apart, so that its place is a link and its command copies."""
+    finished = tree.finished
+    if finished is None:
+        return _no_ending(tree, run)
+    ending: Json = {"pending": [_wait(w, run, len(finished.pending) > 1) for w in finished.pending]}
+    error, cause = tree.root.error or "", finished.cause
+    if go_on := _GO_ON.search(error):
+        error, ending["command"] = error[: go_on.start()], go_on[1]
+    if cause and (place := _PLACE.fullmatch(cause.place or "")):
+        error = error.removeprefix(f"{cause.place}: ")
+        ending["place"] = {"file": place[1], "line": int(place[2])}
+    if finished.status == "completed" and finished.reason:
+        error = f"It reached `{finished.reason}`, and wrapped up with what it had."
+    return ending | {"error": bounded(error), "cause": cause and _nearest(tree, cause.at).at}
+
+
+def _no_ending(tree: Tree, run: str) -> Json:
+    is_live = tree.root.status == "running"
+    work = (node for node in tree.root.walk() if node.kind in ("turn", "call") and node.events)
+    open_work = [node for node in work if node.status == tree.root.status]
+    names = listed(dict.fromkeys(node.tool or node.at for node in open_work))
+    error = "This page shows the run as it was when the page was made."
+    if not is_live:
+        error = "The trace has no end: its process was killed, or this is a copy made while it ran."
+    return {
+        "error": error + (f" Under way at its last event: {names}." if names else ""),
+        "cause": open_work[-1].at if open_work else None,
+        "command": None if is_live or not run else f"flow resume {shlex.quote(run)}",
+        "pending": [],
+    }
+
+
+def _wait(wait: Json, run: str, is_one_of_several: bool) -> Json:
+    at, kind = str(wait.get("at", "")), str(wait.get("kind"))
+    about = {"tool": wait.get("tool"), "question": wait.get("question")}
+    choices = f" ({listed(wait['choices'])})" if wait.get("choices") else ""
+    where = f" --at {shlex.quote(at)}" * is_one_of_several
+    return {
+        "at": at,
+        "message": WAITS.get(kind, "waits.").format_map(about) + choices,
+        "arguments": shown(wait.get("arguments") or None),
+        "commands": [
+            f"flow resume {shlex.quote(run)} {flag}{where}" for flag in _DECISIONS.get(kind, ())
+        ],
+    }
+
+
+def _notices(timeline: Timeline) -> Iterator[str]:
+    trace = timeline.trace
+    for damage in trace.damage:  # less the file's path, which says nothing to another reader
+        text = damage.removeprefix(f"{trace.location}:").partition(": ")[2] or damage
+        yield f"{text[0].upper()}{text[1:]}."
+    if trace.torn and timeline.tree.root.status != "running":
+        yield "The last line was cut off, and is left out."
+    if timeline.tree.start is None:
+        yield "`run_started` is lost, and with it the inputs, the graph and the workflow's text."
+    if trace.damage:
+        yield "What those lines held is missing below, and what lost its end is `unfinished`."

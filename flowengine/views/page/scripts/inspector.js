@@ -1,0 +1,104 @@
+// The pane for what is selected: one column, or one for each of two runs.
+
+function agentOf(node) {
+  const turn = node.kind === "call" ? node.parent : node;
+  if (turn.kind === "turn") return turn.parent;
+  return hasTurns(node) ? node : null;
+}
+
+function tabsFor(nodes) {
+  return [nodes.some(agentOf) && "Conversation", "Details", "YAML"].filter(Boolean);
+}
+
+function tabBody(node, tab) {
+  if (tab === "YAML") return sourceView(node, state.place);
+  return tab === "Conversation" && agentOf(node) ? conversationView(agentOf(node), node) : detailsView(node);
+}
+
+function tabBar(tabs, current) {
+  const choose = (tab) => {
+    Object.assign(state, { tab, place: null });
+    showInspector();
+    focusInspector();
+  };
+  const onkeydown = (event) => {
+    const step = { ArrowLeft: tabs.length - 1, ArrowRight: 1 }[event.key];
+    if (step) choose(tabs[(tabs.indexOf(current) + step) % tabs.length]);
+  };
+  return h(".tabs", { role: "tablist", onkeydown }, tabs.map((tab) => h("button", {
+    role: "tab", "aria-selected": tab === current, tabindex: tab === current ? 0 : -1,
+    onclick: () => choose(tab),
+  }, tab)));
+}
+
+function figuresOf(node) {
+  const figures = [duration(node.seconds), node.tokens && counted(node.tokens, "token"),
+    node.tokens && dollars(node.cost), node.reason];
+  return [badge(node.status), h("small", null, figures.filter(Boolean).join(" · "))];
+}
+
+function inspectorHead(node) {
+  const crumbs = lineage(node).slice(1, -1)
+    .filter((outer, index, all) => (all[index + 1] ?? node).kind !== "item")
+    .map((outer) => [link("", state.run, outer.at, labelOf(outer)), "/"]);
+  return h("header", null,
+    h(".crumbs", null, node.parent && [link("", state.run, "", "run"), "/", crumbs]),
+    h(".title", null, kindIcon(node), h("h2", null, labelOf(node)), state.run && figuresOf(node),
+      h(".tools", null,
+        copyButton("Copy a link to this", () => location.href.split("#")[0] + hashOf(state.run, node.at)),
+        button(icon("cross"), closeInspector, { "aria-label": "Close", id: "close" }))));
+}
+
+function scrollToSelection(panel) {
+  const chosen = panel.querySelector(".selected, .target");
+  const target = (chosen ?? panel).querySelector("mark") ?? chosen;
+  if (!target) return;
+  const [outer, inner] = [panel.getBoundingClientRect(), target.getBoundingClientRect()];
+  if (inner.bottom > outer.bottom - 40) {
+    panel.scrollTop = inner.top - outer.top - clamp(outer.height - inner.height - 40, 12, outer.height / 3);
+  }
+}
+
+function showInspector() {
+  const nodes = state.run ? [nearest(state.run, state.at)] : runs.map((run) => run.byAddress.get(state.at));
+  const present = nodes.filter(Boolean);
+  const lead = present[0] ?? runs[0].root;
+  const tabs = tabsFor(present);
+  const tab = tabs.includes(state.tab) ? state.tab : tabs[0];
+  const panels = nodes.map((node) => h(".panel-body", { role: "tabpanel", tabindex: 0, "aria-label": tab },
+    node ? tabBody(node, tab) : h(".faint", null, "This run has nothing at this address.")));
+  const sides = panels.map((panel, index) => h(".side", null,
+    !state.run && h("header", null, sideLink(runs[index], state.at), nodes[index] && figuresOf(nodes[index])),
+    panel));
+  const hadFocus = byId("inspector").contains(document.activeElement);
+  fill(byId("inspector"), inspectorHead(lead),
+    h(".remarks", null,
+      lead.at !== state.at && callout("warn", "The trace has nothing at ", h("code", null, state.at), "."),
+      state.run ? lead.findings.slice(0, 2).map((finding) => callout("warn", message(finding.message)))
+        : changesView(state.at)),
+    tabBar(tabs, tab), h(".sides", null, sides));
+  panels.forEach(scrollToSelection);
+  if (hadFocus) focusInspector();
+}
+
+function focusInspector() {
+  byId("inspector").querySelector("[role=tab][aria-selected=true]").focus();
+}
+
+// On a narrow screen the pane covers the overview, and gives the focus back when it closes.
+const narrow = matchMedia("(max-width: 899px)");
+let opener = null;
+
+function openInspector() {
+  if (!narrow.matches || byId("overview").inert) return;
+  opener = document.activeElement;
+  byId("overview").inert = true;
+}
+
+function closeInspector() {
+  const wasOpen = byId("overview").inert;
+  byId("overview").inert = false;
+  (wasOpen ? opener : document.querySelector(".rows"))?.focus({ preventScroll: true });
+}
+
+narrow.addEventListener("change", () => (byId("overview").inert = false));

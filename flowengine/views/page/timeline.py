@@ -1,0 +1,25 @@
+"""A trace's tree, with each event's place on the tree's clock."""
+
+from flowengine.trace.codec import Trace
+from flowengine.trace.events import Event, RunResumed
+from flowengine.values import Json
+from flowengine.views.tree import Tree
+
+
+class Timeline:
+    def __init__(self, trace: Trace, running: bool) -> None:
+        self.trace, self.tree = trace, Tree()
+        self.pauses: list[Json] = []
+        self._clock: dict[int, float] = {}
+        for event in trace.events:
+            before = self.tree.last_time
+            self.tree.add(event)
+            self._clock[id(event)] = round(self.tree.clock, 4)
+            if isinstance(event, RunResumed):
+                seconds = max(0.0, self.tree.last_time - before) if before else 0.0
+                self.pauses.append({"at": self.clock(event), "seconds": seconds})
+        if not running:
+            self.tree.abandon()
+
+    def clock(self, event: Event) -> float:
+        return self._clock[id(event)]
