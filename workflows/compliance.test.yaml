@@ -1,12 +1,30 @@
-# The scripts are written, and no model's words.
+# The recording is a real run on the embedded model. The scripts are written, and no model's words.
 tools:
   lookup_building_code: real
   search_building_code: real
 
 cases:
-  gives a finding that cites a section for each claim:
-    inputs:
+  # The small model finds the right sections, but passes the footings, which are too shallow.
+  cites the right section for each claim of the sample report:
+    inputs: &sample_report
       report: {file: data/structural_report.md}
+    recording: recordings/compliance.jsonl
+    expect:
+      called: search_building_code
+      output:
+        findings: [section: "2.1", section: "5.1", section: "6.1"]
+      max_tokens: 20000
+
+  # No script and no recording: this one asks the model, under `flow test --live`.
+  finds the shallow footings:
+    inputs: *sample_report
+    expect:
+      output:
+        findings:
+          contains: {section: "5.1", verdict: violates}
+
+  gives a finding that cites a section for each claim:
+    inputs: *sample_report
     script:
       extract:
         - sees: 600 mm below finished ground level
