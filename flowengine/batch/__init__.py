@@ -1,0 +1,1 @@
+"""One run a row: reading the rows, finding their runs again, and writing the results."""

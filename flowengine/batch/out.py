@@ -1,0 +1,130 @@
+"""OUT: claimed by one batch at a time, and replaced whole."""
+
+import csv
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from filelock import FileLock, Timeout
+
+from flowengine.batch.results import Results
+from flowengine.batch.rows import WORKBOOKS, Row
+from flowengine.errors import Invalid
+from flowengine.runtime.run import Result
+from flowengine.values import Json, as_text
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_MOST_OUTPUT_COLUMNS = 200
+_PLAIN_NUMBER = re.compile(r"-\d+([.,]\d+)?")
+_FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\ufeff\u200b]*[-=+@\uff0d\uff1d\uff0b\uff20]")
+#: A spreadsheet that expects another separator starts new cells inside ours.
+_INNER_FORMULA = re.compile(r'(?<=[;\t\r\n])(?="*(=[^=]|[-+@][^\s(|]{0,40}[(|]))')
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+class Out:
+    def __init__(self, name: str, sources: Iterable[str | Path]) -> None:
+        """`sources` are the files that the batch reads. Raises Invalid."""
+        self.name, self.path = name, Path(os.path.realpath(name))
+        self._suffix = Path(name).suffix.lower()
+        if name == "-" or name.endswith(("/", os.sep)) or _is_special(name):
+            raise Invalid(f"-o {name}: OUT must be a file, such as results.jsonl or results.csv.")
+        if self._suffix in WORKBOOKS:
+            raise Invalid(
+                f"-o {name}: OUT is JSON Lines or CSV. For a spreadsheet, end it in .csv."
+            )
+        if not os.path.isdir(self.path.parent):
+            raise Invalid(f"-o {name}: there is no folder {Path(name).parent}. Create it first.")
+        for source in sources:
+            if os.path.exists(name) and os.path.exists(source) and self.path.samefile(source):
+                raise Invalid(f"-o {name} would overwrite a file that the batch reads. Rename OUT.")
+
+    def _beside(self, ending: str) -> Path:
+        return self.path.with_name(f".{self.path.name}.{ending}")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        lock = FileLock(self._beside("lock"))
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise Invalid(
+                f"Another `flow batch` is still running for {self.name}. Wait for it, or end it."
+            ) from None
+        except OSError as error:
+            raise Invalid(f"Cannot write {self.name}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                self._beside("lock").unlink()
+            lock.release()
+
+    def write(self, rows: Sequence[Row], results: Results) -> None:
+        """Raises OSError, and then OUT is as it was."""
+        separator, partial = _SEPARATORS.get(self._suffix), self._beside("part")
+        encoding = "utf-8-sig" if separator else "utf-8"  # Excel needs the mark to read UTF-8.
+        try:
+            with partial.open("w", encoding=encoding, errors="replace", newline="") as file:
+                with suppress(OSError):
+                    shutil.copymode(self.path, partial)
+                if separator:
+                    _write_table(file, separator, rows, results)
+                else:
+                    lines = (as_text(vars(result)).translate(_LINE_BREAKS) for result in results)
+                    file.writelines(f"{line}\n" for line in lines)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _is_special(name: str) -> bool:
+    return os.path.exists(name) and not os.path.isfile(name)
+
+
+def _write_table(file: TextIO, separator: str, rows: Sequence[Row], results: Results) -> None:
+    fields: dict[str, None] = {}
+    for result in results:
+        if isinstance(result.output, dict) and len(fields) <= _MOST_OUTPUT_COLUMNS:
+            fields |= dict.fromkeys(result.output)
+    keys = list(fields) if len(fields) <= _MOST_OUTPUT_COLUMNS else []
+    own = list(_columns(Result(status="completed"), keys))
+    given = list({column: None for row in rows for column in row.written})
+    writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_ALL)
+    headings = [f"row.{column}" if column.lower() in own else column for column in given]
+    writer.writerow(map(_cell, [*headings, *own]))
+    for row, result in zip(rows, results, strict=True):
+        writer.writerow(
+            map(_cell, [*map(row.written.get, given), *_columns(result, keys).values()])
+        )
+
+
+def _columns(result: Result, keys: Sequence[str]) -> Json:
+    output = result.output if isinstance(result.output, dict) else {}
+    return {
+        "status": result.status,
+        "output": result.output,
+        **{f"output.{key}": output.get(key) for key in keys},
+        "reason": result.reason,
+        "error": result.error,
+        "pending": result.pending or None,
+        "turns": result.turns,
+        **{f"usage.{counter}": tokens for counter, tokens in result.usage.items()},
+        "cost_usd": result.cost_usd,
+        "run": result.run,
+        "trace": result.trace,
+    }
+
+
+def _cell(value: Any) -> str:
+    """An apostrophe makes a spreadsheet take what follows as text."""
+    text = "" if value is None else as_text(value).replace("\0", "\ufffd")
+    if isinstance(value, int | float) or _PLAIN_NUMBER.fullmatch(text):
+        return text
+    return "'" * bool(_FORMULA.match(text)) + _INNER_FORMULA.sub("'", text)

@@ -1,0 +1,150 @@
+"""The rows that are due, run side by side under the batch's budgets."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from flowengine.batch.results import Results
+from flowengine.batch.rows import Row
+from flowengine.batch.survey import UNFINISHED, Standing, met_batch_budget, result_so_far
+from flowengine.compiler.plan import BUDGETS, Limit, Plan
+from flowengine.errors import Invalid
+from flowengine.providers.retries import Pacer, PatientPacer
+from flowengine.runtime.ledger import Budget, Spend
+from flowengine.runtime.run import Result
+from flowengine.runtime.runner import Job, Runner
+from flowengine.trace.events import RunFinished, RunStatus
+from flowengine.trace.store import RunBusy, TraceStore
+from flowengine.trace.tally import Tally
+
+
+def flag_of(budget: str) -> str:
+    return "--" + budget.replace("_", "-")
+
+
+class Batch:
+    def __init__(
+        self, plan: Plan, store: TraceStore, rows: Sequence[Row], results: Results, label: str
+    ) -> None:
+        self.plan, self.store, self.rows, self.results = plan, store, rows, results
+        self.label = label
+        self.due: dict[int, Standing] = {}  # by the row's index, until it has had its turn
+        self.running: dict[int, tuple[Result | None, Tally]] = {}  # with its result before
+        self.pacers: list[Pacer] = []
+        self.exhausted: str | None = None  # the budget that let no more rows start
+        self.refusal: Invalid | None = None  # why no run can start
+        self.advanced = 0
+        self.was_interrupted = False
+        self._spent = Spend()
+        self._budgets: list[Budget] = []
+        self._workers: list[asyncio.Task[None]] = []
+
+    def new_pacer(self) -> Pacer:
+        self.pacers.append(PatientPacer())
+        return self.pacers[-1]
+
+    def take_stock(self, standings: Iterable[Standing]) -> None:
+        for index, standing in enumerate(standings):
+            self._spent = self._spent.plus(standing.spent)
+            if standing.result:
+                self.results.put(index, standing.result)
+            if standing.is_due:
+                self.due[index] = standing._replace(result=None)
+
+    def interrupt(self) -> None:
+        self.was_interrupted = True
+        for worker in self._workers:
+            worker.cancel()
+
+    async def run(
+        self,
+        runner: Runner,
+        concurrency: int,
+        limits: Mapping[str, float],
+        on_result: Callable[[Row, Result], None],
+    ) -> None:
+        """Afterwards every row has a result, however far it came."""
+        self._budgets = [
+            Budget(key, Limit(value, None, ""), "", self._spent, f"the batch's `{flag_of(key)}`")
+            for key, value in limits.items()
+        ]
+        # Rows that have begun come first, so that a tight budget finishes what it has paid for.
+        queue = iter(sorted(self.due, key=lambda index: self.results.get(index) is None))
+        self._workers = [
+            asyncio.create_task(self._work(runner, queue, on_result))
+            for _ in range(min(concurrency, len(self.due)))
+        ]
+        for outcome in await asyncio.gather(*self._workers, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                raise outcome
+        self._close_rows()
+
+    async def _work(
+        self, runner: Runner, queue: Iterator[int], on_result: Callable[[Row, Result], None]
+    ) -> None:
+        for index in queue:
+            for pacer in self.pacers:  # A row that has not begun is not using up its `timeout`.
+                await pacer.has_room()
+            if self.exhausted or self.refusal or self.was_interrupted:
+                return
+            if result := await self._advance(runner, index):
+                self.results.put(index, result)
+                del self.running[index], self.due[index]
+                self.advanced += 1
+                on_result(self.rows[index], result)
+
+    async def _advance(self, runner: Runner, index: int) -> Result | None:
+        row, standing, before = self.rows[index], self.due[index], self.results.get(index)
+        job = Job(
+            plan=self.plan,
+            run=standing.run,
+            inputs=row.inputs,
+            labels={"batch": self.label, "row": str(row.number)},
+            again=before is not None and (before.status, before.reason) != ("interrupted", None),
+        )
+        if standing.overrides:
+            job = replace(job, overrides=standing.overrides)
+        self.running[index] = before, (tally := Tally())
+        try:
+            result = await runner.advance(job, [tally], self._budgets)
+        except Invalid as error:
+            if before is None and not isinstance(error, RunBusy):
+                self.refusal = error  # The inputs were checked, so it would meet every row.
+                del self.running[index]
+                return None
+            status: RunStatus = "interrupted" if isinstance(error, RunBusy) else "failed"
+            known = before or Result(run=job.run, status=status)
+            return replace(known, status=status, reason=None, error=str(error))
+        if result.status == "stopped" and result.reason in BUDGETS and self._budgets:
+            last = self.store.read(job.run).events[-1]
+            if isinstance(last, RunFinished) and met_batch_budget(last):
+                self.exhausted = result.reason
+        return result
+
+    def _close_rows(self) -> None:
+        unstarted = Result(status="interrupted", error=str(self.refusal or UNFINISHED))
+        if self.exhausted and not self.was_interrupted:
+            error = f"The batch's `{flag_of(self.exhausted)}` was spent before this row began."
+            unstarted = Result(status="stopped", reason=self.exhausted, error=error)
+        for index in range(len(self.rows)):
+            result = self.results.get(index)
+            # A person may have answered a row while the others ran.
+            if index in self.running or (result and result.status == "waiting"):
+                run = result.run if result and result.run else self.due[index].run
+                with suppress(Invalid):
+                    self.results.put(index, result := result_so_far(self.store.read(run), run))
+            if result is None:
+                self.results.put(index, unstarted)
+        self.running.clear()
+
+    def used_so_far(self) -> tuple[int, float | None]:
+        """Tokens and dollars, with what the running rows have used since their last result."""
+        tokens, cost = self.results.usage["total_tokens"], self.results.cost_usd
+        for before, tally in self.running.values():
+            earlier = before or Result(status="interrupted")
+            tokens += max(0, tally.usage["total_tokens"] - earlier.usage["total_tokens"])
+            if cost is not None:
+                now = tally.cost_usd
+                cost = None if now is None else cost + max(0, now - (earlier.cost_usd or 0))
+        return tokens, cost

@@ -1,0 +1,57 @@
+from typing import Any
+
+import click
+
+from flowengine.cli import options
+
+
+@click.command("batch")
+@options.workflow_file
+@click.argument("rows", type=options.FILE)
+@click.option(
+    "-o",
+    "--out",
+    required=True,
+    type=options.FILE,
+    metavar="OUT",
+    help="Write the results here: CSV if it ends in .csv, else JSON Lines.",
+)
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 1000),
+    default=8,
+    show_default=True,
+    metavar="N",
+    help="Rows at a time.",
+)
+@click.option(
+    "--token-budget",
+    type=click.IntRange(min=1),
+    metavar="TOKENS",
+    help="For all rows together, over every start.",
+)
+@click.option(
+    "--cost-budget",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="DOLLARS",
+    help="For all rows together, over every start.",
+)
+@click.option("--retry-failed", is_flag=True, help="Go on with rows that failed or stopped, too.")
+@click.option(
+    "--if-changed",
+    type=click.Choice(["stop", "keep", "rerun"]),
+    default="stop",
+    show_default=True,
+    help="What to do about rows that ran before the workflow changed.",
+)
+@options.run_options
+@options.temporal
+def command(**given: Any) -> None:
+    """Run a workflow once for each row of a CSV or JSON Lines file.
+
+    A row's columns are its inputs, and -i gives one to all rows. The same command goes on with a
+    batch that was cut off, and repeats nothing.
+    """
+    from flowengine.cli.batching import BatchCommand
+
+    BatchCommand(**given).drive()
