@@ -12,7 +12,7 @@ from flowengine.providers.base import (
     Request,
     tool_input,
 )
-from flowengine.providers.native import ENCODED_KEY, without_native
+from flowengine.providers.native import ENCODED_KEY, origin_of, with_native, without_native
 from flowengine.providers.transport import Transport, api_error, broken_stream
 from flowengine.values import Json, encode
 
@@ -92,17 +92,35 @@ class MessageBuilder:
 
 
 class Messages(Provider):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        has_version = endpoint.base_url.partition("?")[0].rstrip("/").endswith("/v1")
+        self._path = "/messages" if has_version else "/v1/messages"
+
     async def send(self, transport: Transport, request: Request, arrival: Arrival) -> Reply:
         builder = MessageBuilder(self.endpoint, arrival)
-        body = _body({**_fields(request), "stream": True}, request)
+        body = self._body({**_fields(request), "stream": True}, request)
         headers = self._headers(request)
-        await transport.stream(self.endpoint, "/v1/messages", headers, body, arrival, builder.add)
-        return builder.reply()
+        await transport.stream(self.endpoint, self._path, headers, body, arrival, builder.add)
+        reply = builder.reply()
+        for at, block in enumerate(reply.content):
+            # llama.cpp and Ollama sign no thinking, and Anthropic would refuse theirs.
+            if block.get("type") == "thinking" and not block.get("signature"):
+                reply.content[at] = with_native(block, origin_of(self.endpoint, request.model), {})
+        return reply
 
     async def count(self, transport: Transport, request: Request) -> int | None:
         fields = {name: value for name, value in _fields(request).items() if name in _COUNTED}
-        path, body = "/v1/messages/count_tokens", _body(fields, request)
+        path, body = f"{self._path}/count_tokens", self._body(fields, request)
         return await transport.count(self.endpoint, path, self._headers(request), body)
+
+    def _body(self, fields: Json, request: Request) -> bytes:
+        messages = b",".join(request.encoded_messages)
+        if ENCODED_KEY in messages:
+            origin = origin_of(self.endpoint, request.model)
+            kept = (without_native(message, origin) for message in request.messages)
+            messages = b",".join(encode(message) for message in kept if message["content"])
+        return b'%b,"messages":[%b]}' % (encode(fields)[:-1], messages)
 
     def _headers(self, request: Request) -> dict[str, str]:
         headers = {"anthropic-version": API_VERSION}
@@ -133,11 +151,3 @@ def _fields(request: Request) -> Json:
         shape = {"type": "json_schema", "schema": request.output}
         fields["output_config"] = {**fields.get("output_config", {}), "format": shape}
     return fields
-
-
-def _body(fields: Json, request: Request) -> bytes:
-    messages = b",".join(request.encoded_messages)
-    if ENCODED_KEY in messages:  # Earlier turns went to another provider.
-        kept = (without_native(message) for message in request.messages)
-        messages = b",".join(encode(message) for message in kept if message["content"])
-    return b'%b,"messages":[%b]}' % (encode(fields)[:-1], messages)

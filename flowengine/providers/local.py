@@ -57,7 +57,7 @@ class Embedded(Provider):
     async def count(self, transport: Transport, request: Request) -> int | None:
         chat = await self._server()
         try:
-            body = encode(chat.fields(_adapted(request), set()))
+            body = encode(chat.fields(_adapted(request)))
         except ProviderError:  # Sending it will say why.
             return None
         path = "/chat/completions/input_tokens"

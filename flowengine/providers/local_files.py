@@ -63,7 +63,8 @@ def _hub_file(file: HubFile) -> Path:
         if isinstance(cached := try_to_load_from_cache(*file), str):
             return Path(cached)
         found = hf_hub_download(*file, dry_run=True)
-        _say(f"Downloading {file.name} once, from {file.repository}: {_size(found.file_size)}.")
+        size = _size(found.file_size) if found.file_size else "size unknown"
+        _say(f"Downloading {file.name} once, from {file.repository}: {size}.")
         return Path(hf_hub_download(*file, tqdm_class=_bar_class()))
 
 
@@ -150,7 +151,8 @@ def _explained(purpose: str) -> Iterator[None]:
     except Invalid:
         raise
     except Exception as error:  # The hub's client raises those of whichever libraries it uses.
-        cause = one_line(str(error) or type(error).__name__, 300).rstrip(".")
+        first = error.__cause__ or error
+        cause = one_line(str(first) or type(first).__name__, 300).rstrip(".")
         raise Invalid(
             f"Cannot {purpose}: {cause}. Check the network, the disk and the name (a gated model "
             "needs HF_TOKEN), or name a file that you have: `--model local/PATH.gguf`."

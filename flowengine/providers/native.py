@@ -27,11 +27,13 @@ def native_fields(block: Json, origin: str) -> Json:
     return dict(kept["fields"]) if kept and kept["origin"] == origin else {}
 
 
-def without_native(message: Json) -> Json:
-    """The message with only its text and tool calls left of what another protocol wrote."""
+def without_native(message: Json, origin: str) -> Json:
+    """The message with only the text and tool calls left of what other models wrote."""
     content = [
         {name: value for name, value in block.items() if name != NATIVE}
         for block in message["content"]
-        if NATIVE not in block or block["type"] in ("text", "tool_use")
+        if NATIVE not in block
+        or block["type"] in ("text", "tool_use")
+        or block[NATIVE]["origin"] == origin
     ]
     return {**message, "content": content}

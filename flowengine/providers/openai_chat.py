@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions API, as OpenAI, Ollama, vLLM, llama.cpp and gateways speak it."""
 
 import re
+from collections.abc import Container
 from urllib.parse import urlsplit
 
 from flowengine.providers.base import Arrival, Endpoint, Provider, ProviderError, Reply, Request
@@ -76,7 +77,7 @@ class ChatCompletions(Provider):
         is_named_so = not self._is_ollama and bool(_OPENAI_REASONER.match(request.model))
         return is_named_so or is_openai(self.endpoint)
 
-    def fields(self, request: Request, refused: set[str]) -> Json:
+    def fields(self, request: Request, refused: Container[str] = ()) -> Json:
         is_openai = self._is_openai(request)
         params, effort = split_params(request)
         if "stop_sequences" in params:

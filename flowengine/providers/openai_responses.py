@@ -63,12 +63,13 @@ class ResponseBuilder:
         content = [self._block(item, uses) for item in items]
         details = {name: response[name] for name in ("id", "model") if response.get(name)}
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+        is_full = usage.get("output_tokens") == self._request.max_tokens
         if refusal := "".join(part.get("refusal") or "" for part in parts):
             reason = "refusal"
             details["stop_details"] = {"type": "refusal", "explanation": refusal}
         elif response["status"] != "completed":
             reason = (response.get("incomplete_details") or {}).get("reason") or response["status"]
-        elif usage.get("output_tokens") == self._request.max_tokens:
+        elif is_full and not is_openai(self._endpoint):
             reason = "max_tokens"  # llama.cpp calls a reply that it cut short `completed`.
         else:
             reason = "tool_use" if any(b["type"] == "tool_use" for b in content) else "end_turn"
@@ -95,7 +96,7 @@ class ResponseBuilder:
 class Responses(Provider):
     async def send(self, transport: Transport, request: Request, arrival: Arrival) -> Reply:
         builder = ResponseBuilder(self.endpoint, request, arrival)
-        body, headers = encode(self._fields(request)), bearer(self.endpoint)
+        body, headers = encode(self.fields(request)), bearer(self.endpoint)
         await transport.stream(self.endpoint, "/responses", headers, body, arrival, builder.add)
         try:
             return builder.reply()
@@ -103,11 +104,11 @@ class Responses(Provider):
             raise broken_stream(f"held a malformed item ({error!r})") from None
 
     async def count(self, transport: Transport, request: Request) -> int | None:
-        body = encode({name: v for name, v in self._fields(request).items() if name in _COUNTED})
+        body = encode({name: v for name, v in self.fields(request).items() if name in _COUNTED})
         path = "/responses/input_tokens"
         return await transport.count(self.endpoint, path, bearer(self.endpoint), body)
 
-    def _fields(self, request: Request) -> Json:
+    def fields(self, request: Request) -> Json:
         params, effort = split_params(request)
         fields: Json = {"model": request.model, "stream": True, "store": False, **params}
         fields["max_output_tokens"] = request.max_tokens

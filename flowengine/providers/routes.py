@@ -1,5 +1,6 @@
 """From a model's name to the endpoint that serves it."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -39,7 +40,10 @@ def built_in_endpoint(chosen: Route, environ: Mapping[str, str]) -> Endpoint:
     if chosen.provider == "local":
         return Endpoint("local", chosen.model)
     if chosen.provider == "ollama":
-        host = variable("OLLAMA_HOST") or "127.0.0.1"
+        # The variable also tells Ollama where to listen, so it may name no host or every one.
+        host = re.sub(
+            r"^(\w+://)?(0\.0\.0\.0)?(?=:\d|$)", r"\g<1>127.0.0.1", variable("OLLAMA_HOST")
+        )
         if "://" not in host:
             host = f"http://{host}" + ("" if ":" in host else ":11434")
         url = host.rstrip("/").removesuffix("/v1") + "/v1"

@@ -5,10 +5,11 @@ import os
 import re
 import ssl
 import time
+from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import httpx
@@ -20,6 +21,7 @@ from flowengine.text import one_line
 IDLE_SECONDS = 300.0
 MOST_REPLY_BYTES = 256_000_000
 _MOST_ERROR_BYTES = 64_000
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.WriteError)
 _LASTING_CODES = ("enforced_spend_limit_reached", "insufficient_quota")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -130,25 +132,27 @@ class EventStream:
 
 
 class Transport:
-    """Lends each call a client of its own: httpx's pool slows down with many connections."""
+    """Lends each call a pool of its own: httpx's slows down with many connections.
+
+    It goes below httpx's client, whose cookies and redirects cost time and are not wanted.
+    """
 
     def __init__(self) -> None:
-        self._idle: dict[str, list[httpx.AsyncClient]] = {}
-        self._timeout = httpx.Timeout(_idle_seconds(), connect=10)
+        self._idle: dict[str, list[httpx.AsyncHTTPTransport]] = {}
+        self._idle_seconds = _idle_seconds()
+        self._timeout = httpx.Timeout(self._idle_seconds, connect=10).as_dict()
 
     @contextmanager
-    def _client(self, endpoint: Endpoint) -> Iterator[httpx.AsyncClient]:
-        url = endpoint.base_url
+    def _pool(self, url: str) -> Iterator[httpx.AsyncHTTPTransport]:
         idle = self._idle.setdefault(url, [])
         try:
-            client = idle.pop() if idle else self._new_client(endpoint)
+            pool = idle.pop() if idle else _new_pool(url)
             try:
-                yield client
+                yield pool
             finally:
-                if not client.is_closed:
-                    idle.append(client)
+                idle.append(pool)
         except httpx.ReadTimeout:
-            raise broken_stream(f"stalled: nothing came for {self._timeout.read:g} s") from None
+            raise broken_stream(f"stalled: nothing came for {self._idle_seconds:g} s") from None
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError) as error:
             message = f"cannot send a request to {url}: {type(error).__name__}"
             raise ProviderError(f"{message}. Check the URL and headers", passing=False) from None
@@ -160,14 +164,6 @@ class Transport:
                 f"the connection to {host} failed: {cause}", passing=passing
             ) from None
 
-    def _new_client(self, endpoint: Endpoint) -> httpx.AsyncClient:
-        url = endpoint.base_url
-        local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")  # needs no proxy
-        context = tls_context(url.lower().startswith("https"))
-        # A processor may take minutes over a long prompt, and no network can lose the reply.
-        timeout = None if endpoint.server == "embedded" else self._timeout
-        return httpx.AsyncClient(verify=context, timeout=timeout, trust_env=not local)
-
     async def stream(
         self,
         endpoint: Endpoint,
@@ -178,12 +174,14 @@ class Transport:
         on_data: Callable[[str], None],
     ) -> None:
         """POST, and hand the data of each event to `on_data`. Raises ProviderError."""
-        with self._client(endpoint) as client:
-            request = _post(client, endpoint, path, headers, body)
+        # A processor may take minutes over a long prompt, and no network can lose the reply.
+        timeout = {} if endpoint.server == "embedded" else self._timeout
+        with self._pool(endpoint.base_url) as pool:
+            request = _post(endpoint, path, headers, body, timeout)
             arrival.billable = True
             try:
-                response = await client.send(request, stream=True)
-            except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.WriteError):
+                response = await pool.handle_async_request(request)
+            except _NEVER_SENT:
                 arrival.billable = False
                 raise
             try:
@@ -197,42 +195,76 @@ class Transport:
             finally:
                 await response.aclose()
                 if response.headers.get("server") == "llama.cpp":  # It hangs up after a stream.
-                    await client.aclose()
+                    await pool.aclose()
 
     async def count(
         self, endpoint: Endpoint, path: str, headers: Mapping[str, str], body: bytes
     ) -> int | None:
         """POST a request for a count of input tokens. None for any fault."""
-        with suppress(ProviderError, ValueError), self._client(endpoint) as client:
-            request = _post(client, endpoint, path, headers, body)
-            request.extensions["timeout"] = httpx.Timeout(30).as_dict()
-            response = await client.send(request)
-            answer = response.json() if response.status_code == 200 else None
+        with suppress(ProviderError), self._pool(endpoint.base_url) as pool:
+            request = _post(endpoint, path, headers, body, httpx.Timeout(30).as_dict())
+            response = await pool.handle_async_request(request)
+            try:
+                answer = await _body(response.aiter_bytes())
+            finally:
+                await response.aclose()
             tokens = answer.get("input_tokens") if isinstance(answer, dict) else None
-            return tokens if isinstance(tokens, int) and tokens > 0 else None
+            if response.status_code == 200 and isinstance(tokens, int) and tokens > 0:
+                return tokens
         return None
 
     async def aclose(self) -> None:
-        for clients in self._idle.values():
-            while clients:
-                await clients.pop().aclose()
+        for pools in self._idle.values():
+            while pools:
+                await pools.pop().aclose()
+
+
+def _new_pool(base_url: str) -> httpx.AsyncHTTPTransport:
+    url = _url(base_url, "")
+    try:
+        return httpx.AsyncHTTPTransport(tls_context(url.scheme == "https"), proxy=_proxy_for(url))
+    except (ValueError, ImportError, OSError) as error:
+        message = f"cannot connect with these proxy and certificate settings: {error}"
+        raise ProviderError(one_line(message, 300), passing=False) from None
+
+
+def _proxy_for(url: httpx.URL) -> str | None:
+    if url.host in ("127.0.0.1", "localhost", "::1"):
+        return None
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _post(
-    client: httpx.AsyncClient,
     endpoint: Endpoint,
     path: str,
     headers: Mapping[str, str],
     body: bytes,
+    timeout: Mapping[str, float | None],
 ) -> httpx.Request:
-    merged = {"content-type": "application/json", "user-agent": "flowengine", **headers}
-    merged |= {name.lower(): value for name, value in endpoint.headers.items()}
     url = _url(endpoint.base_url, path)
-    timeout = {"timeout": client.timeout.as_dict()}
-    return httpx.Request("POST", url, headers=merged, content=body, extensions=timeout)
+    head = _headers(url, (*headers.items(), *endpoint.headers.items())).copy()
+    head["content-length"] = str(len(body))
+    stream = httpx.ByteStream(body)
+    return httpx.Request("POST", url, headers=head, stream=stream, extensions={"timeout": timeout})
 
 
-@cache
+@lru_cache(64)
+def _headers(url: httpx.URL, given: tuple[tuple[str, str], ...]) -> httpx.Headers:
+    merged = {"host": url.netloc.decode(), "content-type": "application/json"}
+    merged |= {"user-agent": "flowengine"} | {name.lower(): value for name, value in given}
+    if url.userinfo:
+        login = b64encode(f"{url.username}:{url.password}".encode()).decode()
+        merged["authorization"] = f"Basic {login}"
+    return httpx.Headers(merged)
+
+
+@lru_cache(64)
 def _url(base: str, path: str) -> httpx.URL:
     address, mark, query = base.partition("?")
     return httpx.URL(address.rstrip("/") + path + mark + query)

@@ -1,0 +1,137 @@
+"""The real embedded model. Its answers are greedy, so they are the same from run to run."""
+
+import json
+import os
+
+import pytest
+from filelock import FileLock
+from support.driver import ROOT, wait_for
+
+import flowengine
+
+pytestmark = pytest.mark.model
+PACKING = ROOT / "workflows" / "packing.yaml"
+WEATHER = f"{ROOT / 'tools' / 'weather.py'}:get_weather"
+LOCAL = "model: local\nmax_tokens: 200\n"
+PATIENCE = 900
+
+
+@pytest.fixture(autouse=True)
+def llama(tmp_path_factory):
+    """The server of this process. Two tests at once would fight for the cores."""
+    from flowengine.providers.local_server import serving
+
+    with FileLock(tmp_path_factory.getbasetemp().parent / "model.lock"):
+        yield serving(None)
+
+
+@pytest.fixture
+def cli(flow):
+    """`flow`, with the user's own cache folder."""
+    names = ("HF_", "XDG_CACHE_HOME", "HOME", "USERPROFILE")
+    flow.env |= {name: value for name, value in os.environ.items() if name.startswith(names)}
+    del flow.env["ANTHROPIC_API_KEY"]
+    return flow
+
+
+def called(flow, result):
+    return sorted(event["tool"] for event in flow.events(result, "tool_started"))
+
+
+def assert_packed(flow, result):
+    assert result["status"] == "completed", result["error"]
+    assert called(flow, result) == ["get_forecast", "get_weather"]
+    assert "sunny" in result["output"] and "snow" in result["output"]
+
+
+def test_packing_needs_no_key_and_llama_cpp_is_silent(cli):
+    process = cli.start("run", PACKING, "--model", "local", "--json", "--quiet")
+    out, err = process.communicate(timeout=PATIENCE)
+    assert (process.returncode, err) == (0, "")
+    assert_packed(cli, result := json.loads(out))
+    assert result["cost_usd"] == 0
+
+
+@pytest.mark.parametrize("protocol", ["anthropic", "openai-chat", "openai-responses"])
+def test_packing_runs_on_llama_cpp_through_each_protocol(here, llama, monkeypatch, protocol):
+    monkeypatch.setenv("LLAMA_KEY", llama.api_key)
+    entry = {"api": protocol, "base_url": llama.base_url, "api_key": "{{ secrets.LLAMA_KEY }}"}
+    settings = {"secrets": ["LLAMA_KEY"], "providers": {"llama": entry}}
+    result = vars(flowengine.run(PACKING, model="llama/smollm2", set=settings))
+    assert_packed(here, result)
+    assert not here.events(result, "model_failed")
+
+
+def test_the_server_refuses_a_caller_without_the_key(here, llama):
+    head = f"model: l/m\nproviders: {{l: {{api: openai-chat, base_url: '{llama.base_url}'}}}}\n"
+    assert "401" in flowengine.run(here.write("prompt: Hi.", head=head)).error
+
+
+def test_structured_output_with_a_tool(here):
+    workflow = f"""
+        prompt: What is the weather in Lisbon today?
+        tools: {{get_weather: {{python: '{WEATHER}'}}}}
+        output:
+          type: object
+          properties: {{sky: {{enum: [sunny, cloudy, snow]}}, high_c: {{type: integer}}}}
+          required: [sky, high_c]
+    """
+    result = flowengine.run(here.write(workflow, head=LOCAL))
+    assert result.output == {"sky": "cloudy", "high_c": 17}, result.error
+    assert called(here, vars(result)) == ["get_weather"]
+
+
+def test_parallel_steps_queue_without_timing_out(here, monkeypatch):
+    monkeypatch.setenv("FLOW_IDLE_TIMEOUT", "0.01")
+    workflow = """
+        steps:
+          countries:
+            prompt: Name countries in Europe.
+            output: {type: array, items: {type: string}, minItems: 3, maxItems: 3}
+          capitals:
+            for_each: "{{ steps.countries.output }}"
+            prompt: What is the capital of {{ item }}?
+            output: {type: object, properties: {capital: {type: string}}, required: [capital]}
+    """
+    result = flowengine.run(here.write(workflow, head="model: local\n"))
+    assert (result.status, result.turns, len(result.output)) == ("completed", 4, 3), result.error
+    assert not here.events(vars(result), "model_failed")
+
+
+def test_a_small_budget_is_usable_and_held(here):
+    workflow = f"prompt: {'Please, ' * 40} tell a long story.\nstop: {{token_budget: 150}}"
+    result = flowengine.run(here.write(workflow, head=LOCAL))
+    assert result.reason == "token_budget" and result.output
+    assert 120 < result.usage["total_tokens"] <= 150
+
+
+def test_what_the_model_cannot_read_is_explained(here):
+    result = flowengine.run(here.write(f"prompt: {'a b ' * 5000}", head=LOCAL))
+    assert "context holds 8,192" in result.error
+    (here.folder / "a.png").write_bytes(b"\x89PNG0000")
+    result = flowengine.run(here.write("prompt: Look.\nattach: a.png", head=LOCAL))
+    assert "reads only text" in result.error
+    (here.folder / "m.gguf").write_text("no model")
+    assert "cannot load" in flowengine.run("w.yaml", model="local/m.gguf").error
+
+
+def test_a_killed_run_goes_on_without_asking_again(cli):
+    workflow = """
+        tools: {block: {python: kit.py:block, idempotent: true}}
+        steps:
+          first: {prompt: "What is the capital of France? Answer in one word."}
+          wait: {call: block, with: {word: once}, needs: [first]}
+          second:
+            needs: [wait]
+            prompt: "Which river flows through this city? Be brief. {{ steps.first.output }}"
+    """
+    cli.write(workflow, head="model: local\n")
+    process = cli.start("run", "w.yaml")
+    wait_for(cli.effects, PATIENCE)
+    process.kill()
+    process.wait()
+    (cli.folder / "go").touch()
+    result = cli.json("resume", "last", timeout=PATIENCE)
+    assert "Seine" in result["output"]
+    asked = [event["at"] for event in cli.events(result, "model_requested")]
+    assert asked == ["first/turn1", "second/turn1"]
