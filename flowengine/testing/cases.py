@@ -99,9 +99,9 @@ def _search(top: str) -> list[str]:
     return sorted(found)
 
 
-def read_cases(file: str, options: Options) -> list[Case]:
+def read_cases(file: str, options: Options | None = None) -> list[Case]:
     """Raises Invalid, or Faulty with the faults of the file or of its workflow."""
-    return _Reader(file, options).cases()
+    return _Reader(file, options or Options()).cases()
 
 
 class _Reader:
