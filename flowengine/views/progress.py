@@ -1,8 +1,10 @@
 """A run's progress on standard error."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
 from flowengine.text import counted, dollars, one_line
 from flowengine.trace import events as e
@@ -18,8 +20,9 @@ class Progress(Observer):
         pass
 
     def event(self, event: e.Event) -> None:
-        if line := plain_line(event):
-            sys.stderr.write(f"{event.at}: {line}\n" if event.at else f"{line}\n")
+        if line := addressed_line(event):
+            with suppress(OSError):  # A reader that has left must not end the run.
+                sys.stderr.write(f"{line}\n")
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -32,10 +35,15 @@ class Progress(Observer):
         yield
 
 
+def addressed_line(event: e.Event) -> str | None:
+    line = plain_line(event)
+    return f"{one_line(event.at, 300)}: {line}" if line and event.at else line
+
+
 def plain_line(event: e.Event) -> str | None:
     match event:
         case e.RunStarted():
-            return f"run {event.run}: {one_line(event.name)}"
+            return f"run {one_line(event.run)}: {one_line(event.name)}"
         case e.ModelReply():
             cost = f", {dollars(event.cost_usd)}" if event.cost_usd else ""
             used = "reused" if event.reused else counted(total_tokens(event.usage), "token") + cost
@@ -48,10 +56,21 @@ def plain_line(event: e.Event) -> str | None:
             return f"{one_line(event.tool)}: {event.outcome}: {one_line(as_text(event.output))}"
         case e.StepRetried():
             return f"{one_line(event.error, 200)}; trying again"
+        case e.Waiting():
+            return f"waits for a person: {event.kind}"
         case e.StepFinished() if event.at != "main":
             return event.status + (f": {one_line(event.error)}" if event.error else "")
     return None
 
 
+def can_redraw(stream: TextIO | None) -> bool:
+    return bool(stream and stream.isatty()) and os.environ.get("TERM") not in ("dumb", "unknown")
+
+
 def progress_for_stderr() -> Progress:
-    return Progress()
+    if not can_redraw(sys.stderr):
+        return Progress()
+    from flowengine.views.live import LiveProgress
+    from flowengine.views.screen import Screen
+
+    return LiveProgress(Screen(2, gathers_prints=True))

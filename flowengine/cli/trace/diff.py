@@ -1,0 +1,24 @@
+import click
+
+from flowengine.cli import options
+
+
+@click.command("diff")
+@click.argument("a")
+@click.argument("b", default="last")
+@click.option("--all", "unfold", is_flag=True, help="Show every difference in full.")
+@options.as_json
+def command(a: str, b: str, unfold: bool, as_json: bool) -> None:
+    """Compare two runs, from their first difference on.
+
+    B is `last` by default. Ids, timings and token counts are no difference.
+    """
+    from flowengine.cli.trace import output
+    from flowengine.views.contrast import Contrast
+    from flowengine.views.report import Report
+
+    contrast = Contrast(Report.of(a), Report.of(b))
+    if as_json:
+        output.print_json(contrast.as_json())
+    else:
+        output.print_lines(contrast.lines(output.width(), unfold))

@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+from flowengine.cli import options
+from flowengine.cli.trace import filters
+
+
+@click.command("stats")
+@filters.by_kind_and_time
+@options.as_json
+def command(as_json: bool, **given: Any) -> None:
+    """Add up cost, time, cache hits and errors over many runs."""
+    from flowengine.cli.trace import output
+    from flowengine.text import printable
+    from flowengine.trace.store import default_store
+    from flowengine.views.stats import stats_of
+
+    store = default_store()
+    stats = stats_of(store, list(filters.selection(**given).of(store.summaries())))
+    if as_json:
+        output.print_json(stats.as_json())
+    elif stats.runs:
+        output.print_lines(stats.lines(output.width()))
+    else:
+        click.echo(printable(f"There are no runs in {store} to add up."), err=True)

@@ -1,0 +1,239 @@
+"""Events as spans, named by OpenTelemetry's GenAI conventions. It needs no OpenTelemetry.
+
+Ids derive from the trace, so a run has the same spans whether it is sent live or later.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flowengine.trace import events as e
+from flowengine.trace.journal import Observer, seconds_of
+from flowengine.trace.requests import shown_text
+from flowengine.trace.tally import total_tokens
+from flowengine.values import Json, as_text
+
+_MOST_CHARACTERS = 32_000  # of one text in an attribute
+_GOOD_ENDS = ("completed", "skipped", "waiting")
+
+
+@dataclass
+class Span:
+    trace_id: int
+    id: int
+    parent: int | None
+    name: str
+    start: float
+    attributes: Json
+    end: float = 0.0
+    error: str | None = None  # its description, if `attributes` has `error.type`
+
+
+def _number(name: str, size: int) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:size])
+
+
+def _clipped(value: Any) -> Any:
+    text = as_text(value)
+    return value if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"
+
+
+def _text_part(text: Any, kind: str = "text") -> Json:
+    return {"type": kind, "content": _clipped(text)}
+
+
+def _part(block: Json) -> Json:
+    kind = block.get("type")
+    if kind in ("text", "thinking"):
+        return _text_part(block.get(kind, ""), "text" if kind == "text" else "reasoning")
+    if kind == "tool_use":
+        about = {"id": block.get("id"), "name": block.get("name")}
+        return {"type": "tool_call", **about, "arguments": _clipped(block.get("input"))}
+    return {"type": kind}
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+class Spans(Observer):
+    """Gives each span to `emit` as it ends. Every try, and every resume, is a span of its own."""
+
+    def __init__(self, emit: Callable[[Span], None], content: bool) -> None:
+        """`content`: whether prompts, replies, arguments, results and error texts go too."""
+        self._emit, self._content = emit, content
+        self.trace_id = 0
+        self._run = self._name = ""
+        self._steps: dict[str, e.StepOutline] = {}
+        self._open: dict[str, Span] = {}
+        self._first: int | None = None
+        self._now = 0.0
+        self._parts: Json = {}
+        self._uses: dict[str, Any] = {}  # the model's id for each call that is to come
+        self._results: dict[str, Any] = {}  # until a request carries them
+
+    def history(self, events: Sequence[e.Event]) -> None:
+        """An earlier process has sent the spans that it ended."""
+        emit, self._emit = self._emit, lambda span: None
+        super().history(events)
+        self._emit = emit
+
+    def event(self, event: e.Event) -> None:
+        if isinstance(event, e.RunResumed):
+            self.abandon()
+        self._now = seconds_of(event) or self._now
+        if handler := getattr(self, f"_{event.type}", None):
+            handler(event)
+
+    def abandon(self, why: str = "unfinished") -> None:
+        for at in reversed(list(self._open)):
+            self._end(at, {}, why)
+
+    def _begin(self, event: e.Event, operation: str | None, name: str, attributes: Json) -> None:
+        at = outer = event.at
+        self._end(at, {}, "unfinished")
+        while outer and outer not in self._open:
+            outer = e.parent_of(outer)
+        parent = self._open[outer].id if outer in self._open else self._first
+        number = _number(f"{self.trace_id}/{event.seq}", 8)
+        common = {"gen_ai.operation.name": operation, "flow.run": self._run, "flow.at": at or None}
+        name = f"{operation or 'step'} {name}"
+        self._open[at] = Span(self.trace_id, number, parent, name, self._now, common | attributes)
+        self._first = self._first or number
+
+    def _end(self, at: str, attributes: Json, error: str | None, text: Any = None) -> None:
+        if span := self._open.pop(at, None):
+            merged = span.attributes | attributes | {"error.type": error}
+            span.attributes = {name: value for name, value in merged.items() if value is not None}
+            span.end = max(span.start, self._now)
+            span.error = _clipped(as_text(text)) if error and text and self._content else None
+            self._emit(span)
+
+    def _run_started(self, event: e.RunStarted) -> None:
+        self.trace_id = _number(json.dumps([event.run, event.time]), 16)
+        self._run, self._name = event.run, event.name
+        self._steps = {step.id: step for step in event.outline}
+        about = {"flow.forked_from": event.forked_from, "vcs.ref.head.revision": event.commit}
+        about |= {f"flow.label.{name}": value for name, value in event.labels.items()}
+        self._begin(event, "invoke_workflow", event.name, about | self._workflow(event.name))
+
+    def _run_resumed(self, event: e.RunResumed) -> None:
+        about = self._workflow(self._name) | {"flow.resumed": True}
+        self._begin(event, "invoke_workflow", self._name, about)
+
+    def _workflow(self, name: str) -> Json:
+        return {"gen_ai.workflow.name": name}
+
+    def _run_finished(self, event: e.RunFinished) -> None:
+        for at in [at for at in self._open if at]:
+            self._end(at, {}, "cancelled")
+        self._step_finished(event)
+
+    def _step_started(self, event: e.StepStarted) -> None:
+        step = self._steps.get(event.step)
+        name = step.name if step else event.at.rpartition("/")[2]
+        if event.items is not None:
+            self._begin(event, None, name, {"flow.items": event.items})
+        elif event.kind == "agent":
+            name = self._name if event.at == "main" and len(self._steps) == 1 else name
+            about = {"gen_ai.agent.name": name, "gen_ai.request.model": step and step.detail}
+            self._begin(event, "invoke_agent", name, about | self._conversation(event.at))
+        elif event.kind == "workflow":
+            self._begin(event, "invoke_workflow", name, self._workflow(name))
+        else:
+            self._begin(event, None, name, {})
+
+    def _conversation(self, agent: str) -> Json:
+        return {"gen_ai.conversation.id": f"{self._run}/{agent}"}
+
+    def _step_finished(self, event: e.StepFinished | e.RunFinished) -> None:
+        error = None if event.status in _GOOD_ENDS else event.reason or event.status
+        about = {"flow.status": event.status, "flow.reason": event.reason}
+        self._end(event.at, about, error, event.error)
+
+    def _part_stored(self, event: e.PartStored) -> None:
+        if self._content:
+            self._parts[event.key] = event.value
+
+    def _model_requested(self, event: e.ModelRequested) -> None:
+        provider, slash, model = event.model.partition("/")
+        if not slash:
+            provider, model = "local" if provider == "local" else "anthropic", provider
+        about: Json = {
+            "gen_ai.provider.name": provider,
+            "gen_ai.request.model": model,
+            "gen_ai.request.max_tokens": event.max_tokens,
+            **self._conversation(e.parent_of(event.at)),
+        }
+        if self._content and event.added:
+            messages = filter(None, map(self._message, event.added))
+            about["gen_ai.input.messages"] = _json(list(messages))
+            if system := self._parts.get(event.parts.get("system", "")):
+                about["gen_ai.system_instructions"] = _json([_text_part(system)])
+        self._begin(event, "chat", model, about)
+
+    def _message(self, entry: Json) -> Json | None:
+        """Only what is new, or the spans of a conversation would grow with its square."""
+        if "text" in entry:
+            return {"role": "user", "parts": [_text_part(entry["text"])]}
+        if not isinstance(results := entry.get("results"), dict):
+            return None
+        parts = [
+            {"type": "tool_call_response", "id": use, "response": self._results.pop(at, None)}
+            for at, use in results.items()
+        ]
+        return {"role": "tool", "parts": parts}
+
+    def _model_reply(self, event: e.ModelReply) -> None:
+        uses = (block for block in event.content if block.get("type") == "tool_use")
+        self._uses |= {f"{event.at}/call{n}": use.get("id") for n, use in enumerate(uses, 1)}
+        about: Json = {
+            "gen_ai.response.id": event.details.get("id"),
+            "gen_ai.response.model": event.details.get("model"),
+            "gen_ai.response.finish_reasons": [event.stop_reason] if event.stop_reason else None,
+        }
+        if self._content:
+            parts = [_part(block) for block in event.content]
+            message = {"role": "assistant", "parts": parts, "finish_reason": event.stop_reason}
+            about["gen_ai.output.messages"] = _json([message])
+        self._end(
+            event.at, about | ({"flow.reused": True} if event.reused else _usage(event)), None
+        )
+
+    def _model_failed(self, event: e.ModelFailed) -> None:
+        self._end(event.at, _usage(event), str(event.status or "_OTHER"), event.error)
+
+    def _tool_started(self, event: e.ToolStarted | e.ToolFinished) -> None:
+        if event.at in self._open:  # A fork records the start of a workflow tool twice.
+            return
+        about = {
+            "gen_ai.tool.name": event.tool,
+            "gen_ai.tool.type": "function",
+            "gen_ai.tool.call.id": self._uses.pop(event.at, None),
+        }
+        if self._content and event.arguments is not None:
+            about["gen_ai.tool.call.arguments"] = _clipped(_json(event.arguments))
+        self._begin(event, "execute_tool", event.tool, about)
+
+    def _tool_finished(self, event: e.ToolFinished) -> None:
+        self._tool_started(event)  # A call that was refused never started.
+        about: Json = {"flow.reused": event.reused or None}
+        if self._content:
+            self._results[event.at] = about["gen_ai.tool.call.result"] = _clipped(shown_text(event))
+        self._end(event.at, about, None if event.outcome == "ok" else event.outcome, event.output)
+
+
+def _usage(event: e.ModelReply | e.ModelFailed) -> Json:
+    """The conventions count cached tokens as input too."""
+    usage = event.usage
+    if not usage:
+        return {}
+    return {
+        "gen_ai.usage.input_tokens": total_tokens(usage) - usage.get("output_tokens", 0),
+        "gen_ai.usage.output_tokens": usage.get("output_tokens"),
+        "gen_ai.usage.cache_read.input_tokens": usage.get("cache_read_input_tokens"),
+        "gen_ai.usage.cache_write.input_tokens": usage.get("cache_creation_input_tokens"),
+        "flow.cost_usd": event.cost_usd,
+    }

@@ -1,0 +1,195 @@
+"""The tree of `flow trace show`: a row an address, with what was said and returned below it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from flowengine.text import counted
+from flowengine.trace.events import ModelFailed, ModelRequested, parent_of
+from flowengine.trace.requests import reply_text
+from flowengine.trace.tally import total_tokens
+from flowengine.views import wording
+from flowengine.views.styled import Line, fitted
+from flowengine.views.tree import Node, Tree
+
+_MOST_NODES_UNFOLDED = 200
+_KEPT_AT_EACH_END, _MOST_NOTABLE, _MOST_STEPS = 2, 6, 40
+_COLUMNS = (("time", 8), ("tokens", 11), ("cost", 10))
+_USUAL_STOPS = ("end_turn", "tool_use")
+
+
+def figures(tree: Tree, node: Node, now: float | None = None) -> list[str]:
+    """Time, tokens and cost. A turn's are those of its own request alone."""
+    tokens, cost = node.tokens, node.cost_usd
+    if node.kind == "turn" and node.reply and any(call.children for call in node.children):
+        tokens, cost = total_tokens(node.reply.usage), node.reply.cost_usd
+    if node.reused:
+        return ["reused", "", ""]
+    seconds = tree.seconds(node, now)
+    return [
+        wording.duration(seconds) if seconds else "",
+        f"{tokens:,}" if tokens else "",
+        wording.cost(cost) if tokens else "",
+    ]
+
+
+def with_figures(line: Line, values: list[str], width: int) -> Line:
+    """A narrow terminal drops the cost, and then the tokens."""
+    columns = _COLUMNS[: 3 if width >= 72 else 2 if width >= 56 else 1]
+    right = "".join(value.rjust(size) for value, (_, size) in zip(values, columns, strict=False))
+    if not (right := right.lstrip()):
+        return fitted(line, width)
+    return [*fitted(line, width - len(right) - 2, pad=True), (f"  {right}", "dim")]
+
+
+def title(node: Node) -> Line:
+    """A node's name and what it is, without its mark."""
+    if node.kind == "call":
+        return [(f"{node.name} ", "dim"), *wording.call(node.tool, node.arguments)]
+    if node.kind == "message":
+        return [(f"{node.name} ", "dim"), (wording.brief(node.output), "bold")]
+    line: Line = [(node.name, "bold" if node.kind == "step" else "")]
+    about = None
+    if node.items is not None:
+        about = counted(node.items, "item")
+    elif node.kind == "step" and node.step_kind != "call":
+        about = (node.outline and node.outline.detail) or node.step_kind
+    elif node.request and node.request.wrap_up:
+        about = f"wrap-up for {node.request.wrap_up}"
+    line += [(f"  {about}", "dim")] if about else []
+    reason = None if node.reason in _USUAL_STOPS else node.reason
+    if node.status not in ("completed", "running"):
+        text, style = wording.outcome(node.status, reason)
+        return [*line, (f"  {text[2:]}", style)]
+    return line + ([(f"  {reason}", "yellow")] if reason else [])
+
+
+def _notes(node: Node) -> Iterator[Line]:
+    """What stands below a node's row."""
+    if node.kind == "turn":
+        tries = [event for event in node.events if isinstance(event, ModelRequested)]
+        for entry in next((asked.added for asked in tries if asked.added), []):
+            if "text" in entry and not _was_said(node):
+                yield [("> ", "dim"), (wording.brief(entry["text"]), "dim")]
+    setbacks = [failed for failed in node.setbacks if failed.error != node.error]
+    if setbacks:
+        noun = "request" if isinstance(setbacks[-1], ModelFailed) else "attempt"
+        failed = f"{counted(len(setbacks), noun)} failed: {wording.brief(setbacks[-1].error)}"
+        yield [(f"↻ {failed}", "yellow")]
+    if node.reply:
+        yield from _reply_notes(node)
+    if node.waiting and node.waiting.question:
+        yield [("> ", "dim"), (wording.brief(node.waiting.question), "")]
+    if node.kind == "call":
+        yield from _call_notes(node)
+    elif node.error and not any(child.error == node.error for child in node.children):
+        yield [(wording.brief(node.error), wording.mark(node.status)[1])]
+    elif node.kind != "message" and not node.children and node.output is not None:
+        yield [("→ ", "dim"), (wording.brief(node.output), "")]
+
+
+def _was_said(turn: Node) -> bool:
+    """Whether a chat's message stands just above the turn."""
+    siblings = turn.parent.children if turn.parent else []
+    if not any(sibling.kind == "message" for sibling in siblings):
+        return False
+    return turn is not siblings[0] and siblings[siblings.index(turn) - 1].kind == "message"
+
+
+def _reply_notes(turn: Node) -> Iterator[Line]:
+    assert turn.reply
+    if (text := reply_text(turn.reply.content)).strip():
+        yield [(wording.brief(text), "")]
+    for block in turn.reply.content:
+        asked = wording.call(block.get("name"), block.get("input"))
+        if block.get("type") in ("server_tool_use", "mcp_tool_use"):
+            yield [("on the server: ", "dim"), *asked]
+        elif block.get("type") == "tool_use" and not turn.children:
+            yield [("not run: ", "yellow"), *asked]
+
+
+def _call_notes(call: Node) -> Iterator[Line]:
+    if call.decided and call.decided.verdict in ("approve", "rerun"):
+        yield [(f"a person chose to {call.decided.verdict} it", "dim")]
+    if call.result is None:
+        said = f"waits for a person: {call.reason}" if call.status == "waiting" else "no result"
+        yield [(said + " yet" * (call.status == "running"), wording.mark(call.status)[1])]
+    elif call.reason:
+        yield [(f"→ {call.reason}: {wording.brief(call.output)}", wording.mark(call.status)[1])]
+    else:
+        blocks = call.result.blocks
+        more = f" (and {counted(len(blocks), 'attachment')})" if blocks else ""
+        yield [("→ ", "dim"), (wording.brief(call.output), ""), (more, "dim")]
+
+
+class _Branch(NamedTuple):
+    content: Node | Line
+    stem: str  # before its own row
+    indent: str  # before the rows below it
+
+
+class Branches:
+    def __init__(self, tree: Tree, flagged: Collection[str], unfold: bool) -> None:
+        """A large tree is folded around what went wrong and the `flagged` addresses."""
+        self._tree, self._flagged, self._unfold = tree, flagged, unfold
+        self.was_folded = False
+        self._notable: set[str] = set()
+        for at in flagged:
+            while at and at not in self._notable:
+                self._notable.add(at)
+                at = parent_of(at)
+
+    def lines(self, top: Node, width: int, now: float | None = None) -> Iterator[Line]:
+        folds = not self._unfold and sum(1 for _ in top.walk()) > _MOST_NODES_UNFOLDED
+        first = [top] if top.parent else self._inside(top, folds)
+        stack = [_Branch(content, "", "") for content in reversed(first)]
+        if stack:
+            yield with_figures([], [name for name, _ in _COLUMNS], width)
+        while stack:
+            node, stem, indent = stack.pop()
+            if not isinstance(node, Node):
+                yield fitted([(stem, "dim"), *node], width)
+                continue
+            flag = [("! ", "bold yellow")] if node.at in self._flagged else []
+            row = [(stem, "dim"), wording.mark(node.status), *flag, *title(node)]
+            yield with_figures(row, figures(self._tree, node, now), width)
+            inside = self._inside(node, folds)
+            for note in _notes(node):
+                yield fitted([(indent + ("│ " if inside else "  "), "dim"), *note], width)
+            for number, content in enumerate(reversed(inside)):
+                stem, below = ("├ ", "│ ") if number else ("└ ", "  ")
+                stack.append(_Branch(content, indent + stem, indent + below))
+
+    def _inside(self, node: Node, folds: bool) -> list[Node | Line]:
+        rows: list[Node | Line] = [*(self._folded(node.children) if folds else node.children)]
+        absent = [step.name for step in self._tree.not_started(node)]
+        if node.items and (left := node.items - len(node.children)) > 0:
+            absent = [counted(left, "item")]
+        if absent:
+            label = "not in the trace" if node.status == "completed" else "not started"
+            rows.append([wording.mark("not started"), (f"{label}: {', '.join(absent)}", "dim")])
+        return rows
+
+    def _folded(self, children: list[Node]) -> Iterator[Node | Line]:
+        are_steps = bool(children) and children[0].kind == "step"
+        if len(children) <= (_MOST_STEPS if are_steps else 2 * _KEPT_AT_EACH_END + 1):
+            yield from children
+            return
+        unusual = [child for child in children if child.status not in ("completed", "skipped")]
+        unusual.sort(key=lambda child: child.at not in self._notable)
+        flagged = [child for child in children if child.at in self._notable]
+        kept = {*children[:_KEPT_AT_EACH_END], *children[-_KEPT_AT_EACH_END:]}
+        kept |= {*unusual[:_MOST_NOTABLE], *flagged[:_MOST_NOTABLE]}
+        hidden: list[Node] = []
+        for child in children:
+            if child not in kept:
+                hidden.append(child)
+                continue
+            if hidden:
+                self.was_folded = True
+                counts = Counter(node.status for node in hidden).most_common()
+                summary = ", ".join(f"{number:,} {status}" for status, number in counts)
+                span = " to ".join(dict.fromkeys((hidden[0].name, hidden[-1].name)))
+                yield [(f"⋮ {span}: {summary}", "dim")]
+            hidden = []
+            yield child

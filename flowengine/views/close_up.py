@@ -1,0 +1,176 @@
+"""One address in full, for `flow trace show --at`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from flowengine.errors import Invalid
+from flowengine.text import counted, listed, nearest
+from flowengine.trace.events import parent_of
+from flowengine.trace.requests import Requests
+from flowengine.values import Json, as_text
+from flowengine.views import wording
+from flowengine.views.branches import Branches, figures
+from flowengine.views.report import PIPED_WIDTH, Report, gap_lines, node_json
+from flowengine.views.styled import Line, block
+from flowengine.views.tree import Node, Tree
+
+_COUNTER_NAMES = {
+    "input_tokens": "input",
+    "cache_read_input_tokens": "read from the cache",
+    "cache_creation_input_tokens": "written to the cache",
+    "output_tokens": "output",
+}
+
+
+def _find(tree: Tree, at: str) -> Node:
+    known = at = at.strip().strip("/")
+    while known not in tree.nodes:
+        known = parent_of(known)
+    if known == at and at:
+        return tree.nodes[at]
+    inside = [child.at for child in tree.nodes[known].children]
+    close = nearest(at, inside[:1000])
+    mend = f"Did you mean `{close}`? " if close else ""
+    where = f"`{known}`" if known else "It"
+    raise Invalid(f"The run has no address `{at}`. {mend}{where} holds {listed(inside) or 'none'}.")
+
+
+class CloseUp:
+    def __init__(self, report: Report, at: str) -> None:
+        self._report, self._tree = report, report.tree
+        self._node = node = _find(report.tree, at)
+        self._request = Requests(report.trace.events).request(node.at) if node.request else None
+        if self._request and node.request:
+            self._request["max_tokens"] = node.request.max_tokens  # as sent, if a budget lowered it
+
+    def as_json(self) -> Json:
+        node = self._node
+        found = {"run": self._report.run, **node_json(self._tree, node)}
+        if node.kind == "turn":
+            fields = ("content", "stop_reason", "usage", "cost_usd", "details")
+            reply = node.reply and {name: getattr(node.reply, name) for name in fields}
+            found |= {"request": self._request, "reply": reply}
+        if node.result:
+            found |= {"excerpt": node.result.excerpt, "blocks": node.result.blocks}
+        return found | {
+            "failed_tries": [event.error for event in node.setbacks],
+            "gaps": self._report.gaps(),
+            "nodes": [node_json(self._tree, inner) for inner in node.walk() if inner is not node],
+        }
+
+    def lines(self, width: int | None, unfold: bool = False) -> Iterator[Line]:
+        node = self._node
+        time, tokens, cost = figures(self._tree, node, self._report.now)
+        text, style = wording.outcome(node.status, node.reason)
+        used = wording.dotted(time, tokens and f"{tokens} tokens", cost)
+        yield [(text, f"bold {style}"), (f"  {node.at}", "bold"), (f"  {used}", "dim")]
+        yield from block(node.error, width) if node.error else ()
+        yield from gap_lines(self._report.gaps(), width)
+        failed = [event.error for event in node.setbacks]
+        yield from _section("Failed tries", "\n".join(failed) or None, width)
+        if node.kind == "turn":
+            yield from self._turn(width)
+            return
+        yield from self._call(width) if node.kind == "call" else self._step(width)
+        if node.children:
+            yield []
+            branches = Branches(self._tree, (), unfold)
+            yield from branches.lines(node, width or PIPED_WIDTH, self._report.now)
+
+    def _turn(self, width: int | None) -> Iterator[Line]:
+        request, reply = dict(self._request or {}), self._node.reply
+        system, tools, messages = (
+            request.pop(key, None) for key in ("system", "tools", "messages")
+        )
+        yield from _section("Request", wording.pairs(request) or "It is not in the trace.", width)
+        yield from _section("System", system, width)
+        if isinstance(tools, list):
+            yield from _heading("Tools")
+            for tool in tools:
+                yield from _tool(tool, width)
+        for message in messages or ():
+            yield from _heading(message["role"].capitalize())
+            yield from _content(message["content"], width)
+        if reply is None:
+            yield from _section("Reply", "There is none in the trace.", width)
+            return
+        usage = (
+            f"{n:,} {name}" for key, name in _COUNTER_NAMES.items() if (n := reply.usage.get(key))
+        )
+        yield from _heading("Reply", wording.dotted(reply.stop_reason, ", ".join(usage)))
+        yield from _content(reply.content, width)
+        yield from _section("Stop details", reply.details.get("stop_details"), width)
+
+    def _call(self, width: int | None) -> Iterator[Line]:
+        node, result = self._node, self._node.result
+        yield from _section("Tool", node.tool, width)
+        yield from _section("Arguments", node.arguments, width)
+        if node.decided:
+            decision = wording.dotted(node.decided.verdict, node.decided.text)
+            yield from _section("A person's decision", decision, width)
+        if result is None:
+            yield from _section("Result", "There is none in the trace.", width)
+            return
+        text = wording.whole(result.output)
+        cut = result.excerpt and f"the model got an excerpt of {len(result.excerpt):,}"
+        yield from _heading("Result", wording.dotted(counted(len(text), "character"), cut))
+        yield from block(text, width)
+        yield from _content(result.blocks or [], width)
+
+    def _step(self, width: int | None) -> Iterator[Line]:
+        node, start = self._node, self._tree.start
+        if (step := node.outline) and start and step.file in start.sources:
+            first, last = step.lines
+            yield from _heading("Source", f"{step.file}:{first}")
+            lines = start.sources[step.file].replace("\r\n", "\n").split("\n")
+            for number, line in enumerate(lines[first - 1 : last], first):
+                yield [(f"{number:>5}  ", "dim"), (line, "")]
+        yield from _section("Question", node.waiting and node.waiting.question, width)
+        yield from _section("Text" if node.kind == "message" else "Output", node.output, width)
+
+
+def _heading(name: str, about: str = "") -> list[Line]:
+    return [[], [(name, "bold"), (f"  {about}", "dim")]]
+
+
+def _section(name: str, value: Any, width: int | None) -> Iterator[Line]:
+    if value is not None:
+        yield from _heading(name)
+        yield from block(wording.whole(value), width)
+
+
+def _tool(tool: Any, width: int | None) -> Iterator[Line]:
+    rest = dict(tool) if isinstance(tool, dict) else {"name": tool}
+    yield [(f"  {rest.pop('name', '')}", "cyan")]
+    if description := rest.pop("description", None):
+        yield from block(str(description), width, "    ")
+    yield from block(as_text(rest.get("input_schema", rest)), width, "    ", "dim")
+
+
+def _content(content: Any, width: int | None, indent: str = "  ") -> Iterator[Line]:
+    if not isinstance(content, list):
+        yield from block(wording.whole(content), width, indent)
+        return
+    for part in content:
+        kind, inner = part.get("type") if isinstance(part, dict) else None, indent + "│ "
+        if kind == "text":
+            yield from block(str(part.get("text", "")), width, indent)
+        elif kind == "thinking":
+            yield [(f"{indent}thinking", "dim")]
+            yield from block(str(part.get("thinking") or "(not shown)"), width, inner, "dim")
+        elif kind in ("tool_use", "server_tool_use"):
+            yield [(f"{indent}{part.get('name')}", "cyan"), (f"  {part.get('id')}", "dim")]
+            yield from block(wording.whole(part.get("input")), width, inner)
+        elif kind == "tool_result":
+            label = ("error", "red") if part.get("is_error") else ("result", "green")
+            yield [(indent, ""), label, (f"  {part.get('tool_use_id')}", "dim")]
+            yield from _content(part.get("content"), width, inner)
+        elif (
+            kind
+            and isinstance(source := part.get("source"), dict)
+            and source.get("type") == "base64"
+        ):
+            size = counted(len(str(source.get("data"))) * 3 // 4, "byte")
+            yield [(f"{indent}[{kind}: {source.get('media_type')}, about {size}]", "dim")]
+        else:
+            yield from block(wording.whole(part), width, indent, "dim")

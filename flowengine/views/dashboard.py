@@ -1,0 +1,225 @@
+"""One frame of a live run. Its cost depends on what runs now, not on what has run."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+from flowengine.text import counted, dollars
+from flowengine.views import wording
+from flowengine.views.branches import figures, title, with_figures
+from flowengine.views.styled import Line, fitted, width_of, wrapped
+from flowengine.views.tree import Node, Tree
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_TALLEST = 24
+_BAD = ("failed", "stopped", "waiting")
+
+
+class _Detail(NamedTuple):
+    branches: int  # of one node's running items, calls or steps
+    text_lines: int
+    ended_steps: bool
+
+
+#: Tried in turn until the frame fits.
+_DETAILS = (
+    _Detail(_TALLEST, 6, True),
+    _Detail(8, 1, True),
+    _Detail(4, 1, True),
+    _Detail(4, 1, False),
+    _Detail(2, 0, False),
+    _Detail(1, 0, False),
+)
+
+
+def bar(share: float, size: int, style: str) -> Line:
+    full = max(0, min(size, int(share * size)))
+    return [("━" * full, style), ("─" * (size - full), "dim")]
+
+
+def lone_agent(tree: Tree) -> Node | None:
+    """The agent of a workflow that has no other step."""
+    main = tree.nodes.get("main")
+    is_agent = main is not None and main.step_kind == "agent" and main.items is None
+    return (
+        main
+        if is_agent and len(tree.root.children) + len(tree.not_started(tree.root)) == 1
+        else None
+    )
+
+
+def call_line(call: Node, width: int) -> Line:
+    """A call with as much of its result as fits."""
+    line = wording.call(call.tool, call.arguments)
+    if call.result:
+        result = f"{call.reason}: " * bool(call.reason) + wording.brief(call.output)
+        room = max(width // 2, width - len(result) - 16)
+        style = wording.mark(call.status)[1] if call.reason else "dim"
+        line = [*fitted(line, room), (f" → {result}", style)]
+    return line
+
+
+class Dashboard:
+    def __init__(self, tree: Tree, texts: Mapping[str, str], now: float, width: int) -> None:
+        """`texts`: the end of each reply that is arriving, by its address."""
+        self._tree, self._texts, self._now, self._width = tree, texts, now, width
+        self._running: dict[Node | None, list[Node]] = defaultdict(list)
+        for node in tree.running:
+            self._running[node.parent].append(node)
+        self._detail = _DETAILS[0]
+
+    def frame(self, height: int) -> list[Line]:
+        foot = [self._meters()] if self._tree.finished is None else []
+        room = max(0, min(height, _TALLEST) - len(foot))
+        agent = lone_agent(self._tree)
+        for detail in _DETAILS:
+            self._detail = detail
+            if agent and detail is _DETAILS[0]:
+                self._detail = detail._replace(text_lines=room)
+            rows = self._activity(agent, "") if agent else self._steps(self._tree.root, "")
+            lines = list(islice(rows, room + 1))
+            if len(lines) <= room:
+                return lines + foot
+        return [*lines[: max(0, room - 1)], [("⋮", "dim")]][:room] + foot
+
+    def _spinner(self) -> tuple[str, str]:
+        return f"{_SPINNER[int(self._now * 10) % len(_SPINNER)]} ", "cyan"
+
+    def _row(self, node: Node, indent: str, line: Line) -> Line:
+        sign = self._spinner() if node.status == "running" else wording.mark(node.status)
+        values = figures(self._tree, node, self._now)
+        return with_figures([(indent, ""), sign, *line], values, self._width)
+
+    def _steps(self, outer: Node, indent: str) -> Iterator[Line]:
+        ahead = self._tree.not_started(outer)
+        if self._detail.ended_steps:
+            for step in outer.children:
+                yield from self._node(step, indent)
+            for declared in ahead:
+                yield [(f"{indent}○ {declared.name}", "dim")]
+            return
+        if done := outer.statuses["completed"] + outer.statuses["skipped"]:
+            yield [(indent, ""), wording.mark("completed"), (counted(done, "step"), "dim")]
+        yield from self._unsettled(outer, indent)
+        if ahead:
+            yield [(f"{indent}○ {counted(len(ahead), 'step')} not started", "dim")]
+
+    def _unsettled(self, outer: Node, indent: str) -> Iterator[Line]:
+        running, most = self._running[outer], self._detail.branches
+        if any(outer.statuses[status] for status in _BAD):
+            bad = (child for child in reversed(outer.children) if child.status in _BAD)
+            for child in reversed(list(islice(bad, min(most, 3)))):
+                yield from self._node(child, indent)
+        for child in running[:most]:
+            yield from self._node(child, indent)
+        if len(running) > most:
+            yield [(f"{indent}⋮ {len(running) - most:,} more running", "dim")]
+
+    def _node(self, node: Node, indent: str) -> Iterator[Line]:
+        line, inner = title(node), indent + "  "
+        last = node.children[-1] if node.children else None
+        is_open = node.status in ("running", *_BAD)
+        if node.items is not None:
+            yield self._row(node, indent, [line[0], *self._progress(node)])
+            yield from self._unsettled(node, inner)
+            return
+        if last and last.kind == "round":
+            most = node.outline.max_rounds if node.outline else None
+            line = [line[0], (f"  round {len(node.children)} of {most}", "dim"), *line[2:]]
+        elif last and last.kind == "turn" and node.status == "running":
+            line = [line[0], (f"  {self._turns(node)}", "dim")]
+            if self._detail.text_lines <= 1:
+                yield self._row(node, indent, [*line, ("  ", ""), *self._gist(last)])
+                return
+        if node.error and node.status in _BAD and (last is None or last.kind in ("turn", "call")):
+            line = [*line, (f": {wording.brief(node.error)}", wording.mark(node.status)[1])]
+        yield self._row(node, indent, line)
+        if last and is_open and last.kind in ("step", "round"):
+            yield from self._steps(last if last.kind == "round" else node, inner)
+        elif node.status == "running":
+            yield from self._activity(node, inner)
+
+    def _progress(self, fan: Node) -> Line:
+        counts, total = fan.statuses, fan.items or 0
+        done = counts["completed"] + counts["failed"] + counts["stopped"]
+        line: Line = [("  ", "")]
+        if fan.status == "running":
+            line += [*bar(done / max(1, total), min(20, self._width // 6), "cyan"), (" ", "")]
+        line.append((f"{done:,}/{total:,}", "" if fan.status == "running" else "dim"))
+        bad = (status for status in _BAD if counts[status])
+        return line + [(f"  {counts[s]:,} {s}", wording.mark(s)[1]) for s in bad]
+
+    def _gist(self, turn: Node) -> Line:
+        """What an agent is doing, in a few words."""
+        if calls := self._running[turn] or turn.children:
+            return wording.call(calls[-1].tool, calls[-1].arguments)
+        if turn.error:
+            return [(f"↻ {wording.brief(turn.error)}", "yellow")]
+        rows = list(wrapped(" ".join(self._texts.get(turn.at, "").split()), self._width // 3))
+        return [(rows[-1], "dim")]
+
+    def _activity(self, agent: Node, indent: str) -> Iterator[Line]:
+        """The reply that is arriving, or the calls that run."""
+        last = agent.children[-1] if agent.children else None
+        if last is None or agent.status != "running":
+            return
+        is_alone = not indent
+        if last.kind == "turn" and last.status == "running":
+            if last.error:
+                yield [(f"{indent}↻ {wording.brief(last.error)}", "yellow")]
+            text = self._texts.get(last.at, "").strip()
+            rows = list(wrapped(text, self._width - len(indent))) if text else []
+            for row in rows[max(0, len(rows) - self._detail.text_lines) :]:
+                yield [(indent + row, "" if is_alone else "dim")]
+        calls = [last] if last.kind == "call" else last.children
+        calls = [c for c in calls if c.status == "running" or not is_alone]
+        for call in calls[: self._detail.branches]:
+            yield self._row(call, indent, call_line(call, self._width - len(indent)))
+            for workflow in self._running[call]:
+                yield from self._steps(workflow, indent + "  ")
+        if (more := len(calls) - self._detail.branches) > 0:
+            yield [(f"{indent}⋮ {counted(more, 'more call')}", "dim")]
+
+    def _turns(self, agent: Node) -> str:
+        """Since the last message, which is what `max_turns` counts."""
+        taken = 0
+        for child in reversed(agent.children):
+            if child.kind != "turn":
+                break
+            taken += 1
+        most = agent.outline.limits.get("max_turns") if agent.outline else None
+        start = self._tree.start
+        if most is None and start and agent.outline and agent.outline.file == start.workflow:
+            most = self._tree.limits.get("max_turns")
+        # A resume may have raised a step's limit, which the outline does not know.
+        return f"turn {taken}" + (f" of {most}" if isinstance(most, int) and taken <= most else "")
+
+    def _meters(self) -> Line:
+        tree, root = self._tree, self._tree.root
+        agent, seconds = lone_agent(tree), tree.seconds(root, self._now)
+        turns = (
+            self._turns(agent) if agent and agent.children else counted(root.tally.turns, "turn")
+        )
+        gauges = (
+            (seconds, "timeout", wording.duration, ""),
+            (root.tokens, "token_budget", "{:,.0f}".format, " tokens"),
+            (root.cost_usd, "cost_budget", dollars, ""),
+        )
+        for size, of in ((8, " of "), (0, " of "), (0, "/")):
+            line: Line = [self._spinner(), (turns.replace(" of ", of), "dim")]
+            for used, key, spell, unit in gauges:
+                limit = tree.limits.get(key)
+                if used is None:
+                    continue
+                if not (isinstance(limit, int | float) and limit > 0):
+                    line.append((f" · {spell(used)}{unit}", "dim"))
+                    continue
+                is_near = used / limit >= 0.8
+                text = f"{spell(used)}{of}{spell(limit)}{unit}"
+                line += [(" · ", "dim"), (text, "yellow" if is_near else "dim")]
+                if size:
+                    line += [(" ", ""), *bar(used / limit, size, "yellow" if is_near else "green")]
+            if width_of(line) <= self._width:
+                break
+        return line

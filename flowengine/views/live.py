@@ -1,0 +1,115 @@
+"""Progress on a terminal: a frame that is redrawn, under a lone agent's finished calls."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from flowengine.trace import events as e
+from flowengine.trace.requests import reply_text
+from flowengine.views import wording
+from flowengine.views.branches import figures, with_figures
+from flowengine.views.dashboard import Dashboard, call_line, lone_agent
+from flowengine.views.progress import Progress
+from flowengine.views.screen import Screen
+from flowengine.views.styled import Line, block
+from flowengine.views.tree import Node, Tree
+
+_FRAME_SECONDS = 0.1
+_MOST_TEXT = 4000  # characters kept of a reply that is arriving
+
+
+class LiveProgress(Progress):
+    """A thread draws, so an event costs only its folding into the tree."""
+
+    def __init__(self, screen: Screen, stays: bool = True) -> None:
+        """`stays`: whether the last frame is left on the screen."""
+        self._screen, self._stays = screen, stays
+        self._tree = Tree()
+        self._texts: dict[str, str] = {}
+        self._lock = threading.Lock()
+        self._pauses = 0
+
+    def history(self, events: Sequence[e.Event]) -> None:
+        with self._lock:
+            for event in events:
+                self._add(event)
+
+    def event(self, event: e.Event) -> None:
+        with self._lock:
+            node = self._add(event)
+        if self._stays and (lines := self._lasting(event, node)):
+            self._screen.log(lines)
+
+    def text(self, at: str, piece: str) -> None:
+        with self._lock:
+            text = self._texts.get(at, "") + piece
+            if len(text) > 2 * _MOST_TEXT:  # Cut seldom, since each cut moves the line breaks.
+                text = text[max(text.find("\n", -_MOST_TEXT, -_MOST_TEXT // 2), _MOST_TEXT) :]
+            self._texts[at] = text[-2 * _MOST_TEXT :]
+
+    def _add(self, event: e.Event) -> Node:
+        node = self._tree.add(event)
+        if isinstance(event, e.ModelReply | e.ModelFailed):
+            self._texts.pop(event.at, None)
+        elif isinstance(event, e.StepFinished) and event.settled and node.kind == "item":
+            self._tree.forget_inside(node)
+        return node
+
+    def _lasting(self, event: e.Event, node: Node) -> list[Line]:
+        """The lines that an event leaves on the screen."""
+        if isinstance(event, e.RunStarted | e.RunResumed) and (start := self._tree.start):
+            return [[(start.name, "bold"), (f"  run {start.run}", "dim")]]
+        if not isinstance(event, e.ModelReply | e.ToolFinished) or node.depth > 3:
+            return []
+        if not (event.at.startswith("main/") and lone_agent(self._tree)):
+            return []
+        width = self._screen.size[0]
+        if isinstance(event, e.ToolFinished):
+            line = [wording.mark(node.status), *call_line(node, width)]
+            return [with_figures(line, figures(self._tree, node)[:1], width)]
+        # An answer is not repeated here, since it goes to standard output.
+        text = reply_text(event.content).strip()
+        goes_on = event.stop_reason in ("tool_use", "pause_turn")
+        return list(block(text, width, "", "dim")) if text and goes_on else []
+
+    def _frame(self) -> list[Line]:
+        width, height = self._screen.size
+        with self._lock:
+            return Dashboard(self._tree, self._texts, time.time(), width).frame(height)
+
+    def _animate(self, ended: threading.Event) -> None:
+        pause = _FRAME_SECONDS / 2
+        while not ended.wait(pause):
+            began = time.thread_time()
+            if not self._pauses:
+                self._screen.draw(self._frame())
+            pause = max(_FRAME_SECONDS, 20 * (time.thread_time() - began))
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        ended = threading.Event()
+        painter = threading.Thread(target=self._animate, args=(ended,), daemon=True)
+        with self._screen.gathering():
+            self._screen.open()
+            painter.start()
+            try:
+                yield
+            finally:
+                ended.set()
+                painter.join()
+                self._screen.close()
+                if self._stays and self._tree.finished:
+                    self._screen.log(self._frame())
+                    self._screen.close()
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        self._pauses += 1
+        self._screen.close()
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not self._pauses:
+                self._screen.open()

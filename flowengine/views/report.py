@@ -1,0 +1,221 @@
+"""One run, for `flow trace show`: the outcome first, then the findings, then the tree."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import islice
+
+from flowengine.errors import Invalid
+from flowengine.text import counted, dollars
+from flowengine.trace.codec import Trace
+from flowengine.trace.journal import timestamp
+from flowengine.trace.requests import reply_text
+from flowengine.trace.store import locate
+from flowengine.values import Json, as_text
+from flowengine.views import wording
+from flowengine.views.branches import Branches
+from flowengine.views.findings import Finding, findings
+from flowengine.views.styled import Line, block, fitted, wrapped
+from flowengine.views.tree import Node, Tree, tree_of
+
+PIPED_WIDTH = 140
+_MOST_LISTED = 10
+_MOST_OUTPUT_LINES = 8
+_DECISIONS = {
+    "approval": "--approve, or --deny WHY",
+    "question": "--answer TEXT",
+    "in_doubt": "--rerun, or --skip",
+}
+
+
+class Report:
+    def __init__(self, trace: Trace, reference: str, running: bool = False) -> None:
+        """`reference` names the run on a command line."""
+        if not trace.events:
+            cause = trace.damage[0] if trace.damage else f"{trace.location} holds no whole line"
+            raise Invalid(f"{cause}. There is no event to show: is it a trace file?")
+        self.trace, self.reference, self.running = trace, reference, running
+        self.tree = tree_of(trace.events, running)
+        self.run = self.tree.start.run if self.tree.start else reference
+        self.now = time.time() if running else None
+
+    @classmethod
+    def of(cls, reference: str) -> "Report":
+        store, run = locate(reference)
+        running = store.is_running(run)  # First, or a run that ends meanwhile would seem dead.
+        return cls(store.read(run), run, running)
+
+    def gaps(self) -> list[str]:
+        """What the trace does not hold."""
+        gaps = list(self.trace.damage)
+        if self.tree.start is None:
+            gaps.append("The first event is missing, with the workflow and its inputs.")
+        if self.trace.torn and not self.running:
+            gaps.append("The last line is cut off, and is left out.")
+        if self.tree.finished is None and not self.running:
+            gaps.append("The trace has no end: its process died, or this is an incomplete copy.")
+        return gaps
+
+    def summary(self) -> Json:
+        root, start, end = self.tree.root, self.tree.start, self.tree.finished
+        totals = end or root.tally  # The last event still knows what damaged lines held.
+        return {
+            "run": self.run,
+            "name": start.name if start else None,
+            "status": root.status,
+            "reason": root.reason,
+            "started": self.trace.events[0].time,
+            "seconds": round(self.tree.seconds(root, self.now), 3),
+            "turns": totals.turns,
+            "usage": totals.usage,
+            "cost_usd": totals.cost_usd,
+        }
+
+    def as_json(self) -> Json:
+        root, start, end = self.tree.root, self.tree.start, self.tree.finished
+        return self.summary() | {
+            "workflow": start.workflow if start else None,
+            "inputs": start.inputs if start else None,
+            "output": root.output if end else None,
+            "error": root.error,
+            "pending": end.pending if end else [],
+            "trace": self.trace.location,
+            "gaps": self.gaps(),
+            "findings": [asdict(finding) for finding in findings(self.tree)],
+            "nodes": [node_json(self.tree, node) for node in islice(root.walk(), 1, None)],
+        }
+
+    def lines(self, width: int | None, unfold: bool = False) -> Iterator[Line]:
+        """`width` is the terminal's; None for a pipe, where sentences are not broken."""
+        found = findings(self.tree)
+        yield from self._outcome(width)
+        yield []
+        yield from self._facts(width, unfold)
+        yield from gap_lines(self.gaps(), width)
+        if found:
+            yield from ([], [("Worth a look", "bold yellow")])
+            yield from _finding_lines(found, width, unfold)
+        yield []
+        flagged = {finding.at for finding in found}
+        branches = Branches(self.tree, flagged, unfold)
+        yield from branches.lines(self.tree.root, width or PIPED_WIDTH, self.now)
+        if example := self._worth_opening(found):
+            command = f"flow trace show {shlex.quote(self.reference)} --at {shlex.quote(example)}"
+            yield from ([], [(f"In full: {command}", "dim")])
+        if branches.was_folded:
+            yield [("Rows marked ⋮ are folded; --all shows them.", "dim")]
+
+    def _worth_opening(self, found: list[Finding]) -> str | None:
+        end, nodes = self.tree.finished, self.tree.nodes
+        cause = [end.cause.at] if end and end.cause else []
+        calls = (at for at, node in reversed(nodes.items()) if node.kind in ("turn", "call"))
+        wanted = (*cause, *(finding.at for finding in found), *islice(calls, 1))
+        return next((at for at in wanted if at and at in nodes), None)
+
+    def _outcome(self, width: int | None) -> Iterator[Line]:
+        root, end = self.tree.root, self.tree.finished
+        text, style = wording.outcome(root.status, root.reason)
+        name = self.tree.start.name if self.tree.start else ""
+        yield [(text, f"bold {style}"), (f"  {name}", "bold"), (f"  run {self.run}", "dim")]
+        resume = f"flow resume {shlex.quote(self.reference)}"
+        for line in (root.error or "").splitlines():
+            # A line with a command is left to the terminal, so that it can be copied.
+            yield from block(line, None if "flow resume" in line else width)
+        if root.status == "unfinished" and not self.trace.damage:
+            yield [(f"  Go on with: {resume}", "")]
+        pending = end.pending if end else []
+        for item in pending[:_MOST_LISTED]:
+            about: Line = [(wording.brief(item.get("question")), "")]
+            if item.get("tool"):
+                about = wording.call(item["tool"], item.get("arguments"))
+            yield fitted([(f"  {item.get('at')}  ", "blue"), *about], width or PIPED_WIDTH)
+        if len(pending) > _MOST_LISTED:
+            yield [(f"  and {len(pending) - _MOST_LISTED:,} more", "dim")]
+        for kind in dict.fromkeys(str(item.get("kind")) for item in pending):
+            at = " --at ADDRESS" * (len(pending) > 1)
+            yield [(f"  Go on with: {resume}{at} {_DECISIONS.get(kind, '')}", "")]
+
+    def _facts(self, width: int | None, unfold: bool) -> Iterator[Line]:
+        tree, start = self.tree, self.tree.start
+        resumed = f"resumed {counted(tree.resumes, 'time')}" if tree.resumes else None
+        facts = {
+            "Used": self._used(),
+            "Started": wording.dotted(wording.local_time(self.trace.events[0].time), resumed),
+        }
+        if start:
+            commit = start.commit and f"commit {start.commit[:8]}"
+            given = [f"--model {start.model}"] if start.model else []
+            for event in tree.root.events:
+                given += [f"--set {pair}" for pair in getattr(event, "overrides", ())]
+            facts["Workflow"] = wording.dotted(start.workflow, commit, " ".join(given))
+            facts["Fork of"] = wording.dotted(start.forked_from, start.forked_at)
+            facts["Labels"] = wording.pairs(start.labels)
+            facts["Inputs"] = wording.pairs(start.inputs)
+        if tree.finished and tree.finished.output is not None:
+            output = tree.finished.output
+            facts["Output"] = wording.whole(output) if unfold else as_text(output)
+        for label, text in facts.items():
+            lines = wrapped(text, max(10, width - 10) if width else None if unfold else 1000)
+            shown = islice(lines, None if unfold else _MOST_OUTPUT_LINES)
+            for number, line in enumerate(shown if text else ()):
+                yield [(("" if number else label).ljust(10), "dim"), (line, "")]
+            if text and next(lines, None) is not None:
+                yield [(" " * 10 + "… --all shows the rest.", "dim")]
+
+    def _used(self) -> str:
+        summary, limits = self.summary(), self.tree.limits
+        tokens = f"{summary['usage'].get('total_tokens', 0):,}"
+        spent = "cost unknown" if summary["cost_usd"] is None else dollars(summary["cost_usd"])
+        if isinstance(budget := limits.get("token_budget"), int):
+            tokens += f" of {budget:,}"
+        if isinstance(budget := limits.get("cost_budget"), int | float):
+            spent += f" of {dollars(budget)}"
+        rate = wording.cache_hit_rate(summary["usage"])
+        return wording.dotted(
+            wording.duration(summary["seconds"]),
+            counted(summary["turns"], "turn"),
+            f"{tokens} tokens",
+            spent,
+            f"{wording.percent(rate)} of input cached" if rate else None,
+        )
+
+
+def gap_lines(gaps: list[str], width: int | None) -> Iterator[Line]:
+    if gaps:
+        yield from ([], [("Missing from this trace", "bold red")])
+    for gap in gaps[:_MOST_LISTED]:
+        yield from block(gap, width)
+    if len(gaps) > _MOST_LISTED:
+        yield [(f"  and {len(gaps) - _MOST_LISTED:,} more, which --json lists", "dim")]
+
+
+def _finding_lines(found: list[Finding], width: int | None, unfold: bool) -> Iterator[Line]:
+    shown = found if unfold else found[:_MOST_LISTED]
+    for finding in shown:
+        also = f"  and {len(finding.also):,} more" if finding.also else ""
+        yield [("  ! ", "bold yellow"), (finding.at, "bold"), (also, "dim")]
+        yield from block(finding.message, width, "    ")
+    if len(found) > len(shown):
+        yield [(f"  and {len(found) - len(shown):,} more, which --all shows", "dim")]
+
+
+def node_json(tree: Tree, node: Node) -> Json:
+    found = {
+        "at": node.at,
+        "parent": node.parent.at if node.parent else None,
+        "kind": node.kind,
+        "status": node.status,
+        "reason": node.reason,
+        "error": node.error,
+        "started": timestamp(node.started) if node.started else None,
+        "seconds": round(tree.seconds(node), 3),
+        "turns": node.tally.turns,
+        "usage": node.tally.usage,
+        "cost_usd": node.cost_usd,
+        "reused": node.reused,
+        "output": reply_text(node.reply.content) if node.reply else node.output,
+    }
+    if node.kind == "call":
+        found |= {"tool": node.tool, "arguments": node.arguments}
+    return found | ({"model": node.request.model} if node.request else {})

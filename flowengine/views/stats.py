@@ -1,0 +1,247 @@
+"""Many runs added up: cost, latency, the cache, tool errors and stop reasons."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from flowengine.errors import Invalid
+from flowengine.text import counted, dollars, listed
+from flowengine.trace import events as e
+from flowengine.trace.codec import Trace
+from flowengine.trace.store import RunSummary, TraceStore
+from flowengine.trace.tally import Tally
+from flowengine.values import Json
+from flowengine.views import wording
+from flowengine.views.styled import Line, Span, block, table
+from flowengine.views.tree import Tree
+
+_MOST_ROWS = 20
+
+
+def _spread(values: Sequence[float]) -> Json:
+    """Percentiles are by nearest rank, so each is a value that occurred."""
+    ordered = sorted(values)
+    ranks = {"median": 0.5, "p95": 0.95, "max": 1.0}
+    found = {
+        name: round(ordered[math.ceil(share * len(ordered)) - 1], 10) if ordered else None
+        for name, share in ranks.items()
+    }
+    return {"total": round(sum(ordered), 10), **found}
+
+
+class _Group:
+    """The runs of a workflow, or the calls of a model or tool."""
+
+    def __init__(self) -> None:
+        self.count = self.errors = self.unpriced = 0
+        self.seconds: list[float] = []
+        self.costs: list[float] = []
+        self.usage = Counter(Tally().usage)
+
+    def spend(self, tally: Tally) -> None:
+        self.usage.update(tally.usage)
+        if tally.cost_usd is None:
+            self.unpriced += 1
+        else:
+            self.costs.append(tally.cost_usd)
+
+    def spending(self) -> Json:
+        return {
+            "seconds": _spread(self.seconds),
+            "usage": dict(self.usage),
+            "cache_hit_rate": wording.cache_hit_rate(self.usage),
+            "cost_usd": _spread(self.costs),
+            "cost_unknown": self.unpriced,
+        }
+
+
+class Stats:
+    """What a fork reused was counted with its source, and is left out."""
+
+    def __init__(self) -> None:
+        self._all = _Group()
+        self._workflows: dict[str, _Group] = defaultdict(_Group)
+        self._models: dict[str, _Group] = defaultdict(_Group)
+        self._tools: dict[str, _Group] = defaultdict(_Group)
+        self._outcomes: Counter[tuple[str, str | None]] = Counter()
+        self._stop_reasons: Counter[str] = Counter()
+        self.damaged: list[str] = []
+
+    @property
+    def runs(self) -> int:
+        return self._all.count
+
+    def add(self, run: RunSummary, trace: Trace) -> None:
+        tree = Tree(trace.events)
+        self._outcomes[run.status, run.reason] += 1
+        if trace.damage or not trace.events:
+            self.damaged.append(run.run)
+        for group in (self._all, self._workflows[run.name]):
+            group.count += 1
+            group.errors += run.status != "completed"
+            group.spend(tree.root.tally)
+            group.seconds += [tree.root.seconds] if tree.finished else []
+        for event in trace.events:
+            if isinstance(event, e.ToolFinished) and not event.reused:
+                tool = self._tools[event.tool]
+                tool.count += 1
+                tool.errors += event.outcome in ("error", "timeout", "rejected")
+                has_run = event.outcome in ("ok", "error", "timeout")
+                tool.seconds += [event.seconds] if has_run else []
+            elif isinstance(event, e.ModelReply | e.ModelFailed):
+                asked = tree.nodes[event.at].request
+                self._add_try(asked.model if asked else "unknown", event)
+
+    def _add_try(self, name: str, event: e.ModelReply | e.ModelFailed) -> None:
+        if isinstance(event, e.ModelReply) and event.reused:
+            return
+        model, tally = self._models[name], Tally()
+        model.count += 1
+        if isinstance(event, e.ModelReply):
+            model.seconds.append(event.seconds)
+            self._stop_reasons[str(event.stop_reason)] += 1
+        else:
+            model.errors += 1
+        if event.usage or isinstance(event, e.ModelReply):
+            tally.event(event)
+            model.spend(tally)
+
+    def as_json(self) -> Json:
+        def ranked(groups: dict[str, _Group]) -> list[tuple[str, _Group]]:
+            return sorted(
+                groups.items(), key=lambda g: (-sum(g[1].costs), -g[1].errors, -g[1].count)
+            )
+
+        return {
+            "runs": self._all.count,
+            **self._all.spending(),
+            "outcomes": [
+                {"status": status, "reason": reason, "runs": runs}
+                for (status, reason), runs in self._outcomes.most_common()
+            ],
+            "stop_reasons": dict(self._stop_reasons.most_common()),
+            "workflows": {
+                name: {"runs": group.count, "completed": group.count - group.errors}
+                | group.spending()
+                for name, group in ranked(self._workflows)
+            },
+            "models": {
+                name: {"calls": group.count, "errors": group.errors} | group.spending()
+                for name, group in ranked(self._models)
+            },
+            "tools": {
+                name: {"calls": g.count, "errors": g.errors, "seconds": _spread(g.seconds)}
+                for name, g in ranked(self._tools)
+            },
+            "damaged": self.damaged,
+        }
+
+    def lines(self, width: int | None) -> Iterator[Line]:
+        found = self.as_json()
+        rate = wording.percent(found["cache_hit_rate"])
+        headline = wording.dotted(
+            counted(found["runs"], "run"),
+            _total_cost(found),
+            counted(found["usage"]["total_tokens"], "token"),
+            rate and f"{rate} of input cached",
+        )
+        yield from block(headline, width, "", "bold")
+        for head, rows in _tables(found):
+            if rows:
+                yield []
+                yield from table(head, rows[:_MOST_ROWS], width)
+            if len(rows) > _MOST_ROWS:
+                yield [(f"and {len(rows) - _MOST_ROWS:,} more, which --json lists", "dim")]
+        notes = []
+        if found["cost_unknown"]:
+            notes.append(f"+ leaves out {counted(found['cost_unknown'], 'run')} of unknown cost.")
+        if self.damaged:
+            notes.append(f"Damaged, and counted as far as can be read: {listed(self.damaged)}.")
+        for note in notes:
+            yield from ([], *block(note, width, "", "yellow"))
+
+
+def stats_of(store: TraceStore, runs: Sequence[RunSummary]) -> Stats:
+    stats = Stats()
+    for run in runs:
+        try:
+            trace = store.read(run.run)
+        except Invalid:  # It is of a later format, or was deleted meanwhile.
+            trace = Trace(run.run)
+        stats.add(run, trace)
+    return stats
+
+
+def _total_cost(group: Json) -> str:
+    if group["cost_unknown"] and group["cost_usd"]["max"] is None:
+        return "cost unknown"
+    return dollars(group["cost_usd"]["total"]) + "+" * bool(group["cost_unknown"])
+
+
+def _plain(*texts: str) -> list[Span]:
+    return [(text, "") for text in texts]
+
+
+def _ranks(spread: Json, spell: Callable[[float], str], *names: str) -> list[Span]:
+    return _plain(*("" if spread[name] is None else spell(spread[name]) for name in names))
+
+
+def _tables(found: Json) -> Iterator[tuple[Sequence[str], list[list[Span]]]]:
+    def calls(name: str, group: Json) -> list[Span]:
+        errors = group["errors"]
+        share = f"{errors:,} ({errors / group['calls']:.0%})"
+        return [
+            *_plain(name, f"{group['calls']:,}"),
+            (share, "red") if errors else ("0", "dim"),
+            *_ranks(group["seconds"], wording.duration, "median", "p95"),
+        ]
+
+    def spent(group: Json) -> list[Span]:
+        tokens = f"{group['usage']['total_tokens']:,}"
+        return _plain(tokens, wording.percent(group["cache_hit_rate"]), _total_cost(group))
+
+    def shared(number: int, total: int) -> list[Span]:
+        return [(f"{number:,}", ""), (f"{number / total:.0%}", "dim")]
+
+    timing, spending = (">median?", ">p95?"), (">tokens?", ">cached?", ">cost")
+    yield (
+        ("outcome~", ">runs", ">"),
+        [
+            [wording.outcome(row["status"], row["reason"]), *shared(row["runs"], found["runs"])]
+            for row in found["outcomes"]
+        ],
+    )
+    yield (
+        ("each run", ">median", ">p95", ">max"),
+        [
+            [(label, ""), *_ranks(found[key], spell, "median", "p95", "max")]
+            for label, key, spell in (
+                ("time", "seconds", wording.duration),
+                ("cost", "cost_usd", dollars),
+            )
+        ],
+    )
+    yield (
+        ("workflow~", ">runs", ">completed", *timing, *spending),
+        [
+            [
+                *_plain(name, f"{group['runs']:,}", f"{group['completed'] / group['runs']:.0%}"),
+                *_ranks(group["seconds"], wording.duration, "median", "p95"),
+                *spent(group),
+            ]
+            for name, group in found["workflows"].items()
+        ],
+    )
+    yield (
+        ("model~", ">calls", ">errors", *timing, *spending),
+        [[*calls(name, group), *spent(group)] for name, group in found["models"].items()],
+    )
+    yield (
+        ("tool~", ">calls", ">errors", *timing),
+        [calls(name, group) for name, group in found["tools"].items()],
+    )
+    replies = sum(found["stop_reasons"].values())
+    yield (
+        ("stop reason~", ">replies", ">"),
+        [[(name, ""), *shared(n, replies)] for name, n in found["stop_reasons"].items()],
+    )

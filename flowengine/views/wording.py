@@ -1,0 +1,89 @@
+"""How the terminal views spell statuses, times, figures and calls."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from flowengine.text import dollars, one_line
+from flowengine.trace.events import COUNTERS
+from flowengine.values import Json, as_text
+from flowengine.views.styled import Line, Span
+
+_MARKS = {
+    "completed": ("✓", "green"),
+    "running": ("●", "cyan"),
+    "failed": ("✗", "red"),
+    "damaged": ("✗", "red"),
+    "diverged": ("≠", "red"),
+    "denied": ("⊘", "yellow"),
+    "stopped": ("■", "yellow"),
+    "interrupted": ("■", "yellow"),
+    "waiting": ("?", "blue"),
+    "unfinished": ("…", "yellow"),
+    "skipped": ("-", "dim"),
+    "cancelled": ("⊘", "dim"),
+    "not started": ("○", "dim"),
+}
+
+
+def mark(status: str) -> Span:
+    sign, style = _MARKS.get(status, ("✗", "red"))
+    return f"{sign} ", style
+
+
+def outcome(status: str, reason: str | None) -> Span:
+    sign, style = mark(status)
+    return sign + status + (f" ({reason})" if reason else ""), style
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f}ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def local_time(stamp: str) -> str:
+    try:
+        return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    except (ValueError, OverflowError, OSError):
+        return stamp
+
+
+def cost(amount: float | None) -> str:
+    return "unknown" if amount is None else dollars(amount)
+
+
+def cache_hit_rate(usage: dict[str, int]) -> float | None:
+    """The share of all input that was read from the cache."""
+    sent = sum(usage.get(counter, 0) for counter in COUNTERS) - usage.get("output_tokens", 0)
+    return usage.get("cache_read_input_tokens", 0) / sent if sent else None
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.0%}"
+
+
+def brief(value: Any, width: int = 200) -> str:
+    return one_line(as_text(value), width)
+
+
+def whole(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def pairs(values: Json) -> str:
+    return ", ".join(
+        f"{name}={brief(json.dumps(value, ensure_ascii=False))}" for name, value in values.items()
+    )
+
+
+def call(tool: Any, arguments: Any) -> Line:
+    inside = pairs(arguments) if isinstance(arguments, dict) else brief(arguments or "")
+    return [(str(tool or "?"), "cyan"), (f"({inside})", "")]
+
+
+def dotted(*parts: str | None) -> str:
+    return " · ".join(filter(None, parts))
