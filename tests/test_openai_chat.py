@@ -57,11 +57,11 @@ STYLES = {
         call_part("mark", "", index=0, id="x"), call_part("mark", B[:4], index=1, id="y"),
         call_part(None, A, index=0), call_part(None, B[4:], index=1),
     ],
-    "no index": [call_part("mark", A[:4], id="x"), call_part(None, A[4:]), call_part("mark", B, id="y")],
+    "no index": [call_part("mark", id="x"), call_part(None, A), call_part("mark", B, id="y")],
     "no index, empty ids": [call_part("mark", A, id=""), call_part("mark", B, id="")],
     "one index": [call_part("mark", A, index=0, id="x"), call_part("mark", B, index=0, id="y")],
     "one id": [call_part("mark", A, index=0, id="x"), call_part("mark", B, index=1, id="x")],
-    "objects": [call_part("mark", json.loads(A), index=0), call_part("mark", json.loads(B), index=1)],
+    "objects": [call_part("mark", {"word": word}, index=at) for at, word in enumerate("ab")],
     "repeated heads": [
         call_part("mark", A[:4], index=0, id="x"), call_part("mark", A[4:], index=0, id="x"),
         call_part("mark", "", index=0, id="x"), call_part("mark", B, index=1, id="y"),

@@ -47,8 +47,8 @@ def test_items_go_back_unchanged_after_a_resume(run, server):
     search = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
     items = [REASONING, search, message("Marking.", phase="commentary"), CALL]
     server.play(response(*items), response(message("Done.")))
-    tools = "tools: {mark: {python: kit.py:mark, approval: required}, web: {server: {type: web_search}}}"
-    waiting = run(f"prompt: Go.\n{tools}\nprices: {{m: {{input: 0, output: 0}}}}", MODEL, "waiting")
+    tools = GATED.replace("}}", "}, web: {server: {type: web_search}}}")
+    waiting = run(tools + "prices: {m: {input: 0, output: 0}}", MODEL, "waiting")
     assert waiting.cost_usd == 0.01
     assert flowengine.resume(waiting, approve=True).output == "Done."
     assert server.requests[1]["input"][1:-1] == items

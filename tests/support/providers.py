@@ -22,7 +22,7 @@ def server():
 
 @pytest.fixture
 def run(here, server, monkeypatch):
-    """Runs a workflow whose providers `chat` and `resp`, and `openai` and `ollama`, are `server`."""
+    """Runs a workflow whose providers `chat`, `resp`, `openai` and `ollama` are all `server`."""
     monkeypatch.setenv("GATEWAY_KEY", KEY)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
