@@ -2,17 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from flowengine.compiler.plan import Plan
+from flowengine.errors import Invalid
 from flowengine.runtime import launch
 from flowengine.runtime.decisions import Decisions
 from flowengine.runtime.ledger import Budget
 from flowengine.runtime.run import Result, Run, result_of
 from flowengine.runtime.world import Connections
-from flowengine.trace.events import RunFinished
-from flowengine.trace.journal import Observer
-from flowengine.trace.store import RunExists, TraceStore
+from flowengine.trace.codec import Trace
+from flowengine.trace.events import Event, RunFinished, RunStatus
+from flowengine.trace.journal import Journal, Observer
+from flowengine.trace.store import RunExists, TraceStore, TraceWriter
+from flowengine.trace.tally import Tally
 from flowengine.values import Json
 
 #: The `reason` of an `interrupted` run that somebody ended on purpose.
@@ -29,6 +33,7 @@ class Job:
     labels: Mapping[str, str] = field(default_factory=dict)
     decisions: Decisions | None = None
     again: bool = False  # go on even though the run has failed, stopped or been cancelled
+    overrides: Sequence[str] = ()  # a --set for a run that goes on; a new run has the plan's
 
 
 class Runner(ABC):
@@ -44,6 +49,9 @@ class Runner(ABC):
     @abstractmethod
     async def cancel(self, run: str) -> bool:
         """End a run that is being advanced, as `interrupted` for CANCELLED. False if none is."""
+
+    def let_go(self) -> None:  # noqa: B027
+        """From now on, a cancelled `advance` leaves its run going, if it can go on without us."""
 
     @abstractmethod
     async def aclose(self) -> None: ...
@@ -67,16 +75,16 @@ class LocalRunner(Runner):
             run_id=job.run,
             labels=job.labels,
         )
-        try:
-            if job.decisions:
-                raise RunExists
-            run = launch.start(job.plan, job.inputs, setup)
-        except RunExists:
+        run = None
+        if not (job.decisions or first_line(self._store, job.run)):
+            with suppress(RunExists):
+                run = launch.start(job.plan, job.inputs, setup)
+        if run is None:
             if not (job.decisions or job.again) and (
                 result := recorded_result(self._store, job.run)
             ):
                 return result
-            run = await launch.resume(job.run, setup, job.decisions)
+            run = await launch.resume(job.run, setup, job.decisions, job.overrides)
         self._running[job.run] = run
         try:
             return await run.execute()
@@ -88,14 +96,59 @@ class LocalRunner(Runner):
             self._running[run].interrupt(CANCELLED)
         return run in self._running
 
+    def wind_down(self) -> None:
+        """Let each run end as `interrupted` once its calls in flight are recorded."""
+        for run in self._running.values():
+            run.wind_down()
+
     async def aclose(self) -> None:
         await self._connections.aclose()
 
 
-def recorded_result(store: TraceStore, run: str) -> Result | None:
+def first_line(store: TraceStore, run: str) -> bytes | None:
+    """None if the run has not begun, or cannot be read."""
+    with suppress(Invalid):
+        return next(store.lines(run), None)
+    return None
+
+
+def ending_of(trace: Trace) -> RunFinished | None:
     """How a run ended; None if it was cut off, and should go on by itself."""
-    trace = store.read(run)
     last = trace.events[-1] if trace.events else None
     if not isinstance(last, RunFinished) or (last.status, last.reason) == ("interrupted", None):
         return None
-    return result_of(last, run, trace.location)
+    return last
+
+
+def recorded_result(store: TraceStore, run: str) -> Result | None:
+    trace = store.read(run)
+    ending = ending_of(trace)
+    return result_of(ending, run, trace.location) if ending else None
+
+
+def append_durably(writer: TraceWriter, events: Sequence[Event], after: int) -> None:
+    """Write events of a run that nobody executes. Raises TraceError."""
+    journal = Journal(writer, (), after)
+    for event in events:
+        journal.add(event)
+    writer.sync()
+
+
+def record_ending(
+    store: TraceStore, run: str, status: RunStatus, reason: str | None, error: str
+) -> None:
+    """End a run that is queued, cut off or waiting. Raises RunBusy if it is being executed."""
+    trace, writer = store.reopen(run)
+    with closing(writer):
+        if (before := ending_of(trace)) is None or before.status == "waiting":
+            used = Tally()
+            used.history(trace.events)
+            finished = RunFinished(
+                status=status,
+                reason=reason,
+                error=error,
+                turns=used.turns,
+                usage=used.usage,
+                cost_usd=used.cost_usd,
+            )
+            append_durably(writer, [finished], len(trace.events))

@@ -1,0 +1,121 @@
+import click
+
+from flowengine.cli import options
+
+
+@click.command("serve")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.FILE)
+@click.option("--mcp", is_flag=True, help="Speak MCP on standard input and output, not HTTP.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    metavar="ADDRESS",
+    help="Where to listen. Any but loopback needs FLOW_SERVE_TOKEN.",
+)
+@click.option(
+    "--port",
+    default=8642,
+    show_default=True,
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="0 takes any free one.",
+)
+@click.option(
+    "--allow-host",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    help="Also answer to this host name, as behind a proxy.",
+)
+@click.option(
+    "--concurrency",
+    default=32,
+    show_default=True,
+    type=click.IntRange(1),
+    metavar="N",
+    help="The most runs at work at one time.",
+)
+@click.option(
+    "--max-waiting",
+    default=1000,
+    show_default=True,
+    type=click.IntRange(1),
+    metavar="N",
+    help="Refuse new runs while this many wait for a turn or a person.",
+)
+@options.model
+@options.overrides
+@options.env_file
+@options.temporal
+@click.pass_context
+def command(
+    context: click.Context,
+    files: tuple[str, ...],
+    mcp: bool,
+    host: str,
+    port: int,
+    names: tuple[str, ...],
+    concurrency: int,
+    max_waiting: int,
+    model: str | None,
+    overrides: tuple[str, ...],
+    env_files: tuple[str, ...],
+    temporal: str | None,
+) -> None:
+    """Offer workflows to other programs, over HTTP or as MCP tools.
+
+    Callers give inputs only. Over HTTP, unfinished runs go on after a restart, and requests need
+    the bearer token in FLOW_SERVE_TOKEN if that is set.
+    """
+    import asyncio
+
+    from flowengine.cli import running
+    from flowengine.cli.runners import open_runner
+    from flowengine.compiler.workflows import compile_file
+    from flowengine.extras import require_extra
+    from flowengine.runtime.world import Environment
+    from flowengine.serving.access import Access, take_token
+    from flowengine.serving.archive import Archive
+    from flowengine.serving.catalog import catalog_of
+    from flowengine.serving.runs import Runs
+    from flowengine.trace.store import default_store
+
+    if mcp:
+        sources = map(context.get_parameter_source, ("host", "port", "names"))
+        if click.core.ParameterSource.COMMANDLINE in sources:
+            raise click.UsageError("--host, --port and --allow-host are for HTTP, not for --mcp.")
+        require_extra("mcp", "mcp", "`flow serve --mcp`")
+    else:
+        for module in ("fastapi", "uvicorn"):
+            require_extra("serve", module, "`flow serve`")
+    out = running.reserve_stdout()
+    options.load_env_files(env_files)
+    token = take_token()
+    access = None if mcp else Access(host, names, token)
+    catalog = catalog_of([compile_file(file, model, overrides) for file in files])
+    for plan in catalog.values():
+        running.show_warnings(plan)
+        if temporal is None:  # A missing key or secret is reported now, and not by every run.
+            Environment(plan, {})
+
+    async def serve() -> None:
+        store, stop = default_store(), asyncio.Event()
+        runner = await open_runner(store, temporal)
+        archive = Archive(store, catalog, "mcp" if mcp else "http")
+        runs = Runs(archive, runner, concurrency, max_waiting)
+        try:
+            with running.interrupting(stop.set):
+                if access:
+                    from flowengine.serving.http import serve_http
+
+                    await serve_http(runs, access, host, port, stop)
+                else:
+                    from flowengine.serving.mcp import serve_mcp
+
+                    await serve_mcp(runs, out, stop)
+        finally:
+            await runner.aclose()
+
+    running.run_to_end(serve())
+    running.leave(0)

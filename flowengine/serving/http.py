@@ -1,0 +1,62 @@
+"""The HTTP server's socket and life."""
+
+import asyncio
+import os
+import socket
+from contextlib import AbstractContextManager, nullcontext
+
+import uvicorn
+
+from flowengine.errors import Invalid
+from flowengine.serving.access import Access
+from flowengine.serving.routes import HEADERS, application
+from flowengine.serving.runs import Runs, log
+from flowengine.text import listed
+
+MOST_CONNECTIONS = 500
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()  # The command line has them, and sets `stop`.
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = (
+            os.strerror(error.errno) if error.errno and error.errno > 0 else "the name is unknown"
+        )
+        raise Invalid(
+            f"Cannot listen on {host}, port {port}: {cause}. Choose another --port or --host."
+        ) from None
+
+
+async def serve_http(runs: Runs, access: Access, host: str, port: int, stop: asyncio.Event) -> None:
+    """Until `stop` is set. Raises Invalid."""
+    config = uvicorn.Config(
+        application(runs, access),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        headers=list(HEADERS.items()),
+        limit_concurrency=MOST_CONNECTIONS,
+        timeout_graceful_shutdown=2,
+    )
+    listener, server = _listen(host, port), _Server(config)
+    await runs.recover()
+    serving = asyncio.create_task(server.serve([listener]))
+    serving.add_done_callback(lambda _: stop.set())
+    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    log(f"Serving {listed(runs.archive.catalog)} at {url}")
+    log(f"The routes are described at {url}/openapi.json")
+    await stop.wait()
+    server.should_exit = True
+    await runs.aclose()
+    await serving

@@ -1,0 +1,141 @@
+"""What an HTTP request may hold. The OpenAPI document is made from the same schemas."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+
+from fastapi import Request
+
+from flowengine.schemas import misfits
+from flowengine.serving.catalog import MOST_BODY_BYTES
+from flowengine.serving.refusal import Refusal, invalid
+from flowengine.spec.document import MOST_DEPTH
+from flowengine.text import one_line, suggest
+from flowengine.trace.events import Verdict
+from flowengine.values import Json, decode, encode
+
+MOST_WAIT_SECONDS = 300
+MOST_KEY_CHARACTERS = 255
+_BODY_SECONDS = 30
+
+
+def _body(required: list[str], **properties: Json) -> Json:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": False,
+    }
+
+
+def _decision(*required: str, **more: Json) -> Json:
+    at = {
+        "type": ["string", "array"],
+        "items": {"type": "string"},
+        "minItems": 1,
+        "description": "The `at` of an entry of the run's `pending`, or a list of them",
+    }
+    seq = {
+        "type": "integer",
+        "minimum": 0,
+        "description": "The `seq` of the status that this decision is based on",
+    }
+    return _body(["at", *required], at=at, **more, seq=seq)
+
+
+START_BODY = _body([], inputs={"type": "object"})
+DECISION_BODIES: Mapping[Verdict, Json] = {
+    "approve": _decision(),
+    "deny": _decision(text={"type": "string", "description": "Why; the model is told"}),
+    "answer": _decision("text", text={"type": "string", "description": "The answer"}),
+    "rerun": _decision(),
+    "skip": _decision(),
+}
+
+
+async def _bytes_of(request: Request) -> bytes:
+    too_large = Refusal(
+        "too_large",
+        f"The body is over the limit of {MOST_BODY_BYTES:,} bytes. "
+        "Pass a reference that a tool of the workflow looks up.",
+    )
+    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MOST_BODY_BYTES:
+                    raise too_large
+    except TimeoutError:
+        raise Refusal("too_slow", f"The body took over {_BODY_SECONDS} s to arrive.") from None
+    return bytes(body)
+
+
+async def body_of(request: Request, schema: Json) -> Json:
+    """An empty body stands for `{}`."""
+    data = await _bytes_of(request)
+    media = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if data and media != "application/json":
+        raise Refusal("not_json", "Send the body as JSON, with `Content-Type: application/json`.")
+    try:
+        body = decode(encode(decode(data or b"{}")))  # As a trace holds it: no lone surrogates.
+    except (ValueError, RecursionError) as error:
+        cause = one_line(str(error), 200)
+        limits = f"with finite numbers, nested at most {MOST_DEPTH} deep"
+        raise Refusal("bad_request", f"Send JSON in UTF-8, {limits}. Here: {cause}.") from None
+    fields = schema["properties"]
+    if not isinstance(body, dict):
+        raise invalid(("", f"the body must be an object with {' and '.join(fields)}"))
+    if (unknown := next((name for name in body if name not in fields), None)) is not None:
+        name = one_line(unknown)
+        mend = suggest(name, fields, "fields")
+        if "inputs" in fields:
+            mend = 'a caller gives inputs only, as {"inputs": {"NAME": VALUE}}'
+        raise invalid((name, f"unknown field `{name}`: {mend}"))
+    faults = [
+        (name, f"`{name}` is missing. {fields[name]['description']}")
+        for name in schema["required"]
+        if name not in body
+    ]
+    for name, value in body.items():
+        if not (name == "inputs" and isinstance(value, dict)):
+            faults += [(name, f"`{name}`: {misfit}") for misfit in misfits(value, fields[name])]
+    if faults:
+        raise invalid(*faults)
+    return body
+
+
+def check_query(request: Request, *known: str) -> None:
+    for name in request.query_params:
+        if name not in known:
+            mend = suggest(one_line(name), known, "parameters")
+            raise invalid((name, f"unknown query parameter `{one_line(name)}`: {mend}"))
+
+
+def wait_of(request: Request) -> float:
+    check_query(request, "wait")
+    text = request.query_params.get("wait", "0")
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", text) or float(text) > MOST_WAIT_SECONDS:
+        raise invalid(("wait", f"`wait` takes seconds, from 0 to {MOST_WAIT_SECONDS}"))
+    return float(text)
+
+
+def seq_of(request: Request) -> tuple[str, int]:
+    """The last event that the caller has, and the field that says so."""
+    check_query(request, "seq")
+    # A client that reconnects repeats its first URL, so the header is the newer of the two.
+    header = request.headers.get("last-event-id")
+    field, text = ("Last-Event-ID", header) if header else ("seq", request.query_params.get("seq"))
+    if text is not None and not re.fullmatch(r"[0-9]{1,15}", text):
+        raise invalid((field, f"`{field}` takes the `seq` of the last event that you have"))
+    return field, int(text or 0)
+
+
+def key_of(request: Request) -> str | None:
+    key = request.headers.get("idempotency-key")
+    if key is not None and not 0 < len(key) <= MOST_KEY_CHARACTERS:
+        problem = f"`Idempotency-Key` takes 1 to {MOST_KEY_CHARACTERS} characters, such as a UUID"
+        raise invalid(("Idempotency-Key", problem))
+    return key

@@ -1,0 +1,177 @@
+"""The HTTP routes."""
+
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from flowengine.serving import requests
+from flowengine.serving.access import Access
+from flowengine.serving.following import follow
+from flowengine.serving.openapi import document
+from flowengine.serving.refusal import Refusal, invalid
+from flowengine.serving.runs import Runs, blocking, store_faults
+from flowengine.serving.verdicts import Decision
+from flowengine.trace.events import Verdict
+from flowengine.values import Json, encode
+
+MOST_HELD = 200  # event streams, and requests with `wait`
+_QUIET_SECONDS = 15
+_PAGE = re.compile(r"/runs/[^/]+/trace")
+HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+}
+
+
+def _json(body: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(encode(body) + b"\n", status, headers, "application/json")
+
+
+def _refused(request: Request | None, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        code = "method_not_allowed" if error.status_code == 405 else "not_found"
+        message = "There is no such route for this method. `GET /openapi.json` describes them all."
+        error = Refusal(code, message, headers=error.headers)
+    elif isinstance(error, ClientDisconnect):
+        error = Refusal("bad_request", "The body was cut off.")
+    elif not isinstance(error, Refusal):
+        error = Refusal("internal", "The request met a fault of flowengine. The server logs it.")
+    return _json(error.body(), error.status, error.headers)
+
+
+class _EventStream(StreamingResponse):
+    """Keeps its place among the held requests until it ends, however that comes about."""
+
+    def __init__(self, content: AsyncIterator[bytes], place: ExitStack) -> None:
+        super().__init__(content, 200, {"X-Accel-Buffering": "no"}, "text/event-stream")
+        self._place = place
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._place:
+            await super().__call__(scope, receive, send)
+
+
+class _Routes:
+    def __init__(self, runs: Runs, access: Access) -> None:
+        self._runs, self._held = runs, 0
+        self._document = document(runs.archive.catalog, access.needs_token)
+
+    @contextmanager
+    def _holding(self, is_held: bool = True) -> Iterator[None]:
+        if is_held and self._held >= MOST_HELD:
+            limit = f"its limit of {MOST_HELD} event streams and requests with `wait`"
+            raise Refusal("busy", f"The server is at {limit}. Close one, or ask without `wait`.")
+        self._held += is_held
+        try:
+            yield
+        finally:
+            self._held -= is_held
+
+    async def index(self) -> Response:
+        workflows = [
+            {"name": name, "description": plan.root.description, "runs": f"/workflows/{name}/runs"}
+            for name, plan in self._runs.archive.catalog.items()
+        ]
+        return _json({"workflows": workflows, "openapi": "/openapi.json"})
+
+    async def openapi(self) -> Response:
+        return _json(self._document)
+
+    async def start(self, workflow: str, request: Request) -> Response:
+        wait, key = requests.wait_of(request), requests.key_of(request)
+        body = await requests.body_of(request, requests.START_BODY)
+        with self._holding(wait > 0):
+            run, is_new = await self._runs.start(workflow, body.get("inputs", {}), key)
+            status = await self._runs.status(run, wait)
+        return _json(status, 202 if is_new else 200, {"Location": f"/runs/{run}"})
+
+    async def status(self, run: str, request: Request) -> Response:
+        wait = requests.wait_of(request)
+        with self._holding(wait > 0):
+            return _json(await self._runs.status(run, wait))
+
+    def decision(self, verdict: Verdict) -> Callable[[str, Request], Awaitable[Response]]:
+        async def decide(run: str, request: Request) -> Response:
+            wait = requests.wait_of(request)
+            body = await requests.body_of(request, requests.DECISION_BODIES[verdict])
+            addresses = [body["at"]] if isinstance(body["at"], str) else body["at"]
+            decision = Decision(verdict, addresses, body.get("text"), body.get("seq"))
+            with self._holding(wait > 0):
+                await self._runs.decide(run, decision)
+                return _json(await self._runs.status(run, wait))
+
+        return decide
+
+    async def cancel(self, run: str, request: Request) -> Response:
+        requests.check_query(request)
+        await self._runs.cancel(run)
+        return _json(await self._runs.status(run))
+
+    async def events(self, run: str, request: Request) -> Response:
+        field, after = requests.seq_of(request)
+        with ExitStack() as place:
+            place.enter_context(self._holding())
+            status = await self._runs.status(run)
+            if after > status["seq"]:
+                raise invalid((field, f"`{field}` lies beyond the last event, {status['seq']}"))
+            if after == status["seq"] and status["status"] not in ("queued", "running", "waiting"):
+                return Response(status_code=204)  # It tells an EventSource not to reconnect.
+            return _EventStream(self._frames(run, after), place.pop_all())
+
+    async def _frames(self, run: str, after: int) -> AsyncIterator[bytes]:
+        last_sent = time.monotonic()
+        with suppress(Refusal):  # The head has gone out. A caller who reconnects gets the cause.
+            async for lines in follow(self._runs, run, after):
+                frames = b"".join(
+                    b"id: %d\nevent: %s\ndata: %s\n\n" % (line.seq, line.type.encode(), line.text)
+                    for line in lines
+                )
+                if frames or time.monotonic() > last_sent + _QUIET_SECONDS:
+                    yield frames or b": still here\n\n"
+                    last_sent = time.monotonic()
+
+    async def page(self, run: str) -> Response:
+        from flowengine.views.page import render_page
+
+        with store_faults():
+            trace = (await blocking(self._runs.archive.trace, run)).whole()
+        page = await blocking(render_page, replace(trace, location=run))
+        return Response(page.encode(errors="replace"), media_type="text/html")
+
+
+def application(runs: Runs, access: Access) -> ASGIApp:
+    # FastAPI's own documentation pages load scripts from other sites.
+    app, routes = FastAPI(openapi_url=None, redirect_slashes=False), _Routes(runs, access)
+    app.get("/")(routes.index)
+    app.get("/openapi.json")(routes.openapi)
+    app.post("/workflows/{workflow}/runs")(routes.start)
+    app.get("/runs/{run}")(routes.status)
+    app.get("/runs/{run}/events")(routes.events)
+    app.get("/runs/{run}/trace")(routes.page)
+    app.post("/runs/{run}/cancel")(routes.cancel)
+    for verdict in requests.DECISION_BODIES:
+        app.post(f"/runs/{{run}}/{verdict}")(routes.decision(verdict))
+    for kind in (Refusal, HTTPException, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _refused)
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        is_page = scope["method"] == "GET" and bool(_PAGE.fullmatch(scope["path"]))
+        answer: ASGIApp = app
+        try:
+            access.check(Headers(scope=scope), scope["server"][0], is_page)
+        except Refusal as refusal:
+            answer = _refused(None, refusal)
+        await answer(scope, receive, send)
+
+    return guarded

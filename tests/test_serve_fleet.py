@@ -1,0 +1,39 @@
+"""`flow serve --temporal`, with real servers and a worker."""
+
+import pytest
+from support.driver import wait_for
+from support.fleet import database, fleet, postgres, temporal  # noqa: F401
+from support.served import Served, write_workflows
+
+pytestmark = pytest.mark.servers
+
+
+def test_workers_run_what_a_server_with_no_key_accepts(flow, fleet):  # noqa: F811
+    arguments = *write_workflows(flow, "ask", "gated", "slow"), *fleet.flag
+    server = Served(flow, *arguments)
+    early = server.run("ask", wait=0, key="k", town="Oslo")
+    dropped = server.run("slow", wait=0, word="dropped")
+    assert server.cancel(dropped).json()["reason"] == "cancelled"
+    assert server.status(early, wait=0)["status"] == "queued"
+    server.stop("kill")
+
+    fleet.worker()
+    server = Served(flow, *arguments)
+    assert server.events(early)[-1]["output"] == "done"
+    assert server.start("ask", key="k", town="Oslo").json()["run"] == early["run"]
+    gated = server.run("gated", word="g")
+    for at in ("first/call1", "first/call1", "second/call1"):
+        status = server.decide(gated, "approve", at=at).json()
+    assert status["output"] == "marked g2"
+    assert "postgres" not in server.get(f"/runs/{gated['run']}/trace").text
+
+    kept, cancelled = (server.run("slow", wait=0, word=word) for word in ("kept", "cancelled"))
+    wait_for(lambda: {"kept", "cancelled"} <= set(flow.effects()))
+    server.stop()
+    server = Served(flow, *arguments)
+    assert server.cancel(cancelled).json()["reason"] == "cancelled"
+    (flow.folder / "go").touch()
+    assert server.status(kept)["status"] == "completed"
+    assert sorted(flow.effects()) == ["cancelled", "g1", "g2", "kept", "kept-after"]
+    assert flow.api.calls == 1
+    server.stop()
