@@ -7,12 +7,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from flowengine.bindings.base import Definition, Site
+from flowengine.schemas import schema_fault
 from flowengine.spec.nodes import Spot
-from flowengine.values import Json, digest, encode
+from flowengine.values import Json, as_text, digest, encode
 
 _LONGEST_NAME = 64
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _MOST_ROOT_DEPTH = 16
+_MOST_FAULTS = 50
 
 
 def _accepted(names: Iterable[str], prefix: str, refused: str) -> dict[str, str]:
@@ -79,6 +81,34 @@ def plain_object(schema: Json) -> Json:
     return {**kept, "type": "object", "properties": properties} | (
         {"required": required} if required else {}
     )
+
+
+def without_faults(schema: Json) -> Json:
+    """Without the keywords that are no JSON Schema, since one would fail every request.
+
+    The server that wrote them still checks its arguments.
+    """
+    for _ in range(_MOST_FAULTS):
+        if (fault := schema_fault(schema)) is None:
+            return schema
+        if (mended := _without(schema, fault.path)) == schema:
+            break
+        schema = mended
+    properties = schema.get("properties")
+    properties = properties if isinstance(properties, dict) else {}
+    notes = {name: {"description": as_text(about)} for name, about in properties.items()}
+    return {"type": "object", "properties": notes}
+
+
+def _without(value: Any, path: tuple[str | int, ...]) -> Any:
+    """A copy that lacks the keyword at `path`."""
+    if isinstance(value, list) and path[1:] and isinstance(at := path[0], int):
+        return [*value[:at], _without(value[at], path[1:]), *value[at + 1 :]]
+    if not (path and isinstance(value, dict) and path[0] in value):
+        return value
+    if (inner := _without(value[path[0]], path[1:])) != value[path[0]]:
+        return {**value, path[0]: inner}
+    return {key: child for key, child in value.items() if key != path[0]}
 
 
 def has_alternatives(schema: Json) -> bool:

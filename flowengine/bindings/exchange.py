@@ -15,7 +15,7 @@ from flowengine.bindings.urls import header_values
 from flowengine.values import as_text, decode
 
 _MOST_REDIRECTS = 5
-_HEADERS = {"user-agent": b"flowengine", "accept": b"*/*", "accept-encoding": b"identity"}
+_HEADERS = {b"user-agent": b"flowengine", b"accept": b"*/*", b"accept-encoding": b"identity"}
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 

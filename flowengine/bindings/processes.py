@@ -37,7 +37,8 @@ def find_program(name: str, folders: Sequence[Path], env: Mapping[str, str]) -> 
         found = shutil.which(name, path=env.get("PATH"))
         return found and os.path.abspath(found)
     paths = (str(folder / os.path.expanduser(name)) for folder in folders)
-    return next(filter(None, (shutil.which(p) or (os.path.isfile(p) and p) for p in paths)), None)
+    found_paths = (shutil.which(path) or path for path in paths)
+    return next(filter(os.path.isfile, found_paths), None)
 
 
 def located(argv: Sequence[str], env: Mapping[str, str], folder: Path, cwd: Path) -> Launch:

@@ -92,11 +92,14 @@ def with_query(url: str, pairs: list[tuple[str, Any]]) -> str:
     return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
 
-def header_values(headers: Mapping[str, str]) -> dict[str, bytes]:
+def header_values(headers: Mapping[str, str]) -> dict[bytes, bytes]:
     for name, value in headers.items():
         if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value.strip()):
             raise ToolError(
                 f"The header `{name}` cannot hold a line break or a control character. "
                 "Nothing was sent."
             )
-    return {name.lower(): text.strip().encode(errors="replace") for name, text in headers.items()}
+    return {
+        name.lower().encode(): text.strip().encode(errors="replace")
+        for name, text in headers.items()
+    }

@@ -5,30 +5,50 @@ from flowengine.cli import options
 
 @click.command("validate")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.FILE)
+@click.option("--connect", is_flag=True, help="Also start or reach each MCP server.")
+@options.input_pairs
+@options.env_file
 @options.model
 @options.overrides
 @options.as_json
 def command(
-    files: tuple[str, ...], model: str | None, overrides: tuple[str, ...], as_json: bool
+    files: tuple[str, ...],
+    connect: bool,
+    pairs: tuple[str, ...],
+    env_files: tuple[str, ...],
+    model: str | None,
+    overrides: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Check workflows, with no key and no network.
 
     It ends with each one's worst case: the most model calls, tokens and dollars of a run.
+    Inputs and the environment matter only to --connect.
     """
+    if pairs and not connect:
+        raise click.UsageError("-i gives an input to an MCP server's settings. Add --connect.")
     from flowengine.cli.running import leave, reserve_stdout, say, write_result
     from flowengine.compiler.budgets import worst_case
     from flowengine.compiler.workflows import compile_file
     from flowengine.errors import Invalid
-    from flowengine.spec.diagnostics import Faulty
+    from flowengine.spec.diagnostics import Diagnostics, Faulty
     from flowengine.values import Json, as_text
 
     out = reserve_stdout()
+    options.load_env_files(env_files)
     reports: list[Json] = []
     for file in files:
         report: Json = {"file": file, "valid": False, "diagnostics": [], "worst_case": None}
         reports.append(report)
         try:
-            plan = compile_file(file, model, overrides)
+            plan, faults, reached = compile_file(file, model, overrides), Diagnostics(), []
+            if connect:
+                from flowengine.cli.connecting import check_servers
+
+                reached = check_servers(plan, pairs, faults)
+            warnings = [*plan.warnings, *faults.sorted()]
+            if faults.errors:
+                raise Faulty(warnings)
         except Invalid as error:
             whole_file = {"severity": "error", "file": file, "line": 1, "column": 1}
             report["diagnostics"] = (
@@ -41,11 +61,11 @@ def command(
             continue
         worst = worst_case(plan.root)
         report |= {"valid": True, "worst_case": worst.as_json()}
-        report["diagnostics"] = [warning.as_json() for warning in plan.warnings]
+        report["diagnostics"] = [warning.as_json() for warning in warnings]
         if not as_json:
-            for warning in plan.warnings:
+            for warning in warnings:
                 say(f"{warning}\n")
-            write_result(out, f"{file} is valid. Worst case: {worst}.")
+            write_result(out, " ".join([f"{file} is valid.", *reached, f"Worst case: {worst}."]))
     valid = all(report["valid"] for report in reports)
     if as_json:
         write_result(out, as_text({"valid": valid, "files": reports}))

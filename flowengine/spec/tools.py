@@ -81,6 +81,7 @@ class HttpTool(ToolSpec):
 class McpServer(Model):
     command: Argv | None = key("The server's program and arguments, for stdio.")
     env: dict[str, str] = key("Variables on top of a minimal environment.", {})
+    cwd: str | None = key("Where the server runs; by default in the caller's directory.")
     url: str | None = key("The server's URL, for streamable HTTP.")
     headers: dict[str, str] = key("Request headers.", {})
     only: Names | None = key("The same as `only` beside `mcp`.")

@@ -1,0 +1,148 @@
+"""The tools of an MCP server. The SDK is slow to import, so only `mcp_session` does."""
+
+import base64
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from flowengine.bindings import adapt
+from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
+from flowengine.bindings.output import media
+from flowengine.bindings.urls import checked_headers, checked_url, header_values, render_url
+from flowengine.errors import Invalid
+from flowengine.extras import require_extra
+from flowengine.spec.tools import McpTool
+from flowengine.templates import Template
+from flowengine.text import suggest
+from flowengine.values import Json, as_text, decode
+
+if TYPE_CHECKING:
+    from flowengine.bindings.mcp_session import Server
+
+
+def _definition(tool: Json, name: str, preface: str | None) -> Definition:
+    schema = adapt.plain_object(adapt.without_faults(tool["inputSchema"]))
+    names = adapt.argument_names(schema["properties"])
+    renamed = {new: real for real, new in names.items() if new != real}
+    details: Json = {"name": tool["name"]}
+    if renamed:
+        details["arguments"] = renamed
+        schema["properties"] = {names[real]: about for real, about in schema["properties"].items()}
+        schema["required"] = [names.get(real, real) for real in schema.get("required", ())]
+    description = adapt.described(preface, tool.get("description") or tool.get("title"))
+    details["structured"] = bool(tool.get("outputSchema"))
+    return Definition(name, description, adapt.without_faults(schema), details=details)
+
+
+def _shown(item: Json) -> tuple[str, list[Json]]:
+    """One item of a result's content."""
+    kind, inner = item.get("type"), item.get("resource") or item
+    if kind == "text":
+        return item["text"], []
+    if kind == "resource" and "text" in inner:
+        return f"[resource {inner['uri']}]\n{inner['text']}", []
+    if encoded := inner.get("data") or inner.get("blob"):
+        with suppress(ValueError):
+            return media(base64.b64decode(encoded), inner.get("mimeType", "").lower())
+    about = {key: inner[key] for key in ("uri", "name", "description") if key in inner}
+    return f"[{kind} {as_text(about)}]", []
+
+
+def _output(text: str, structured: Any, is_declared: bool) -> Any:
+    """The structured result where it stands for the text, since a step can read its fields."""
+    if structured is None:
+        return text
+    with suppress(ValueError):
+        if decode(text) == structured:
+            return structured
+    if is_declared and isinstance(structured, dict) and list(structured) == ["result"]:
+        return structured["result"]  # how the Python SDK sends a value that is no object
+    return structured if is_declared or not text.strip() else f"{text}\n{as_text(structured)}"
+
+
+@dataclass
+class McpBinding(Binding):
+    name: str
+    spec: McpTool
+    only: list[str] | None
+    folder: Path  # of the workflow file
+    argv: list[Template]
+    env: dict[str, Template]
+    cwd: Template | None
+    url: Template | None
+    headers: dict[str, Template]
+
+    def _server(self, surroundings: Surroundings) -> "Server":
+        """Runs whose settings come out the same share one."""
+        from flowengine.bindings.mcp_session import Remote, shared_server
+        from flowengine.bindings.processes import located
+
+        scope = surroundings.scope
+        if self.url:
+            headers = header_values({name: text.text(scope) for name, text in self.headers.items()})
+            return shared_server(Remote(render_url(self.url, scope), headers), surroundings)
+        env = {name: value.text(scope) for name, value in self.env.items()}
+        cwd = self.folder / self.cwd.text(scope) if self.cwd else surroundings.directory
+        launch = located([word.text(scope) for word in self.argv], env, self.folder, cwd)
+        return shared_server(launch, surroundings)
+
+    async def connect(self, surroundings: Surroundings) -> list[Definition]:
+        listed = await self._server(surroundings).tools(surroundings)
+        tools = {tool["name"]: tool for tool in listed}
+        names = adapt.tool_names(self.name, tools)
+        chosen = {adapt.chosen_by(wanted, names): wanted for wanted in self.only or names}
+        if None in chosen:
+            mend = suggest(chosen[None], names, "tools")
+            raise ToolError(f"`only` names `{chosen[None]}`, which the server lacks: {mend}")
+        definitions = [
+            _definition(tools[real], names[real], self.spec.description)
+            for real in sorted(filter(None, chosen))
+        ]
+        arguments = adapt.arguments_of(definitions)
+        for pinned in (name for name in self.spec.with_ if name not in arguments):
+            mend = suggest(pinned, arguments, "arguments")
+            raise ToolError(f"`with` pins `{pinned}`, which none of its tools takes: {mend}")
+        return definitions
+
+    async def call(
+        self, tool: Definition, arguments: Json, surroundings: Surroundings
+    ) -> ToolResult:
+        renamed = tool.details.get("arguments", {})
+        # Last, so that a real name cannot be used to get round a pinned argument.
+        given = {name: value for name, value in arguments.items() if name not in renamed}
+        given |= {real: arguments[name] for name, real in renamed.items() if name in arguments}
+        result = await self._server(surroundings).call(tool.details["name"], given, surroundings)
+        items = [_shown(item) for item in result.get("content", ())]
+        text, structured = "\n".join(text for text, _ in items), result.get("structuredContent")
+        if result.get("isError"):
+            raise ToolError(text.strip() or as_text(structured or "The tool failed."))
+        output = _output(text, structured, tool.details["structured"])
+        return ToolResult(output, [block for _, blocks in items for block in blocks])
+
+
+def bind(spec: McpTool, site: Site) -> Binding | None:
+    server, spot = spec.mcp, site.spot / "mcp"
+    if (server.command is None) == (server.url is None):
+        mend = "write `command: [PROGRAM, …]` to start one, or `url:` for one that runs"
+        site.faults.error(spot.key, "an MCP server needs either `command` or `url`", mend)
+        return None
+    transport, strays = ("url", ("env", "cwd")) if server.url else ("command", ("headers",))
+    for key in (key for key in strays if (spot / key).exists):
+        site.faults.error((spot / key).key, f"`{key}` does not go with `{transport}`", "remove it")
+    try:
+        require_extra("mcp", "mcp", "an MCP server")
+    except Invalid as error:
+        site.faults.error(spot.key, str(error))
+    words = enumerate(server.command or ())
+    return McpBinding(
+        name=site.name,
+        spec=spec,
+        only=adapt.written_only(spec.only, server.only, "mcp", site)[0],
+        folder=site.files.path(site.file).parent,
+        argv=[site.template(word, spot / "command" / at) for at, word in words],
+        env={name: site.template(text, spot / "env" / name) for name, text in server.env.items()},
+        cwd=None if server.cwd is None else site.template(server.cwd, spot / "cwd"),
+        url=None if server.url is None else checked_url(server.url, spot / "url", site),
+        headers=checked_headers(server.headers, spot / "headers", site),
+    )

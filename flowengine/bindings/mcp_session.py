@@ -1,0 +1,168 @@
+"""A connection to an MCP server, opened when it is first needed and again after it is lost."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from flowengine.bindings.base import MAY_HAVE_HAPPENED, Surroundings, ToolError
+from flowengine.bindings.mcp_transports import Remote, Signs, stdio, streamable_http
+from flowengine.bindings.processes import Launch, warden_of
+from flowengine.values import Json
+
+__all__ = ["Remote", "Server", "shared_server"]
+
+MOST_TOOLS = 10_000
+_CLOSING_SECONDS = 5.0
+
+# Its faults reach the user as results. With no handler, Python would print their tracebacks too.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ConnectionClosedError) and error.__cause__:
+        error = error.__cause__
+    return (str(error) or type(error).__name__).rstrip(".")
+
+
+def _dumped(model: Any) -> Json:
+    found: Json = model.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return found
+
+
+class _Session:
+    """The SDK's client must be entered and left by one task, which this owns."""
+
+    def __init__(self, transport: Callable[[Signs], Any], may_refuse_probe: bool) -> None:
+        self.signs = Signs()
+        self.client: Client | None = None
+        self.failure: BaseException | None = None
+        self.settled, self._closing = asyncio.Event(), asyncio.Event()
+        self.task = asyncio.create_task(self._hold(transport, may_refuse_probe))
+
+    async def _hold(self, transport: Callable[[Signs], Any], may_refuse_probe: bool) -> None:
+        try:
+            for mode in ("auto", "legacy"):
+                self.signs = Signs()
+                # A result that misses its own schema is still the result of a call that happened.
+                options: Json = {"mode": mode, "cache": None, "validate_tool_results": False}
+                try:
+                    async with Client(transport(self.signs), **options) as self.client:
+                        self.settled.set()
+                        await self._closing.wait()
+                    return
+                except Exception as error:
+                    self.failure = error
+                # Some older servers exit at a request that comes before their handshake.
+                if self.client or not (may_refuse_probe and self.signs.is_gone):
+                    return
+        finally:
+            self.settled.set()
+
+    @property
+    def is_lost(self) -> bool:
+        return self.task.done() or (self.client is not None and self.signs.is_gone)
+
+    def explained(self, cause: str, surroundings: Surroundings) -> str:
+        printed = (tail.text(surroundings.scrub) for tail in self.signs.printed)
+        text = "\n".join(filter(None, printed))
+        return f"{self.signs.fault or cause}." + (f" It printed:\n{text}" if text else "")
+
+    async def aclose(self) -> None:
+        self._closing.set()
+        if self.client:
+            await asyncio.wait([self.task], timeout=_CLOSING_SECONDS)
+        self.task.cancel()
+        await asyncio.wait([self.task], timeout=_CLOSING_SECONDS)
+
+
+class Server:
+    def __init__(self, transport: Callable[[Signs], Any], is_local: bool) -> None:
+        self._new_session = partial(_Session, transport, is_local)
+        self._session: _Session | None = None
+        self._tools: list[Json] | None = None
+        self._lock = asyncio.Lock()
+
+    async def _opened(self, surroundings: Surroundings) -> tuple[_Session, Client]:
+        async with self._lock:
+            if self._session and self._session.is_lost:
+                await self._session.aclose()
+                self._session = None
+            session = self._session = self._session or self._new_session()
+        await session.settled.wait()
+        if session.client is None:
+            cause = _cause(session.failure) if session.failure else "it was closed"
+            raise ToolError(
+                f"no connection to the server: {session.explained(cause, surroundings)}"
+            )
+        return session, session.client
+
+    async def tools(self, surroundings: Surroundings) -> list[Json]:
+        try:
+            async with asyncio.timeout(surroundings.timeout):
+                if self._tools is None:
+                    self._tools = await self._listed(surroundings)
+                return self._tools
+        except TimeoutError:
+            cause = f"it listed no tools within its `timeout` of {surroundings.timeout:g} s"
+            session = self._session
+            raise ToolError(session.explained(cause, surroundings) if session else cause) from None
+
+    async def _listed(self, surroundings: Surroundings) -> list[Json]:
+        session, client = await self._opened(surroundings)
+        tools: list[Json] = []
+        cursor, cursors = None, set[str]()
+        while max(len(tools), len(cursors)) <= MOST_TOOLS:
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except Exception as error:
+                cause = session.explained(_cause(error), surroundings)
+                raise ToolError(f"it did not list its tools: {cause}") from None
+            tools += [_dumped(tool) | {"inputSchema": tool.input_schema} for tool in page.tools]
+            if not (cursor := page.next_cursor) or cursor in cursors:
+                return tools
+            cursors.add(cursor)
+        raise ToolError(f"its list passes the limit of {MOST_TOOLS:,} tools")
+
+    async def call(self, name: str, arguments: Json, surroundings: Surroundings) -> Json:
+        try:
+            return await self._call(name, arguments, surroundings)
+        except SessionNotFoundError:  # It refused the request unread, as after a restart.
+            return await self._call(name, arguments, surroundings)
+
+    async def _call(self, name: str, arguments: Json, surroundings: Surroundings) -> Json:
+        session, client = await self._opened(surroundings)
+        try:
+            result = await client.call_tool(name, arguments)
+        except SessionNotFoundError:
+            session.signs.is_gone = True
+            raise
+        except Exception as error:
+            is_answer = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
+            if is_answer and not session.signs.fault:
+                raise ToolError(f"The server refused the call: {_cause(error)}.") from None
+            cause = session.explained(_cause(error), surroundings)
+            raise ToolError(f"The call got no result. {MAY_HAVE_HAPPENED} Cause: {cause}") from None
+        return _dumped(result) | {"structuredContent": result.structured_content}
+
+    async def aclose(self) -> None:
+        if self._session:
+            await self._session.aclose()
+
+
+def shared_server(address: Launch | Remote, surroundings: Surroundings) -> Server:
+    resources, key = surroundings.resources, (Server, repr(address))
+    if key not in resources:
+        if isinstance(address, Remote):
+            resources[key] = Server(partial(streamable_http, address), is_local=False)
+        else:
+            resources[key] = Server(partial(stdio, address, warden_of(resources)), is_local=True)
+    server: Server = resources[key]
+    return server

@@ -1,0 +1,135 @@
+"""The two ways to an MCP server. The SDK's own stdio transport leaves grandchildren alive."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any, NamedTuple
+
+import anyio
+import httpx2
+import mcp_types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from flowengine.bindings.exchange import is_loopback
+from flowengine.bindings.output import MOST_OUTPUT_BYTES, Tail
+from flowengine.bindings.processes import Launch, running
+from flowengine.children import Warden
+
+_EXIT_SECONDS = 1.0
+_TOO_LARGE = f"a message passed the limit of {MOST_OUTPUT_BYTES // 1_000_000} MB"
+
+
+class Remote(NamedTuple):
+    url: str
+    headers: dict[bytes, bytes]
+
+
+@dataclass
+class Signs:
+    """What a transport has seen that explains a failure."""
+
+    fault: str | None = None
+    is_gone: bool = False
+    printed: list[Tail] = field(default_factory=list)
+
+
+@asynccontextmanager
+async def stdio(launch: Launch, warden: Warden, signs: Signs) -> AsyncIterator[Any]:
+    arrive, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](inf)
+    outgoing, depart = anyio.create_memory_object_stream[SessionMessage](inf)
+    line, noise = bytearray(), Tail()
+
+    def lose(fault: str) -> None:
+        if not signs.is_gone:
+            signs.fault, signs.is_gone = fault, True
+        arrive.close()
+
+    def read(chunk: bytes) -> None:
+        for piece in chunk.splitlines(keepends=True) if not signs.is_gone else ():
+            line.extend(piece)
+            if len(line) > MOST_OUTPUT_BYTES:
+                return lose(_TOO_LARGE)
+            if piece.endswith(b"\n"):
+                deliver(line.decode(errors="replace"))
+                line.clear()
+        return None
+
+    def deliver(text: str) -> None:
+        try:  # Whatever a server has printed with no line end stands before the message.
+            start = max(text.find('{"'), 0) * (not text.startswith("{"))
+            message = mcp_types.jsonrpc_message_adapter.validate_json(text[start:], by_name=False)
+        except ValueError:
+            noise.add(text.encode())
+            return
+        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            arrive.send_nowait(SessionMessage(message))
+
+    async with running(launch, warden, read) as child:
+        signs.printed = [noise, child.stderr]
+
+        async def write() -> None:
+            async for sent in depart:
+                text = sent.message.model_dump_json(by_alias=True, exclude_unset=True)
+                child.stdin.write(f"{text}\n".encode())
+
+        async def watch() -> None:
+            await asyncio.wait([child.exited])
+            await asyncio.wait([child.drained], timeout=0.25)
+            lose(f"it {child.ending}")
+
+        tasks = [asyncio.create_task(write()), asyncio.create_task(watch())]
+        try:
+            with arrive, incoming, outgoing, depart:
+                yield incoming, outgoing
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            child.stdin.close()  # how the protocol asks a server to end
+            await asyncio.wait([child.exited], timeout=_EXIT_SECONDS)
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MOST_OUTPUT_BYTES:
+                raise httpx2.ReadError(_TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+@asynccontextmanager
+async def streamable_http(remote: Remote, signs: Signs) -> AsyncIterator[Any]:
+    """The SDK follows a redirect only on the same host, so the headers go nowhere else."""
+
+    async def note(response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            status = f"it answered HTTP {response.status_code} {response.reason_phrase}"
+            signs.fault = status if response.is_error else None
+            response.stream = _Bounded(response.stream)
+
+    client = httpx2.AsyncClient(
+        headers=remote.headers,
+        timeout=httpx2.Timeout(None, connect=30),
+        limits=httpx2.Limits(max_connections=None),
+        trust_env=not is_loopback(httpx2.URL(remote.url).host),
+        event_hooks={"response": [note]},
+    )
+    client.headers["accept-encoding"] = "identity"  # so that the limit holds
+    transport = streamable_http_client(
+        remote.url,
+        http_client=client,
+        max_sse_event_size=MOST_OUTPUT_BYTES,
+        keep_open_on_network_error=True,
+    )
+    async with client, transport as streams:
+        yield streams

@@ -1,0 +1,212 @@
+"""The operations of an HTTP API as tools, from its OpenAPI document."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from flowengine.bindings import adapt
+from flowengine.bindings.arguments import check_stays_below
+from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
+from flowengine.bindings.openapi_document import Schemas, Unsupported, items, mapping, read_document
+from flowengine.bindings.openapi_operations import FORM, MULTIPART, definition, operations
+from flowengine.bindings.urls import checked_headers, checked_url, escaped, render_url, with_query
+from flowengine.spec.source import Unreadable
+from flowengine.spec.tools import OpenApiTool
+from flowengine.templates import Template
+from flowengine.text import counted, listed, suggest
+from flowengine.values import Json, as_text, encode
+
+_MANY_OPERATIONS = 128  # OpenAI's APIs take no more tools
+_SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
+
+
+def _parts(value: Any, sent: Json) -> list[str]:
+    """A value's words in OpenAPI's style `simple`."""
+    if sent.get("style") == "json":
+        return [encode(value).decode()]
+    if isinstance(value, dict):
+        pairs = [(name, as_text(child)) for name, child in value.items()]
+        if sent.get("explode"):
+            return [f"{name}={text}" for name, text in pairs]
+        return [text for pair in pairs for text in pair]
+    return [as_text(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _deep_pairs(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, dict | list):
+        yield name, value
+        return
+    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from _deep_pairs(f"{name}[{key}]", child)
+
+
+def _pairs(value: Any, sent: Json) -> list[tuple[str, Any]]:
+    """A value in a query or a form."""
+    name, style = sent["name"], sent.get("style", "form")
+    if style == "deepObject":
+        return list(_deep_pairs(name, value))
+    if style == "json" or not sent.get("explode", style == "form"):
+        return [(name, _SEPARATORS.get(style, ",").join(_parts(value, sent)))]
+    if isinstance(value, dict):
+        return list(value.items())
+    return [(name, item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _path(template: str, given: list[tuple[Json, Any]]) -> str:
+    texts = {}
+    for sent, value in given:
+        style, name = sent.get("style", ""), sent["name"]
+        lead = {"label": ".", "matrix": f";{escaped(name)}="}.get(style, "")
+        between = lead if lead and sent.get("explode") else ","
+        texts[name] = lead + between.join(map(escaped, _parts(value, sent)))
+    segments = []
+    for written in template.partition("#")[0].split("/"):
+        segments.append(re.sub(r"\{([^{}]*)\}", lambda found: texts.get(found[1], ""), written))
+        if "{" in written:
+            check_stays_below(segments[-1])
+    return "/".join(segments)
+
+
+def _query(given: list[tuple[Json, Any]], tool: Definition) -> list[tuple[str, Any]]:
+    declared = {s["name"] for s in tool.details["arguments"].values() if s["in"] == "query"}
+    pairs = []
+    for sent, value in given:
+        for name, item in _pairs(value, sent):
+            if name != sent["name"] and name in declared:  # It may be a pinned one.
+                raise ToolError(f"`{name}` cannot be a key of `{sent['name']}`. Nothing was sent.")
+            pairs.append((name, item))
+    return pairs
+
+
+def _body(tool: Definition, arguments: Json) -> tuple[dict[str, str], Json]:
+    """The body's headers, and httpx's arguments for it."""
+    how, table = tool.details["body"], tool.details["arguments"]
+    given = [(table[name], value) for name, value in arguments.items()]
+    whole = [value for sent, value in given if sent["in"] == "body"]
+    fields = {sent["name"]: value for sent, value in given if sent["in"] == "field"}
+    if not (whole or fields or how.get("required")):
+        return {}, {}
+    value, kind = whole[0] if whole else fields, how["type"]
+    present = {name: child for name, child in mapping(value).items() if child is not None}
+    if kind.startswith(MULTIPART):
+        files = {sent["name"] for sent in table.values() if sent.get("file")}
+        parts = [
+            (name, (name if name in files else None, as_text(item).encode(errors="replace")))
+            for name, child in present.items()
+            for item in (child if isinstance(child, list) else [child])
+        ]
+        return {}, {"files": parts}
+    if kind.startswith(FORM):
+        pairs = []
+        for name, child in present.items():
+            is_deep = any(isinstance(part, dict) for part in (child, *items(child)))
+            pairs += _pairs(child, {"name": name, "style": "deepObject" if is_deep else "form"})
+        content = with_query("", pairs).removeprefix("?").encode()
+    else:
+        content = encode(value) if "json" in kind else as_text(value).encode(errors="replace")
+    return {"content-type": kind}, {"content": content}
+
+
+@dataclass
+class OpenApiBinding(Binding):
+    base_url: Template
+    headers: dict[str, Template]
+
+    async def call(
+        self, tool: Definition, arguments: Json, surroundings: Surroundings
+    ) -> ToolResult:
+        from flowengine.bindings.exchange import exchange
+
+        def given_in(place: str) -> list[tuple[Json, Any]]:
+            given = ((tool.details["arguments"][name], value) for name, value in arguments.items())
+            return [
+                (sent, value) for sent, value in given if sent["in"] == place and value is not None
+            ]
+
+        base, _, own_query = render_url(self.base_url, surroundings.scope).partition("?")
+        url = base.rstrip("/") + _path(tool.details["path"], given_in("path"))
+        url += f"{'&' if '?' in url else '?'}{own_query}" if own_query else ""
+        url = with_query(url, _query(given_in("query"), tool))
+        headers, body = _body(tool, arguments)
+        headers |= {s["name"]: ",".join(_parts(value, s)) for s, value in given_in("header")}
+        cookies = [(s["name"], ",".join(_parts(value, s))) for s, value in given_in("cookie")]
+        if cookies:
+            headers["cookie"] = "; ".join(f"{name}={escaped(text)}" for name, text in cookies)
+        headers |= {name: value.text(surroundings.scope) for name, value in self.headers.items()}
+        return await exchange(tool.details["method"], url, headers, surroundings, **body)
+
+
+def _base_url(spec: OpenApiTool, document: Json, site: Site) -> Template:
+    spot = site.spot / "openapi"
+    if spec.openapi.base_url is not None:
+        return checked_url(spec.openapi.base_url, spot / "base_url", site)
+    server = mapping(next(iter(items(document.get("servers"))), None))
+    url = str(server.get("url"))
+    for name, variable in mapping(server.get("variables")).items():
+        url = url.replace(f"{{{name}}}", as_text(mapping(variable).get("default")))
+    if not re.fullmatch(r"https?://[^{}]+", url, re.IGNORECASE):  # Braces would be a template.
+        mend = "add `base_url: https://…`"
+        site.faults.error(spot.key, "the document does not say which host serves the API", mend)
+    return Template(url, spot.place)
+
+
+def _definitions(spec: OpenApiTool, document: Json, site: Site) -> list[Definition]:
+    schemas, place = Schemas(document), (site.spot / "openapi" / "spec").place
+    found = operations(document, schemas)
+    names = adapt.tool_names(site.name, found)
+    only, spot = adapt.written_only(spec.only, spec.openapi.only, "openapi", site)
+    set_headers = {name.lower() for name in spec.openapi.headers}
+    tools: dict[str, Definition] = {}
+    left_out: dict[str, Unsupported] = {}
+    for at, wanted in enumerate(only or found):
+        here = (spot / at).place if isinstance(spot.value, list) else spot.place
+        if (real := adapt.chosen_by(wanted, names)) is None:
+            mend = suggest(wanted, found, "operations")
+            site.faults.error(here, f"the document has no operation `{wanted}`", mend)
+            continue
+        try:
+            tools[real] = definition(
+                names[real], found[real], schemas, set_headers, spec.description
+            )
+        except Unsupported as cause:
+            left_out[real] = cause
+            if only:
+                site.faults.error(here, f"`{real}` cannot be a tool: {cause}")
+    if left_out and not only:
+        first, why = next(iter(left_out.items()))
+        message = f"these operations are left out: {listed(left_out)}. For `{first}`, {why}"
+        report = site.faults.warn if tools else site.faults.error
+        report(place, message, "list those that you need under `only`")
+    elif not found:
+        site.faults.error(place, "the document has no operations under `paths`")
+    if len(tools) > _MANY_OPERATIONS:
+        message = f"{counted(len(tools), 'operation')} are more tools than a model handles well"
+        site.faults.warn(place, message, "list those that you need under `only`")
+    return list(tools.values())
+
+
+def bind(spec: OpenApiTool, site: Site) -> Binding | None:
+    spot, errors = site.spot / "openapi", site.faults.errors
+    name = site.files.beside(site.file, spec.openapi.spec)
+    if re.match("https?://", spec.openapi.spec):
+        mend = "save the document beside the workflow, so that its tools are under version control"
+        site.faults.error((spot / "spec").place, "`spec` is a path, and is never fetched", mend)
+        return None
+    try:
+        document = read_document(site.files.path(name))  # not `files.read`, which records it
+        definitions = _definitions(spec, document, site)
+    except (Unreadable, Unsupported) as cause:
+        mend_for_missing = site.files.mend_for_missing(name)
+        site.faults.error((spot / "spec").place, f"cannot read `{name}`: {cause}", mend_for_missing)
+        return None
+    arguments = adapt.arguments_of(definitions)
+    for pinned in spec.with_ if site.faults.errors == errors else ():
+        if pinned not in arguments:
+            message = f"no operation of `{site.name}` takes `{pinned}`"
+            mend = suggest(pinned, arguments, "arguments")
+            site.faults.error((site.spot / "with" / pinned).key, message, mend)
+    headers = checked_headers(spec.openapi.headers, spot / "headers", site)
+    binding = OpenApiBinding(_base_url(spec, document, site), headers)
+    binding.definitions = definitions
+    return binding

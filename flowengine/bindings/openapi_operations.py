@@ -1,0 +1,162 @@
+"""The operations of an OpenAPI document, each as a tool's definition."""
+
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from flowengine.bindings import adapt
+from flowengine.bindings.base import Definition
+from flowengine.bindings.openapi_document import MOST_DEPTH, Schemas, Unsupported, items, mapping
+from flowengine.bindings.urls import ROUTING_HEADERS
+from flowengine.values import Json
+
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+_METHODS = ("get", "post", "put", "patch", "delete", "head", "options")
+_PLACES = ("path", "query", "header", "cookie")
+_NO_PARAMETERS = ROUTING_HEADERS | {"accept", "content-type", "authorization"}
+
+
+class Operation(NamedTuple):
+    method: str
+    path: str
+    about: Json
+    shared_parameters: list[Any]
+
+
+class _Argument(NamedTuple):
+    schema: Any
+    required: bool
+    sent: Json  # where it goes: `in`, its real `name`, and how it is written
+
+
+def operations(document: Json, schemas: Schemas) -> dict[str, Operation]:
+    """By `operationId`, or else as `get_pets_id`."""
+    found: dict[str, Operation] = {}
+    for path, written in mapping(document.get("paths")).items():
+        item = schemas.resolved(written) if path.startswith("/") else {}
+        for method in (method for method in _METHODS if isinstance(item.get(method), dict)):
+            by_path = "_".join([method, *re.findall(r"[^\W_]+", path)])
+            name = str(item[method].get("operationId") or by_path)
+            while name in found:
+                name = f"{name}_{by_path}"
+            found[name] = Operation(
+                method.upper(), path, item[method], items(item.get("parameters"))
+            )
+    return found
+
+
+def _described(schema: Json, about: Json) -> Json:
+    description = adapt.described(about.get("description"), schema.get("description"))
+    return schema | ({"description": description} if description else {})
+
+
+def _parameters(
+    operation: Operation, schemas: Schemas, set_headers: Collection[str]
+) -> list[_Argument]:
+    written = [*operation.shared_parameters, *items(operation.about.get("parameters"))]
+    by_place = {(str(p.get("in")), str(p.get("name"))): p for p in map(schemas.resolved, written)}
+    in_path = re.findall(r"\{([^{}]*)\}", operation.path)
+    for name in in_path:
+        by_place.setdefault(("path", name), {"schema": {"type": "string"}})
+    found = []
+    for (place, name), parameter in by_place.items():
+        is_taken = name.lower() in _NO_PARAMETERS or name.lower() in set_headers
+        if place not in _PLACES or (place == "header" and is_taken):
+            continue
+        if (place == "path" and name not in in_path) or (
+            place == "cookie" and "cookie" in set_headers
+        ):
+            continue
+        sent = {"in": place, "name": name}
+        sent |= {key: parameter[key] for key in ("style", "explode") if key in parameter}
+        schema = parameter.get("schema")
+        if content := mapping(parameter.get("content")):
+            schema, sent["style"] = mapping(next(iter(content.values()))).get("schema"), "json"
+        required = place == "path" or parameter.get("required") is True
+        found.append(_Argument(_described(mapping(schema), parameter), required, sent))
+    return found
+
+
+def _media_type(content: Json) -> str | None:
+    for pattern in (r"application/json\b", r".*\+json", r".*/\*", FORM, MULTIPART, "text/|.*xml"):
+        if found := next((kind for kind in content if re.match(pattern, kind, re.I)), None):
+            return found
+    return None
+
+
+def _fields(schema: Any, schemas: Schemas, depth: int = 0) -> tuple[Json, list[Any]] | None:
+    """The properties of a body and the required ones, if those are all that it is."""
+    schema = schemas.resolved(schema)
+    is_open = schema.get("additionalProperties", False) is not False
+    has_options = not schema.keys().isdisjoint(("anyOf", "oneOf", "patternProperties"))
+    if (
+        is_open
+        or has_options
+        or schema.get("type", "object") != "object"
+        or depth > MOST_DEPTH // 10
+    ):
+        return None
+    properties, required = dict(mapping(schema.get("properties"))), items(schema.get("required"))
+    for part in items(schema.get("allOf")):
+        if (inner := _fields(part, schemas, depth + 1)) is None:
+            return None
+        for name, about in inner[0].items():
+            properties[name] = {"allOf": [about, properties[name]]} if name in properties else about
+        required = [*required, *inner[1]]
+    return properties, required
+
+
+def _body(
+    operation: Operation, schemas: Schemas, taken: Collection[str]
+) -> tuple[Json, list[_Argument]]:
+    """How the body is sent, and its arguments: one for each field, or else one named `body`."""
+    body = schemas.resolved(operation.about.get("requestBody"))
+    content, is_required = mapping(body.get("content")), body.get("required") is True
+    if (kind := _media_type(content)) is None:
+        if content and is_required:
+            raise Unsupported(f"its body is {', '.join(content)}, which a model cannot write")
+        return {}, []
+    schema = mapping(content[kind]).get("schema")
+    how = {"type": "application/json" if "*" in kind else kind.lower(), "required": False}
+    properties, required = _fields(schema, schemas) or ({}, [])
+    if not properties or not properties.keys().isdisjoint(taken):
+        whole = _described(schemas.resolved(schema), body)
+        return how, [_Argument(whole, is_required, {"in": "body", "name": "body"})]
+    fields = []
+    for name, about in properties.items():
+        target = schemas.resolved(about)
+        is_file = target.get("format") == "binary" or "contentMediaType" in target
+        sent: Json = {"in": "field", "name": name, **({"file": True} if is_file else {})}
+        if not schemas.is_read_only(about):
+            fields.append(_Argument(about, is_required and name in required, sent))
+    return how | {"required": is_required}, fields
+
+
+def definition(
+    name: str, operation: Operation, schemas: Schemas, set_headers: Collection[str], preface: Any
+) -> Definition:
+    """`set_headers` are the author's, in lower case. Raises Unsupported."""
+    parameters = _parameters(operation, schemas, set_headers)
+    body, fields = _body(operation, schemas, [found.sent["name"] for found in parameters])
+    arguments: dict[str, _Argument] = {}
+    for argument in (*parameters, *fields):
+        key = argument.sent["name"]
+        while key in arguments:
+            key = f"{argument.sent['in']}_{key}"
+        arguments[key] = argument
+    names = adapt.argument_names(arguments)
+    arguments = {names[key]: argument for key, argument in arguments.items()}
+    uses: list[str] = []
+    schema: Json = {
+        "type": "object",
+        "properties": {key: schemas.usable(a.schema, uses) for key, a in arguments.items()},
+        "required": [key for key, argument in arguments.items() if argument.required],
+        "additionalProperties": False,
+    }
+    if uses:
+        schema["$defs"] = schemas.definitions(uses)
+    method, path, about, _ = operation
+    said = adapt.described(about.get("summary"), about.get("description")) or f"{method} {path}"
+    sent = {key: argument.sent for key, argument in arguments.items()}
+    details = {"method": method, "path": path, "arguments": sent, "body": body}
+    return Definition(name, adapt.described(preface, said), schema, details=details)
