@@ -8,6 +8,7 @@ from flowengine.cli import options
 @click.command("run")
 @options.workflow_file
 @options.run_options
+@options.temporal
 def command(file: str, **given: Any) -> None:
     """Check a workflow and run it.
 
@@ -24,19 +25,22 @@ def start(
     inputs_file: str | None,
     model: str | None,
     overrides: tuple[str, ...],
+    temporal: str | None = None,
     **shown: Any,
 ) -> None:
-    from flowengine.cli.running import drive, show_warnings
+    from flowengine.cli.running import Driven, drive, show_warnings
     from flowengine.compiler.given_inputs import read_inputs
     from flowengine.compiler.workflows import compile_file
     from flowengine.runtime import launch
-    from flowengine.runtime.run import Run
 
-    def begin(setup: launch.Setup) -> Run:
+    async def begin(setup: launch.Setup) -> Driven:
         plan = compile_file(file, model, overrides)
         show_warnings(plan)
-        return launch.start(
-            plan, read_inputs(plan.root.inputs, pairs, inputs_file), setup, chat=chat
-        )
+        inputs = read_inputs(plan.root.inputs, pairs, inputs_file)
+        if temporal is None:
+            return launch.start(plan, inputs, setup, chat=chat)
+        from flowengine.cli.runners import start_on_worker
+
+        return await start_on_worker(temporal, plan, inputs, setup)
 
     drive(begin, chat=chat, **shown)

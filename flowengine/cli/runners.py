@@ -1,8 +1,27 @@
 """The choice between running here and submitting to Temporal."""
 
-from flowengine.runtime.runner import LocalRunner, Runner
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from flowengine.cli.running import say
+from flowengine.compiler.plan import Plan
+from flowengine.compiler.workflows import compile_plan
+from flowengine.errors import Invalid
+from flowengine.runtime.decisions import Decisions
+from flowengine.runtime.launch import Setup
+from flowengine.runtime.recording import Recording
+from flowengine.runtime.run import Result
+from flowengine.runtime.runner import Job, LocalRunner, Runner
 from flowengine.runtime.world import Connections
-from flowengine.trace.store import TraceStore
+from flowengine.spec.source import Files
+from flowengine.trace.events import Event
+from flowengine.trace.journal import Observer
+from flowengine.trace.store import TraceStore, default_store, locate
+from flowengine.values import Json
+
+_QUIET_SECONDS = 3
 
 
 async def open_runner(
@@ -14,3 +33,69 @@ async def open_runner(
     from flowengine.fleet import connect_runner
 
     return await connect_runner(temporal, store)
+
+
+class Submitted(Observer):
+    """A run that a worker executes while this terminal follows it."""
+
+    def __init__(self, runner: Runner, job: Job, observers: Sequence[Observer]) -> None:
+        self.reference = job.run
+        self._runner, self._job, self._observers = runner, job, observers
+        self._interrupted, self._is_taken = asyncio.Event(), False
+
+    def history(self, events: Sequence[Event]) -> None:
+        pass
+
+    def event(self, event: Event) -> None:
+        self._is_taken = True
+
+    def interrupt(self) -> None:
+        self._interrupted.set()
+
+    def _explain_silence(self) -> None:
+        if self._observers and not self._is_taken:
+            say(f"run {self.reference}: waits for a free worker (`flow worker`); Ctrl-C cancels it")
+
+    async def execute(self) -> Result:
+        observers = [self, *self._observers] if self._observers else []
+        advancing = asyncio.ensure_future(self._runner.advance(self._job, observers))
+        interrupted = asyncio.ensure_future(self._interrupted.wait())
+        asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._explain_silence)
+        await asyncio.wait([advancing, interrupted], return_when=asyncio.FIRST_COMPLETED)
+        interrupted.cancel()
+        while not advancing.done():  # Until it is handed over, there is nothing to cancel.
+            await self._runner.cancel(self.reference)
+            await asyncio.wait([advancing], timeout=0.2)
+        return advancing.result()
+
+
+async def start_on_worker(address: str, plan: Plan, inputs: Json, setup: Setup) -> Submitted:
+    job = Job(plan=plan, run=os.urandom(6).hex(), inputs=inputs)
+    return Submitted(await open_runner(default_store(), address), job, setup.observers)
+
+
+async def resume_on_worker(
+    address: str,
+    reference: str,
+    setup: Setup,
+    decisions: Decisions,
+    overrides: Sequence[str],
+    message: str | None,
+) -> Submitted:
+    if message is not None or os.path.isfile(reference):
+        raise Invalid("A worker takes neither --say nor a trace file. Leave --temporal out.")
+    store, run = locate(reference)
+    runner = await open_runner(store, address)
+    trace = store.read(run).whole()
+    started, before = trace.start, Recording(trace.events)
+    files = Files(Path.cwd(), before.sources)
+    plan = compile_plan(files, started.workflow, started.model, before.overrides)
+    job = Job(
+        plan=plan,
+        run=run,
+        labels=started.labels,
+        decisions=decisions,
+        again=True,
+        overrides=overrides,
+    )
+    return Submitted(runner, job, setup.observers)

@@ -1,8 +1,8 @@
 """A batch's budget across workers: each call's reservation is confirmed in PostgreSQL."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
 from decimal import Decimal
 from typing import Any, NamedTuple, TypedDict
 
@@ -20,7 +20,8 @@ _PLACES, _ROUNDING = 9, 1e-8
 _SHARE = """SELECT * FROM flow_share(%(batch)s, %(key)s, %(run)s, %(spent)s, %(reserved)s, %(held)s,
     %(most)s, %(handover)s, %(attempt)s)"""
 _AT_REST = """SELECT run FROM flow_runs WHERE batch = %(batch)s
-    AND NOT EXISTS (SELECT FROM flow_handovers WHERE flow_handovers.run = flow_runs.run)"""
+    UNION SELECT run FROM flow_shares WHERE batch = %(batch)s
+    EXCEPT SELECT run FROM flow_handovers"""
 
 
 class Terms(TypedDict):
@@ -123,16 +124,14 @@ async def shared(
         budget.exchange()
 
 
-def count_earlier_runs(store: PostgresStore, all_terms: Sequence[Terms]) -> None:
-    """Set the shares of a batch's runs from their traces, since some may have run on no worker."""
+def count_earlier_runs(
+    store: PostgresStore, all_terms: Sequence[Terms], covered: Collection[str]
+) -> None:
+    """Set the shares of a batch's runs from their traces, since some may have run on no worker.
+
+    What an earlier submitter left to the workers is theirs to count.
+    """
     for (run,) in store.reading.rows(_AT_REST, {"batch": all_terms[0]["batch"]}):
-        spent = Recording(store.read(run).events)[""].spent
+        events = store.events(run) if run in covered else []
         for terms in all_terms:
-            SharedBudget(store, terms, run, spent).exchange()
-
-
-def spent_by_all(store: PostgresStore, terms: Terms) -> float | None:
-    statement = "SELECT spent FROM flow_budgets WHERE batch = %(batch)s AND key = %(key)s"
-    with suppress(DatabaseFault, IndexError):
-        return float(store.reading.rows(statement, terms)[0][0])
-    return None
+            SharedBudget(store, terms, run, Recording(events)[""].spent).exchange()

@@ -1,10 +1,12 @@
 """What a submitter gives a worker. It travels through PostgreSQL, so Temporal sees none of it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
+from flowengine.compiler.plan import Plan
 from flowengine.fleet.budgets import Terms, terms_of
 from flowengine.fleet.copies import fingerprint
+from flowengine.runtime.decisions import Decisions
 from flowengine.runtime.ledger import Budget
 from flowengine.runtime.runner import Job
 from flowengine.trace.events import Event, RunResumed
@@ -37,7 +39,8 @@ class Handover:
     labels: dict[str, str]
     decisions: Json | None
     again: bool
-    seen: int  # the events that the trace had; `decisions` and `again` refer to those
+    later_overrides: list[str]
+    seen: int  # the events that the trace had; the three above are meant for that moment
     budgets: list[Terms]
 
     @classmethod
@@ -51,9 +54,18 @@ class Handover:
             labels=dict(job.labels),
             decisions=asdict(job.decisions) if job.decisions else None,
             again=job.again,
+            later_overrides=list(job.overrides),
             seen=seen,
             budgets=[terms_of(budget, job) for budget in budgets],
         )
+
+    def job(self, plan: Plan, run: str, events: Sequence[Event]) -> Job:
+        """What is left to do. An approval that is recorded must not approve the next thing too."""
+        job = Job(plan=plan, run=run, inputs=self.inputs, labels=self.labels)
+        if has_moved_on(events, self.seen):
+            return job
+        decisions = Decisions(**self.decisions) if self.decisions else None
+        return replace(job, decisions=decisions, again=self.again, overrides=self.later_overrides)
 
 
 def has_moved_on(events: Sequence[Event], seen: int) -> bool:

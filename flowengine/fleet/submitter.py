@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -14,7 +14,7 @@ from temporalio.exceptions import CancelledError, TerminatedError, WorkflowAlrea
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowengine.errors import Invalid, TraceError
-from flowengine.fleet.budgets import Terms, count_earlier_runs, spent_by_all
+from flowengine.fleet.budgets import Terms, count_earlier_runs
 from flowengine.fleet.follower import Follower
 from flowengine.fleet.handover import Handover, Handovers, has_moved_on
 from flowengine.fleet.temporal import RunWorkflow, Ticket, takeover_seconds, task_queue
@@ -22,10 +22,18 @@ from flowengine.runtime import launch
 from flowengine.runtime.ledger import Budget
 from flowengine.runtime.recording import Recording
 from flowengine.runtime.run import Result
-from flowengine.runtime.runner import CANCELLED, Job, Runner, recorded_result
+from flowengine.runtime.runner import (
+    CANCELLED,
+    Job,
+    Runner,
+    ending_of,
+    record_ending,
+    recorded_result,
+)
 from flowengine.threads import in_thread
-from flowengine.trace.events import Event, RunFinished
-from flowengine.trace.journal import Journal, Observer
+from flowengine.trace.codec import Trace
+from flowengine.trace.events import Event
+from flowengine.trace.journal import Observer
 from flowengine.trace.postgres import PostgresStore
 from flowengine.trace.postgres_session import DatabaseFault
 from flowengine.trace.store import RunBusy
@@ -45,10 +53,6 @@ _PASSING = {
 }
 
 
-class _Unfinished(Exception):
-    """No worker will end the run. Its message tells why."""
-
-
 async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
     """Outlast a restart of either server: the run goes on without us."""
     for _ in range(_OUTAGE_SECONDS):
@@ -57,7 +61,7 @@ async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
         except RPCError as error:
             if error.status not in _PASSING:
                 raise
-        except DatabaseFault:
+        except (DatabaseFault, TraceError):
             pass
         await asyncio.sleep(1)
     return await call()
@@ -76,11 +80,12 @@ class TemporalRunner(Runner):
         self._takeover_seconds = takeover_seconds()
         self._counted: set[str] = set()
         self._counting = asyncio.Lock()
+        self._has_let_go = False
 
     async def advance(
         self, job: Job, observers: Sequence[Observer] = (), budgets: Sequence[Budget] = ()
     ) -> Result:
-        events = await _stored(partial(self._events, job.run))
+        events = await _stored(partial(self._store.events, job.run))
         if events and not (job.decisions or job.again):
             if result := await _stored(partial(recorded_result, self._store, job.run)):
                 return result
@@ -89,54 +94,46 @@ class TemporalRunner(Runner):
         elif not events:
             launch.checked_inputs(job.plan, job.inputs)
         handover = Handover.of(job, len(events), budgets)
-        await self._count(handover.budgets)
+        if budgets:
+            await self._count(handover.budgets, budgets[0].runs)
         try:
             async with Follower(self._store, job.run, events, observers):
                 return await self._outcome(job.run, handover)
         except asyncio.CancelledError:
-            await self._stop(job.run, reason=None)
+            if not self._has_let_go:
+                await self._stop(job.run, reason=None)
             raise
-        finally:
-            for budget, terms in zip(budgets, handover.budgets, strict=True):
-                budget.spent = spent_by_all(self._store, terms) or budget.spent
-
-    def _events(self, run: str) -> list[Event]:
-        return self._store.read(run).events if self._store.length(run) else []
 
     def _check_decisions(self, job: Job, events: list[Event]) -> None:
         assert job.decisions
-        if self._store.is_running(job.run) and not isinstance(events[-1], RunFinished):
+        if self._store.is_running(job.run) and not ending_of(Trace("", events)):
             raise self._store.busy(job.run)
         before = Recording(events)
         before.reopen_failures()
         job.decisions.for_pending(before.pending())
 
-    async def _count(self, budgets: list[Terms]) -> None:
+    async def _count(self, budgets: list[Terms], covered: Collection[str]) -> None:
         async with self._counting:
-            if budgets and budgets[0]["batch"] not in self._counted:
-                await _stored(partial(count_earlier_runs, self._store, budgets))
+            if budgets[0]["batch"] not in self._counted:
+                await _stored(partial(count_earlier_runs, self._store, budgets, covered))
                 self._counted.add(budgets[0]["batch"])
 
     async def _outcome(self, run: str, handover: Handover) -> Result:
-        ticket, problem = Ticket(run, secrets.token_hex(12), self._takeover_seconds), None
+        ticket = Ticket(run, secrets.token_hex(12), self._takeover_seconds)
         await _stored(partial(self._handovers.put, ticket.handover, run, handover))
+        problem: Invalid | None = None
         try:
             await self._submit(ticket, handover)
-        except _Unfinished as unfinished:
-            problem = str(unfinished)
+        except Invalid as error:
+            problem = error
         except RPCError as error:
-            problem = f"Temporal does not take the run: {error.message}"
+            problem = Invalid(f"Temporal does not take the run: {error.message}")
         except WorkflowFailureError as failure:
-            cause: BaseException = failure
-            while cause.__cause__:
-                cause = cause.__cause__
-            problem = f"Temporal has given up on the run: {cause}"
-            if isinstance(cause, CancelledError | TerminatedError):
+            if isinstance(failure.cause, CancelledError | TerminatedError):
                 return await _stored(partial(self._seal, run, CANCELLED))
-        finally:
-            with suppress(DatabaseFault):
-                if not asyncio.current_task().cancelling():  # type: ignore[union-attr]
-                    await in_thread(partial(self._handovers.withdraw, run, ticket.handover))
+            cause = getattr(failure.cause, "cause", None) or failure.cause
+            problem = Invalid(f"Temporal has given up on the run: {cause}")
+        await _stored(partial(self._handovers.withdraw, run, ticket.handover))
         return await _stored(partial(self._result, run, handover.seen, problem))
 
     async def _submit(self, ticket: Ticket, handover: Handover) -> None:
@@ -162,15 +159,19 @@ class TemporalRunner(Runner):
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise
                 continue  # Temporal has lost its data.
-            if is_ours and refusal:
-                raise _Unfinished(refusal)
-            if is_ours:
-                return
-            events = await _stored(partial(self._events, ticket.run))
+            except WorkflowFailureError:
+                if is_ours:
+                    raise
+            else:
+                if is_ours and refusal:
+                    raise Invalid(refusal)
+                if is_ours:
+                    return
+            events = await _stored(partial(self._store.events, ticket.run))
             if has_moved_on(events, handover.seen):
                 if handover.decisions:
                     raise RunBusy(f"The run {ticket.run} went on meanwhile. Look at it again.")
-                if not refusal:
+                if ending_of(Trace("", events)):
                     return
 
     def _handle(
@@ -180,14 +181,16 @@ class TemporalRunner(Runner):
             RunWorkflow.run, f"flow-{run}", run_id=execution
         )
 
-    def _result(self, run: str, seen: int, problem: str | None) -> Result:
-        has_run = self._store.length(run) > seen
-        if problem and not has_run:
-            raise Invalid(problem)
+    def _result(self, run: str, seen: int, problem: Invalid | None) -> Result:
+        if problem and self._store.is_running(run):
+            raise self._store.busy(run)
+        if problem and (isinstance(problem, RunBusy) or self._store.length(run) <= seen):
+            raise problem
         if result := recorded_result(self._store, run):
             return result
         advice = f"No tool ran unrecorded. Go on with: flow resume {run}"
-        tally = _tally(self._events(run))
+        tally = Tally()
+        tally.history(self._store.events(run))
         return Result(
             run=run,
             status="failed",
@@ -223,33 +226,17 @@ class TemporalRunner(Runner):
         self._handovers.withdraw(run)
         if not store.length(run):
             message = "The run was cancelled before a worker took it; nothing ran."
-            return Result(run=run, status="interrupted", reason=reason, error=message)
+            return Result(status="interrupted", reason=reason, error=message)
         message = f"The run was interrupted.\nGo on with: flow resume {run}"
         with suppress(RunBusy, TraceError):
-            if recorded_result(store, run) is None and reason:
-                trace, writer = store.reopen(run)
-                journal, tally = Journal(writer, (), len(trace.events)), _tally(trace.events)
-                finished = RunFinished(
-                    status="interrupted",
-                    reason=reason,
-                    error=message,
-                    turns=tally.turns,
-                    usage=tally.usage,
-                    cost_usd=tally.cost_usd,
-                )
-                try:
-                    journal.add(finished)
-                finally:
-                    journal.close()
+            if reason:
+                record_ending(store, run, "interrupted", reason, message)
         return recorded_result(store, run) or Result(
             run=run, status="interrupted", reason=reason, error=message, trace=store.location(run)
         )
 
+    def let_go(self) -> None:
+        self._has_let_go = True
+
     async def aclose(self) -> None:
         """Temporal's client has nothing to close."""
-
-
-def _tally(events: Sequence[Event]) -> Tally:
-    tally = Tally()
-    tally.history(events)
-    return tally

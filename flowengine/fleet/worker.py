@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -13,20 +13,18 @@ from pathlib import Path
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from flowengine.errors import Invalid, TraceError
 from flowengine.fleet.budgets import shared
 from flowengine.fleet.copies import Copies
-from flowengine.fleet.handover import Handovers, has_moved_on
+from flowengine.fleet.handover import Handovers
 from flowengine.fleet.temporal import ACTIVITY, RunWorkflow, Ticket, task_queue
-from flowengine.runtime.decisions import Decisions
+from flowengine.providers.retries import PatientPacer
 from flowengine.runtime.recording import Recording
 from flowengine.runtime.run import Result
-from flowengine.runtime.runner import Job, LocalRunner, recorded_result
+from flowengine.runtime.runner import LocalRunner, recorded_result
 from flowengine.runtime.world import Connections
-from flowengine.trace.events import Event, RunFinished
-from flowengine.trace.journal import Observer
 from flowengine.trace.postgres import Attempt, PostgresStore
 from flowengine.trace.postgres_session import DatabaseFault
 
@@ -40,16 +38,6 @@ _MOST_MESSAGE = 4000
 
 class _HandedOn(Exception):
     """The worker is shutting down."""
-
-
-class _Ending(Observer):
-    is_recorded = False
-
-    def history(self, events: Sequence[Event]) -> None:
-        pass
-
-    def event(self, event: Event) -> None:
-        self.is_recorded = isinstance(event, RunFinished)
 
 
 class FleetWorker:
@@ -66,7 +54,8 @@ class FleetWorker:
         self._name = f"{os.getpid()}@{socket.gethostname()}"
         self._handovers, self._copies = Handovers(store), Copies(Path.cwd())
         self._connections = Connections()
-        self._runners: set[LocalRunner] = set()
+        self._patient = Connections(PatientPacer)  # A batch's rows wait out a rate limit.
+        self._runners: dict[Attempt, LocalRunner] = {}
         self._is_leaving = False
 
     async def work_until(self, stop: asyncio.Event) -> None:
@@ -82,6 +71,9 @@ class FleetWorker:
             max_concurrent_activities=self._concurrency,
             max_cached_workflows=0,  # Else a run's end waits for the worker that saw its start.
             max_heartbeat_throttle_interval=_HEARTBEAT,
+            # Each open poll of a worker that is paused swallows a task until that times out.
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
             disable_eager_activity_execution=True,
             graceful_shutdown_timeout=_GRACE,
         )
@@ -90,12 +82,13 @@ class FleetWorker:
         self._say(f"worker {self._name}: takes runs from `{task_queue()}`, traces in {self._store}")
         await stop.wait()
         self._is_leaving = True
-        for runner in self._runners:
+        for runner in self._runners.values():
             runner.wind_down()
         self._say(f"worker {self._name}: hands its runs on")
         with suppress(TimeoutError):  # Temporal itself may be gone.
             await asyncio.wait_for(worker.shutdown(), _GRACE.total_seconds() + 3)
         await self._connections.aclose()
+        await self._patient.aclose()
         if polling.done() and (error := polling.exception()):
             raise Invalid(f"Temporal gives this worker no runs: {error.__cause__ or error}")
 
@@ -126,23 +119,21 @@ class FleetWorker:
         return None
 
     async def _beating(self, ticket: Ticket, attempt: Attempt) -> Result:
-        store = self._store.during(attempt)
-        runner = LocalRunner(store, self._connections)
-        work = asyncio.ensure_future(self._attempt(ticket.run, attempt, store, runner))
-        self._runners.add(runner)
+        work = asyncio.ensure_future(self._attempt(ticket.run, attempt))
         try:
             while not work.done():
                 activity.heartbeat()
                 await asyncio.wait([work], timeout=0.5)
             return work.result()
         except asyncio.CancelledError:
-            if not (self._is_cancelled(ticket) and await runner.cancel(ticket.run)):
+            runner = self._runners.get(attempt)
+            if not (runner and self._is_cancelled(ticket) and await runner.cancel(ticket.run)):
                 work.cancel()
             await asyncio.gather(work, return_exceptions=True)
             self._say(f"run {ticket.run}: interrupted")
             raise
         finally:
-            self._runners.discard(runner)
+            self._runners.pop(attempt, None)
 
     def _is_cancelled(self, ticket: Ticket) -> bool:
         """Whether somebody ends the run on purpose; else only this attempt is over."""
@@ -152,36 +143,24 @@ class FleetWorker:
                 return not self._handovers.is_pausing(ticket.handover)
         return False
 
-    async def _attempt(
-        self, run: str, attempt: Attempt, store: PostgresStore, runner: LocalRunner
-    ) -> Result:
+    async def _attempt(self, run: str, attempt: Attempt) -> Result:
+        store = self._store.during(attempt)
         if self._is_leaving:
             raise _HandedOn
         if (given := self._handovers.begin(attempt)) is None:
             if store.length(run) and (result := recorded_result(store, run)):
                 return result  # Temporal never heard that an earlier attempt got this far.
             raise Invalid(f"{store} does not hold it. Give it the submitter's FLOW_DATABASE_URL.")
-        events = store.read(run).events if store.length(run) else []
-        # An approval that an earlier attempt recorded must not approve the next thing too.
-        is_fresh = not has_moved_on(events, given.seen)
-        decisions = Decisions(**given.decisions) if given.decisions and is_fresh else None
-        again, ending = given.again and is_fresh, _Ending()
+        plan = self._copies.plan(given.workflow, given.files, given.model, given.overrides)
+        events = store.events(run)
+        job = given.job(plan, run, events)
+        runner = LocalRunner(store, self._patient if "batch" in given.labels else self._connections)
         async with shared(store, given.budgets, run, Recording(events)[""].spent) as budgets:
-            result = recorded_result(store, run) if events and not (decisions or again) else None
-            if result is None:
-                job = Job(
-                    plan=self._copies.plan(
-                        given.workflow, given.files, given.model, given.overrides
-                    ),
-                    run=run,
-                    inputs=given.inputs,
-                    labels=given.labels,
-                    decisions=decisions,
-                    again=again,
-                )
-                result = await runner.advance(job, [ending], budgets)
-                if result.status == "failed" and not ending.is_recorded:
-                    raise TraceError((result.error or "").partition("\n")[0])
+            self._runners[attempt] = runner
+            result = await runner.advance(job, (), budgets)
+            # A run reports a trace that it cannot write as its failure, but another attempt can.
+            if result.status == "failed" and result != recorded_result(store, run):
+                raise TraceError((result.error or "").partition("\n")[0])
         if (result.status, result.reason) == ("interrupted", None):
             raise _HandedOn
         self._handovers.finish(attempt)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from flowengine.errors import Invalid, TraceError
 from flowengine.trace.codec import Trace, read_lines
+from flowengine.trace.events import Event
 from flowengine.trace.postgres_schema import prepare
 from flowengine.trace.postgres_session import Address, DatabaseFault, Session
 from flowengine.trace.store import (
@@ -169,6 +170,10 @@ class PostgresStore(TraceStore):
 
     def read(self, run: str) -> Trace:
         return read_lines(self.lines(run), self.location(run))
+
+    def events(self, run: str) -> list[Event]:
+        """Empty if there is no such run."""
+        return self.read(run).events if self.length(run) else []
 
     def lines(self, run: str, after: int = 0) -> Iterator[bytes]:
         statement = f"""SELECT seq, line FROM flow_lines
