@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 Json = dict[str, Any]
+MOST_NESTING = 128
 
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
@@ -18,10 +20,18 @@ def decode(text: str | bytes) -> Any:
     """Parse strict JSON. Raises ValueError, also for NaN, overflow and runaway nesting."""
     try:
         value = json.loads(text)
-        _compact(value)
+        level = [value]
+        for _ in range(MOST_NESTING + 1):
+            level = [child for parent in level for child in _children(parent)]
+            if not level:
+                return json.loads(encode(value))  # as it will be read back from a trace
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    return value
+        pass
+    raise ValueError(f"it is nested deeper than the limit of {MOST_NESTING}")
+
+
+def _children(value: Any) -> Iterable[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
 
 
 def as_text(value: Any) -> str:

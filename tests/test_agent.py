@@ -90,7 +90,9 @@ def test_arguments_and_results_of_any_type(flow, api):
         class Order(pydantic.BaseModel):
             boxes: list[Box]
 
-        async def total(order: Order, /, json: Annotated[int, pydantic.Field(ge=1)] = 1, _id: int = None):
+        Positive = Annotated[int, pydantic.Field(ge=1)]
+
+        async def total(order: Order, /, json: Positive = 1, _id: int = None):
             """Add up the widths of an order."""
             width = sum(box.width for box in order.boxes) * json
             return {"width": decimal.Decimal(width), "day": datetime.date(2027, 1, 2),

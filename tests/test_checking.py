@@ -275,7 +275,7 @@ def test_the_editor_schema_describes_every_key_and_accepts_the_examples(flow):
     validator = jsonschema_rs.validator_for(schema)
     for path in (ROOT / "workflows").glob("*.yaml"):
         if not path.name.endswith(".test.yaml"):
-            validator.validate(YAML(typ="safe").load(path))
+            validator.validate(YAML(typ="safe", pure=True).load(path))
     assert not validator.is_valid({"steps": {"a": {"promt": "x"}}})
 
 

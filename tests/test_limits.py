@@ -190,7 +190,8 @@ def test_billed_never_exceeds_the_budget(here, api, seed):
     stop = {key: budget * scale, "on_limit": chance.choice(["stop", "wrap_up"])}
     here.write(
         PRICES
-        + f"tools: {{pad: {{python: kit.py:pad}}}}\nstop: {json.dumps(stop)}\nsteps: {json.dumps({'all': step})}"
+        + "tools: {pad: {python: kit.py:pad}}\n"
+        + f"stop: {json.dumps(stop)}\nsteps: {json.dumps({'all': step})}"
     )
     run = flowengine.run("w.yaml")
     assert run.status in ("completed", "stopped")

@@ -5,11 +5,12 @@ import os
 import shutil
 import signal
 import stat
+import subprocess
 import sys
 
 import pytest
 from support import branching
-from support.driver import wait_for
+from support.driver import ROOT, wait_for
 from support.standin import call, results, say, thinking, turn, use, words
 
 import flowengine
@@ -201,6 +202,7 @@ def test_a_full_disk_stops_the_run_before_an_unrecorded_tool(flow, api):
     api.script = three_marks
     whole = (flow.folder / flow.run(MARK)["trace"]).read_bytes()
     (flow.folder / "effects.log").unlink()
+    flow.env["PYTHONDONTWRITEBYTECODE"] = "1"  # The limit would cut cached bytecode short too.
     room = whole.index(b'"type":"tool_started","at":"main/turn2') + 60
     child = flow.start(
         "run", "w.yaml", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
@@ -251,3 +253,11 @@ def test_a_run_cut_after_any_event_comes_to_the_same_end(here, api, seed):
         assert sorted(here.effects()) == all_effects, cut
         assert api.calls - calls == whole.turns - replies, cut
     assert not api.refused
+
+
+@posix_only
+@pytest.mark.slow
+def test_real_kills_at_random_moments():
+    command = [sys.executable, ROOT / "tests/benchmarks/kills.py", "--kills", "30"]
+    figures = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert (figures["kills"], figures["repeated effects"]) == (30, 0)

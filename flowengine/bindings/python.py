@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from flowengine import children
 from flowengine.bindings.base import (
     IDEMPOTENCY_KEY,
     Binding,
@@ -74,6 +75,7 @@ class PythonBinding(Binding):
     async def call(
         self, tool: Definition, arguments: Json, surroundings: Surroundings
     ) -> ToolResult:
+        children.guard()
         typed = self._typed(tool, arguments)
         call = self._signature.bound(typed, surroundings.scope[IDEMPOTENCY_KEY])
         function = self._function

@@ -6,7 +6,7 @@ from flowengine.cli import options
 
 
 @click.command("fork")
-@click.argument("run")
+@options.run_reference
 @options.edited_workflow
 @click.option("--at", metavar="ADDRESS", help="Go live at this address, even if it matches.")
 @options.run_options

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from flowengine.cli import completion
 from flowengine.errors import Invalid
 
 
@@ -27,6 +28,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(readable=False)
 
 workflow_file = click.argument("file", type=FILE)
+run_reference = click.argument("run", shell_complete=completion.runs)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 model = click.option("--model", metavar="MODEL", help="Use this model for every agent.")

@@ -4,7 +4,7 @@ from flowengine.cli import options
 
 
 @click.command("replay")
-@click.argument("run")
+@options.run_reference
 @options.edited_workflow
 @options.as_json
 @options.quiet

@@ -6,7 +6,7 @@ from flowengine.cli import options
 
 
 @click.command("resume")
-@click.argument("run")
+@options.run_reference
 @click.option("--approve", is_flag=True, help="Let the call that waits for approval run.")
 @click.option("--deny", metavar="WHY", help="Refuse that call, and tell the model why.")
 @click.option("--answer", metavar="TEXT", help="Answer the question that waits.")
@@ -17,6 +17,7 @@ from flowengine.cli import options
 @click.option("--say", metavar="TEXT", help="Send a single agent one more message.")
 @options.overrides
 @options.env_file
+@options.temporal
 @options.as_json
 @options.quiet
 def command(
@@ -24,6 +25,7 @@ def command(
     say: str | None,
     overrides: tuple[str, ...],
     env_files: tuple[str, ...],
+    temporal: str | None,
     as_json: bool,
     quiet: bool,
     **decisions: Any,
@@ -32,13 +34,17 @@ def command(
 
     RUN is an id, the start of one, `last`, or a trace file.
     """
-    from flowengine.cli.running import drive
+    from collections.abc import Awaitable
+
+    from flowengine.cli.running import Driven, drive
     from flowengine.runtime import launch
     from flowengine.runtime.decisions import Decisions
 
-    drive(
-        lambda setup: launch.resume(run, setup, Decisions(**decisions), overrides, say),
-        as_json=as_json,
-        quiet=quiet,
-        env_files=env_files,
-    )
+    def begin(setup: launch.Setup) -> Awaitable[Driven]:
+        if temporal is None:
+            return launch.resume(run, setup, Decisions(**decisions), overrides, say)
+        from flowengine.cli.runners import resume_on_worker
+
+        return resume_on_worker(temporal, run, setup, Decisions(**decisions), overrides, say)
+
+    drive(begin, as_json=as_json, quiet=quiet, env_files=env_files)

@@ -1,15 +1,19 @@
 """What `run`, `chat`, `resume`, `replay` and `fork` share: the terminal, signals and the exit."""
 
 import asyncio
+import atexit
+import gc
 import json
 import os
 import shlex
 import signal
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, Protocol, TextIO, TypeVar
 
+from flowengine import children
 from flowengine.cli.options import load_env_files
 from flowengine.cli.person import TerminalPerson, describe_wait
 from flowengine.compiler.plan import Plan
@@ -22,6 +26,7 @@ from flowengine.views.progress import Progress, progress_for_stderr
 
 T = TypeVar("T")
 _MOST_WAITS_SHOWN = 20
+_EXIT_SECONDS = 2
 _FLAGS = {
     "approval": ("--approve", "--deny WHY"),
     "question": ("--answer TEXT",),
@@ -31,6 +36,7 @@ _FLAGS = {
 
 def reserve_stdout() -> TextIO:
     """Send all that tools and their children print to stderr, and give the real stdout."""
+    children.adopt()
     sys.stdout.flush()
     real = open(os.dup(1), "w", encoding="utf-8", errors="replace", newline="\n")  # noqa: SIM115
     os.dup2(2, 1)
@@ -81,14 +87,14 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
 
 
 def leave(code: int) -> NoReturn:
-    """Exit with the tools' `atexit` handlers run, but with no wait for a thread that is stuck."""
-    import atexit
-
+    """Exit in order, so that tools' files are flushed, but not wait long for a stuck thread."""
     atexit._run_exitfuncs()
-    for stream in (sys.stderr, sys.__stdout__):
-        with suppress(OSError, ValueError, AttributeError):
-            stream.flush()  # type: ignore[union-attr]
-    os._exit(code)
+    children.end_all()
+    impatience = threading.Timer(_EXIT_SECONDS, os._exit, [code])
+    impatience.daemon = True
+    impatience.start()
+    gc.freeze()  # Nothing is gained by collecting now.
+    sys.exit(code)
 
 
 class Driven(Protocol):

@@ -151,7 +151,9 @@ def _check_params(
         message = "a forced `tool_choice` lets no agent finish, and current models refuse it"
         faults.error((spot / "tool_choice").key, message, "use `output`, or a `call` step")
     thinking = inner("thinking", "budget_tokens")
-    if isinstance(thinking, int) and thinking >= keys["max_tokens"]:
+    place = (spot / "thinking" / "budget_tokens").place
+    if not isinstance(thinking, int | None):
+        faults.error(place, "`budget_tokens` must be a whole number", "write digits alone")
+    elif thinking and thinking >= keys["max_tokens"]:
         message = f"thinking spends `max_tokens`, which is only {keys['max_tokens']}"
-        place = (spot / "thinking" / "budget_tokens").place
         faults.error(place, message, "raise `max_tokens` above it")

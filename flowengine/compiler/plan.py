@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from flowengine.bindings.base import Binding, Definition
 from flowengine.compiler.shapes import Shape
 from flowengine.providers.prices import FREE, Price, listed_price
-from flowengine.providers.routes import Route
+from flowengine.providers.routes import KEY_VARIABLES, Route
 from flowengine.spec.diagnostics import Diagnostic
 from flowengine.spec.nodes import Spot
 from flowengine.spec.source import Files, Place
@@ -18,6 +18,15 @@ from flowengine.values import Json
 BUDGETS = ("token_budget", "cost_budget")
 #: These cover everything inside their step. The other `stop` keys are defaults for each agent.
 SCOPED = (*BUDGETS, "timeout")
+
+#: What `env` refuses and the gate scrubs, though no file lists them under `secrets`.
+CREDENTIALS = (
+    *KEY_VARIABLES,
+    "FLOW_DATABASE_URL",
+    "PGPASSWORD",
+    "TEMPORAL_API_KEY",
+    "FLOW_SERVE_TOKEN",
+)
 
 Condition = Template | bool
 
@@ -167,7 +176,7 @@ class Workflow:
 
     @property
     def single_agent(self) -> Agent | None:
-        action = self.graph.steps[0].action
+        action = self.graph.steps[0].action if self.graph.steps else None
         return action if isinstance(action, Agent) and not (self.spot / "steps").exists else None
 
 

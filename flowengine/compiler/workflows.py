@@ -12,12 +12,11 @@ from flowengine.compiler.context import FileContext
 from flowengine.compiler.drafts import draft_steps
 from flowengine.compiler.models import Models
 from flowengine.compiler.names import Names, Reads, StepFacts
-from flowengine.compiler.plan import Agent, Plan, Step, Tool, ToolUse, Workflow
+from flowengine.compiler.plan import CREDENTIALS, Agent, Plan, Step, Tool, ToolUse, Workflow
 from flowengine.compiler.steps import Compiled, compile_graph, with_result
 from flowengine.compiler.tools import compile_tool
 from flowengine.compiler.values import Values
 from flowengine.errors import Invalid
-from flowengine.providers.routes import KEY_VARIABLES
 from flowengine.schemas import misfits
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
@@ -36,6 +35,8 @@ def compile_file(
     path: str | os.PathLike[str], model: str | None = None, overrides: Sequence[str] = ()
 ) -> Plan:
     """Raises Invalid, or Faulty with all the faults of the files."""
+    if os.fspath(path).lower().endswith((".test.yaml", ".test.yml")):
+        raise Invalid(f"{path} holds tests, not a workflow. Run it with `flow test`.")
     files = Files(Path.cwd())
     return compile_plan(files, files.name_of(path), model, overrides)
 
@@ -96,7 +97,7 @@ class _Compiler:
     def check_env(self) -> None:
         keys = {name for name, _, _ in self.key_reads.env}
         for name, place, _ in self.env_reads:
-            if name in self.secrets or name in KEY_VARIABLES or name in keys:
+            if name in self.secrets or name in CREDENTIALS or name in keys:
                 mend = f"list it under `secrets`, and read `secrets.{name}` inside `tools`"
                 message = f"`{name}` is a secret, and what `env` reads is recorded in the trace"
                 self.faults.error(place, message, mend)

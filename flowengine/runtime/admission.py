@@ -43,7 +43,7 @@ class Purse:
         """Reserve a call. One that was `cut` is made again only with more room."""
         most, reserve = self.agent.max_tokens, self.account.reserve
         thinking = self.agent.params.get("thinking")
-        spent_on_thinking = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
+        spent_on_thinking = (isinstance(thinking, dict) and thinking.get("budget_tokens")) or 0
         beyond_cut = cut.request.max_tokens + 1 if cut else 0
         check = self.frame.check
 

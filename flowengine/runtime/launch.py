@@ -30,6 +30,7 @@ from flowengine.text import suggest
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import FORMAT, Event, RunResumed, RunStarted, StepOutline
 from flowengine.trace.journal import Journal, Observer
+from flowengine.trace.otel import otel_observers
 from flowengine.trace.store import TraceStore, TraceWriter, default_store, locate
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
@@ -52,12 +53,12 @@ class _OneMessage(Person):
     """`--say`: one more message, and then whoever else is there."""
 
     def __init__(self, text: str, other: Person) -> None:
-        self._text: str | None = text
+        self.unsaid = text
         self._other = other
         self.decide = other.decide  # type: ignore[method-assign]
 
     async def next_message(self, answer: Any) -> str | None:
-        text, self._text = self._text, None
+        text, self.unsaid = self.unsaid, None
         return text or await self._other.next_message(answer)
 
 
@@ -127,7 +128,7 @@ async def resume(
     store, run_id = locate(reference, setup.store)
     trace, writer = store.reopen(run_id)
     try:
-        started, before = trace.start, Recording(trace.events)
+        started, before = _real(trace).start, Recording(trace.events)
         finished = before.finished
         before.reopen_failures()
         decided = (decisions or Decisions()).for_pending(before.pending())
@@ -145,6 +146,7 @@ async def resume(
             sources={n: s.text for n, s in files.sources.items() if n not in before.sources},
             env={name: value for name, value in environment.env.items() if name not in before.env},
             limits=limit_values(plan.root.limits),
+            outline=outline(plan) if overrides else [],
         )
         opening = [resumed, *decided]
         run = _assemble(plan, started, trace.events, opening, writer, environment, setup, policy)
@@ -176,7 +178,7 @@ def fork(
     if store.is_running(run_id):
         raise Invalid(f"{reference} is still running, and a fork could repeat what it does next.")
     edited = bool(workflow or model or overrides)
-    source = _fork_source(store.read(run_id).whole(), edited, at)
+    source = _fork_source(_real(store.read(run_id).whole()), edited, at)
     if at is not None and (not at or at not in source.recording.entries):
         mend = suggest(at, filter(None, source.recording.entries), "addresses")
         raise Invalid(f"The run has no address `{at}`: {mend}.")
@@ -206,7 +208,7 @@ def _assemble(
     policy: Policy,
 ) -> Run:
     tally = Tally()
-    observers = [tally, *setup.observers]
+    observers = [tally, *setup.observers, *(otel_observers() if writer else ())]
     for observer in observers if history else ():
         observer.history(history)
     gate = Gate(
@@ -257,6 +259,12 @@ def _speaker(say: str, plan: Plan, before: Recording, decides: bool, other: Pers
             "The run waits for a decision, which comes before --say. `flow resume` shows it."
         )
     return _OneMessage(say, other)
+
+
+def _real(trace: Trace) -> Trace:
+    if "test" in trace.start.labels:
+        raise Invalid("This is a test's run, and going on would use real tools. Use `flow test`.")
+    return trace
 
 
 def _fork_source(trace: Trace, edited: bool, at: str | None) -> SourceRun:

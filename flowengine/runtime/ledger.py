@@ -5,7 +5,7 @@ Everything here runs on one event loop, so a check and the reservation after it 
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from flowengine.compiler.plan import Limit
@@ -29,6 +29,8 @@ class Need(NamedTuple):
 
 
 class Budget:
+    runs: Collection[str] = ()  # of a budget around several runs: those that it was charged with
+
     def __init__(self, key: str, limit: Limit, owner: str, spent: Spend, title: str = "") -> None:
         self.key, self.limit, self.owner = key, limit, owner
         self.title = title or (f"`{key}` of `{owner}`" if owner else f"`{key}`")

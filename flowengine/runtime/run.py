@@ -196,6 +196,8 @@ class Run:
             message = f"{message}\nGo on with: {self._resume} --set {shlex.quote(cause.setting)}"
         elif cause and (cause.call or cause.external):
             message = f"{message}\nWhen that is mended, go on with: {self._resume}"
+        if message and self.gate.person.unsaid:
+            message += "\nThe message of --say was not sent: pass it again with that command."
         status: RunStatus = "interrupted" if ending.status == "cancelled" else ending.status
         finished = self._finished(status, message)
         finished.reason, finished.cause, finished.pending = ending.reason, cause, ending.pending

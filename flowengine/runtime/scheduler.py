@@ -190,7 +190,8 @@ class Scheduler:
             finished.settled, finished.cause = frame.tolerates(ending), ending.cause
             finished.reason, finished.error = ending.reason, ending.message
             if ending.status == "stopped":
-                ending.output = finished.output = ending.output or frame.last_text
+                ending.output = frame.last_text if ending.output is None else ending.output
+                finished.output = ending.output
         if not (ending and ending.status == "diverged"):
             derived, finished = finished, gate.reconcile(finished)
             ending = ending if finished is derived else _ending_of(finished)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from flowengine.bindings.base import (
     IDEMPOTENCY_KEY,
+    MAY_HAVE_HAPPENED,
     Definition,
     Surroundings,
     ToolError,
@@ -30,7 +31,6 @@ from flowengine.trace.events import Outcome, ToolFinished, ToolStarted, Waiting
 from flowengine.values import Json, as_text, digest
 
 MOST_RESULT_CHARACTERS = 100_000_000
-_MAY_HAVE_HAPPENED = "Its effect may have happened, so check before you call it again."
 
 #: Runs a workflow that is a tool, at the call's address and with these inputs.
 Descend = Callable[[Tool, str, Json], Awaitable[ToolResult]]
@@ -53,7 +53,7 @@ def surroundings_of(gate: Gate, tool: Tool, inputs: Json, **call: Any) -> Surrou
     environment = gate.environment
     scope = {"inputs": inputs, "env": environment.env, "secrets": environment.secrets, **call}
     directory, resources = gate.plan.files.directory, gate.connections.resources
-    return Surroundings(scope, directory, tool.spec.timeout, resources)
+    return Surroundings(scope, directory, tool.spec.timeout, resources, environment.scrub.text)
 
 
 @dataclass
@@ -128,7 +128,7 @@ class ToolCalls:
             if entry.doubt_decided is None:
                 raise waiting([gate.record(in_doubt(earlier)).pending()])
             if entry.doubt_decided.verdict == "skip":
-                problem = f"The call was interrupted, and was not run again. {_MAY_HAVE_HAPPENED}"
+                problem = f"The call was interrupted, and was not run again. {MAY_HAVE_HAPPENED}"
                 return self._finish(started, tool, "skipped", problem)
         try:
             accepted = _accept(offered, arguments)
@@ -177,7 +177,7 @@ class ToolCalls:
                 return "error", ToolResult(f"{type(error).__name__}: {error}")
         problem = f"The call timed out after {surroundings.timeout:g} s."
         return "timeout", ToolResult(
-            f"{problem} {_MAY_HAVE_HAPPENED * (not started.idempotent)}".strip()
+            f"{problem} {MAY_HAVE_HAPPENED * (not started.idempotent)}".strip()
         )
 
     def _finish(

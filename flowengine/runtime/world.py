@@ -5,13 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from flowengine.bindings.base import Resources
-from flowengine.compiler.plan import Model, Plan
+from flowengine.compiler.plan import CREDENTIALS, Model, Plan
 from flowengine.providers import provider_for
 from flowengine.providers.base import Endpoint, Provider
 from flowengine.providers.retries import Pacer
 from flowengine.providers.routes import (
     DEFAULT_URLS,
-    KEY_VARIABLES,
     built_in_endpoint,
     check_endpoint,
 )
@@ -29,6 +28,8 @@ _SHORTEST_REAL_KEY = 8
 
 class Person:
     """Nobody: whatever needs a person waits for a resume."""
+
+    unsaid: str | None = None  # a message that waits for the agent to finish its answer
 
     async def decide(self, waiting: Waiting) -> Decided | None:
         return None
@@ -105,7 +106,7 @@ class Environment:
         faults.raise_errors()
         self.providers = list(shared.values())
         keys |= {p.endpoint.key_source.strip("`"): p.endpoint.api_key or "" for p in self.providers}
-        keys |= _read(dict.fromkeys(KEY_VARIABLES))
+        keys |= _read(dict.fromkeys(CREDENTIALS))
         real_keys = {name: key for name, key in keys.items() if len(key) >= _SHORTEST_REAL_KEY}
         self.scrub = Scrubber(real_keys | self.secrets)
         self.secrets |= {name: placeholder(name) for name in unneeded if name in plan.secrets}

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from flowengine.errors import Invalid
-from flowengine.trace.events import EVENT_TYPES, FORMAT, Event, RunStarted
+from flowengine.trace.events import EVENT_TYPES, FORMAT, Event, ModelReply, RunStarted, ToolsDefined
 from flowengine.values import Json
 
 if TYPE_CHECKING:
@@ -62,10 +62,22 @@ def from_line(line: bytes) -> Event:
     if kind not in EVENT_TYPES:
         raise ValueError(f"its type {data.get('type')!r} is unknown")
     try:
-        return _adapter(kind).validate_python(data)
+        event = _adapter(kind).validate_python(data)
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"`{first['loc'][0]}`: {first['msg']}") from None
+    if isinstance(event, ModelReply):
+        calls = [block for block in event.content if block.get("type") == "tool_use"]
+        _check_keys(calls, {"id": str, "name": str, "input": dict}, "a tool call")
+    elif isinstance(event, ToolsDefined):
+        _check_keys(event.tools, {"name": str, "description": str, "input_schema": dict}, "a tool")
+    return event
+
+
+def _check_keys(records: list[Json], kinds: dict[str, type], noun: str) -> None:
+    for key, kind in kinds.items():
+        if not all(isinstance(record.get(key), kind) for record in records):
+            raise ValueError(f"{noun} lacks its `{key}`")
 
 
 class _OtherFormat(ValueError):

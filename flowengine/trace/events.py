@@ -82,6 +82,7 @@ class RunResumed(Event):
     sources: dict[str, str] = field(default_factory=dict)  # files that the overrides bring in
     env: dict[str, str] = field(default_factory=dict)
     limits: Json = field(default_factory=dict)
+    outline: list[StepOutline] = field(default_factory=list)  # if there are overrides
 
 
 @dataclass(kw_only=True)
