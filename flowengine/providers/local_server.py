@@ -31,8 +31,19 @@ def serving(source: Source) -> Endpoint:
         return _endpoints[source]
 
 
+def _binding() -> Any:
+    # OpenMP reads this as it loads. By default a thread spins for milliseconds while it waits for
+    # another, which on a busy machine takes the core that the other needs.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    try:
+        return import_module("xllamacpp")
+    except ImportError as error:
+        mend = " On Debian or Ubuntu, install `libgomp1`." * ("libgomp" in str(error))
+        raise Invalid(f"llama.cpp does not load on this machine: {error}.{mend}") from None
+
+
 def _start(file: Path, is_default: bool) -> Endpoint:
-    xllamacpp: Any = import_module("xllamacpp")  # It has no type stubs.
+    xllamacpp = _binding()
     key = secrets.token_urlsafe(32)
     params = xllamacpp.CommonParams()
     params.model.path, params.verbosity = str(file), _SILENT
