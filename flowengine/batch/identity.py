@@ -15,6 +15,7 @@ from typing import Any
 
 from flowengine.compiler.plan import Plan
 from flowengine.spec.overrides import parse_override
+from flowengine.spec.workflow import Stop
 from flowengine.text import listed
 from flowengine.trace.events import RunStarted
 from flowengine.trace.store import TraceStore
@@ -27,9 +28,14 @@ def _digest(value: Any, digits: int) -> str:
     return digest(json.dumps(value, sort_keys=True).encode())[:digits]
 
 
+def batch_of(run: str) -> str:
+    return run[:_BATCH]
+
+
 def limit_overrides(overrides: Iterable[str]) -> list[str]:
     """Each `--set` of a `stop` key. These let a run go on, and make no other workflow."""
-    return [text for text in overrides if parse_override(text).path[-2:-1] == ["stop"]]
+    limits = [["stop", key] for key in Stop.model_fields]
+    return [text for text in overrides if parse_override(text).path[-2:] in limits]
 
 
 def _other_overrides(overrides: Sequence[str]) -> list[str]:

@@ -31,7 +31,7 @@ class Out:
         """`sources` are the files that the batch reads. Raises Invalid."""
         self.name, self.path = name, Path(os.path.realpath(name))
         self._suffix = Path(name).suffix.lower()
-        if name == "-" or name.endswith(("/", os.sep)) or _is_special(name):
+        if _is_no_file(name):
             raise Invalid(f"-o {name}: OUT must be a file, such as results.jsonl or results.csv.")
         if self._suffix in WORKBOOKS:
             raise Invalid(
@@ -84,8 +84,10 @@ class Out:
             partial.unlink(missing_ok=True)
 
 
-def _is_special(name: str) -> bool:
-    return os.path.exists(name) and not os.path.isfile(name)
+def _is_no_file(name: str) -> bool:
+    is_stream = name == "-" or name.startswith(("/dev/std", "/dev/fd/"))
+    is_other = os.path.exists(name) and not os.path.isfile(name)
+    return is_stream or is_other or not os.path.basename(name)
 
 
 def _write_table(file: TextIO, separator: str, rows: Sequence[Row], results: Results) -> None:

@@ -29,7 +29,7 @@ class BatchProgress:
             cause = (result.error or result.reason or "").partition("\n")[0]
             print(f"row {row.number} {result.status}: {one_line(cause, 300)}", file=sys.stderr)
         elif self._named == _MOST_ROWS_NAMED + 1:
-            print(f"Further rows that do not complete are in {self._batch.label}.", file=sys.stderr)
+            print(f"Further rows that do not complete are in {self._batch.out}.", file=sys.stderr)
 
     def line(self) -> str:
         batch, left = self._batch, len(self._batch.due)

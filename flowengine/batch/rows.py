@@ -1,6 +1,7 @@
 """ROWS, as JSON Lines or a table, read into checked inputs."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from flowengine.values import Json, decode
 MOST_ROWS = 1_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _MOST_FAULTS_SHOWN = 50
+_TOTALS = ("total", "totals", "grandtotal", "sum", "summe", "gesamt", "totale", "totaal")
 _SLIP = 0.75  # how near an unknown column's name is to an input's when it was meant for it
 
 
@@ -45,6 +47,11 @@ def read_rows(file: str, declared: Mapping[str, Json], shared: Json) -> Rows:
         raise Invalid(f"Cannot read {file}: {cause}.") from None
     if text.count("\n") > 2 * MOST_ROWS + 1:
         raise Invalid(f"{file} has over {2 * MOST_ROWS:,} lines. Split it into several batches.")
+    if text.lstrip().startswith("```"):
+        raise Invalid(f"{file} begins with a Markdown fence. Delete the lines with ```.")
+    if re.match(r"\s*\[\s*\{", text):
+        mend = f"`jq -c '.[]' {file}` writes that"
+        raise Invalid(f"{file} is one JSON list, and a batch takes one object a line; {mend}.")
     reader = _Reader(file, declared, shared)
     if suffix in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
         reader.json_lines(text)
@@ -147,6 +154,10 @@ class _Reader:
                 f"{self.file}: the header is row {header.row}; {above} above left out"
             )
         records = [r for r in table.records if r.cells != header.cells or width == 1]
+        if len(records) > 1 and _is_total(records[-1].cells):
+            mend = "delete it, or, if it is data, move it up"
+            self.fault(records[-1].line, records[-1].row, None, f"this looks like a total; {mend}")
+            records.pop()
         for record in records:
             record.cells.extend([""] * (width - len(record.cells)))
         readers = {
@@ -203,6 +214,11 @@ class _Reader:
                 self.fault(header.line, header.row, name, f"the header lacks this column; {mend}")
         self.note_unused(unknown)
         return positions
+
+
+def _is_total(cells: list[str]) -> bool:
+    label, *sums = filter(None, cells)
+    return bool(sums) and folded(label) in _TOTALS and not re.search(r"[^\W\d]", "".join(sums))
 
 
 def _distinct(headings: list[str]) -> dict[str, int]:

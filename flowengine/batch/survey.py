@@ -11,6 +11,7 @@ from flowengine.errors import Invalid
 from flowengine.runtime.ledger import Spend
 from flowengine.runtime.recording import Recording
 from flowengine.runtime.run import Result, result_of
+from flowengine.runtime.runner import ending_of
 from flowengine.text import counted
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import ModelReply, RunFinished, ToolStarted
@@ -77,15 +78,17 @@ class Survey:
         """None for a start that was killed before its first line was whole."""
         try:
             trace = self.store.read(run)
-        except Invalid:
-            return None  # If it does exist, starting it reports the cause and repeats nothing.
+        except Invalid as error:
+            if isinstance(error.__context__, FileNotFoundError):
+                return None
+            raise  # What it spent is unknown, so no budget could be held.
         return trace if trace.events or trace.damage else None
 
     def _standing(self, run: str, trace: Trace) -> Standing:
         recording, result = Recording(trace.events), result_so_far(trace, run)
-        finished = recording.finished
+        finished = ending_of(trace)
         limits = [t for t in limit_overrides(self.plan.overrides) if t not in recording.overrides]
-        if finished is None or (finished.status, finished.reason) == ("interrupted", None):
+        if finished is None:
             is_due = True
         elif finished.status == "stopped":
             is_due = self.retry_failed or bool(limits) or met_batch_budget(finished)

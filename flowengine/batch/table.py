@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -29,7 +30,7 @@ class Table(NamedTuple):
 
 def folded(heading: str) -> str:
     """`Home Town`, `home-town` and `HomeTown` all head the input `home_town`."""
-    return re.sub(r"[\W_]+", "", heading).casefold()
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKD", heading)).casefold()
 
 
 def read_table(file: str, text: str, names: Collection[str]) -> Table | None:
@@ -47,7 +48,9 @@ def read_table(file: str, text: str, names: Collection[str]) -> Table | None:
                 is_wide = found > 0 and sum(map(bool, record.cells)) > 1
                 rank = found, is_wide, -record.line, len(record.cells), -order
                 candidates.append((rank, separator, record.line))
-    _, separator, line = max(candidates, default=(None, ",", 0))
+    (*_, width, _), separator, line = max(candidates, default=((0, False, 0, 0, 0), ",", 0))
+    if width == 1 and not declared and ", " in text and not re.search(",[^ ]", text):
+        separator = ";" if ";" not in text else separator  # One column, whose commas are prose.
     records = list(_records(file, text, separator, bool(declared)))
     at = next((at for at, record in enumerate(records) if record.line == line), 0)
     return Table(separator, records[:at], records[at], records[at + 1 :]) if records else None

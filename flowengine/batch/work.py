@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from flowengine.batch.identity import batch_of
 from flowengine.batch.results import Results
 from flowengine.batch.rows import Row
 from flowengine.batch.survey import UNFINISHED, Standing, met_batch_budget, result_so_far
@@ -25,10 +26,10 @@ def flag_of(budget: str) -> str:
 
 class Batch:
     def __init__(
-        self, plan: Plan, store: TraceStore, rows: Sequence[Row], results: Results, label: str
+        self, plan: Plan, store: TraceStore, rows: Sequence[Row], results: Results, out: str
     ) -> None:
         self.plan, self.store, self.rows, self.results = plan, store, rows, results
-        self.label = label
+        self.out = out
         self.due: dict[int, Standing] = {}  # by the row's index, until it has had its turn
         self.running: dict[int, tuple[Result | None, Tally]] = {}  # with its result before
         self.pacers: list[Pacer] = []
@@ -37,6 +38,7 @@ class Batch:
         self.advanced = 0
         self.was_interrupted = False
         self._spent = Spend()
+        self._runs: set[str] = set()
         self._budgets: list[Budget] = []
         self._workers: list[asyncio.Task[None]] = []
 
@@ -47,6 +49,7 @@ class Batch:
     def take_stock(self, standings: Iterable[Standing]) -> None:
         for index, standing in enumerate(standings):
             self._spent = self._spent.plus(standing.spent)
+            self._runs.add(standing.run)
             if standing.result:
                 self.results.put(index, standing.result)
             if standing.is_due:
@@ -69,6 +72,8 @@ class Batch:
             Budget(key, Limit(value, None, ""), "", self._spent, f"the batch's `{flag_of(key)}`")
             for key, value in limits.items()
         ]
+        for budget in self._budgets:
+            budget.runs = self._runs
         # Rows that have begun come first, so that a tight budget finishes what it has paid for.
         queue = iter(sorted(self.due, key=lambda index: self.results.get(index) is None))
         self._workers = [
@@ -100,11 +105,10 @@ class Batch:
             plan=self.plan,
             run=standing.run,
             inputs=row.inputs,
-            labels={"batch": self.label, "row": str(row.number)},
+            labels={"batch": batch_of(standing.run), "out": self.out, "row": str(row.number)},
             again=before is not None and (before.status, before.reason) != ("interrupted", None),
+            overrides=standing.overrides,
         )
-        if standing.overrides:
-            job = replace(job, overrides=standing.overrides)
         self.running[index] = before, (tally := Tally())
         try:
             result = await runner.advance(job, [tally], self._budgets)

@@ -155,7 +155,7 @@ def _totals(batch: Batch) -> str:
     counts = ", ".join(f"{n:,} {status}" for status, n in (+results.statuses).most_common())
     cost = "cost unknown" if results.cost_usd is None else dollars(results.cost_usd)
     used = f"{counted(results.usage['total_tokens'], 'token')}, {cost}"
-    return f"{counted(len(results), 'row')}: {counts}; {used}. The results are in {batch.label}"
+    return f"{counted(len(results), 'row')}: {counts}; {used}. The results are in {batch.out}"
 
 
 def _advice(batch: Batch) -> list[str]:
@@ -179,6 +179,6 @@ def _advice(batch: Batch) -> list[str]:
         run = next(result.run for result in batch.results if result.status == "waiting")
         lines.append(
             f"{counted(statuses['waiting'], 'row')} waiting for a person. Decide each, starting "
-            f"with `flow resume {run}`; the same command then brings {batch.label} up to date."
+            f"with `flow resume {run}`; the same command then brings {batch.out} up to date."
         )
     return lines
