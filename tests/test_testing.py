@@ -150,6 +150,19 @@ def test_stubbed_tools_need_no_secret_and_no_server(flow):
     assert "the secret `TOKEN` is not set" in flow("test", exit=2).stderr
 
 
+def test_a_case_can_stub_a_whole_server_that_its_file_lets_run(flow):
+    workflow = """
+    tools: {desk: {mcp: {command: [no-such-server]}}}
+    steps: {close: {call: desk__close}, note: {call: desk__note}}
+    """
+    cases = """
+    tools: {desk__close: real}
+    cases: {stubbed: {tools: {desk: {returns: ok}}, expect: {called: [desk__close, desk__note]}}}
+    """
+    write(flow, cases, workflow)
+    assert flow("test").stdout.endswith("1 passed.\n")
+
+
 def test_scripts_and_answers_find_their_steps(flow):
     flow.write("description: Names a thing for you.\nprompt: Name it.", "parts/sub.yaml")
     workflow = """
@@ -284,5 +297,6 @@ def test_junit_holds_every_verdict_and_hostile_text_stays_text(flow):
     assert not (flow.folder / ".flow/runs").exists()
 
     write(flow, "cases: [")
+    assert "would overwrite" in flow("test", "--junit", "w.test.yaml", exit=2).stderr
     flow("test", "--junit", "out/junit.xml", exit=2)
     assert ElementTree.parse(flow.folder / "out/junit.xml").getroot().get("errors") == "1"

@@ -4,7 +4,7 @@ tools:
   get_forecast: real
 
 cases:
-  looks up today's weather and the forecast:
+  looks up the weather and the forecast:
     recording: recordings/packing.jsonl
     expect:
       called:

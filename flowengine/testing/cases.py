@@ -186,7 +186,7 @@ class _Reader:
             script=read_script(spot / "script", targets),
             recording=recording,
             recorded=recorded,
-            rules=read_rules(root / "tools", targets) | read_rules(spot / "tools", targets),
+            rules=read_rules(root / "tools", spot / "tools", targets),
             responses=read_responses(spec, spot, targets),
             expected=read_expectations(spot / "expect", targets),
             pass_rate=spec.pass_rate or self.options.pass_rate,

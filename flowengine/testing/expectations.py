@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from flowengine.compiler.shapes import ANY
 from flowengine.runtime.run import Result
 from flowengine.spec.nodes import Node, Spot
 from flowengine.spec.parse import parse
@@ -30,8 +31,8 @@ def read_expectations(spot: Spot, targets: Targets) -> Expectations:
     faults, spec = targets.faults, ExpectSpec()
     if isinstance(spot.value, dict):
         spec = parse(ExpectSpec, spot, faults) or spec
-    if spec.status == "completed":
-        check_pattern(spot / "output", targets.plan.root.output, faults)
+    shape = targets.plan.root.output if spec.status == "completed" else ANY
+    check_pattern(spot / "output", shape, faults)
     calls = {key: list(filter(None, map(targets.call, items(spot / key)))) for key in _CALL_LISTS}
     for call in (call for listing in calls.values() for call in listing):
         if call.arguments:
@@ -45,6 +46,7 @@ def read_expectations(spot: Spot, targets: Targets) -> Expectations:
             whole = Node({}, given.place)
             whole.put("status", given.node, given.key)
             given = given._replace(node=whole)
+        check_pattern(given / "output", ANY, faults)
         steps[path] = parse(StepExpectation, given, faults) or StepExpectation()
     return Expectations(spec, spot, calls, steps)
 

@@ -30,6 +30,11 @@ class Script(NamedTuple):
     parts: dict[str, list[Line]]  # by a step's path
     spot: Spot
 
+    @property
+    def tools(self) -> list[str]:
+        blocks = (block for part in self.parts.values() for line in part for block in line.content)
+        return [block["name"] for block in blocks if block["type"] == "tool_use"]
+
 
 def read_script(spot: Spot, targets: Targets) -> Script:
     if isinstance(spot.value, dict):

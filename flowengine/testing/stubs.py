@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from flowengine.bindings.base import Definition, ToolError, ToolResult
+from flowengine.compiler.outline import outline
 from flowengine.compiler.plan import Plan, Tool
 from flowengine.runtime.difference import Difference, diff
 from flowengine.runtime.gate import Stubs
@@ -27,7 +28,13 @@ class Rule(NamedTuple):
     spot: Spot
 
 
-def read_rules(listing: Spot, targets: Targets) -> dict[str, Rule]:
+def read_rules(of_file: Spot, of_case: Spot, targets: Targets) -> dict[str, Rule]:
+    """What a case says of a binding replaces all that its file says of that binding's tools."""
+    shared, own = _rules(of_file, targets), _rules(of_case, targets)
+    return {name: rule for name, rule in shared.items() if name.partition("__")[0] not in own} | own
+
+
+def _rules(listing: Spot, targets: Targets) -> dict[str, Rule]:
     rules, faults = {}, targets.faults
     for name, spot in listing.entries():
         if any(tool.kind == "server" for tool in targets.tools(name, spot.key)):
@@ -61,18 +68,18 @@ class CaseStubs(Stubs):
         case: Spot,
         rules: dict[str, Rule],
         *,
+        scripted: list[str],
         is_live: bool,
         source: SourceRun | None,
         failures: Failures,
     ) -> None:
         self._case, self._rules, self._is_live = case, rules, is_live
         self._source, self._failures = source, failures
-        self._scripted: list[str] = []
+        # A server that is not reached has the tools that the case and the workflow name.
+        steps = outline(plan)
+        self._named = {*rules, *scripted, *(name for step in steps for name in step.tools)}
+        self._named |= {step.detail or "" for step in steps if step.kind == "call"}
         self.unneeded = self._unneeded(plan)
-
-    def offer(self, names: list[str]) -> None:
-        """Tools that exist besides those of the rules, for servers that are not reached."""
-        self._scripted = names
 
     def _runs(self, rule: Rule | None) -> bool:
         return bool(rule and (rule.kind == "real" or (rule.kind == "live" and self._is_live)))
@@ -97,8 +104,8 @@ class CaseStubs(Stubs):
     def definitions(self, tool: Tool) -> list[Definition] | None:
         if self._is_reached(tool):
             return None
-        names = {n for n in (*self._rules, *self._scripted) if n.startswith(f"{tool.name}__")}
-        return [Definition(name, "A stub.", {"type": "object"}) for name in sorted(names)]
+        names = sorted(name for name in self._named if name.startswith(f"{tool.name}__"))
+        return [Definition(name, "A stub.", {"type": "object"}) for name in names]
 
     def result(self, tool: Tool, call: ToolStarted) -> ToolResult | None:
         rule = self._rules.get(call.tool) or self._rules.get(tool.name)

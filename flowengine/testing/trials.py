@@ -56,10 +56,14 @@ class Verdict:
 def _policy(case: Case, failures: Failures) -> Policy:
     source = source_for(case.recorded, case.plan) if case.recorded else None
     stubs = CaseStubs(
-        case.plan, case.spot, case.rules, is_live=case.is_live, source=source, failures=failures
+        case.plan,
+        case.spot,
+        case.rules,
+        scripted=case.script.tools,
+        is_live=case.is_live,
+        source=source,
+        failures=failures,
     )
-    lines = (line for part in case.script.parts.values() for line in part)
-    stubs.offer([block["name"] for line in lines for block in line.content if "name" in block])
     script = None if source or case.is_live else ScriptedModel(case.script, failures)
     # Recorded results come through the stubs, so that arguments and approvals are checked afresh.
     return Policy(source, live_models=not source, reuse_tools=False, script=script, stubs=stubs)
