@@ -77,3 +77,10 @@ def test_the_database_refuses_what_a_model_should_not_ask_for(examples):
     examples.api.script = refunding(*asked)
     assert "has had its refund" in examples.json("run", "workflows/support.yaml")["output"]
     assert refunds(examples) == [("A-1001", 1500)]
+
+
+def test_the_test_files_in_the_manual_pass(examples):
+    manual = (ROOT / "docs/testing.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```yaml\n# (\w+\.test\.yaml)\n(.*?)```", manual, re.DOTALL)
+    paths = [examples.write(text, f"workflows/{name}", head="") for name, text in blocks]
+    assert examples.json("test", *paths)["counts"]["passed"] > len(blocks) > 0
