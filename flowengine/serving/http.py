@@ -24,7 +24,7 @@ class _Server(uvicorn.Server):
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = (
             os.strerror(error.errno) if error.errno and error.errno > 0 else "the name is unknown"
@@ -32,6 +32,9 @@ def _listen(host: str, port: int) -> socket.socket:
         raise Invalid(
             f"Cannot listen on {host}, port {port}: {cause}. Choose another --port or --host."
         ) from None
+    # asyncio leaves this out for such a socket, and every answer would be 40 ms late.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 async def serve_http(runs: Runs, access: Access, host: str, port: int, stop: asyncio.Event) -> None:

@@ -33,12 +33,12 @@ def _decision(*required: str, **more: Json) -> Json:
         "type": ["string", "array"],
         "items": {"type": "string"},
         "minItems": 1,
-        "description": "The `at` of an entry of the run's `pending`, or a list of them",
+        "description": "the `at` of an entry of the run's `pending`, or a list of them",
     }
     seq = {
         "type": "integer",
         "minimum": 0,
-        "description": "The `seq` of the status that this decision is based on",
+        "description": "the `seq` of the status that this decision is based on",
     }
     return _body(["at", *required], at=at, **more, seq=seq)
 
@@ -46,8 +46,8 @@ def _decision(*required: str, **more: Json) -> Json:
 START_BODY = _body([], inputs={"type": "object"})
 DECISION_BODIES: Mapping[Verdict, Json] = {
     "approve": _decision(),
-    "deny": _decision(text={"type": "string", "description": "Why; the model is told"}),
-    "answer": _decision("text", text={"type": "string", "description": "The answer"}),
+    "deny": _decision(text={"type": "string", "description": "why, which the model is told"}),
+    "answer": _decision("text", text={"type": "string", "description": "the answer"}),
     "rerun": _decision(),
     "skip": _decision(),
 }
@@ -95,7 +95,7 @@ async def body_of(request: Request, schema: Json) -> Json:
             mend = 'a caller gives inputs only, as {"inputs": {"NAME": VALUE}}'
         raise invalid((name, f"unknown field `{name}`: {mend}"))
     faults = [
-        (name, f"`{name}` is missing. {fields[name]['description']}")
+        (name, f"`{name}` is missing: give {fields[name]['description']}")
         for name in schema["required"]
         if name not in body
     ]
