@@ -217,15 +217,18 @@ class LooseFile(FileStore):
 def summarize(run: str, started: str, first: bytes, last: bytes, store: TraceStore) -> RunSummary:
     """Reads two lines and builds no event, so that listing many runs stays quick."""
     summary = RunSummary(run, "", "", started, started, "damaged", None, None, None, None, {})
-    with suppress(ValueError, KeyError, TypeError):
+    with suppress(ValueError, KeyError, TypeError, OverflowError, RecursionError):
         start = json.loads(first)
         summary.name, summary.workflow = str(start["name"]), str(start["workflow"])
         summary.labels = dict(start.get("labels", {}))
         end = json.loads(last) if last.endswith(b"\n") else start
         summary.updated = str(end["time"])
         if end["type"] == "run_finished":
-            summary.turns, summary.total_tokens = end["turns"], end["usage"]["total_tokens"]
-            summary.cost_usd, summary.reason = end["cost_usd"], end.get("reason")
+            cost, reason = end["cost_usd"], end.get("reason")
+            summary.turns = int(end["turns"])
+            summary.total_tokens = int(end["usage"]["total_tokens"])
+            summary.cost_usd = None if cost is None else float(cost)
+            summary.reason = None if reason is None else str(reason)
             summary.status = str(end["status"])
         else:
             summary.status = "running" if store.is_running(run) else "unfinished"

@@ -12,7 +12,8 @@ from flowengine.views import wording
 from flowengine.views.styled import Line, fitted
 from flowengine.views.tree import Node, Tree
 
-_MOST_NODES_UNFOLDED = 200
+PIPED_WIDTH = 140
+_MOST_NODES_UNFOLDED, _MOST_NODES_PIPED = 40, 400
 _KEPT_AT_EACH_END, _MOST_NOTABLE, _MOST_STEPS = 2, 6, 40
 _COLUMNS = (("time", 8), ("tokens", 11), ("cost", 10))
 _USUAL_STOPS = ("end_turn", "tool_use")
@@ -122,8 +123,24 @@ def _call_notes(call: Node) -> Iterator[Line]:
         yield [("→ ", "dim"), (wording.brief(call.output), ""), (more, "dim")]
 
 
+class _Summary(NamedTuple):
+    """A row that stands for several addresses."""
+
+    text: str
+    figures: list[str]
+
+
+def _summary_of(hidden: list[Node]) -> _Summary:
+    counts = Counter(node.status for node in hidden).most_common()
+    statuses = ", ".join(f"{number:,} {status}" for status, number in counts)
+    span = " to ".join(dict.fromkeys((hidden[0].name, hidden[-1].name)))
+    tokens, costs = sum(node.tokens for node in hidden), [node.cost_usd for node in hidden]
+    cost = wording.cost(None if None in costs else sum(filter(None, costs)))
+    return _Summary(f"⋮ {span}: {statuses}", ["", f"{tokens:,}", cost] if tokens else [])
+
+
 class _Branch(NamedTuple):
-    content: Node | Line
+    content: Node | _Summary
     stem: str  # before its own row
     indent: str  # before the rows below it
 
@@ -139,16 +156,18 @@ class Branches:
                 self._notable.add(at)
                 at = parent_of(at)
 
-    def lines(self, top: Node, width: int, now: float | None = None) -> Iterator[Line]:
-        folds = not self._unfold and sum(1 for _ in top.walk()) > _MOST_NODES_UNFOLDED
+    def lines(self, top: Node, width: int | None, now: float | None = None) -> Iterator[Line]:
+        """`width` is the terminal's, or None for a pipe, which is folded less."""
+        most = _MOST_NODES_UNFOLDED if width else _MOST_NODES_PIPED
+        folds, width = not self._unfold and sum(1 for _ in top.walk()) > most, width or PIPED_WIDTH
         first = [top] if top.parent else self._inside(top, folds)
         stack = [_Branch(content, "", "") for content in reversed(first)]
         if stack:
             yield with_figures([], [name for name, _ in _COLUMNS], width)
         while stack:
             node, stem, indent = stack.pop()
-            if not isinstance(node, Node):
-                yield fitted([(stem, "dim"), *node], width)
+            if isinstance(node, _Summary):
+                yield with_figures([(stem + node.text, "dim")], node.figures, width)
                 continue
             flag = [("! ", "bold yellow")] if node.at in self._flagged else []
             row = [(stem, "dim"), wording.mark(node.status), *flag, *title(node)]
@@ -160,17 +179,17 @@ class Branches:
                 stem, below = ("├ ", "│ ") if number else ("└ ", "  ")
                 stack.append(_Branch(content, indent + stem, indent + below))
 
-    def _inside(self, node: Node, folds: bool) -> list[Node | Line]:
-        rows: list[Node | Line] = [*(self._folded(node.children) if folds else node.children)]
+    def _inside(self, node: Node, folds: bool) -> list[Node | _Summary]:
+        rows: list[Node | _Summary] = [*(self._folded(node.children) if folds else node.children)]
         absent = [step.name for step in self._tree.not_started(node)]
         if node.items and (left := node.items - len(node.children)) > 0:
             absent = [counted(left, "item")]
         if absent:
             label = "not in the trace" if node.status == "completed" else "not started"
-            rows.append([wording.mark("not started"), (f"{label}: {', '.join(absent)}", "dim")])
+            rows.append(_Summary(f"○ {label}: {', '.join(absent)}", []))
         return rows
 
-    def _folded(self, children: list[Node]) -> Iterator[Node | Line]:
+    def _folded(self, children: list[Node]) -> Iterator[Node | _Summary]:
         are_steps = bool(children) and children[0].kind == "step"
         if len(children) <= (_MOST_STEPS if are_steps else 2 * _KEPT_AT_EACH_END + 1):
             yield from children
@@ -180,6 +199,7 @@ class Branches:
         flagged = [child for child in children if child.at in self._notable]
         kept = {*children[:_KEPT_AT_EACH_END], *children[-_KEPT_AT_EACH_END:]}
         kept |= {*unusual[:_MOST_NOTABLE], *flagged[:_MOST_NOTABLE]}
+        kept.add(max(children, key=lambda child: child.tokens))
         hidden: list[Node] = []
         for child in children:
             if child not in kept:
@@ -187,9 +207,6 @@ class Branches:
                 continue
             if hidden:
                 self.was_folded = True
-                counts = Counter(node.status for node in hidden).most_common()
-                summary = ", ".join(f"{number:,} {status}" for status, number in counts)
-                span = " to ".join(dict.fromkeys((hidden[0].name, hidden[-1].name)))
-                yield [(f"⋮ {span}: {summary}", "dim")]
+                yield _summary_of(hidden)
             hidden = []
             yield child

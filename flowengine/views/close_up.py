@@ -10,7 +10,7 @@ from flowengine.trace.requests import Requests
 from flowengine.values import Json, as_text
 from flowengine.views import wording
 from flowengine.views.branches import Branches, figures
-from flowengine.views.report import PIPED_WIDTH, Report, gap_lines, node_json
+from flowengine.views.report import Report, gap_lines, node_json
 from flowengine.views.styled import Line, block
 from flowengine.views.tree import Node, Tree
 
@@ -75,7 +75,7 @@ class CloseUp:
         if node.children:
             yield []
             branches = Branches(self._tree, (), unfold)
-            yield from branches.lines(node, width or PIPED_WIDTH, self._report.now)
+            yield from branches.lines(node, width, self._report.now)
 
     def _turn(self, width: int | None) -> Iterator[Line]:
         request, reply = dict(self._request or {}), self._node.reply

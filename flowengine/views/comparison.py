@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,6 +13,8 @@ from flowengine.values import Json
 from flowengine.views.tree import Node, Tree
 
 _RANDOM = ("id", "tool_use_id", "signature", "data", "encrypted_content", "cache_control")
+_ENDINGS = ("status", "reason", "error", "output", "result", "attachments")
+_FIRST, _NEVER = -sys.maxsize, sys.maxsize
 _MOST_LINES_MATCHED = 2000  # difflib's time grows with the square
 
 
@@ -64,31 +67,38 @@ class Comparison:
 
 
 def compare(a: Tree, b: Tree) -> Comparison:
-    rows, timed = [], []
-    for row in _aligned(a.root, b.root):
-        rows.append(row)
-        if row.a and row.b:
-            ours, theirs = _facets(row.a, a), _facets(row.b, b)
-            for what in ours | theirs:
-                (seq_a, one), (seq_b, other) = (f.get(what, (0, None)) for f in (ours, theirs))
-                if _canonical(one) != _canonical(other):
-                    row.changes.append(Change(row.at, what, one, other))
-                    timed.append(((seq_a, seq_b), row.changes[-1]))
-        elif (
-            (node := row.a or row.b) and node.parent and node.parent.at in (b if row.a else a).nodes
-        ):
-            statuses = (side and side.status for side in (row.a, row.b))
-            row.changes.append(Change(row.at, "presence", *statuses))
-            seq = next((inner.events[0].seq for inner in node.walk() if inner.events), 0)
-            timed.append(((seq, 0) if row.a else (0, seq), row.changes[-1]))
-    # Until the first difference both runs hold the same events, so their numbers are comparable.
-    timed.sort(key=lambda found: (min(filter(None, found[0]), default=0), _is_ending(found[1])))
-    ordered = sorted((change for _, change in timed), key=lambda change: not change.at)
-    return Comparison(rows, ordered, list(_setup_changes(a, b)))
+    rows = list(_aligned(a.root, b.root))
+    timed: list[tuple[tuple[int, int], Change]] = []
+    latest_inside: dict[str, int] = {}
+    for row in reversed(rows):
+        node = row.a or row.b
+        assert node
+        latest = latest_inside.pop(row.at, 0)
+        for seq, change in _changes(row, a, b):
+            row.changes.append(change)
+            # How a step or call ended follows from what happened inside it.
+            follows = node.kind != "turn" and change.what in _ENDINGS
+            timed.append(((max(seq, latest), -node.depth) if follows else (seq, _FIRST), change))
+            latest = max(latest, seq)
+        if node.parent:
+            latest_inside[node.parent.at] = max(latest, latest_inside.get(node.parent.at, 0))
+    changes = [change for _, change in sorted(timed, key=lambda found: found[0])]
+    return Comparison(rows, changes, list(_setup_changes(a, b)))
 
 
-def _is_ending(change: Change) -> bool:
-    return change.what in ("status", "reason", "error", "output")
+def _changes(row: Row, a: Tree, b: Tree) -> Iterator[tuple[int, Change]]:
+    """Each with the lower of its events' numbers: a cause precedes its effect in both runs."""
+    if row.a and row.b:
+        ours, theirs = _facets(row.a, a), _facets(row.b, b)
+        for what in ours | theirs:
+            (seq_a, one), (seq_b, other) = (f.get(what, (_NEVER, None)) for f in (ours, theirs))
+            if _canonical(one) != _canonical(other):
+                yield min(seq_a, seq_b), Change(row.at, what, one, other)
+        return
+    node, lacking = (row.a, b) if row.a else (row.b, a)
+    if node and node.parent and node.parent.at in lacking.nodes:
+        seq = next((inner.events[0].seq for inner in node.walk() if inner.events), _NEVER)
+        yield seq, Change(row.at, "presence", *(side and side.status for side in (row.a, row.b)))
 
 
 def _aligned(a: Node, b: Node) -> Iterator[Row]:
@@ -122,7 +132,7 @@ def _facets(node: Node, tree: Tree) -> dict[str, tuple[int, Any]]:
         closing = {"status": node.status, "reason": node.reason, "output": node.output}
         closing["error"] = node.error if node.parent else None  # The run's names the run's id.
         if node.status in ("running", "unfinished"):
-            last = 2**63
+            last = _NEVER
     return {what: (first, value) for what, value in opening.items()} | {
         what: (last, value) for what, value in closing.items()
     }

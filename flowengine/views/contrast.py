@@ -7,8 +7,9 @@ from itertools import islice
 from flowengine.text import counted
 from flowengine.values import Json, as_text
 from flowengine.views import wording
+from flowengine.views.branches import PIPED_WIDTH, title
 from flowengine.views.comparison import Change, compare
-from flowengine.views.report import PIPED_WIDTH, Report, gap_lines
+from flowengine.views.report import Report, gap_lines
 from flowengine.views.styled import Line, Span, fitted, table, wrapped
 
 _MOST_CHANGES, _MOST_LINES, _MOST_ROWS_A_LINE = 20, 24, 4
@@ -35,6 +36,8 @@ class Contrast:
         if found.first:
             yield [("First difference  ", "bold yellow"), *_place(found.first)]
             yield from _diff_lines(found.first, width, unfold)
+            if found.first.what == "presence":
+                yield self._lone_row(found.first, width)
         else:
             same = f"  in what was asked, said or done, at {len(found.rows) - 1:,} addresses"
             yield [("No difference", "bold green"), (same, "dim")]
@@ -56,6 +59,11 @@ class Contrast:
                     yield fitted(line, width or PIPED_WIDTH)
         if len(later) > _MOST_CHANGES and not unfold:
             yield [(f"  and {len(later) - _MOST_CHANGES:,} more, which --all shows", "dim")]
+
+    def _lone_row(self, change: Change, width: int | None) -> Line:
+        side, sign = ("b", "+") if change.a is None else ("a", "-")
+        node = self._sides[side].tree.nodes[change.at]
+        return fitted([(f"  {sign} ", _STYLES[sign]), *title(node)], width or PIPED_WIDTH)
 
     def _totals(self, width: int | None) -> list[Line]:
         def row(label: Span, run: Json) -> list[Span]:

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from flowengine.text import counted, dollars
+from flowengine.trace.events import StepOutline
 from flowengine.views import wording
 from flowengine.views.branches import figures, title, with_figures
 from flowengine.views.styled import Line, fitted, width_of, wrapped
@@ -33,7 +34,12 @@ _DETAILS = (
 )
 
 
-def bar(share: float, size: int, style: str) -> Line:
+def _first_line(step: Node | StepOutline) -> int:
+    declared = step.outline if isinstance(step, Node) else step
+    return declared.lines[0] if declared else 0
+
+
+def _bar(share: float, size: int, style: str) -> Line:
     full = max(0, min(size, int(share * size)))
     return [("━" * full, style), ("─" * (size - full), "dim")]
 
@@ -89,15 +95,19 @@ class Dashboard:
     def _row(self, node: Node, indent: str, line: Line) -> Line:
         sign = self._spinner() if node.status == "running" else wording.mark(node.status)
         values = figures(self._tree, node, self._now)
+        if node.kind == "call" and not indent:  # In line with a lone agent's finished calls.
+            values = values[:1]
         return with_figures([(indent, ""), sign, *line], values, self._width)
 
     def _steps(self, outer: Node, indent: str) -> Iterator[Line]:
         ahead = self._tree.not_started(outer)
         if self._detail.ended_steps:
-            for step in outer.children:
-                yield from self._node(step, indent)
-            for declared in ahead:
-                yield [(f"{indent}○ {declared.name}", "dim")]
+            steps: list[Node | StepOutline] = [*outer.children, *ahead]
+            for step in sorted(steps, key=_first_line):  # As in the file, so that no row jumps.
+                if isinstance(step, Node):
+                    yield from self._node(step, indent)
+                else:
+                    yield [(f"{indent}○ {step.name}", "dim")]
             return
         if done := outer.statuses["completed"] + outer.statuses["skipped"]:
             yield [(indent, ""), wording.mark("completed"), (counted(done, "step"), "dim")]
@@ -129,11 +139,15 @@ class Dashboard:
             line = [line[0], (f"  round {len(node.children)} of {most}", "dim"), *line[2:]]
         elif last and last.kind == "turn" and node.status == "running":
             line = [line[0], (f"  {self._turns(node)}", "dim")]
-            if self._detail.text_lines <= 1:
+            if self._detail.text_lines <= 1 or node.kind == "item":
                 yield self._row(node, indent, [*line, ("  ", ""), *self._gist(last)])
                 return
         if node.error and node.status in _BAD and (last is None or last.kind in ("turn", "call")):
-            line = [*line, (f": {wording.brief(node.error)}", wording.mark(node.status)[1])]
+            sign, style = wording.mark(node.status)
+            yield [(indent + sign, style), line[0], (f"  {wording.brief(node.error)}", style)]
+            return
+        if node.step_kind == "call" and last and node.status != "running":
+            line = [line[0], (f"  {last.tool}", "dim"), *line[1:]]
         yield self._row(node, indent, line)
         if last and is_open and last.kind in ("step", "round"):
             yield from self._steps(last if last.kind == "round" else node, inner)
@@ -145,7 +159,7 @@ class Dashboard:
         done = counts["completed"] + counts["failed"] + counts["stopped"]
         line: Line = [("  ", "")]
         if fan.status == "running":
-            line += [*bar(done / max(1, total), min(20, self._width // 6), "cyan"), (" ", "")]
+            line += [*_bar(done / max(1, total), min(20, self._width // 6), "cyan"), (" ", "")]
         line.append((f"{done:,}/{total:,}", "" if fan.status == "running" else "dim"))
         bad = (status for status in _BAD if counts[status])
         return line + [(f"  {counts[s]:,} {s}", wording.mark(s)[1]) for s in bad]
@@ -216,10 +230,10 @@ class Dashboard:
                     line.append((f" · {spell(used)}{unit}", "dim"))
                     continue
                 is_near = used / limit >= 0.8
-                text = f"{spell(used)}{of}{spell(limit)}{unit}"
+                text = f"{spell(used)}{of}{wording.limit(spell(limit))}{unit}"
                 line += [(" · ", "dim"), (text, "yellow" if is_near else "dim")]
                 if size:
-                    line += [(" ", ""), *bar(used / limit, size, "yellow" if is_near else "green")]
+                    line += [(" ", ""), *_bar(used / limit, size, "yellow" if is_near else "green")]
             if width_of(line) <= self._width:
                 break
         return line

@@ -14,18 +14,17 @@ from flowengine.trace.requests import reply_text
 from flowengine.trace.store import locate
 from flowengine.values import Json, as_text
 from flowengine.views import wording
-from flowengine.views.branches import Branches
+from flowengine.views.branches import PIPED_WIDTH, Branches
 from flowengine.views.findings import Finding, findings
 from flowengine.views.styled import Line, block, fitted, wrapped
 from flowengine.views.tree import Node, Tree, tree_of
 
-PIPED_WIDTH = 140
 _MOST_LISTED = 10
 _MOST_OUTPUT_LINES = 8
 _DECISIONS = {
-    "approval": "--approve, or --deny WHY",
-    "question": "--answer TEXT",
-    "in_doubt": "--rerun, or --skip",
+    "approval": ("--approve", "--deny WHY"),
+    "question": ("--answer TEXT",),
+    "in_doubt": ("--rerun", "--skip"),
 }
 
 
@@ -99,7 +98,7 @@ class Report:
         yield []
         flagged = {finding.at for finding in found}
         branches = Branches(self.tree, flagged, unfold)
-        yield from branches.lines(self.tree.root, width or PIPED_WIDTH, self.now)
+        yield from branches.lines(self.tree.root, width, self.now)
         if example := self._worth_opening(found):
             command = f"flow trace show {shlex.quote(self.reference)} --at {shlex.quote(example)}"
             yield from ([], [(f"In full: {command}", "dim")])
@@ -109,6 +108,7 @@ class Report:
     def _worth_opening(self, found: list[Finding]) -> str | None:
         end, nodes = self.tree.finished, self.tree.nodes
         cause = [end.cause.at] if end and end.cause else []
+        cause += [str(item.get("at")) for item in end.pending] if end else []
         calls = (at for at, node in reversed(nodes.items()) if node.kind in ("turn", "call"))
         wanted = (*cause, *(finding.at for finding in found), *islice(calls, 1))
         return next((at for at in wanted if at and at in nodes), None)
@@ -134,7 +134,8 @@ class Report:
             yield [(f"  and {len(pending) - _MOST_LISTED:,} more", "dim")]
         for kind in dict.fromkeys(str(item.get("kind")) for item in pending):
             at = " --at ADDRESS" * (len(pending) > 1)
-            yield [(f"  Go on with: {resume}{at} {_DECISIONS.get(kind, '')}", "")]
+            for number, flag in enumerate(_DECISIONS.get(kind, ())):
+                yield [(f"  {'or' if number else 'Go on with':>10}: {resume}{at} {flag}", "")]
 
     def _facts(self, width: int | None, unfold: bool) -> Iterator[Line]:
         tree, start = self.tree, self.tree.start
@@ -154,7 +155,8 @@ class Report:
             facts["Inputs"] = wording.pairs(start.inputs)
         if tree.finished and tree.finished.output is not None:
             output = tree.finished.output
-            facts["Output"] = wording.whole(output) if unfold else as_text(output)
+            label = "Last text" if tree.root.status == "stopped" else "Output"
+            facts[label] = wording.whole(output) if unfold else as_text(output)
         for label, text in facts.items():
             lines = wrapped(text, max(10, width - 10) if width else None if unfold else 1000)
             shown = islice(lines, None if unfold else _MOST_OUTPUT_LINES)
@@ -170,7 +172,7 @@ class Report:
         if isinstance(budget := limits.get("token_budget"), int):
             tokens += f" of {budget:,}"
         if isinstance(budget := limits.get("cost_budget"), int | float):
-            spent += f" of {dollars(budget)}"
+            spent += f" of {wording.limit(dollars(budget))}"
         rate = wording.cache_hit_rate(summary["usage"])
         return wording.dotted(
             wording.duration(summary["seconds"]),

@@ -82,7 +82,7 @@ class Screen:
             self._point_outputs(at_pipe=True)
 
     def close(self) -> None:
-        """Take the frame away. Until `open`, what is logged or printed is held back."""
+        """Take the frame away. Until `open`, logged lines and children's prints are held."""
         self._point_outputs(at_pipe=False)
         self._drain()
         with self._lock, suppress(OSError):

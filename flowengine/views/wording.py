@@ -1,6 +1,7 @@
 """How the terminal views spell statuses, times, figures and calls."""
 
 import json
+import re
 from datetime import datetime
 from typing import Any
 
@@ -22,7 +23,6 @@ _MARKS = {
     "unfinished": ("…", "yellow"),
     "skipped": ("-", "dim"),
     "cancelled": ("⊘", "dim"),
-    "not started": ("○", "dim"),
 }
 
 
@@ -43,6 +43,11 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def limit(spelled: str) -> str:
+    """A round figure without its zeros: `$0.50` and `10m`, not `$0.5000` and `10m00s`."""
+    return re.sub(r"(?<=\.\d\d)00$|(?<=[mh])00[sm]$|\.0(?=s$)", "", spelled)
 
 
 def local_time(stamp: str) -> str:
