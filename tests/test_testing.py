@@ -295,6 +295,7 @@ def test_junit_holds_every_verdict_and_hostile_text_stays_text(flow):
     kept = shown.partition("flow trace show ")[2].split()[0]
     assert (flow.folder / kept).is_file()
     assert not (flow.folder / ".flow/runs").exists()
+    assert "a test's run" in flow("fork", kept, exit=2).stderr
 
     write(flow, "cases: [")
     assert "would overwrite" in flow("test", "--junit", "w.test.yaml", exit=2).stderr

@@ -119,7 +119,9 @@ class _Reader:
             node = read_document(self.files.read(self.name), self.faults)
         except Unreadable as cause:
             raise Invalid(f"Cannot read {self.file}: {cause}.") from None
-        root = Spot.root(node) if node else None
+        if node and node.value is None:
+            self.faults.error(node.place, "the file is empty", "add `cases:`, and a case below it")
+        root = Spot.root(node) if node and node.value is not None else None
         spec = root and parse(SuiteSpec, root, self.faults)
         cases: list[Case | None] = []
         if root and spec and (workflow := self._workflow(spec, root)):

@@ -48,7 +48,8 @@ def _rules(listing: Spot, targets: Targets) -> dict[str, Rule]:
         else:
             close = nearest(as_text(spot.value), ("real", "live"))
             mend = f"did you mean `{close}`?" if close else _FORMS
-            faults.error(spot.key, f"this does not say what stands for `{name}`", mend)
+            place = spot.key if spot.value is None else spot.place
+            faults.error(place, f"`{name}` must be `real`, `live` or a stub", mend)
     return rules
 
 
