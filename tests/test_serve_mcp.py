@@ -26,6 +26,17 @@ async def connected(flow, *files, mode="auto"):
     assert "Traceback" not in (flow.folder / "mcp.log").read_text(encoding="utf-8")
 
 
+def send(server, **message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+
+
+def greet(server):
+    client = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    send(server, id=1, method="initialize", params={"protocolVersion": "2025-06-18", **client})
+    assert json.loads(server.stdout.readline())["id"] == 1
+    send(server, method="notifications/initialized")
+
+
 def endings(flow):
     traces = flow.folder.glob(".flow/runs/*/trace.jsonl")
     events = [event for trace in traces for event in flow.events({"trace": trace}, "run_finished")]
@@ -106,6 +117,15 @@ def test_a_cancelled_call_cancels_its_run(flow):
     assert asyncio.run(session()) == [("interrupted", "cancelled")]
 
 
+def test_a_client_that_leaves_cancels_its_run(flow):
+    server = flow.start("serve", "--mcp", *write_workflows(flow, "slow"), stdin=subprocess.PIPE)
+    greet(server)
+    send(server, id=2, method="tools/call", params={"name": "slow", "arguments": {"word": "w"}})
+    wait_for(flow.effects)
+    server.communicate(timeout=30)
+    assert endings(flow) == [("interrupted", "cancelled")]
+
+
 def test_a_result_that_misses_its_annotation_still_arrives(flow):
     flow.write('def count() -> int:\n    """Count."""\n    return "many"', "liar.py")
     flow.write("tools: {count: {python: liar.py:count}}\nsteps: {count: {call: count}}")
@@ -134,15 +154,9 @@ def test_standard_output_holds_the_protocol_alone(flow, ending):
     )
     flow.write("tools: {noisy: {python: noisy.py:noisy}}\nsteps: {go: {call: noisy}}")
     server = flow.start("serve", "--mcp", "w.yaml", stdin=subprocess.PIPE)
-
-    def send(**message):
-        print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
-        return json.loads(server.stdout.readline()) if "id" in message else None
-
-    client = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-    send(id=1, method="initialize", params={"protocolVersion": "2025-06-18", **client})
-    send(method="notifications/initialized")
-    answer = send(id=2, method="tools/call", params={"name": "w"})
+    greet(server)
+    send(server, id=2, method="tools/call", params={"name": "w"})
+    answer = json.loads(server.stdout.readline())
     assert answer["result"]["content"][0]["text"] == "read ''"
     if ending == "terminate":
         server.terminate()

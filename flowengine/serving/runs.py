@@ -239,7 +239,7 @@ class Runs:
     async def _advance(self, run: str, bell: Bell) -> None:
         name, started = await blocking(self.archive.opening, run)
         # The file store's own refusal would hold up the event loop.
-        if self._local and await blocking(self._store.is_running, run):
+        if self._local is not None and await blocking(self._store.is_running, run):
             raise RunBusy
         plan = self.archive.catalog[name]
         job = Job(plan=plan, run=run, inputs=started.inputs, labels=started.labels)
