@@ -1,7 +1,4 @@
-"""Runs for the trace page to show, on scripted replies. Each gives its trace's path.
-
-`PYTHONPATH=tests python -m support.page_runs` makes docs/trace-page.png from `review`.
-"""
+"""Runs for the trace page to show, on scripted replies. Each gives its trace's path."""
 
 import base64
 import json
@@ -144,10 +141,13 @@ def approved(flow, pace=0):
 def flooded(flow):
     """One long result is sent again on every turn, until the budget is spent."""
     flow.write(TOOLS, "ops.py")
-    flow.api.script = lambda request: call(
-        use("search_logs", query="checkout") if turn(request) == 2 else use("mark", word=word())
-    )
-    word = map(str, range(100)).__next__
+
+    def script(request):
+        if turn(request) == 2:
+            return call(use("search_logs", query="checkout"))
+        return call(use("mark", word=str(turn(request))))
+
+    flow.api.script = script
     workflow = """
         prompt: Why is checkout slow?
         max_tokens: 1000

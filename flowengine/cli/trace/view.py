@@ -1,11 +1,11 @@
 import click
 
-from flowengine.cli import options
+from flowengine.cli import completion, options
 
 
 @click.command("view")
-@click.argument("run", default="last")
-@click.argument("other", required=False)
+@click.argument("run", default="last", shell_complete=completion.runs)
+@click.argument("other", required=False, shell_complete=completion.runs)
 @click.option("-o", "--output", type=options.FILE, help="Write the page here, and open nothing.")
 @options.as_json
 def command(run: str, other: str | None, output: str | None, as_json: bool) -> None:

@@ -15,7 +15,10 @@ from flowengine.views.page.runs import run_data
 from flowengine.views.page.timeline import Timeline
 
 #: Joined in this order into one style sheet, and into one module.
-_STYLES = ("theme", "base", "summary", "graph", "waterfall", "chart", "inspector", "compare")
+_STYLES = (
+    *("theme", "base", "frame", "summary", "graph", "waterfall", "chart"),
+    *("inspector", "conversation", "compare"),
+)
 _SCRIPTS = (
     *("dom", "icons", "format", "state", "values", "list", "layout"),
     *("summary", "graph", "waterfall", "chart", "compare"),

@@ -138,7 +138,7 @@ def _history(node: Node) -> Iterator[tuple[str, str]]:
             case e.Decided():
                 yield "wait", _VERDICTS[event.verdict] + (f": {event.text}" if event.text else ".")
             case e.FileAttached():
-                yield "idle", f"Attached `{event.path}`."
+                yield "idle", f"Attached: `{event.path}`"
     if node.request and node.request.wrap_up:
         yield "warn", f"Tools were forbidden in this turn, to wrap up for `{node.request.wrap_up}`."
     if node.request and node.request.shortened:

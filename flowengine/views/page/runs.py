@@ -44,6 +44,9 @@ def run_data(timeline: Timeline) -> Json:
     nodes[0]["usage"] = {counter: totals.usage.get(counter, 0) for counter in COUNTERS}
     if error := ending.pop("error", None):
         nodes[0]["error"] = error
+    if timeline.trace.damage or tree.start is None:  # No run can be built on it.
+        ending["command"] = None
+        ending["pending"] = [wait | {"commands": []} for wait in ending["pending"]]
     found = findings(tree)
     first_agent = next((n.parent.at for n in tree.root.walk() if n.request and n.parent), "")
     is_one_agent = len(tree.root.children) == 1 and first_agent == tree.root.children[0].at
@@ -56,6 +59,7 @@ def run_data(timeline: Timeline) -> Json:
         "started": start.time,
         "inputs": shown(start.inputs or None),
         "overrides": overrides,
+        "forkedFrom": start.forked_from,
         "facts": [
             ["Run", start.run],
             ["Workflow", start.workflow],
@@ -122,7 +126,7 @@ def _no_ending(tree: Tree, run: str) -> Json:
     return {
         "error": error + (f" Under way at its last event: {names}." if names else ""),
         "cause": open_work[-1].at if open_work else None,
-        "command": None if is_live or not run else f"flow resume {shlex.quote(run)}",
+        "command": None if is_live else f"flow resume {shlex.quote(run)}",
         "pending": [],
     }
 

@@ -9,61 +9,106 @@ function historyView(node) {
 
 function resultView(call) {
   if (call.output == null) {
-    const why = call.status === "waiting" ? "It waits for a person." : "No result is recorded.";
+    const why =
+      { waiting: "It waits for a person.", running: "It is still running." }[call.status] ??
+      "It started, and no result is recorded. Its effect may have happened.";
     return h(".result", null, h(".faint", null, why));
   }
   const failed = toneOf(call.status) === "bad";
-  return h(`.result.${failed ? "bad" : ""}`, null,
+  return h(
+    `.result.${failed ? "bad" : ""}`,
+    null,
     h("h4", null, failed ? "Error" : "Result"),
     valueView(call.output),
     call.blocks?.map(blockView),
-    call.excerpt != null && disclosure(
-      `The model got an excerpt of ${counted(call.excerpt.length, "character")}`,
-      () => valueView(call.excerpt)));
+    call.excerpt != null &&
+      disclosure(`The model got an excerpt of ${counted(call.excerpt.length, "character")}`, () =>
+        valueView(call.excerpt),
+      ),
+  );
 }
 
 function callView(call, selected) {
-  return h(`.call.${call === selected ? "selected" : ""}`, { "data-at": call.at },
-    h("header", null, kindIcon(call), link(".mono", call.run, call.at, marked(labelOf(call))),
-      call.status !== "completed" && badge(call.reason === "timeout" || call.reason === "rejected" ? call.reason : call.status),
+  return h(
+    `.call.${call === selected ? "selected" : ""}`,
+    { "data-at": call.at },
+    h(
+      "header",
+      null,
+      kindIcon(call),
+      link(".mono", call.run, call.at, marked(labelOf(call))),
+      call.status !== "completed" &&
+        badge(call.reason === "timeout" || call.reason === "rejected" ? call.reason : call.status),
       call.reused && h("span.tag.idle", null, "reused"),
-      h("small", null, duration(call.seconds))),
+      h("small", null, duration(call.seconds)),
+    ),
     call.arguments && h(".arguments", null, valueView(call.arguments)),
     historyView(call),
     call.children.map((inner) => h("p.inner", null, "Runs ", addressLink(call.run, inner.at))),
-    resultView(call));
+    resultView(call),
+  );
 }
 
 /** A call that the model asked for, and that has no event of its own. */
 function unrunView(use) {
-  return h(".call.unrun", null,
-    h("header", null, kindIcon({ kind: "call" }), h("span.mono", null, marked(use.label)), badge("not run")),
-    h(".arguments", null, valueView(use.value)));
+  return h(
+    ".call.unrun",
+    null,
+    h(
+      "header",
+      null,
+      kindIcon({ kind: "call" }),
+      h("span.mono", null, marked(use.label)),
+      badge("not run"),
+    ),
+    h(".arguments", null, valueView(use.value)),
+  );
 }
 
 function userView(run, said) {
-  return h(".message.user", null,
+  return h(
+    ".message.user",
+    null,
     h("header", null, h("span.kind.is-step", null, icon("message")), h("b", null, "User")),
-    said.files.map((key) => blockView(run.parts[key] ?? { label: "A file that the trace has lost" })),
-    valueView(said.text, "prose"));
+    said.files.map((key) =>
+      blockView(run.parts[key] ?? { label: "A file that the trace has lost" }),
+    ),
+    valueView(said.text, "prose"),
+  );
 }
 
 function turnView(turn, selected) {
   const isUsual = [undefined, "end_turn", "tool_use"].includes(turn.stop);
-  const figures = [turn.tokens && counted(turn.tokens, "token"), turn.tokens && dollars(turn.cost),
-    duration(turn.seconds)];
-  return h(`article.turn.${turn === selected ? "selected" : ""}`, { "data-at": turn.at },
+  const figures = [
+    turn.tokens && counted(turn.tokens, "token"),
+    turn.tokens && dollars(turn.cost),
+    duration(turn.seconds),
+  ];
+  return h(
+    `article.turn.${turn === selected ? "selected" : ""}`,
+    { "data-at": turn.at },
     turn.said?.map((said) => userView(turn.run, said)),
-    h(".message", null,
-      h("header", null, kindIcon(turn), link("", turn.run, turn.at, turn.name.replace("turn", "Turn ")),
+    h(
+      ".message",
+      null,
+      h(
+        "header",
+        null,
+        kindIcon(turn),
+        link("", turn.run, turn.at, turn.name.replace("turn", "Turn ")),
         !isUsual && h("span.tag.warn", null, turn.stop),
         toneOf(turn.status) !== "good" && badge(turn.status),
         turn.reused && h("span.tag.idle", null, "reused"),
-        h("small", null, figures.filter(Boolean).join(" · "))),
+        h("small", null, figures.filter(Boolean).join(" · ")),
+      ),
       historyView(turn),
       turn.content ? turn.content.map(blockView) : h(".faint", null, "No reply is recorded."),
-      paged(turn.children, Math.max(30, turn.children.indexOf(selected) + 1), (call) => callView(call, selected)),
-      turn.unrun?.map(unrunView)));
+      paged(turn.children, Math.max(30, turn.children.indexOf(selected) + 1), (call) =>
+        callView(call, selected),
+      ),
+      turn.unrun?.map(unrunView),
+    ),
+  );
 }
 
 /** The turns around the selected one, with buttons for the rest. */
@@ -84,10 +129,14 @@ function conversationView(agent, selected) {
   const first = Math.max(0, chosen - TURNS_AT_ONCE / 2);
   const part = (name) => agent.run.parts[turns[0].parts?.[name]];
   const [system, tools] = [part("system"), part("tools")];
-  return h(".conversation", null,
+  return h(
+    ".conversation",
+    null,
     system && h(".message.system", null, h("h4", null, "System"), valueView(system.value, "prose")),
     tools && disclosure(tools.label, () => valueView(tools.value)),
+    historyView(agent),
     from(first),
     paged(turns, TURNS_AT_ONCE, draw, first),
-    agent.error && callout(toneOf(agent.status), folded(".text", agent.error, message)));
+    agent.error && callout(toneOf(agent.status), folded(".text", agent.error, message)),
+  );
 }

@@ -1,13 +1,22 @@
 // All else that the trace records about a run, step, turn or call.
 
 function childrenView(node) {
-  const row = (child) => link(".child", node.run, child.at, [
-    kindIcon(child), h("b", null, labelOf(child)), badge(child.status),
-    h("small", null, child.tokens ? `${compact(child.tokens)} · ${dollars(child.cost)}` : ""),
-    h(".meter.wait", null, h("i", { style: { width: percent(child.tokens / (node.tokens || 1)) } })),
-  ]);
-  return node.children.length > 0 &&
-    section("Inside, with the share of tokens", h(".children", null, paged(node.children, 30, row)));
+  const row = (child) =>
+    link(".child", node.run, child.at, [
+      kindIcon(child),
+      h("b", null, labelOf(child)),
+      badge(child.status),
+      h("small", null, child.tokens ? `${compact(child.tokens)} · ${dollars(child.cost)}` : ""),
+      h(
+        ".meter.wait",
+        null,
+        h("i", { style: { width: percent(child.tokens / (node.tokens || 1)) } }),
+      ),
+    ]);
+  return (
+    node.children.length > 0 &&
+    section("Inside, with the share of tokens", h(".children", null, paged(node.children, 30, row)))
+  );
 }
 
 function settingsOf(node) {
@@ -18,25 +27,55 @@ function settingsOf(node) {
   if (!step) return [];
   const named = { agent: "Model", call: "Tool", workflow: "File" }[step.kind];
   return [
-    ["Kind", step.kind], [named, named && step.detail], ["Tools", step.tools.join(", ")],
-    ["Needs", step.needs.join(", ")], ["When", step.when], ["For each", step.for_each],
+    ["Kind", step.kind],
+    [named, named && step.detail],
+    ["Tools", step.tools.join(", ")],
+    ["When", step.when],
+    ["For each", step.for_each],
   ];
+}
+
+/** What the steps that it needs gave it: where a fault in a template usually comes from. */
+function neededView(node) {
+  const step = node.kind === "item" ? node.parent : node;
+  const needs = node.run.steps.get(node.step)?.needs ?? [];
+  const needed = step.parent?.children.filter((sibling) => needs.includes(sibling.name)) ?? [];
+  const draw = (other) =>
+    section(
+      ["From ", addressLink(node.run, other.at)],
+      h(
+        ".panel",
+        null,
+        other.output == null ? badge(other.status) : valueView(other.output, "prose"),
+      ),
+    );
+  return paged(needed, 4, draw);
 }
 
 function detailsView(node) {
   const { run } = node;
   if (node.kind === "call") return callView(node);
-  const limits = Object.entries(limitsOf(node)).map(([key, value]) => [key, String(value ?? "none")]);
+  const limits = Object.entries(limitsOf(node)).map(([key, value]) => [
+    key,
+    String(value ?? "none"),
+  ]);
   const usage = COUNTERS.map(([counter, name]) => [name, number(node.usage?.[counter] ?? 0)]);
   const settings = run.parts[node.parts?.settings];
   const isCall = node.does === "call" && node.children[0]?.kind === "call";
   return [
     node.error && callout(toneOf(node.status), folded(".text", node.error, message)),
     historyView(node),
-    node.kind === "run" && run.inputs && section("Inputs", h(".panel", null, valueView(run.inputs))),
-    node.output != null && !isCall && section(node.status === "stopped" ? "Last text" : "Output",
-      h(".panel", null, valueView(node.output, "prose"))),
+    node.kind === "run" &&
+      run.inputs &&
+      section("Inputs", h(".panel", null, valueView(run.inputs))),
+    node.output != null &&
+      !isCall &&
+      section(
+        node.status === "stopped" ? "Last text" : "Output",
+        h(".panel", null, valueView(node.output, "prose")),
+      ),
     isCall ? callView(node.children[0]) : childrenView(node),
+    neededView(node),
     node.kind !== "round" && section("About", facts(settingsOf(node))),
     node.tokens > 0 && section("Tokens", facts(usage)),
     limits.length > 0 && section("Limits", facts(limits)),

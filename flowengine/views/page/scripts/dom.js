@@ -60,7 +60,10 @@ function button(label, onclick, attributes) {
 
 function copyButton(label, text) {
   const copy = async () => {
-    const copied = await navigator.clipboard?.writeText(text()).then(() => true, () => false);
+    const copied = await navigator.clipboard?.writeText(text()).then(
+      () => true,
+      () => false,
+    );
     fill(element, icon(copied ? "check" : "cross"));
     setTimeout(() => fill(element, icon("copy")), 1200);
   };

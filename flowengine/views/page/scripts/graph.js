@@ -1,13 +1,23 @@
 // The workflow's steps, coloured by how they ended.
 
-const BOX = { height: 48, head: 32, padding: 10, most: 200, leastZoom: 0.72 };
+const BOX = { height: 48, head: 32, padding: 10, most: 200, mostTools: 12, leastZoom: 0.72 };
+
+function ruler(font) {
+  const pen = document.createElement("canvas").getContext("2d");
+  pen.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
+  return (text) => Math.ceil(1.06 * pen.measureText(text).width);
+}
+
+const [nameWidth, captionWidth] = [ruler("600 13px"), ruler("11px")];
 
 /** The nodes of the steps directly inside these, through any items and rounds. */
 function stepsInside(nodes) {
-  return nodes.flatMap((node) => node.children).flatMap((child) => {
-    if (child.kind === "item" || child.kind === "round") return stepsInside([child]);
-    return child.kind === "step" ? [child] : [];
-  });
+  return nodes
+    .flatMap((node) => node.children)
+    .flatMap((child) => {
+      if (child.kind === "item" || child.kind === "round") return stepsInside([child]);
+      return child.kind === "step" ? [child] : [];
+    });
 }
 
 function worstOf(nodes) {
@@ -20,30 +30,46 @@ function captionOf(step, nodes) {
   if (!node) return "not started";
   const items = sum(nodes.map((each) => each.items ?? 0));
   const rounds = node.children.filter((child) => child.kind === "round").length;
-  const times = items ? counted(items, "item") : nodes.length > 1 && `${number(nodes.length)} times`;
-  const ending = node.status === "completed" ? duration(node.seconds) : node.status;
+  const times = items
+    ? counted(items, "item")
+    : nodes.length > 1 && `${number(nodes.length)} times`;
+  const ending =
+    node.status === "completed" ? duration(sum(nodes.map((each) => each.seconds))) : node.status;
   return [times || (rounds && counted(rounds, "round")), ending].filter(Boolean).join(" · ");
+}
+
+function leafBox(step, nodes, caption) {
+  const width = clamp(Math.max(nameWidth(step.name) + 62, captionWidth(caption) + 22), 96, 220);
+  return { step, nodes, caption, width, height: BOX.height };
+}
+
+/** A workflow of one agent would be one box, so the tools that it called are drawn too. */
+function toolBoxes(agent, calls) {
+  const byTool = Map.groupBy(calls, (call) => call.tool);
+  return [...byTool].slice(0, BOX.mostTools).map(([name, nodes]) => {
+    const failed = nodes.filter((node) => node.status === "failed").length;
+    const caption = counted(nodes.length, "call") + (failed ? ` · ${number(failed)} failed` : "");
+    return { ...leafBox({ name, kind: "call" }, nodes, caption), needs: [agent] };
+  });
 }
 
 function boxesOf(run, outline, key, outer) {
   const found = Map.groupBy(stepsInside(outer), (node) => node.step);
   const boxes = (outline.get(key) ?? []).map((step) => {
     const nodes = found.get(step.id) ?? [];
-    const box = { step, nodes, caption: captionOf(step, nodes), height: BOX.height };
-    const name = 7.4 * step.name.length;
-    box.width = clamp(Math.max(name + 62, 6 * box.caption.length + 24), 96, 220);
+    const box = leafBox(step, nodes, captionOf(step, nodes));
     const innerKey = step.kind === "workflow" && nodes.length ? step.detail : step.id;
     const inner = boxesOf(run, outline, innerKey, nodes);
-    if (!inner.length) return box;
-    if (inner.length > BOX.most) return box;
+    if (!inner.length || inner.length > BOX.most) return box;
     box.inner = { boxes: inner, ...layOut(inner) };
-    const head = name + 6 * box.caption.length + 72;
+    const head = nameWidth(step.name) + captionWidth(box.caption) + 72;
     box.width = Math.max(box.inner.width + 2 * BOX.padding, Math.min(head, 320));
     box.height = box.inner.height + BOX.head + BOX.padding;
     return box;
   });
   const byName = new Map(boxes.map((box) => [box.step.name, box]));
-  for (const box of boxes) box.needs = box.step.needs.map((name) => byName.get(name)).filter(Boolean);
+  for (const box of boxes)
+    box.needs = box.step.needs.map((name) => byName.get(name)).filter(Boolean);
   return boxes;
 }
 
@@ -59,6 +85,10 @@ function graphView(run) {
   const outline = Map.groupBy(run.outline, (step) => step.parent ?? step.file);
   const boxes = boxesOf(run, outline, run.workflow, [run.root]);
   if (!boxes.length) return null;
+  if (boxes.length === 1 && boxes[0].step.kind === "agent") {
+    const isOwn = (node) => node.tool && stepOf(node) === boxes[0].step;
+    boxes.push(...toolBoxes(boxes[0], run.nodes.filter(isOwn)));
+  }
   const links = new Map();
 
   function boxView({ step, nodes, caption, inner, x, y, width, height }) {
@@ -66,12 +96,14 @@ function graphView(run) {
     const tone = toneOf(node?.status);
     const does = step.max_rounds ? "round" : step.kind;
     const label = [
-      icon(step.for_each ? "each" : does), h("b", null, step.name),
-      h("small", null, caption), node && h("span.sign", null, icon(tone)),
+      icon(step.for_each ? "each" : does),
+      h("b", null, step.name),
+      h("small", null, caption),
+      node && h("span.sign", null, icon(tone)),
       !inner && itemStrip(nodes),
     ];
-    const place = { file: step.file, line: step.lines[0], last: step.lines[1] };
-    const anchor = link("", run, node?.at ?? "", label, node ? {} : { place });
+    const place = node ? null : { file: step.file, line: step.lines[0], last: step.lines[1] };
+    const anchor = link("", run, node?.at ?? "", label, { place });
     anchor.setAttribute("aria-label", printable(`${step.name}: ${node?.status ?? "not started"}`));
     anchor.title = printable([step.name, step.detail, step.when].filter(Boolean).join("\n"));
     const style = { left: px(x), top: px(y), width: px(width), height: px(height) };
@@ -82,10 +114,24 @@ function graphView(run) {
   }
 
   function drawing({ boxes, width, height, edges }) {
-    const lines = svg("svg.edges", { width, height, "aria-hidden": true },
-      svg("path", { d: edges.join("") }));
+    const lines = svg(
+      "svg.edges",
+      { width, height, "aria-hidden": true },
+      svg("path", { d: edges.join("") }),
+    );
     const style = { width: px(width), height: px(height) };
     return h(".drawing", { style }, lines, boxes.map(boxView));
+  }
+
+  /** Scrolls the graph, and not the page, to what is selected. */
+  function reveal() {
+    const inner = [...canvas.querySelectorAll(".selected")].at(-1)?.getBoundingClientRect();
+    if (!inner) return;
+    const outer = canvas.getBoundingClientRect();
+    if (inner.left < outer.left || inner.right > outer.right)
+      canvas.scrollLeft += inner.left - outer.left - 40;
+    if (inner.top < outer.top || inner.bottom > outer.bottom)
+      canvas.scrollTop += inner.top - outer.top - 40;
   }
 
   const canvas = h(".canvas");
@@ -97,6 +143,7 @@ function graphView(run) {
     fill(canvas, picture);
     onWidth(canvas, (width) => {
       picture.style.zoom = clamp((width - 34) / whole.width, BOX.leastZoom, 1);
+      reveal();
     });
   }
   return {
@@ -104,8 +151,12 @@ function graphView(run) {
     mark(node) {
       const around = new Set(lineage(node));
       for (const [element, nodes] of links) {
-        element.classList.toggle("selected", nodes.some((each) => around.has(each)));
+        element.classList.toggle(
+          "selected",
+          nodes.some((each) => around.has(each)),
+        );
       }
+      reveal();
     },
   };
 }

@@ -51,6 +51,9 @@ function badge(status) {
 
 function kindIcon(node) {
   const name = node.items != null ? "each" : node.kind;
-  return h(`span.kind.is-${node.kind === "call" || node.kind === "turn" ? node.kind : "step"}`,
-    null, icon(node.does && name !== "each" ? node.does : name));
+  return h(
+    `span.kind.is-${node.kind === "call" || node.kind === "turn" ? node.kind : "step"}`,
+    null,
+    icon(node.does && name !== "each" ? node.does : name),
+  );
 }

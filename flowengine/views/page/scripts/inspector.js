@@ -12,7 +12,9 @@ function tabsFor(nodes) {
 
 function tabBody(node, tab) {
   if (tab === "YAML") return sourceView(node, state.place);
-  return tab === "Conversation" && agentOf(node) ? conversationView(agentOf(node), node) : detailsView(node);
+  return tab === "Conversation" && agentOf(node)
+    ? conversationView(agentOf(node), node)
+    : detailsView(node);
 }
 
 function tabBar(tabs, current) {
@@ -25,28 +27,73 @@ function tabBar(tabs, current) {
     const step = { ArrowLeft: tabs.length - 1, ArrowRight: 1 }[event.key];
     if (step) choose(tabs[(tabs.indexOf(current) + step) % tabs.length]);
   };
-  return h(".tabs", { role: "tablist", onkeydown }, tabs.map((tab) => h("button", {
-    role: "tab", "aria-selected": tab === current, tabindex: tab === current ? 0 : -1,
-    onclick: () => choose(tab),
-  }, tab)));
+  return h(
+    ".tabs",
+    { role: "tablist", onkeydown },
+    tabs.map((tab) =>
+      h(
+        "button",
+        {
+          role: "tab",
+          "aria-selected": tab === current,
+          tabindex: tab === current ? 0 : -1,
+          onclick: () => choose(tab),
+        },
+        tab,
+      ),
+    ),
+  );
 }
 
 function figuresOf(node) {
-  const figures = [duration(node.seconds), node.tokens && counted(node.tokens, "token"),
-    node.tokens && dollars(node.cost), node.reason];
+  const figures = [
+    duration(node.seconds),
+    node.tokens && counted(node.tokens, "token"),
+    node.tokens && dollars(node.cost),
+    node.reason !== "error" && node.reason,
+  ];
   return [badge(node.status), h("small", null, figures.filter(Boolean).join(" · "))];
 }
 
 function inspectorHead(node) {
-  const crumbs = lineage(node).slice(1, -1)
+  const crumbs = lineage(node)
+    .slice(1, -1)
     .filter((outer, index, all) => (all[index + 1] ?? node).kind !== "item")
     .map((outer) => [link("", state.run, outer.at, labelOf(outer)), "/"]);
-  return h("header", null,
+  return h(
+    "header",
+    null,
     h(".crumbs", null, node.parent && [link("", state.run, "", "run"), "/", crumbs]),
-    h(".title", null, kindIcon(node), h("h2", null, labelOf(node)), state.run && figuresOf(node),
-      h(".tools", null,
-        copyButton("Copy a link to this", () => location.href.split("#")[0] + hashOf(state.run, node.at)),
-        button(icon("cross"), closeInspector, { "aria-label": "Close", id: "close" }))));
+    h(
+      ".title",
+      null,
+      kindIcon(node),
+      h("h2", null, labelOf(node)),
+      state.run && figuresOf(node),
+      h(
+        ".tools",
+        null,
+        copyButton(
+          "Copy a link to this",
+          () => location.href.split("#")[0] + hashOf(state.run, node.at),
+        ),
+        button(icon("cross"), closeInspector, { "aria-label": "Close", id: "close" }),
+      ),
+    ),
+  );
+}
+
+function findingNote({ message: text, places }, node) {
+  const at = places.indexOf(node.at);
+  const next = link(".more", node.run, places[(at + 1) % places.length], "Next");
+  return callout(
+    "warn",
+    message(text),
+    places.length > 1 && [
+      " ",
+      h("small", null, `${number(at + 1)} of ${number(places.length)} `, next),
+    ],
+  );
 }
 
 function scrollToSelection(panel) {
@@ -55,28 +102,51 @@ function scrollToSelection(panel) {
   if (!target) return;
   const [outer, inner] = [panel.getBoundingClientRect(), target.getBoundingClientRect()];
   if (inner.bottom > outer.bottom - 40) {
-    panel.scrollTop = inner.top - outer.top - clamp(outer.height - inner.height - 40, 12, outer.height / 3);
+    panel.scrollTop =
+      inner.top - outer.top - clamp(outer.height - inner.height - 40, 12, outer.height / 3);
   }
 }
 
 function showInspector() {
-  const nodes = state.run ? [nearest(state.run, state.at)] : runs.map((run) => run.byAddress.get(state.at));
+  const nodes = state.run
+    ? [nearest(state.run, state.at)]
+    : runs.map((run) => run.byAddress.get(state.at));
   const present = nodes.filter(Boolean);
   const lead = present[0] ?? runs[0].root;
   const tabs = tabsFor(present);
   const tab = tabs.includes(state.tab) ? state.tab : tabs[0];
-  const panels = nodes.map((node) => h(".panel-body", { role: "tabpanel", tabindex: 0, "aria-label": tab },
-    node ? tabBody(node, tab) : h(".faint", null, "This run has nothing at this address.")));
-  const sides = panels.map((panel, index) => h(".side", null,
-    !state.run && h("header", null, sideLink(runs[index], state.at), nodes[index] && figuresOf(nodes[index])),
-    panel));
+  const panels = nodes.map((node) =>
+    h(
+      ".panel-body",
+      { role: "tabpanel", tabindex: 0, "aria-label": tab },
+      node ? tabBody(node, tab) : h(".faint", null, "This run has nothing at this address."),
+    ),
+  );
+  const sides = panels.map((panel, index) =>
+    h(
+      ".side",
+      null,
+      !state.run &&
+        h("header", null, sideLink(runs[index], state.at), nodes[index] && figuresOf(nodes[index])),
+      panel,
+    ),
+  );
   const hadFocus = byId("inspector").contains(document.activeElement);
-  fill(byId("inspector"), inspectorHead(lead),
-    h(".remarks", null,
-      lead.at !== state.at && callout("warn", "The trace has nothing at ", h("code", null, state.at), "."),
-      state.run ? lead.findings.slice(0, 2).map((finding) => callout("warn", message(finding.message)))
-        : changesView(state.at)),
-    tabBar(tabs, tab), h(".sides", null, sides));
+  fill(
+    byId("inspector"),
+    inspectorHead(lead),
+    h(
+      ".remarks",
+      null,
+      lead.at !== state.at &&
+        callout("warn", "The trace has nothing at ", h("code", null, state.at), "."),
+      state.run
+        ? lead.findings.map((finding) => findingNote(finding, lead))
+        : changesView(state.at),
+    ),
+    tabBar(tabs, tab),
+    h(".sides", null, sides),
+  );
   panels.forEach(scrollToSelection);
   if (hadFocus) focusInspector();
 }

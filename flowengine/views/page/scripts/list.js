@@ -6,23 +6,35 @@ const ROW_HEIGHT = 28;
 function rowList({ role, label, draw, choose, onKey }) {
   let items = [];
   let current = null;
+  const drawn = new Map();
   const sheet = h(".sheet", { role: "presentation" });
   const attributes = { role, tabindex: 0, "aria-label": label };
   const element = h(".rows", { ...attributes, onscroll: paint, onkeydown }, sheet);
 
+  function rowAt(index) {
+    const row = draw(items[index]);
+    row.id = `row-${index}`;
+    row.style.top = px(index * ROW_HEIGHT);
+    row.addEventListener("click", () => choose(items[index], false));
+    return row;
+  }
+
+  /** Rows that stay in sight are kept, and those that come into it are put in order. */
   function paint() {
-    const first = Math.max(0, Math.floor(element.scrollTop / ROW_HEIGHT) - 10);
-    const shown = items.slice(first, first + Math.ceil(innerHeight / ROW_HEIGHT) + 20);
+    const first = Math.max(0, Math.floor(element.scrollTop / ROW_HEIGHT) - 5);
+    const end = Math.min(items.length, first + Math.ceil(innerHeight / ROW_HEIGHT) + 10);
+    for (const [index, row] of drawn) {
+      if ((index < first || index >= end) && drawn.delete(index)) row.remove();
+    }
     element.removeAttribute("aria-activedescendant");
-    fill(sheet, shown.map((item, offset) => {
-      const row = draw(item);
-      row.id = `row-${first + offset}`;
-      row.style.top = px((first + offset) * ROW_HEIGHT);
-      row.setAttribute("aria-selected", item === current);
-      row.addEventListener("click", () => choose(item, false));
-      if (item === current) element.setAttribute("aria-activedescendant", row.id);
-      return row;
-    }));
+    for (let index = end - 1; index >= first; index--) {
+      if (!drawn.has(index)) {
+        drawn.set(index, sheet.insertBefore(rowAt(index), drawn.get(index + 1) ?? null));
+      }
+      const [row, isCurrent] = [drawn.get(index), items[index] === current];
+      if (row.ariaSelected !== String(isCurrent)) row.setAttribute("aria-selected", isCurrent);
+      if (isCurrent) element.setAttribute("aria-activedescendant", row.id);
+    }
   }
 
   function reveal() {
@@ -39,8 +51,14 @@ function rowList({ role, label, draw, choose, onKey }) {
     const at = items.indexOf(current);
     const page = Math.floor(element.clientHeight / ROW_HEIGHT);
     const next = {
-      ArrowDown: at + 1, j: at + 1, ArrowUp: at - 1, k: at - 1,
-      PageDown: at + page, PageUp: at - page, Home: 0, End: items.length,
+      ArrowDown: at + 1,
+      j: at + 1,
+      ArrowUp: at - 1,
+      k: at - 1,
+      PageDown: at + page,
+      PageUp: at - page,
+      Home: 0,
+      End: items.length,
     }[event.key];
     if (next != null) choose(items[clamp(next, 0, items.length - 1)], true);
     else if (event.key === "Enter" && current) {
@@ -56,6 +74,8 @@ function rowList({ role, label, draw, choose, onKey }) {
     element,
     show(newItems) {
       items = newItems;
+      drawn.clear();
+      fill(sheet);
       sheet.style.height = px(items.length * ROW_HEIGHT);
       paint();
     },

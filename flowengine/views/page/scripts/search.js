@@ -8,9 +8,19 @@ function textsOf(node) {
   const files = (node.said ?? []).flatMap((said) => said.files).map((key) => run.parts[key]?.value);
   const system = node.name === "turn1" && run.parts[node.parts?.system]?.value;
   return [
-    node.tool, node.arguments, node.error, node.output, node.kind === "run" && run.inputs, system,
-    ...(node.said ?? []).map((said) => said.text), ...files, ...blocks.map((block) => block.value),
-    ...(node.history ?? []).map((entry) => entry.text), node.stop, node.reason, node.status,
+    node.tool,
+    node.arguments,
+    node.error,
+    node.output,
+    node.kind === "run" && run.inputs,
+    system,
+    ...(node.said ?? []).map((said) => said.text),
+    ...files,
+    ...blocks.map((block) => block.value),
+    ...(node.history ?? []).map((entry) => entry.text),
+    node.stop,
+    node.reason,
+    node.status,
   ].filter(Boolean);
 }
 
@@ -46,18 +56,29 @@ function setUpSearch() {
   function paint() {
     const first = active - (active % MOST_HITS);
     const shown = hits.slice(first, first + MOST_HITS);
-    fill(list, shown.map((hit, offset) => {
-      const from = Math.max(0, hit.text.search(state.query) - 30);
-      const attributes = {
-        role: "option", id: `hit-${first + offset}`, "aria-selected": first + offset === active,
-        onclick: () => go(hit),
-      };
-      return h(".hit", attributes,
-        h("b", null, hit.run.side && `${hit.run.side.toUpperCase()} · `, hit.title),
-        h("span", null, from > 0 && "…", marked(hit.text.slice(from, from + 160))));
-    }));
+    fill(
+      list,
+      shown.map((hit, offset) => {
+        const from = Math.max(0, hit.text.search(state.query) - 30);
+        const attributes = {
+          role: "option",
+          id: `hit-${first + offset}`,
+          "aria-selected": first + offset === active,
+          onclick: () => go(hit),
+        };
+        return h(
+          ".hit",
+          attributes,
+          h("b", null, hit.run.side && `${hit.run.side.toUpperCase()} · `, hit.title),
+          h("span", null, from > 0 && "…", marked(hit.text.slice(from, from + 160))),
+        );
+      }),
+    );
     const range = hits.length > MOST_HITS ? `, ${first + 1} to ${first + shown.length} shown` : "";
-    fill(byId("hit-count"), hits.length ? `Found in ${counted(hits.length, "place")}${range}` : "Not found");
+    fill(
+      byId("hit-count"),
+      hits.length ? `Found in ${counted(hits.length, "place")}${range}` : "Not found",
+    );
     input.setAttribute("aria-activedescendant", hits.length ? `hit-${active}` : "");
     setShown(Boolean(state.query));
     byId(`hit-${active}`)?.scrollIntoView({ block: "nearest" });
@@ -66,7 +87,9 @@ function setUpSearch() {
   input.addEventListener("input", () => {
     const text = input.value.trim();
     state.query = text ? new RegExp(`(${text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i") : null;
-    hits = text ? (state.run ? [state.run] : runs).flatMap((run) => [...matchesIn(run, state.query)]) : [];
+    hits = text
+      ? (state.run ? [state.run] : runs).flatMap((run) => [...matchesIn(run, state.query)])
+      : [];
     active = 0;
     paint();
     if (!text) showInspector();

@@ -51,7 +51,9 @@ function labelOf(node) {
 }
 
 function stepOf(node) {
-  return lineage(node).map((outer) => node.run.steps.get(outer.step)).findLast(Boolean);
+  return lineage(node)
+    .map((outer) => node.run.steps.get(outer.step))
+    .findLast(Boolean);
 }
 
 function hashOf(run, at) {

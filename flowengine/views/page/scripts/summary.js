@@ -1,14 +1,22 @@
 // What the page leads with: the outcome, its reason, the totals and the findings.
 
 function commandView(command) {
-  return h(".command", null, h("code", null, command), copyButton("Copy the command", () => command));
+  return h(
+    ".command",
+    null,
+    h("code", null, command),
+    copyButton("Copy the command", () => command),
+  );
 }
 
 function pendingView(run, wait) {
-  return h(".pending", null,
+  return h(
+    ".pending",
+    null,
     h("p", null, addressLink(run, wait.at), " ", message(wait.message)),
     wait.arguments && h(".faint.mono.clipped", null, plainText(wait.arguments).slice(0, 300)),
-    wait.commands.map(commandView));
+    wait.commands.map(commandView),
+  );
 }
 
 function outcomeView(run) {
@@ -17,27 +25,55 @@ function outcomeView(run) {
   const place = run.place;
   const line = place && run.sources.get(place.file)?.split("\n")[place.line - 1];
   const answer = status === "completed" && plainText(run.root.output);
-  return h(`section.outcome.${tone}`, { "aria-label": "Outcome" },
+  return h(
+    `section.outcome.${tone}`,
+    { "aria-label": "Outcome" },
     h("span.emblem", null, icon(tone)),
-    h(".body", null,
+    h(
+      ".body",
+      null,
       h("h1", null, capital(status), reason && [" ", h("code", null, reason)]),
       error && folded("p.text.why", error, message),
       answer && h("p.why.answer", null, answer.slice(0, 600)),
-      (place || run.cause) && h("p.where", null,
-        run.cause && ["At ", addressLink(run, run.cause)],
-        place && link(".place", run, run.cause ?? "", [
-          h("span", null, `${place.file}:${place.line}`),
-          line && h("code", null, line.trim().slice(0, 200)),
-        ], { place })),
+      (place || run.cause) &&
+        h(
+          "p.where",
+          null,
+          run.cause && ["At ", addressLink(run, run.cause)],
+          place &&
+            link(
+              ".place",
+              run,
+              run.cause ?? "",
+              [
+                h("span", null, `${place.file}:${place.line}`),
+                line && h("code", null, line.trim().slice(0, 200)),
+              ],
+              { place },
+            ),
+        ),
+      run.forkedFrom &&
+        h(
+          "p.faint",
+          null,
+          "A fork of the run ",
+          h("code", null, run.forkedFrom),
+          ". What it reused is not counted in its tokens and cost.",
+        ),
       run.command && commandView(run.command),
-      paged(run.pending, 3, (wait) => pendingView(run, wait))));
+      paged(run.pending, 3, (wait) => pendingView(run, wait)),
+    ),
+  );
 }
 
 function noticesView(run) {
   if (!run.notices.length) return null;
   const notice = (text) => h("p", null, message(text));
-  return h("section", { "aria-label": "What is missing" },
-    callout("warn", h("strong", null, "This trace is not whole"), paged(run.notices, 4, notice)));
+  return h(
+    "section",
+    { "aria-label": "What is missing" },
+    callout("warn", h("strong", null, "This trace is not whole"), paged(run.notices, 4, notice)),
+  );
 }
 
 function meter(share) {
@@ -50,7 +86,9 @@ function totalsOf(run) {
   const calls = run.nodes.filter((node) => node.kind === "call");
   const input = tokens - usage.output_tokens;
   return {
-    seconds: run.root.seconds, tokens, cost,
+    seconds: run.root.seconds,
+    tokens,
+    cost,
     turns: run.turns,
     reused: run.nodes.filter((node) => node.kind === "turn" && node.reused).length,
     calls: calls.length,
@@ -63,24 +101,51 @@ function totalsView(run) {
   const totals = totalsOf(run);
   const { token_budget: tokenBudget, cost_budget: costBudget } = run.limits;
   const total = (name, value, note, share) =>
-    h("", null, h("dt", null, name),
-      h("dd", null, h("b", null, value), note && h("small", null, note), share != null && meter(share)));
-  return h("dl.totals", null,
-    total("Time", duration(totals.seconds), run.pauses.length && counted(run.pauses.length, "resume")),
+    h(
+      "",
+      null,
+      h("dt", null, name),
+      h(
+        "dd",
+        null,
+        h("b", null, value),
+        note && h("small", null, note),
+        share != null && meter(share),
+      ),
+    );
+  return h(
+    "dl.totals",
+    null,
+    total(
+      "Time",
+      duration(totals.seconds),
+      run.pauses.length && counted(run.pauses.length, "resume"),
+    ),
     total("Turns", number(totals.turns), totals.reused && `${number(totals.reused)} reused`),
     total("Tool calls", number(totals.calls), totals.failed && `${number(totals.failed)} failed`),
-    total("Tokens", number(totals.tokens), tokenBudget && `of ${compact(tokenBudget)}`,
-      tokenBudget && totals.tokens / tokenBudget),
+    total(
+      "Tokens",
+      number(totals.tokens),
+      tokenBudget && `of ${compact(tokenBudget)}`,
+      tokenBudget && totals.tokens / tokenBudget,
+    ),
     total("Cached input", `${Math.round(100 * totals.cached)}%`),
-    total("Cost", dollars(totals.cost), costBudget && `of ${roundDollars(costBudget)}`,
-      costBudget && totals.cost / costBudget));
+    total(
+      "Cost",
+      dollars(totals.cost),
+      costBudget && `of ${roundDollars(costBudget)}`,
+      costBudget && totals.cost / costBudget,
+    ),
+  );
 }
 
 function findingsView(run) {
   if (!run.findings.length) return null;
-  const row = (finding) => link(".finding", run, finding.at, [
-    icon("finding"),
-    h("span", null, h("strong", null, finding.title), " ", message(finding.message)),
-  ]);
+  const row = (finding) =>
+    link(".finding", run, finding.at, [
+      icon("finding"),
+      h("span", null, h("strong", null, finding.title), " ", message(finding.message)),
+      h("span.address", { title: finding.at }, finding.at.replace(/\/turn\d+(\/call\d+)?$/, "")),
+    ]);
   return h("section.findings", { "aria-label": "Findings" }, paged(run.findings, 5, row));
 }
