@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import jsonschema_rs
 
 _MOST_MISFITS = 20
+_SPELLINGS = {'"date"': "; write YYYY-MM-DD", '"date-time"': "; write YYYY-MM-DDThh:mm:ssZ"}
 
 
 class Misfit(NamedTuple):
@@ -30,6 +31,7 @@ def _validator(schema: bytes) -> "jsonschema_rs.Validator":
 
 def _brief(message: str) -> str:
     """A message opens with the whole value and ends with the cause, so cut the middle."""
+    message += _SPELLINGS.get(message.rpartition(" is not a ")[2], "")
     return message if len(message) <= 300 else f"{one_line(message, 120)} {message[-160:]}"
 
 

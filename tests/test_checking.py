@@ -75,6 +75,8 @@ def test_all_faults_are_printed_at_once_as_a_compiler_does(flow):
         ("prompt: {{ inputs.x }} more", "in quotes"),
         ("prompt: Note: this", "quote text"),
         ("prompt: a\nstop:\n\tmax_turns: 1", "spaces"),
+        ("prompt:\xa0a\nsystem: b", "no-break space"),
+        ("```yaml\nprompt: a", "code fence"),
         ("prompt: a\n---\nprompt: b", "second YAML document"),
         ("prompt: !!python/object/apply:os.getcwd x", "has no meaning"),
         ("prompt: a\x00", "control character"),
@@ -220,6 +222,16 @@ def test_inputs_are_typed_by_their_schemas(flow):
     assert run["output"] == {"text": "01234", "days": 2, "flag": False, "tags": ["x"]}
     message = flow.refuses(INPUTS, "-i", "dyas=1", "-i", "flag=maybe")
     assert all(said in message for said in ("`text` is missing", "`days`?", "`flag` does not fit"))
+
+
+def test_an_inputs_file_as_exports_write_it(flow):
+    flow.write('{"text": "x", "days": 2.0, "flag": "true"}', "in.json")
+    output = flow.run(INPUTS, "--inputs", "in.json")["output"]
+    assert json.dumps(output) == '{"text": "x", "days": 2, "flag": true, "tags": []}'
+    flow.write('{"text": "x",\n "days": "n/a"}', "in.json")
+    assert "in.json:2:2: error: the input `days`" in flow.refuses(INPUTS, "--inputs", "in.json")
+    flow.write("", "in.json")
+    assert "is empty" in flow.refuses(INPUTS, "--inputs", "in.json")
 
 
 def test_set_and_env_file(flow, api):

@@ -7,11 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from flowengine.compiler.inputs import input_faults
 from flowengine.compiler.shapes import Shape, shape_of
 from flowengine.errors import Invalid
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
-from flowengine.spec.nodes import Node
+from flowengine.spec.nodes import Node, Spot
 from flowengine.spec.overrides import typed_value
 from flowengine.spec.source import Place, Source, Unreadable, decode_text, read_text
 from flowengine.values import Json, decode, type_name
@@ -62,19 +63,40 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> Json:
     return found
 
 
+def _typed(value: Any, schema: Json) -> Any:
+    """`"4"` and `4.0` are the integer 4, as exports write it."""
+    shape = shape_of(schema)
+    if isinstance(value, str) and not shape.may_be("string"):
+        return from_text(value, schema)
+    is_whole = isinstance(value, float) and value.is_integer()
+    return int(value) if is_whole and shape.kinds == {"integer"} else value
+
+
 def _from_file(path: str, declared: Mapping[str, Json]) -> Json:
-    text = _read(path, "--inputs")
-    try:  # Large inputs are JSON, which is far quicker to read as JSON.
-        data = decode(text) and json.loads(text, object_pairs_hook=_without_duplicates)
-    except ValueError:
-        faults = Diagnostics()
-        node = read_document(Source(path, text), faults)
+    source, faults = Source(path, _read(path, "--inputs")), Diagnostics()
+
+    def document() -> Spot:
+        node = read_document(source, faults)
         faults.raise_errors()
         assert node
-        data = _as_written(node, shape_of({"type": "object", "properties": dict(declared)}))
-    if not isinstance(data, dict | None):
-        raise Invalid(f"{path} must map each input's name to its value, such as `city: Denver`.")
-    return data or {}
+        return Spot.root(node)
+
+    try:  # Large inputs are JSON, which is far quicker to read as JSON.
+        data = decode(source.text)
+        json.loads(source.text, object_pairs_hook=_without_duplicates)
+    except ValueError:
+        shape = shape_of({"type": "object", "properties": dict(declared)})
+        data = _as_written(document().node, shape)
+    if not isinstance(data, dict):
+        fault = "is empty. It" if data is None else "holds no mapping. It"
+        raise Invalid(f"{path} {fault} must give inputs by name, such as `city: Denver`.")
+    given = {name: _typed(value, declared.get(name, {})) for name, value in data.items()}
+    if found := [fault for fault in input_faults(declared, given) if fault[0] in given]:
+        root = document()
+        for name, message in found:
+            faults.error((root / name).key, message)
+        faults.raise_errors()
+    return given
 
 
 def read_inputs(declared: Mapping[str, Json], pairs: Sequence[str], file: str | None) -> Json:

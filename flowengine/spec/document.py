@@ -152,6 +152,11 @@ def _syntax_fault(source: Source, error: MarkedYAMLError) -> tuple[Place, str, s
     line = source.text[mark.index - place.column + 1 :].partition("\n")[0]
     if "\t" in line[: place.column]:
         mend = "indent with spaces: YAML allows no tabs there"
+    elif line.startswith(("```", "//")) or source.text.startswith("//"):
+        mend = "remove the code fence or the `//` comment; a comment begins with `#`"
+    elif space := re.compile(r"(?m)(^ *|:)\xa0").search(source.text, 0, mark.index + len(line)):
+        place = Place(source, space.end() - 1, space.end())
+        mend = "this is a no-break space, as in text copied from a page; type a plain one"
     elif re.search(r"""^[^"']*\{[{%]""", line):
         mend = _QUOTE
     elif "escape" in problem:

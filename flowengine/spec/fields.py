@@ -29,7 +29,7 @@ def _seconds(value: Any) -> Any:
 
 
 def _whole(value: Any) -> Any:
-    if isinstance(value, str) and re.fullmatch(r"\d{1,3}(_\d{3})+", value):
+    if isinstance(value, str) and re.fullmatch(r"\d{1,20}|\d{1,3}(_\d{3}){1,6}", value):
         return int(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
