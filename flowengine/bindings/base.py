@@ -48,7 +48,7 @@ class Surroundings:
     directory: Path  # the caller's
     timeout: float  # the runtime enforces it by cancelling
     resources: "Resources"
-    scrub: Callable[[str], str] = str  # the gate scrubs too, but cannot find half a secret
+    scrub: Callable[[str], str]  # the gate scrubs too, but cannot find half a secret
 
 
 class Resource(Protocol):

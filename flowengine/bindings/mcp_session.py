@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +19,7 @@ from flowengine.values import Json
 __all__ = ["Remote", "Server", "shared_server"]
 
 MOST_TOOLS = 10_000
+MOST_OPEN_SERVERS = 64
 _CLOSING_SECONDS = 5.0
 
 # Its faults reach the user as results. With no handler, Python would print their tracebacks too.
@@ -68,7 +71,8 @@ class _Session:
 
     @property
     def is_lost(self) -> bool:
-        return self.task.done() or (self.client is not None and self.signs.is_gone)
+        is_over = self.task.done() or self._closing.is_set()
+        return is_over or (self.client is not None and self.signs.is_gone)
 
     def explained(self, cause: str, surroundings: Surroundings) -> str:
         printed = (tail.text(surroundings.scrub) for tail in self.signs.printed)
@@ -89,6 +93,28 @@ class Server:
         self._session: _Session | None = None
         self._tools: list[Json] | None = None
         self._lock = asyncio.Lock()
+        self._users, self._last_used = 0, 0.0
+
+    @asynccontextmanager
+    async def _in_use(self, surroundings: Surroundings) -> AsyncIterator[None]:
+        self._users += 1
+        try:
+            if self._session is None:
+                await self._make_room(surroundings)
+            yield
+        finally:
+            self._users, self._last_used = self._users - 1, time.monotonic()
+
+    @staticmethod
+    async def _make_room(surroundings: Surroundings) -> None:
+        """Settings that read an input give each row of a batch a server of its own."""
+        servers = [s for s in surroundings.resources.values() if type(s) is Server and s._session]
+        idle = sorted((s for s in servers if not s._users), key=lambda server: server._last_used)
+        for server in idle[: max(0, len(servers) + 1 - MOST_OPEN_SERVERS)]:
+            async with server._lock:
+                if server._session and not server._users:
+                    await server._session.aclose()
+                    server._session = None
 
     async def _opened(self, surroundings: Surroundings) -> tuple[_Session, Client]:
         async with self._lock:
@@ -106,10 +132,10 @@ class Server:
 
     async def tools(self, surroundings: Surroundings) -> list[Json]:
         try:
-            async with asyncio.timeout(surroundings.timeout):
-                if self._tools is None:
+            if self._tools is None:
+                async with asyncio.timeout(surroundings.timeout), self._in_use(surroundings):
                     self._tools = await self._listed(surroundings)
-                return self._tools
+            return self._tools
         except TimeoutError:
             cause = f"it listed no tools within its `timeout` of {surroundings.timeout:g} s"
             session = self._session
@@ -132,9 +158,9 @@ class Server:
         raise ToolError(f"its list passes the limit of {MOST_TOOLS:,} tools")
 
     async def call(self, name: str, arguments: Json, surroundings: Surroundings) -> Json:
-        try:
-            return await self._call(name, arguments, surroundings)
-        except SessionNotFoundError:  # It refused the request unread, as after a restart.
+        async with self._in_use(surroundings):
+            with suppress(SessionNotFoundError):  # It refused the request unread: it has restarted.
+                return await self._call(name, arguments, surroundings)
             return await self._call(name, arguments, surroundings)
 
     async def _call(self, name: str, arguments: Json, surroundings: Surroundings) -> Json:

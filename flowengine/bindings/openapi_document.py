@@ -17,6 +17,7 @@ from flowengine.values import Json, decode, digest, encode
 MOST_DOCUMENT_BYTES = 100_000_000
 MOST_VALUES = 10_000_000
 MOST_DEPTH = 100
+MOST_SCHEMA_USES = 100_000
 
 _ONE = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
 _LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
@@ -118,6 +119,7 @@ class Schemas:
         self._document = document
         self._names: dict[str, str] = {}
         self._taken: set[str] = set()
+        self._handed_out = 0
         self._converted: dict[str, tuple[Any, list[str]]] = {}
 
     def _target(self, reference: str) -> Any:
@@ -199,6 +201,12 @@ class Schemas:
                     self._converted[reference] = converted, list(dict.fromkeys(inner))
                 found[name] = self._converted[reference][0]
                 waiting += self._converted[reference][1]
+        self._handed_out += len(found)
+        if self._handed_out > MOST_SCHEMA_USES:
+            raise Unreadable(
+                f"its operations use more schemas than the limit of {MOST_SCHEMA_USES:,} in all; "
+                "list those that you need under `only`"
+            )
         return found
 
 

@@ -1,0 +1,246 @@
+import json
+import socket
+import threading
+from typing import Annotated
+
+import pytest
+from support.standin import call, say, use
+from support.tooling import SECRET, Site, agent, one_turn
+
+SHOP = """
+openapi: 3.0.3
+servers:
+  - url: http://127.0.0.1:{port}/v1/
+    variables: {port: {default: "PORT"}}
+x-text: &text {type: string}
+paths:
+  /shops/{shop}/orders/{id}:
+    parameters:
+      - {name: shop, in: path, required: true, schema: *text}
+      - $ref: "#/components/parameters/Id"
+    get:
+      operationId: orders/get
+      summary: Read an order.
+      parameters:
+        - {name: "tags[]", in: query, schema: {type: array, items: *text}}
+        - {name: ids, in: query, explode: false, schema: {type: array}}
+        - {name: filter, in: query, style: deepObject, schema: {type: object}}
+        - {name: X-Trace, in: header, schema: {<<: *text, pattern: "(unclosed"}}
+        - {name: X-Key, in: header, required: true, schema: *text}
+        - {name: session, in: cookie, schema: *text}
+    put:
+      requestBody:
+        content: {application/json: {schema: {properties: {id: {type: integer}}}}}
+  /orders:
+    post:
+      operationId: create
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Order"}}}
+  /login:
+    post:
+      operationId: login
+      requestBody:
+        content:
+          application/x-www-form-urlencoded: {schema: {properties: {user: *text, more: {}}}}
+  /photo:
+    post:
+      operationId: photo
+      requestBody: {required: true, content: {image/png: {}}}
+components:
+  parameters:
+    Id: {name: id, in: path, required: true, description: Its number., schema: *text}
+  schemas:
+    Order:
+      allOf:
+        - required: [made, count]
+          properties:
+            made: {type: string, readOnly: true}
+            count: {type: integer, minimum: 0, exclusiveMinimum: true}
+        - properties:
+            note: {type: string, nullable: true, enum: [no, 2026-01-01]}
+            parent: {nullable: true, allOf: [$ref: "#/components/schemas/Order"]}
+"""
+BOUND = (
+    'shop: {openapi: {spec: shop.yml, headers: {X-Key: "{{ secrets.TOKEN }}"}}, with: {shop: s1}}'
+)
+
+
+@pytest.fixture
+def site(flow):
+    with Site() as server:
+        flow.write(SHOP.replace("PORT", str(server.server_port)), "shop.yml")
+        flow.env["TOKEN"] = SECRET
+        yield server
+
+
+def test_operations_become_plain_schemas(flow, site):
+    flow.write(agent(BOUND, "secrets: [TOKEN]"))
+    done = flow("tools", "w.yaml", "--json")
+    assert "left out: `photo`" in done.stderr
+    tools = {tool["name"]: tool["input_schema"] for tool in json.loads(done.stdout)}
+    assert {name: list(schema["properties"]) for name, schema in tools.items()} == {
+        "shop__orders_get": ["id", "tags__", "ids", "filter", "X-Trace", "session"],
+        "shop__put_shops_shop_orders_id": ["id", "body"],
+        "shop__create": ["count", "note", "parent"],
+        "shop__login": ["user", "more"],
+    }
+    create = tools["shop__create"]
+    assert create["required"] == ["count"] and list(create["$defs"]) == ["Order"]
+    assert create["properties"]["count"] == {"type": "integer", "exclusiveMinimum": 0}
+    assert create["properties"]["note"]["enum"] == ["no", "2026-01-01", None]
+    assert tools["shop__orders_get"]["properties"]["X-Trace"] == {"type": "string"}
+
+
+def test_each_argument_goes_where_the_document_says(flow, site):
+    where = {"tags__": ["a&b", "c"], "ids": [1, 2], "filter": {"x": 1}, "X-Trace": "t"}
+    order = {"count": 1, "note": None, "parent": {"count": 2, "parent": None}}
+    found = one_turn(
+        flow,
+        agent(BOUND, "secrets: [TOKEN]"),
+        use("shop__orders_get", id="a/b?", session="x; admin=1", shop="other", **where),
+        use("shop__put_shops_shop_orders_id", id="7", body={"id": 8}),
+        use("shop__create", **order),
+        use("shop__login", user="a=b", more={"k": [1]}),
+        use("shop__orders_get", id=".."),
+        use("shop__orders_get", id="1", **{"X-Trace": "a\nb"}),
+        use("shop__orders_get", id="1", **{"X-Key": "mine"}),
+        use("shop__create", count=1, parent={"count": 0}),
+    )
+    assert [result.failed for result in found] == [False] * 4 + [True] * 4
+    get, login, create, put = sorted(site.seen, key=lambda seen: (seen.method, seen.path))
+    query = "tags%5B%5D=a%26b&tags%5B%5D=c&ids=1%2C2&filter%5Bx%5D=1"
+    assert get.path == f"/v1/shops/s1/orders/a%2Fb%3F?{query}"
+    headers = [get.headers[name] for name in ("x-key", "x-trace", "cookie")]
+    assert headers == [SECRET, "t", "session=x%3B%20admin%3D1"]
+    assert (put.path, put.body) == ("/v1/shops/s1/orders/7", b'{"id":8}')
+    assert json.loads(create.body) == order
+    assert login.body == b"user=a%3Db&more%5Bk%5D%5B0%5D=1"
+
+
+def test_the_trace_holds_the_chosen_tools_and_not_the_document(flow, site):
+    flow.api.play(call(use("shop__create", count=1)), say("ok"))
+    flow.run(agent("shop: {openapi: {spec: shop.yml}, only: create, approval: required}"), exit=4)
+    flow("resume", "last", "--approve")
+    assert b"/login" not in flow.stored()
+    (flow.folder / "shop.yml").unlink()
+    assert flow.json("replay", "last")["output"] == "ok"
+    assert len(site.seen) == 1
+
+
+def test_faults_are_found_before_a_run(flow, site):
+    laughs = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+    files = {
+        "old": "swagger: '2.0'",
+        "torn": "openapi: 3.1.0\npaths: [",
+        "laughs": f"a0: &a0 x\n{laughs}",
+        "deep": "[" * 5000,
+        "hostless": "openapi: 3.1.0\npaths: {/a: {get: {}}}",
+        "split": "openapi: 3.1.0\npaths: {/a: {get: {parameters: [$ref: 'more.yml#/a']}}}",
+        "circle": "openapi: 3.1.0\npaths: {/a: {$ref: '#/paths/~1a'}}",
+    }
+    for name, text in files.items():
+        flow.write(text, f"{name}.yml")
+    tools = "".join(f"{name}: {{openapi: {{spec: {name}.yml}}}}\n" for name in [*files, "shp"])
+    tools += "a: {openapi: {spec: shop.yml}, only: [craete, photo]}\n"
+    tools += "b: {openapi: {spec: shop.yml}, only: [create], with: {cuont: 1}}\n"
+    message = flow.refuses(agent(tools))
+    for part in (
+        "Swagger 2.0",
+        "line 3 is neither JSON nor YAML",
+        "more values than the limit",
+        "nested deeper than the limit",
+        "which host serves",
+        "in another file",
+        "nothing but itself",
+        "did you mean `shop.yml`?",
+        "did you mean `create`?",
+        "its body is image/png",
+        "did you mean `count`?",
+    ):
+        assert part in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", ["", "# so it is no JSON\n"])
+def test_a_document_of_megabytes_with_long_cycles(flow, site, head):
+    count = 1500
+
+    def reference(number):
+        return {"$ref": f"#/components/schemas/S{number % count}"}
+
+    fields = {f"f{n}": {"type": "string", "description": "word " * 20} for n in range(15)}
+    schemas = {f"S{n}": {"properties": fields | {"next": reference(n + 1)}} for n in range(count)}
+    paths = {
+        f"/p{n}": {"post": {"requestBody": {"content": {"*/*": {"schema": reference(n)}}}}}
+        for n in range(count)
+    }
+    document = {"openapi": "3.1.0", "paths": paths, "components": {"schemas": schemas}}
+    assert flow.write(head + json.dumps(document, indent=1), "big.json").stat().st_size > 3e6
+    bound = f"big: {{openapi: {{spec: big.json, base_url: '{site.url}'}}, only: [post_p7]}}"
+    (result,) = one_turn(flow, agent(bound), use("big__post_p7", next={"next": {"f1": "x"}}))
+    assert (result.text, site.seen[0].body) == ("fine", b'{"next":{"next":{"f1":"x"}}}')
+    assert "under `only`" in flow.refuses(agent(bound.replace(", only: [post_p7]", "")))
+
+
+@pytest.fixture
+def fastapi_url(flow):
+    import uvicorn
+    from fastapi import FastAPI, Form, Header, HTTPException, Query, UploadFile
+    from pydantic import BaseModel
+
+    class Task(BaseModel):
+        title: str
+        hours: float | None = None
+        parts: list["Task"] = []
+
+    app, tasks = FastAPI(), []
+
+    @app.post("/tasks", status_code=201, operation_id="add")
+    def add(task: Task, x_user: Annotated[str, Header()]):
+        """Add a task."""
+        tasks.append(task)
+        return {"number": len(tasks) - 1, "by": x_user}
+
+    @app.get("/tasks/{number}")
+    def read(number: int, fields: Annotated[list[str] | None, Query()] = None):
+        if number >= len(tasks):
+            raise HTTPException(404, "no such task")
+        return tasks[number].model_dump(include=set(fields) if fields else None)
+
+    @app.post("/notes", operation_id="note")
+    def note(file: UploadFile, title: Annotated[str, Form()]):
+        return f"{title}: {file.file.read().decode()}"
+
+    flow.write(json.dumps(app.openapi()), "openapi.json")
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.mark.servers
+def test_a_fastapi_app_through_its_own_document(flow, fastapi_url):
+    result = flow.run(f"""
+        tools:
+          app: {{openapi: {{spec: openapi.json, base_url: "{fastapi_url}"}}}}
+        steps:
+          add:
+            call: app__add
+            with: {{title: Paint, parts: [{{title: Sand, hours: 1.5}}], x-user: me}}
+          read:
+            call: app__read_tasks__number__get
+            with: {{number: "{{{{ steps.add.output.number }}}}", fields: [title, parts]}}
+          gone: {{call: app__read_tasks__number__get, with: {{number: 9}}, on_error: continue}}
+          note: {{call: app__note, with: {{title: T, file: héllo}}}}
+        result:
+          - "{{{{ [steps.add.output.by, steps.read.output, steps.note.output] }}}}"
+          - "{{{{ steps.gone.error }}}}"
+    """)
+    outputs, error = result["output"]
+    task = {"title": "Paint", "parts": [{"title": "Sand", "hours": 1.5, "parts": []}]}
+    assert outputs == ["me", task, "T: héllo"]
+    assert 'HTTP 404 Not Found: {"detail": "no such task"}' in error
