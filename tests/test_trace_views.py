@@ -213,3 +213,21 @@ def test_a_live_frame_shows_text_as_it_arrives_and_the_limits():
     text = plain(Dashboard(Tree(story.events), texts, story.now, 100).frame(5))
     assert text.split("\n")[:4] == ["line 46", "line 47", "line 48", "line 49"]
     assert "turn 2 of 8" in text and "100 of 1,000 tokens" in text and "$0.0100 of $0.50" in text
+
+
+def test_a_served_run_was_not_resumed():
+    story, spans = Story().add(e.RunResumed()).begin().end().finish(), []
+    observer = Spans(spans.append, content=False)
+    for event in story.events:
+        observer.event(event)
+    assert [span.attributes["flow.status"] for span in spans] == ["completed", "completed"]
+    assert "resume" not in plain(story.report().lines(80))
+
+
+@pytest.mark.parametrize(("labels", "is_offered"), [({}, True), ({"test": "w.test.yaml"}, False)])
+def test_the_run_of_a_test_is_never_offered_for_a_resume(labels, is_offered):
+    pending = [{"at": "main/turn1/call1", "kind": "approval", "tool": "pay", "arguments": {}}]
+    waits = Story(labels=labels).finish("waiting", pending=pending)
+    stopped = Story(labels=labels).finish("stopped", error="Over.\nGo on with: flow resume r1")
+    for story in (waits, stopped, Story(labels=labels)):
+        assert ("flow resume r1" in plain(story.report().lines(80))) == is_offered

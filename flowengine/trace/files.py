@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -150,6 +151,13 @@ class FileStore(TraceStore):
     def lines(self, run: str, after: int = 0) -> Iterator[bytes]:
         with self._reporting(f"read the run {run}"), self.path(run).open("rb") as file:
             yield from (line for line in islice(file, after, None) if line.endswith(b"\n"))
+
+    def find(self, reference: str) -> str:
+        """An exact id needs no listing, which a server would pay for with every run."""
+        is_id = reference != "last" and re.fullmatch("[0-9a-z-]+", reference)
+        return (
+            reference if is_id and os.path.isfile(self.path(reference)) else super().find(reference)
+        )
 
     def ids(self, prefix: str = "") -> list[str]:
         with self._reporting("list the runs"):

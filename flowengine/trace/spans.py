@@ -82,6 +82,8 @@ class Spans(Observer):
 
     def event(self, event: e.Event) -> None:
         if isinstance(event, e.RunResumed):
+            if event.seq == 2:  # A served run is recorded first, and taken up later.
+                return
             self.abandon()
         self._now = seconds_of(event) or self._now
         if handler := getattr(self, f"_{event.type}", None):

@@ -18,9 +18,10 @@ _BAD = ("failed", "stopped", "waiting")
 
 
 class _Detail(NamedTuple):
-    branches: int  # of one node's running items, calls or steps
+    branches: int  # of one node's items or calls
     text_lines: int
     ended_steps: bool
+    depth: int = _TALLEST  # of indentation
 
 
 #: Tried in turn until the frame fits.
@@ -29,8 +30,8 @@ _DETAILS = (
     _Detail(8, 1, True),
     _Detail(4, 1, True),
     _Detail(4, 1, False),
-    _Detail(2, 0, False),
-    _Detail(1, 0, False),
+    _Detail(2, 1, False, depth=1),
+    _Detail(1, 1, False, depth=0),
 )
 
 
@@ -116,7 +117,8 @@ class Dashboard:
             yield [(f"{indent}○ {counted(len(ahead), 'step')} not started", "dim")]
 
     def _unsettled(self, outer: Node, indent: str) -> Iterator[Line]:
-        running, most = self._running[outer], self._detail.branches
+        running = self._running[outer]
+        most = _TALLEST if outer.items is None else self._detail.branches
         if any(outer.statuses[status] for status in _BAD):
             bad = (child for child in reversed(outer.children) if child.status in _BAD)
             for child in reversed(list(islice(bad, min(most, 3)))):
@@ -127,6 +129,11 @@ class Dashboard:
             yield [(f"{indent}⋮ {len(running) - most:,} more running", "dim")]
 
     def _node(self, node: Node, indent: str) -> Iterator[Line]:
+        return islice(
+            self._rows(node, indent), None if len(indent) // 2 < self._detail.depth else 1
+        )
+
+    def _rows(self, node: Node, indent: str) -> Iterator[Line]:
         line, inner = title(node), indent + "  "
         last = node.children[-1] if node.children else None
         is_open = node.status in ("running", *_BAD)
@@ -170,8 +177,8 @@ class Dashboard:
             return wording.call(calls[-1].tool, calls[-1].arguments)
         if turn.error:
             return [(f"↻ {wording.brief(turn.error)}", "yellow")]
-        rows = list(wrapped(" ".join(self._texts.get(turn.at, "").split()), self._width // 3))
-        return [(rows[-1], "dim")]
+        text, room = " ".join(self._texts.get(turn.at, "").split()), max(8, self._width - 52)
+        return [(text if len(text) <= room else f"…{text[1 - room :]}", "dim")]
 
     def _activity(self, agent: Node, indent: str) -> Iterator[Line]:
         """The reply that is arriving, or the calls that run."""
@@ -206,8 +213,7 @@ class Dashboard:
         start = self._tree.start
         if most is None and start and agent.outline and agent.outline.file == start.workflow:
             most = self._tree.limits.get("max_turns")
-        # A resume may have raised a step's limit, which the outline does not know.
-        return f"turn {taken}" + (f" of {most}" if isinstance(most, int) and taken <= most else "")
+        return f"turn {taken}" + (f" of {most}" if isinstance(most, int) else "")
 
     def _meters(self) -> Line:
         tree, root = self._tree, self._tree.root

@@ -97,6 +97,7 @@ class LiveProgress(Progress):
                 yield
             finally:
                 ended.set()
+                self._pauses += 1  # A question that ends later must not bring the frame back.
                 painter.join()
                 self._screen.close()
                 if self._stays and self._tree.finished:

@@ -119,10 +119,14 @@ class Report:
         name = self.tree.start.name if self.tree.start else ""
         yield [(text, f"bold {style}"), (f"  {name}", "bold"), (f"  run {self.run}", "dim")]
         resume = f"flow resume {shlex.quote(self.reference)}"
+        is_test = self.tree.start is not None and "test" in self.tree.start.labels
         for line in (root.error or "").splitlines():
-            # A line with a command is left to the terminal, so that it can be copied.
-            yield from block(line, None if "flow resume" in line else width)
-        if root.status == "unfinished" and not self.trace.damage:
+            if "with: flow resume" not in line:
+                yield from block(line, width)
+            elif not is_test:  # It is left to the terminal to break, so that it can be copied.
+                yield from block(line, None)
+        can_resume = not (is_test or self.trace.damage)
+        if root.status == "unfinished" and can_resume:
             yield [(f"  Go on with: {resume}", "")]
         pending = end.pending if end else []
         for item in pending[:_MOST_LISTED]:
@@ -132,14 +136,14 @@ class Report:
             yield fitted([(f"  {item.get('at')}  ", "blue"), *about], width or PIPED_WIDTH)
         if len(pending) > _MOST_LISTED:
             yield [(f"  and {len(pending) - _MOST_LISTED:,} more", "dim")]
-        for kind in dict.fromkeys(str(item.get("kind")) for item in pending):
+        for kind in dict.fromkeys(str(item.get("kind")) for item in pending if can_resume):
             at = " --at ADDRESS" * (len(pending) > 1)
             for number, flag in enumerate(_DECISIONS.get(kind, ())):
                 yield [(f"  {'or' if number else 'Go on with':>10}: {resume}{at} {flag}", "")]
 
     def _facts(self, width: int | None, unfold: bool) -> Iterator[Line]:
         tree, start = self.tree, self.tree.start
-        resumed = f"resumed {counted(tree.resumes, 'time')}" if tree.resumes else None
+        resumed = counted(tree.resumes, "resume") if tree.resumes else None
         facts = {
             "Used": self._used(),
             "Started": wording.dotted(wording.local_time(self.trace.events[0].time), resumed),

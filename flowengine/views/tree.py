@@ -194,7 +194,8 @@ class Tree:
 
     def _run_resumed(self, event: e.RunResumed, node: Node) -> None:
         self.limits, self.finished = event.limits or self.limits, None
-        self.resumes += 1
+        self.outline |= {step.id: step for step in event.outline}
+        self.resumes += event.seq != 2  # A served run is recorded first, and taken up later.
         self._begin(self.root)
 
     def _run_finished(self, event: e.RunFinished, node: Node) -> None:

@@ -1,11 +1,11 @@
 import click
 
-from flowengine.cli import options
+from flowengine.cli import completion, options
 
 
 @click.command("diff")
-@click.argument("a")
-@click.argument("b", default="last")
+@click.argument("a", shell_complete=completion.runs)
+@click.argument("b", default="last", shell_complete=completion.runs)
 @click.option("--all", "unfold", is_flag=True, help="Show every difference in full.")
 @options.as_json
 def command(a: str, b: str, unfold: bool, as_json: bool) -> None:

@@ -1,10 +1,10 @@
 import click
 
-from flowengine.cli import options
+from flowengine.cli import completion, options
 
 
 @click.command("export")
-@click.argument("run", default="last")
+@click.argument("run", default="last", shell_complete=completion.runs)
 @click.option(
     "--endpoint",
     metavar="URL",

@@ -1,10 +1,10 @@
 import click
 
-from flowengine.cli import options
+from flowengine.cli import completion, options
 
 
 @click.command("show")
-@click.argument("run", default="last")
+@click.argument("run", default="last", shell_complete=completion.runs)
 @click.option("--at", metavar="ADDRESS", help="Show one turn, call or step in full.")
 @click.option("-f", "--follow", is_flag=True, help="Watch a live run until it ends.")
 @click.option("--all", "unfold", is_flag=True, help="Fold nothing away in a large run.")
