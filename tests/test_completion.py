@@ -53,7 +53,7 @@ def test_real_shells_complete_commands_options_and_runs(flow, shell):
 
 
 def test_the_hook_checks_every_example_and_leaves_other_yaml_alone(flow):
-    (hook,) = YAML(typ="safe").load(ROOT / ".pre-commit-hooks.yaml")
+    (hook,) = YAML(typ="safe", pure=True).load(ROOT / ".pre-commit-hooks.yaml")
     examples = [path.relative_to(ROOT).as_posix() for path in (ROOT / "workflows").glob("*.yaml")]
     names = [*examples, ".github/workflows/ci.yaml", "workflows/data/rows.yaml", "compose.yaml"]
     chosen = [n for n in names if re.search(hook["files"], n) and not re.search(hook["exclude"], n)]

@@ -25,6 +25,6 @@ def runs(context: click.Context, parameter: click.Parameter, typed: str) -> list
         if not os.environ.get("FLOW_DATABASE_URL") and store.ids(typed):
             latest = (run for run in store.summaries() if run.run.startswith(typed))
             for run in islice(latest, _MOST_RUNS):
-                about = one_line(f"{run.name}, {run.status}", 60)
+                about = one_line(f"{run.name}: {run.status}", 60)  # fish cuts at a comma
                 found.append(CompletionItem(run.run, help=about))
     return found or [CompletionItem(typed, type="file")]
