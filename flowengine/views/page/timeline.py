@@ -1,7 +1,7 @@
 """A trace's tree, with each event's place on the tree's clock."""
 
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import Event, RunResumed
+from flowengine.trace.events import Event
 from flowengine.values import Json
 from flowengine.views.tree import Tree
 
@@ -12,10 +12,10 @@ class Timeline:
         self.pauses: list[Json] = []
         self._clock: dict[int, float] = {}
         for event in trace.events:
-            before = self.tree.last_time
+            before, resumes = self.tree.last_time, self.tree.resumes
             self.tree.add(event)
             self._clock[id(event)] = round(self.tree.clock, 4)
-            if isinstance(event, RunResumed):
+            if self.tree.resumes > resumes:
                 seconds = max(0.0, self.tree.last_time - before) if before else 0.0
                 self.pauses.append({"at": self.clock(event), "seconds": seconds})
         if not running:

@@ -1,6 +1,8 @@
 // All else that the trace records about a run, step, turn or call.
 
 function childrenView(node) {
+  const isFanOut = node.items != null;
+  const children = node.children.toSorted((a, b) => (isFanOut ? severity(a) - severity(b) : 0));
   const row = (child) =>
     link(".child", node.run, child.at, [
       kindIcon(child),
@@ -15,7 +17,7 @@ function childrenView(node) {
     ]);
   return (
     node.children.length > 0 &&
-    section("Inside, with the share of tokens", h(".children", null, paged(node.children, 30, row)))
+    section("Inside, with the share of tokens", h(".children", null, paged(children, 30, row)))
   );
 }
 

@@ -21,8 +21,7 @@ function stepsInside(nodes) {
 }
 
 function worstOf(nodes) {
-  const rank = (node) => Object.keys(TONES).indexOf(toneOf(node.status));
-  return nodes.reduce((worst, node) => (rank(node) < rank(worst) ? node : worst), nodes[0]);
+  return nodes.reduce((worst, node) => (severity(node) < severity(worst) ? node : worst), nodes[0]);
 }
 
 function captionOf(step, nodes) {
@@ -136,7 +135,8 @@ function graphView(run) {
 
   const canvas = h(".canvas");
   if (boxes.length > BOX.most) {
-    fill(canvas, h(".tiles", null, boxes.map(boxView)));
+    boxes.sort((a, b) => severity(worstOf(a.nodes)) - severity(worstOf(b.nodes)));
+    fill(canvas, h(".tiles", null, paged(boxes, BOX.most, boxView)));
   } else {
     const whole = layOut(boxes);
     const picture = drawing({ boxes, ...whole });

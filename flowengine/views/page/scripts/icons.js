@@ -45,6 +45,9 @@ function toneOf(status) {
   return Object.keys(TONES).find((tone) => TONES[tone].includes(status)) ?? "idle";
 }
 
+/** Sorts the worst ending first. */
+const severity = (node) => Object.keys(TONES).indexOf(toneOf(node?.status));
+
 function badge(status) {
   return h(`span.badge.${toneOf(status)}`, null, icon(toneOf(status)), status);
 }

@@ -51,8 +51,10 @@ function layOut(boxes) {
   let x = 0;
   for (const column of columns) {
     const width = largest(column.map((box) => box.width));
+    const hasFrame = column.some((box) => box.inner);
     let y = (height - heightOf(column)) / 2;
     for (const box of column.sort((a, b) => pull(a) - pull(b))) {
+      if (!box.isLane && !hasFrame) box.width = width;
       Object.assign(box, { x: x + (width - box.width) / 2, y, exit: x + width });
       y += box.height + GAP.y;
       for (const source of box.from) {

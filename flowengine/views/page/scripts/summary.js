@@ -145,7 +145,12 @@ function findingsView(run) {
     link(".finding", run, finding.at, [
       icon("finding"),
       h("span", null, h("strong", null, finding.title), " ", message(finding.message)),
-      h("span.address", { title: finding.at }, finding.at.replace(/\/turn\d+(\/call\d+)?$/, "")),
+      h(
+        "span.address",
+        { title: finding.at },
+        finding.at.replace(/\/turn\d+(\/call\d+)?$/, ""),
+        finding.places.length > 1 && h("small", null, ` +${number(finding.places.length - 1)}`),
+      ),
     ]);
   return h("section.findings", { "aria-label": "Findings" }, paged(run.findings, 5, row));
 }
