@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import re
 import sys
 import threading
 from collections import deque
@@ -30,7 +31,10 @@ class _Complaints(logging.Handler):
     first = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.first = self.first or one_line(record.getMessage().partition(", retrying")[0], 300)
+        message = record.getMessage().partition(", retrying")[0]
+        if refusal := re.search(r"\[(?:Errno|WinError) -?\d+\] ([^\"')]+)", message):
+            message = f"It cannot be reached: {refusal[1]}."
+        self.first = self.first or one_line(message, 300)
 
 
 def _encodable(value: Any) -> Any:
@@ -92,7 +96,7 @@ class Collector:
                 cause = self.complaints.first
             except Exception as error:
                 cause = one_line(str(error), 300)
-            raise ConnectionError(f"The collector took {start:,} of {len(spans):,} spans: {cause}")
+            raise ConnectionError(f"The collector took {start:,} of {len(spans):,} spans. {cause}")
 
     def _readable(self, span: Span) -> "ReadableSpan":
         from opentelemetry.sdk.trace import ReadableSpan
