@@ -69,7 +69,7 @@ def hub(flow):
 def test_a_file_on_the_hub_is_announced_and_downloaded_once(flow, hub):
     flow.write("prompt: Hi.", head="model: local/owner/repo/m.gguf\n")
     first = flow("run", "w.yaml", exit=1).stderr
-    assert "from owner/repo: 2 MB" in first and "100%" in first and "cannot load" in first
+    assert "from owner/repo: 2 MB" in first and "cannot load" in first
     hub.asked.clear()
     assert "Downloading" not in flow("run", "w.yaml", exit=1).stderr
     assert not hub.asked

@@ -8,6 +8,8 @@ from filelock import FileLock
 from support.driver import ROOT, wait_for
 
 import flowengine
+from flowengine.providers.local_files import fetch
+from flowengine.providers.local_server import serving
 
 pytestmark = pytest.mark.model
 PACKING = ROOT / "workflows" / "packing.yaml"
@@ -19,8 +21,6 @@ PATIENCE = 900
 @pytest.fixture(autouse=True)
 def llama(tmp_path_factory):
     """The server of this process. Two tests at once would fight for the cores."""
-    from flowengine.providers.local_server import serving
-
     with FileLock(tmp_path_factory.getbasetemp().parent / "model.lock"):
         yield serving(None)
 
@@ -113,6 +113,14 @@ def test_what_the_model_cannot_read_is_explained(here):
     assert "reads only text" in result.error
     (here.folder / "m.gguf").write_text("no model")
     assert "cannot load" in flowengine.run("w.yaml", model="local/m.gguf").error
+
+
+def test_a_file_by_its_path_and_a_reply_that_fills_the_context(here, monkeypatch):
+    monkeypatch.setattr("flowengine.providers.local_server._CONTEXT_TOKENS", 256)
+    workflow = here.write(f"prompt: {'Please, ' * 115} tell a long story.", head=LOCAL)
+    result = flowengine.run(workflow, model=f"local/{fetch(None)}", set={"params.temperature": 0})
+    assert result.reason == "allowed_stop_reasons" and result.output, result.error
+    assert "model_context_window_exceeded" in result.error and "context is full" in result.error
 
 
 def test_a_killed_run_goes_on_without_asking_again(cli):

@@ -48,7 +48,8 @@ class Embedded(Provider):
             except ProviderError as error:
                 raise _explained(error) from None
         reply.details.pop("model", None)  # It is the file's path.
-        if reply.stop_reason == "max_tokens" and reply.usage["output_tokens"] < request.max_tokens:
+        written = reply.usage.get("output_tokens", request.max_tokens)
+        if reply.stop_reason == "max_tokens" and written < request.max_tokens:
             reply.stop_reason = "model_context_window_exceeded"
             explanation = f"the embedded model's context is full. {_MAKE_ROOM}"
             reply.details["stop_details"] = {"explanation": explanation}

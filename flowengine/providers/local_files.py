@@ -16,6 +16,7 @@ _REVISION = "31b70e2e869a7173562077fd711b654946d38674"
 _WEIGHTS, _SMALL_FILES = "model.safetensors", ("config.json", "tokenizer.json")
 _CONVERTED = "smollm2-1.7b-instruct-q8_0.gguf"
 _DOWNLOAD_BYTES, _CONVERTED_BYTES = 3_430_000_000, 1_830_000_000
+_ON_TERMINAL = os.isatty(2)  # asked now, since live progress puts a pipe there during a run
 
 
 class HubFile(NamedTuple):
@@ -114,7 +115,7 @@ def _build(target: Path) -> None:
     for name in (*_SMALL_FILES, _WEIGHTS):
         bar = _bar_class(shown=name == _WEIGHTS)
         hf_hub_download(_REPOSITORY, name, revision=_REVISION, local_dir=work, tqdm_class=bar)
-    with _bar_class()(desc="converting", total=100) as progress:
+    with _bar_class("converting")(total=100) as progress:
         convert(work, partial, lambda share: progress.update(int(share * 100) - progress.n))
     with partial.open("r+b") as written:
         os.fsync(written.fileno())
@@ -122,24 +123,30 @@ def _build(target: Path) -> None:
     shutil.rmtree(work, ignore_errors=True)
 
 
-def _bar_class(shown: bool = True) -> Any:
-    """A bar on a terminal; in a log, a line now and then."""
+def _bar_class(label: str = "downloading", shown: bool = True) -> Any:
+    """A bar that moves on a terminal, and is a line for each tenth in a log."""
     from tqdm import tqdm
 
     class Bar(tqdm):  # type: ignore[misc]
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            options.pop("name", None)
-            options |= {"disable": not shown, "leave": False, "dynamic_ncols": True}
-            options["bar_format"] = "{desc} {percentage:3.0f}% {bar} {remaining} left"
-            self._quarter = 0
-            super().__init__(*arguments, **options, file=sys.__stderr__)
+        def __init__(
+            self, total: int | None, initial: int = 0, position: int = 0, **_: Any
+        ) -> None:
+            self._tenths = 0
+            super().__init__(
+                desc=label,
+                total=total,
+                initial=initial,
+                disable=not shown or position > 0,  # The hub's client may ask for a second bar.
+                leave=False,
+                bar_format="{desc} |{bar:30}| {percentage:3.0f}%, {remaining} left",
+            )
 
         def display(self, *arguments: Any, **options: Any) -> None:
-            if os.isatty(2):
+            if _ON_TERMINAL:
                 super().display(*arguments, **options)
-            elif self.total and (quarter := int(4 * self.n / self.total)) > self._quarter:
-                self._quarter = quarter
-                _say(f"{self.desc}: {25 * quarter}%")
+            elif self.total and (tenths := int(10 * self.n / self.total)) > self._tenths:
+                self._tenths = tenths
+                _say(str(self))
 
     return Bar
 
