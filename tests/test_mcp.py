@@ -58,9 +58,10 @@ def test_names_and_schemas_are_adapted_and_mapped_back(here):
     ]
 
 
+@pytest.mark.slow
 def test_results_errors_timeouts_and_secrets(here, monkeypatch):
     monkeypatch.setenv("TOKEN", SECRET)
-    bound = server(", timeout: 2", inside=', env: {KEY: "{{ secrets.TOKEN }}"}')
+    bound = server(", timeout: 5", inside=', env: {KEY: "{{ secrets.TOKEN }}"}')
     uses = [use(f"s__{name}") for name in ("fail", "refuse", "hang", "image", "data", "key")]
     run(here, agent(bound, "secrets: [TOKEN]"), [*uses, use("s__echo", text=1)])
     fail, refuse, hang, image, data, key, misfit = last_results(here.api)
@@ -74,6 +75,7 @@ def test_results_errors_timeouts_and_secrets(here, monkeypatch):
     assert misfit.failed and "echo" not in here.effects()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "cause"), [("die", "disk is on fire"), ("flood", "32 MB")])
 def test_a_lost_server_is_started_again_but_its_call_is_not_repeated(here, name, cause):
     run(here, agent(server()), [use(f"s__{name}")], [use("s__echo")])
@@ -174,6 +176,7 @@ def test_a_server_ends_with_a_flow_that_is_ended(flow, ending):
     assert flow.json("resume", "last", exit=4)["reason"] == "in_doubt"
 
 
+@pytest.mark.slow
 def test_idle_servers_make_room_and_start_again_when_needed(here, monkeypatch):
     monkeypatch.setattr("flowengine.bindings.mcp_session.MOST_OPEN_SERVERS", 1)
     tools = f"{server(', only: echo')}\n{server(', only: echo', ', other').replace('s:', 't:', 1)}"

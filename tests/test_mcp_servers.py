@@ -9,7 +9,7 @@ import psutil
 import pytest
 from support.driver import ROOT, wait_for
 from support.standin import call, say, use
-from support.tooling import SECRET, agent, last_results, one_turn, repository
+from support.tooling import SECRET, Site, agent, last_results, one_turn, repository
 
 pytestmark = pytest.mark.servers
 
@@ -143,3 +143,13 @@ def test_the_sdks_own_server_on_both_transports(flow):
     assert flow.json("resume", "last")["output"] == 7
     flow.close()
     assert "cannot reach `far`" in flow("validate", "w.yaml", "--connect", exit=2).stderr
+
+
+def test_a_redirect_carries_no_header_to_another_host(flow):
+    flow.env["TOKEN"] = SECRET
+    with Site() as site, Site() as other:
+        site.answer = lambda seen: (307, {"location": f"{other.url}/mcp"}, b"")
+        headers = '{X-Key: "{{ secrets.TOKEN }}"}'
+        bound = f"s: {{mcp: {{url: '{site.url}/mcp', headers: {headers}}}}}"
+        assert "not followed" in flow.run(agent(bound, "secrets: [TOKEN]"), exit=1)["error"]
+    assert site.seen[0].headers["x-key"] == SECRET and other.seen == []

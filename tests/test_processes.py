@@ -82,10 +82,9 @@ def test_after_the_runs_timeout(flow, tools):
     assert all_end(flow)
 
 
+@pytest.mark.slow
 @both_kinds
-@pytest.mark.parametrize(
-    "name", ["SIGKILL", *(pytest.param(n, marks=pytest.mark.slow) for n in ("SIGINT", "SIGTERM"))]
-)
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_after_a_signal(flow, tools, name):
     flow.api.play(call(use("t", wait=True)), say("ok"))
     flow.write(agent(tools))

@@ -77,7 +77,9 @@ class _Session:
     def explained(self, cause: str, surroundings: Surroundings) -> str:
         printed = (tail.text(surroundings.scrub) for tail in self.signs.printed)
         text = "\n".join(filter(None, printed))
-        return f"{self.signs.fault or cause}." + (f" It printed:\n{text}" if text else "")
+        if fault := self.signs.fault:
+            cause = fault if self.signs.is_gone else f"{fault}: {cause}"
+        return f"{cause}." + (f" It printed:\n{text}" if text else "")
 
     async def aclose(self) -> None:
         self._closing.set()
