@@ -127,7 +127,7 @@ def _bar_class(label: str = "downloading", shown: bool = True) -> Any:
     """A bar that moves on a terminal, and is a line for each tenth in a log."""
     from tqdm import tqdm
 
-    class Bar(tqdm):  # type: ignore[misc]
+    class Bar(tqdm):
         def __init__(
             self, total: int | None, initial: int = 0, position: int = 0, **_: Any
         ) -> None:
@@ -143,7 +143,7 @@ def _bar_class(label: str = "downloading", shown: bool = True) -> Any:
 
         def display(self, *arguments: Any, **options: Any) -> None:
             if _ON_TERMINAL:
-                super().display(*arguments, **options)
+                super().display(*arguments, **options)  # type: ignore[no-untyped-call]
             elif self.total and (tenths := int(10 * self.n / self.total)) > self._tenths:
                 self._tenths = tenths
                 _say(str(self))
