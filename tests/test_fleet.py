@@ -70,7 +70,7 @@ def test_a_failed_run_is_reported_and_not_retried(fleet, flow, database):
     worker = fleet.worker()
     assert "no good" in fleet.run("steps: {stop_here: {fail: no good}}", exit=1)["error"]
     assert fleet.log(worker).count("taken") == 1
-    assert database.sql("SELECT FROM flow_handovers") == []
+    assert database.sql("SELECT id FROM flow_handovers") == []
 
 
 def test_waiting_for_a_person_holds_no_worker(fleet, flow):
@@ -94,6 +94,7 @@ def test_a_resume_on_a_worker_takes_a_higher_limit(fleet, flow, api):
 
 
 def test_a_retry_does_not_spend_an_approval_twice(fleet, flow):
+    fleet.take_over_soon()
     first = fleet.worker()
     fleet.run(TWO_APPROVALS, exit=4)
     approving = flow.start("resume", "last", "--approve", "--json", *fleet.flag)
@@ -106,6 +107,7 @@ def test_a_retry_does_not_spend_an_approval_twice(fleet, flow):
 
 
 def test_a_killed_workers_run_goes_on_elsewhere_and_repeats_nothing(fleet, flow, api):
+    fleet.take_over_soon()
     first, submitter = fleet.worker(), fleet.start(HOLD_THEN_MARK)
     wait_for(flow.effects)
     first.kill()
@@ -114,7 +116,20 @@ def test_a_killed_workers_run_goes_on_elsewhere_and_repeats_nothing(fleet, flow,
     assert (flow.effects(), api.calls) == (["held"], 1)
 
 
+def test_a_run_that_is_pruned_between_attempts_does_not_start_afresh(fleet, flow):
+    fleet.take_over_soon()
+    first, submitter = fleet.worker(), fleet.start(HOLD_THEN_MARK)
+    wait_for(flow.effects)
+    first.kill()
+    wait_for(lambda: flow.json("trace", "list")[0]["status"] == "unfinished")
+    flow("trace", "prune", "--keep", "0")
+    fleet.worker()
+    assert "it was deleted" in outcome(submitter, exit=2)["error"]
+    assert flow.effects() == ["held"]
+
+
 def test_a_paused_worker_that_wakes_starts_no_further_tool(fleet, flow, database):
+    fleet.take_over_soon()
     first, submitter = fleet.worker(), fleet.start(SAFE_HOLD)
     wait_for(flow.effects)
     first.send_signal(signal.SIGSTOP)
@@ -168,6 +183,20 @@ def test_cancelling_ends_a_run_that_can_then_be_resumed(fleet, flow, database, t
     flow.env["ANTHROPIC_API_KEY"] = KEY
     assert flow.effects() == ["held"]
     assert flow.json("resume", "last")["output"] == "marked after"
+
+
+def test_ctrl_c_cancels_a_run_while_temporal_is_down(fleet, flow, database, temporal):
+    worker, submitter = fleet.worker(), fleet.start(HOLD_THEN_MARK)
+    wait_for(flow.effects)
+    temporal.stop()
+    try:
+        submitter.send_signal(signal.SIGINT)
+        assert outcome(submitter, exit=130)["reason"] == "cancelled"
+        go(flow)
+        wait_for(lambda: re.search("taken it over|interrupted", fleet.log(worker)))
+    finally:
+        temporal.start()
+    assert (database.events()[-1]["reason"], flow.effects()) == ("cancelled", ["held"])
 
 
 def test_a_run_that_no_worker_has_taken_says_so_and_can_be_cancelled(fleet, flow, api):

@@ -68,6 +68,7 @@ def test_a_batchs_budget_counts_the_same_runs_as_on_one_machine(fleet, flow, api
 
 
 def test_a_budget_holds_when_submitter_and_worker_die_with_calls_in_flight(fleet, flow, api):
+    fleet.take_over_soon()
     first = fleet.worker()
     api.play(say("done", output_tokens=500, delay=2))
     prepare(flow, ASK, 12)
@@ -85,7 +86,7 @@ def test_a_budget_holds_when_submitter_and_worker_die_with_calls_in_flight(fleet
 
 def test_a_batchs_rows_wait_out_a_rate_limit(fleet, flow, api):
     fleet.worker()
-    api.play(*[Error(429, "rate_limit_error", headers={"retry-after": "0"})] * 7, say("done"))
+    api.play(*[Error(429, "rate_limit_error", headers={"retry-after": "0.01"})] * 7, say("done"))
     prepare(flow, ASK, 1)
     flow(*BATCH, *fleet.flag)
     assert api.calls == 8
@@ -145,7 +146,7 @@ def test_a_servers_restart_disturbs_no_run_on_a_worker(fleet, flow, database, nu
     running = server.start("first")["run"]
     wait_for(flow.effects)
     queued = server.start("second")["run"]
-    wait_for(lambda: len(database.sql("SELECT FROM flow_handovers")) == 2)
+    wait_for(lambda: len(database.sql("SELECT id FROM flow_handovers")) == 2)
     server.process.send_signal(number)
     server.process.wait(60)
     server = Server(fleet)

@@ -13,7 +13,7 @@ from flowengine.runtime.decisions import Decisions
 from flowengine.runtime.launch import Setup
 from flowengine.runtime.recording import Recording
 from flowengine.runtime.run import Result
-from flowengine.runtime.runner import Job, LocalRunner, Runner
+from flowengine.runtime.runner import CANCELLED, Job, LocalRunner, Runner
 from flowengine.runtime.world import Connections
 from flowengine.spec.source import Files
 from flowengine.trace.events import Event
@@ -21,7 +21,7 @@ from flowengine.trace.journal import Observer
 from flowengine.trace.store import TraceStore, default_store, locate
 from flowengine.values import Json
 
-_QUIET_SECONDS = 3
+_QUIET_SECONDS, _ANSWER_SECONDS = 3, 10
 
 
 async def open_runner(
@@ -64,8 +64,11 @@ class Submitted(Observer):
         await asyncio.wait([advancing, interrupted], return_when=asyncio.FIRST_COMPLETED)
         interrupted.cancel()
         while not advancing.done():  # Until it is handed over, there is nothing to cancel.
-            await self._runner.cancel(self.reference)
-            await asyncio.wait([advancing], timeout=0.2)
+            is_cancelled = await self._runner.cancel(self.reference)
+            await asyncio.wait([advancing], timeout=_ANSWER_SECONDS if is_cancelled else 0.2)
+            if is_cancelled and not advancing.done():
+                error = f"The run {self.reference} is cancelled, though Temporal does not answer."
+                return Result(status="interrupted", reason=CANCELLED, error=error)
         return advancing.result()
 
 

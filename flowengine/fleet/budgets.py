@@ -132,6 +132,6 @@ def count_earlier_runs(
     What an earlier submitter left to the workers is theirs to count.
     """
     for (run,) in store.reading.rows(_AT_REST, {"batch": all_terms[0]["batch"]}):
-        events = store.events(run) if run in covered else []
+        events = store.events(run) if run in covered or not covered else []
         for terms in all_terms:
             SharedBudget(store, terms, run, Recording(events)[""].spent).exchange()

@@ -108,5 +108,5 @@ class Handovers:
 
     def is_pausing(self, id: str) -> bool:
         return bool(
-            self._rows("SELECT FROM flow_handovers WHERE id = %(id)s AND pausing", {"id": id})
+            self._rows("SELECT id FROM flow_handovers WHERE id = %(id)s AND pausing", {"id": id})
         )

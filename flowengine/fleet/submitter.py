@@ -120,7 +120,6 @@ class TemporalRunner(Runner):
 
     async def _outcome(self, run: str, handover: Handover) -> Result:
         ticket = Ticket(run, secrets.token_hex(12), self._takeover_seconds)
-        await _stored(partial(self._handovers.put, ticket.handover, run, handover))
         problem: Invalid | None = None
         try:
             await self._submit(ticket, handover)
@@ -147,12 +146,15 @@ class TemporalRunner(Runner):
             memo={"workflow": handover.workflow, "handover": ticket.handover},
         )
         while True:
+            await _stored(partial(self._handovers.put, ticket.handover, ticket.run, handover))
             try:
                 handle, is_ours = await _patiently(start), True
             except WorkflowAlreadyStartedError as earlier:
                 handle = self._handle(ticket.run, earlier.run_id)
                 memo = await (await _patiently(handle.describe)).memo()
                 is_ours = memo.get("handover") == ticket.handover  # Its answer was lost.
+            if not is_ours:  # Another submitter's comes first, and may leave nothing to do.
+                await _stored(partial(self._handovers.withdraw, ticket.run, ticket.handover))
             try:
                 refusal = await _patiently(handle.result)
             except RPCError as error:

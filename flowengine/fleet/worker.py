@@ -96,9 +96,10 @@ class FleetWorker:
     async def _advance(self, ticket: Ticket) -> str | None:
         """The refusal, if any. What this raises is in Temporal's history, and is retried."""
         info, about = activity.info(), f"run {ticket.run}"
+        attempt = Attempt(ticket.handover, info.started_time)
         self._say(f"{about}: taken" + f" (attempt {info.attempt})" * (info.attempt > 1))
         try:
-            result = await self._beating(ticket, Attempt(ticket.handover, info.started_time))
+            result = await self._beating(ticket, attempt)
         except _HandedOn:
             self._say(f"{about}: handed on")
             raise ApplicationError("The worker shut down.", next_retry_delay=_AT_ONCE) from None
@@ -110,6 +111,8 @@ class FleetWorker:
             refusal = f"The worker {self._name} refuses the run. {error}"[:_MOST_MESSAGE]
             if info.attempt < _MOST_REFUSALS:
                 raise ApplicationError(refusal, next_retry_delay=_AT_ONCE) from None
+            with suppress(DatabaseFault):
+                self._handovers.finish(attempt)
             return refusal
         except Exception as error:  # Its text could hold a piece of a conversation.
             self._warn(f"{about}: {traceback.format_exc()}")
@@ -150,7 +153,10 @@ class FleetWorker:
         if (given := self._handovers.begin(attempt)) is None:
             if store.length(run) and (result := recorded_result(store, run)):
                 return result  # Temporal never heard that an earlier attempt got this far.
-            raise Invalid(f"{store} does not hold it. Give it the submitter's FLOW_DATABASE_URL.")
+            raise Invalid(
+                f"{store} does not hold it: it was deleted, or the submitter's FLOW_DATABASE_URL "
+                "names another database."
+            )
         plan = self._copies.plan(given.workflow, given.files, given.model, given.overrides)
         events = store.events(run)
         job = given.job(plan, run, events)

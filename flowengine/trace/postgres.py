@@ -49,6 +49,11 @@ _APPEND = """
         INSERT INTO flow_lines SELECT run, %(seq)s, %(line)s FROM mine ON CONFLICT DO NOTHING
     ) SELECT run FROM mine
 """
+# With its handover, or a retry would start the run afresh and repeat its tools.
+_DELETE = f"""
+    WITH gone AS (DELETE FROM flow_runs WHERE run = %(run)s AND NOT {_LIVE} RETURNING run)
+    DELETE FROM flow_handovers WHERE run IN (SELECT run FROM gone)
+"""
 _SUMMARIES = f"""
     SELECT started, run, opening, latest, {_LIVE} FROM flow_runs
     WHERE lines > 0 AND (started, run) < (%(started)s, %(run)s)
@@ -203,9 +208,7 @@ class PostgresStore(TraceStore):
         return bool(self._of_run(_LIVE, run))
 
     def delete(self, run: str) -> None:
-        self.writing.rows(
-            f"DELETE FROM flow_runs WHERE run = %(run)s AND NOT {_LIVE}", {"run": run}
-        )
+        self.writing.rows(_DELETE, {"run": run})
         if self._of_run("run", run):
             raise self.busy(run)
 

@@ -86,6 +86,7 @@ class Chaos:
         self.runs, self.flow, self.postgres, self.temporal = runs, flow, postgres, temporal
         self.made, self._due = Counter(), deque(FAULTS)
         self._fleet, self._each = Fleet(flow, temporal), max(2, min(8, runs // 24))
+        self._fleet.take_over_soon()
         self._workers = deque(self._new_worker() for _ in range(WORKERS))
         self._paused = {}
 

@@ -55,7 +55,7 @@ class Fleet:
 
     def __init__(self, flow, temporal):
         self.flow, self.flag = flow, ("--temporal", temporal.address)
-        flow.env |= {"FLOW_TASK_QUEUE": uuid.uuid4().hex, "FLOW_TAKEOVER_SECONDS": "5"}
+        flow.env["FLOW_TASK_QUEUE"] = uuid.uuid4().hex
         self.worker_env = dict(flow.env)
         del flow.env["ANTHROPIC_API_KEY"]
         self._logs = {}
@@ -69,6 +69,9 @@ class Fleet:
         wait_for(lambda: self.log(process), 60)
         assert "takes runs" in self.log(process), self.log(process)
         return process
+
+    def take_over_soon(self):
+        self.flow.env["FLOW_TAKEOVER_SECONDS"] = "6"
 
     def log(self, worker):
         text = self._logs[worker].read_text()
