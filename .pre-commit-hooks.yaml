@@ -5,3 +5,4 @@
   language: python
   files: (^|/)workflows/[^/]+\.ya?ml$
   exclude: ^\.github/
+  additional_dependencies: [".[mcp]"]
