@@ -13,6 +13,9 @@ from contextlib import suppress
 
 MARKS = "FLOW_STARTED_BY"
 _MOST_SWEEPS = 5
+_STARTS_A_PROCESS = frozenset(
+    ["subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.spawn", "os.system"]
+)
 
 
 def new_mark() -> str:
@@ -30,11 +33,11 @@ def signal_group(leader: int, *, kill: bool) -> None:
             os.killpg(leader, signal.SIGKILL if kill else signal.SIGTERM)
 
 
-def descendants(parent: int) -> list[int]:
+def descendants(parent: int, recursive: bool = True) -> list[int]:
     import psutil
 
     with suppress(psutil.Error):
-        return [child.pid for child in psutil.Process(parent).children(recursive=True)]
+        return [child.pid for child in psutil.Process(parent).children(recursive)]
     return []
 
 
@@ -83,29 +86,50 @@ class Warden:
         self._process.communicate()
 
 
-_own_mark: str | None = None
-_own_warden: Warden | None = None
+class _OwnChildren:
+    """Those of Python tools. Most start none, so nothing is paid for until one is about to."""
+
+    def __init__(self) -> None:
+        self.mark = new_mark()
+        self.is_watching = self._is_alerted = False
+        self._warden: Warden | None = None
+        self._elders: list[int] = []
+
+    def on_audit(self, event: str, arguments: object) -> None:
+        if event in _STARTS_A_PROCESS and not self._is_alerted:
+            self._is_alerted = True
+            # A shell may have left children to this process, as for `flow run 2> >(tee log)`.
+            self._elders = descendants(os.getpid(), recursive=False)
+            self._warden = Warden(self.mark)
+
+    def end(self) -> None:
+        if self._warden:
+            self._warden.dismiss()
+            own = set(descendants(os.getpid(), recursive=False)).difference(self._elders)
+            kill_marked(self.mark, also=own.union(*map(descendants, own)))
+
+
+_own: _OwnChildren | None = None
 
 
 def adopt() -> None:
     """Mark whatever this process starts from now on. For the CLI: a library owns no process."""
-    global _own_mark
-    _own_mark = new_mark()
-    os.environ[MARKS] = with_marks(_own_mark)
+    global _own
+    _own = _OwnChildren()
+    os.environ[MARKS] = with_marks(_own.mark)
 
 
 def guard() -> None:
     """Code of the user's is about to run in this process, and may start others."""
-    global _own_warden
-    if _own_mark and not _own_warden:
-        _own_warden = Warden(_own_mark)
+    if _own and not _own.is_watching:
+        _own.is_watching = True
+        sys.addaudithook(_own.on_audit)
 
 
 def end_all() -> None:
     """End what that code has left behind."""
-    if _own_warden:
-        _own_warden.dismiss()
-        kill_marked(_own_warden.mark, also=descendants(os.getpid()))
+    if _own:
+        _own.end()
 
 
 def _keep_watch(mark: str, import_path: str) -> None:

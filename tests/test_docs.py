@@ -24,6 +24,10 @@ REFERENCE = "## Reference\n"
 
 
 def blocks(language):
+    return list(_blocks(language))
+
+
+def _blocks(language):
     for page in PAGES:
         text = page.read_text(encoding="utf-8")
         for found in re.finditer(

@@ -147,7 +147,7 @@ def test_faults_are_found_before_a_run(flow, site):
     message = flow.refuses(agent(tools))
     for part in (
         "Swagger 2.0",
-        "line 3 is neither JSON nor YAML",
+        "line 2 is neither JSON nor YAML",
         "more values than the limit",
         "nested deeper than the limit",
         "which host serves",

@@ -1,11 +1,12 @@
 """No child or grandchild outlives a run, however that ends."""
 
 import signal
+import subprocess
 import sys
 
 import psutil
 import pytest
-from support.driver import wait_for
+from support.driver import FLOW, wait_for
 from support.standin import call, say, use
 from support.tooling import PYTHON, agent, is_alive, one_turn
 
@@ -96,3 +97,14 @@ def test_after_a_signal(flow, tools, name):
     assert all_end(flow)
     wait_for(lambda: not any(is_alive(process.pid) for process in ours))
     assert flow.json("resume", "last", exit=4)["reason"] == "in_doubt"
+
+
+@pytest.mark.slow
+def test_a_process_that_the_shell_left_to_flow_is_spared(flow):
+    flow.api.play(call(use("t")), say("ok"))
+    flow.write(agent(FUNCTION))
+    script = 'sleep 600 >/dev/null 2>&1 & echo $! >elder; exec "$@" run w.yaml'
+    subprocess.run(["sh", "-c", script, "sh", *FLOW], cwd=flow.folder, env=flow.env, check=True)
+    elder = int((flow.folder / "elder").read_text())
+    assert all_end(flow) and is_alive(elder)
+    psutil.Process(elder).kill()

@@ -37,9 +37,10 @@ class Unsupported(Exception):
 class _Yaml:
     """From libyaml's events: the reader of workflows is too slow for megabytes."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, pure: bool = False) -> None:
+        self._text, self._pure = text, pure
         self._values = 0
-        self._events: Iterator[Any] = YAML(typ="safe").parse(text)
+        self._events: Iterator[Any] = YAML(typ="safe", pure=pure).parse(text)
         self._anchors: dict[str, tuple[Any, int]] = {}
 
     def document(self) -> Any:
@@ -47,6 +48,8 @@ class _Yaml:
             nodes = (event for event in self._events if isinstance(event, yaml.NodeEvent))
             return self._value(first, 0) if (first := next(nodes, None)) else None
         except YAMLError as error:
+            if not self._pure:  # libyaml reads YAML 1.1, which refuses `{url: http://host}`.
+                return _Yaml(self._text, pure=True).document()
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
             where = f"line {mark.line + 1}" if mark else "it"
             raise Unreadable(f"{where} is neither JSON nor YAML: {problem}") from None

@@ -20,18 +20,19 @@ def command(
     overrides: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Check workflows, with no key and no network.
+    """Check workflows and test files, with no key and no network.
 
-    It ends with each one's worst case: the most model calls, tokens and dollars of a run.
+    It ends with each workflow's worst case: the most model calls, tokens and dollars of a run.
     Inputs and the environment matter only to --connect.
     """
     if pairs and not connect:
         raise click.UsageError("-i gives an input to an MCP server's settings. Add --connect.")
     from flowengine.cli.running import leave, reserve_stdout, say, write_result
     from flowengine.compiler.budgets import worst_case
-    from flowengine.compiler.workflows import compile_file
+    from flowengine.compiler.workflows import compile_file, is_test_file
     from flowengine.errors import Invalid
     from flowengine.spec.diagnostics import Diagnostics, Faulty
+    from flowengine.text import counted
     from flowengine.values import Json, as_text
 
     out = reserve_stdout()
@@ -41,6 +42,13 @@ def command(
         report: Json = {"file": file, "valid": False, "diagnostics": [], "worst_case": None}
         reports.append(report)
         try:
+            if is_test_file(file):
+                from flowengine.testing.cases import read_cases
+
+                cases, report["valid"] = counted(len(read_cases(file)), "case"), True
+                if not as_json:
+                    write_result(out, f"{file} is valid: {cases}.")
+                continue
             plan, faults, reached = compile_file(file, model, overrides), Diagnostics(), []
             if connect:
                 from flowengine.cli.connecting import check_servers

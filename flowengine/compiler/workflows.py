@@ -31,11 +31,15 @@ from flowengine.values import Json
 MOST_NESTED_WORKFLOWS = 16
 
 
+def is_test_file(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith((".test.yaml", ".test.yml"))
+
+
 def compile_file(
     path: str | os.PathLike[str], model: str | None = None, overrides: Sequence[str] = ()
 ) -> Plan:
     """Raises Invalid, or Faulty with all the faults of the files."""
-    if os.fspath(path).lower().endswith((".test.yaml", ".test.yml")):
+    if is_test_file(path):
         raise Invalid(f"{path} holds tests, not a workflow. Run it with `flow test`.")
     files = Files(Path.cwd())
     return compile_plan(files, files.name_of(path), model, overrides)

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
@@ -145,8 +146,9 @@ class _Routes:
         from flowengine.views.page import render_page
 
         with store_faults():
-            trace = (await blocking(self._runs.archive.trace, run)).whole()
-        page = await blocking(render_page, replace(trace, location=run))
+            trace = replace(await blocking(self._runs.archive.trace, run), location=run)
+        # The server takes every unfinished run up again, so none is abandoned.
+        page = await blocking(partial(render_page, running=[run]), trace)
         return Response(page.encode(errors="replace"), media_type="text/html")
 
 
