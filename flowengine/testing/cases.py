@@ -10,7 +10,7 @@ from flowengine.compiler.given_inputs import _as_written
 from flowengine.compiler.inputs import input_faults
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.shapes import shape_of
-from flowengine.compiler.workflows import compile_plan
+from flowengine.compiler.workflows import compile_plan, is_test_file
 from flowengine.errors import Invalid
 from flowengine.spec.diagnostics import Diagnostics, Faulty
 from flowengine.spec.document import read_document
@@ -29,7 +29,6 @@ from flowengine.trace.codec import Trace
 from flowengine.trace.events import RunResumed, RunStarted
 from flowengine.values import Json
 
-_SUFFIXES = (".test.yaml", ".test.yml")
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
 #: Where the model's replies come from. `none`: the workflow has no agent.
@@ -64,10 +63,6 @@ class Case:
     @property
     def is_live(self) -> bool:
         return self.mode in ("live", "record")
-
-
-def is_test_file(path: str) -> bool:
-    return path.lower().endswith(_SUFFIXES)
 
 
 def find_test_files(paths: Sequence[str]) -> list[str]:

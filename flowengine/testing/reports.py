@@ -32,7 +32,7 @@ def headline(verdict: Verdict) -> str:
     about = [_WHY_SKIPPED if not trials else "no model" if case.mode == "none" else case.mode]
     if case.is_live and trials:
         if len(trials) > 1:
-            about.append(f"{verdict.passes} of {len(trials)} passed, {case.pass_rate:.0%} must")
+            about.append(f"{verdict.passes} of {len(trials)} passed, {case.pass_rate:.0%} needed")
         tokens = sum(trial.result.usage["total_tokens"] for trial in trials)
         about += [counted(tokens, "token"), _cost(trials)]
     return f"{one_line(case.name, 200)} ({', '.join(about)})"
