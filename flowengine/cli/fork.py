@@ -20,7 +20,7 @@ def command(
     overrides: tuple[str, ...],
     **shown: Any,
 ) -> None:
-    """Start a new run that reuses every call of RUN that still matches."""
+    """Start a new run that reuses what still matches of RUN."""
     from functools import partial
 
     from flowengine.cli.running import drive

@@ -23,15 +23,11 @@ from flowengine.runtime.run import EXIT_CODES, Result, refusal
 from flowengine.text import counted, dollars, printable
 from flowengine.values import as_text
 from flowengine.views.progress import Progress, progress_for_stderr
+from flowengine.views.wording import DECISION_FLAGS
 
 T = TypeVar("T")
 _MOST_WAITS_SHOWN = 20
 _EXIT_SECONDS = 2
-_FLAGS = {
-    "approval": ("--approve", "--deny WHY"),
-    "question": ("--answer TEXT",),
-    "in_doubt": ("--rerun", "--skip"),
-}
 
 
 def reserve_stdout() -> TextIO:
@@ -153,7 +149,7 @@ def _report(result: Result, reference: str, quiet: bool) -> None:
     for item in result.pending[:_MOST_WAITS_SHOWN]:
         say(describe_wait(item))
         at = f" --at {shlex.quote(item['at'])}" if len(result.pending) > 1 else ""
-        for flag in _FLAGS[item["kind"]]:
+        for flag in DECISION_FLAGS[item["kind"]]:
             say(f"  flow resume {shlex.quote(reference)} {flag}{at}")
     if len(result.pending) > 1:
         say(f"{len(result.pending):,} wait in all; --all in place of --at decides all of a kind.")

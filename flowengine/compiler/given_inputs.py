@@ -31,19 +31,19 @@ def from_text(text: str, schema: Json) -> Any:
     word = text.strip()
     if shape.kinds == {"boolean"} and word.lower() in ("true", "false", "yes", "no"):
         return word.lower() in ("true", "yes")
-    value = _as_written(typed_value(word, Place(Source("-i", word), 0, len(word))), shape)
+    value = as_written(typed_value(word, Place(Source("-i", word), 0, len(word))), shape)
     return value if shape.may_be(type_name(value)) and not isinstance(value, str) else text
 
 
-def _as_written(node: Node, shape: Shape) -> Any:
+def as_written(node: Node, shape: Shape) -> Any:
     """Where the schema wants text, an unquoted `01234` or `1.10` is that text."""
     if isinstance(node.value, dict):
         return {
-            name: _as_written(child, shape.field(str(name)) or Shape())
+            name: as_written(child, shape.field(str(name)) or Shape())
             for name, child in node.children.items()
         }
     if isinstance(node.value, list):
-        return [_as_written(child, shape.item) for child in node.children.values()]
+        return [as_written(child, shape.item) for child in node.children.values()]
     is_text = "string" in shape.kinds and not shape.may_be(type_name(node.value))
     return node.written if is_text and node.value is not None and node.written else node.value
 
@@ -86,7 +86,7 @@ def _from_file(path: str, declared: Mapping[str, Json]) -> Json:
         json.loads(source.text, object_pairs_hook=_without_duplicates)
     except ValueError:
         shape = shape_of({"type": "object", "properties": dict(declared)})
-        data = _as_written(document().node, shape)
+        data = as_written(document().node, shape)
     if not isinstance(data, dict):
         fault = "is empty. It" if data is None else "holds no mapping. It"
         raise Invalid(f"{path} {fault} must give inputs by name, such as `city: Denver`.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from flowengine.compiler.given_inputs import _as_written
+from flowengine.compiler.given_inputs import as_written
 from flowengine.compiler.inputs import input_faults
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.shapes import shape_of
@@ -222,7 +222,7 @@ class _Reader:
             if "string" in shape.kinds and isinstance((spot / "file").value, str):
                 given[name] = self._text(spot / "file")
             else:
-                given[name] = _as_written(spot.node, shape)
+                given[name] = as_written(spot.node, shape)
         for name, message in input_faults(declared, given):
             if name in given:
                 self.faults.error((listing / name).place, message)

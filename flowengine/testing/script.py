@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from flowengine.compiler.given_inputs import _as_written
+from flowengine.compiler.given_inputs import as_written
 from flowengine.providers.base import Reply, Request
 from flowengine.spec.nodes import Spot
 from flowengine.spec.parse import parse
@@ -62,7 +62,7 @@ def _line(spot: Spot, targets: Targets) -> Line:
     content: list[Json] = [] if text is None else [{"type": "text", "text": text}]
     for call in filter(None, map(targets.call, items(spot / "call"))):
         shape = targets.arguments(call.tool)
-        arguments = _as_written(call.arguments.node, shape) if call.arguments else {}
+        arguments = as_written(call.arguments.node, shape) if call.arguments else {}
         content.append({"type": "tool_use", "name": call.tool, "input": arguments})
     reason = spec.stop_reason or ("tool_use" if spec.call else "end_turn")
     return Line(content, reason, spec.sees, spot)

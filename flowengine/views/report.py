@@ -18,14 +18,10 @@ from flowengine.views.branches import PIPED_WIDTH, Branches
 from flowengine.views.findings import Finding, findings
 from flowengine.views.styled import Line, block, fitted, wrapped
 from flowengine.views.tree import Node, Tree, tree_of
+from flowengine.views.wording import DECISION_FLAGS
 
 _MOST_LISTED = 10
 _MOST_OUTPUT_LINES = 8
-_DECISIONS = {
-    "approval": ("--approve", "--deny WHY"),
-    "question": ("--answer TEXT",),
-    "in_doubt": ("--rerun", "--skip"),
-}
 
 
 class Report:
@@ -138,7 +134,7 @@ class Report:
             yield [(f"  and {len(pending) - _MOST_LISTED:,} more", "dim")]
         for kind in dict.fromkeys(str(item.get("kind")) for item in pending if can_resume):
             at = " --at ADDRESS" * (len(pending) > 1)
-            for number, flag in enumerate(_DECISIONS.get(kind, ())):
+            for number, flag in enumerate(DECISION_FLAGS.get(kind, ())):
                 yield [(f"  {'or' if number else 'Go on with':>10}: {resume}{at} {flag}", "")]
 
     def _facts(self, width: int | None, unfold: bool) -> Iterator[Line]:

@@ -20,7 +20,7 @@ def bounded(text: str) -> str:
     return f"{text[:MOST_CHARACTERS]}\n{note}"
 
 
-def _as_written(value: Any) -> str | Json:
+def as_written(value: Any) -> str | Json:
     if isinstance(value, str):
         return bounded(value)
     return {"json": bounded(json.dumps(value, ensure_ascii=False, separators=(",", ":")))}
@@ -29,8 +29,8 @@ def _as_written(value: Any) -> str | Json:
 def shown(value: Any) -> str | Json | None:
     """JSON stays text, since JavaScript would round long numbers and reorder keys."""
     if isinstance(value, dict) and value:
-        return {"fields": [[name, _as_written(inner)] for name, inner in value.items()]}
-    return None if value is None else _as_written(value)
+        return {"fields": [[name, as_written(inner)] for name, inner in value.items()]}
+    return None if value is None else as_written(value)
 
 
 def block_data(block: Any) -> Json:
@@ -57,7 +57,7 @@ def block_data(block: Any) -> Json:
 def part_data(value: Any) -> Json:
     """A stored part of a request: a system prompt, tool definitions, settings or a file."""
     if isinstance(value, list):
-        tools = [[str(t.get("name")), _as_written(t)] for t in value if isinstance(t, dict)]
+        tools = [[str(t.get("name")), as_written(t)] for t in value if isinstance(t, dict)]
         return {"label": f"{counted(len(tools), 'tool')} offered", "value": {"fields": tools}}
     if isinstance(value, dict) and "type" in value:
         return block_data(value)

@@ -13,6 +13,7 @@ from flowengine.views.page.content import bounded, part_data, shown
 from flowengine.views.page.nodes import WAITS, nodes_data
 from flowengine.views.page.timeline import Timeline
 from flowengine.views.tree import Node, Tree
+from flowengine.views.wording import DECISION_FLAGS
 
 _TITLES = {
     "repeated_call": "Repeated call",
@@ -22,11 +23,6 @@ _TITLES = {
     "cut_short": "Cut short",
     "retried_request": "Retried requests",
     "passed_over": "Passed over",
-}
-_DECISIONS = {
-    "approval": ("--approve", "--deny WHY"),
-    "question": ("--answer TEXT",),
-    "in_doubt": ("--rerun", "--skip"),
 }
 _PLACE = re.compile(r"(.+):(\d+):\d+")
 _GO_ON = re.compile(r"\n[^\n]*[Gg]o on with: (flow resume [^\n]*)\Z")
@@ -141,7 +137,7 @@ def _wait(wait: Json, run: str, is_one_of_several: bool) -> Json:
         "message": WAITS.get(kind, "waits.").format_map(about) + choices,
         "arguments": shown(wait.get("arguments") or None),
         "commands": [
-            f"flow resume {shlex.quote(run)} {flag}{where}" for flag in _DECISIONS.get(kind, ())
+            f"flow resume {shlex.quote(run)} {flag}{where}" for flag in DECISION_FLAGS.get(kind, ())
         ],
     }
 
