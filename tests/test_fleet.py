@@ -257,6 +257,7 @@ def test_a_bad_setup_is_refused_before_anything_is_submitted(fleet, flow):
     nowhere = f"127.0.0.1:{free_port()}"
     assert "Cannot reach Temporal" in flow.refuses("prompt: Hello.", "--temporal", nowhere)
     assert "Cannot reach Temporal" in flow("worker", "--temporal", nowhere, exit=2).stderr
+    assert "takes HOST:PORT" in flow.refuses("prompt: Hello.", "--temporal", f"http://{nowhere}")
     needs_input = "inputs: {a: {type: string}}\nprompt: '{{ inputs.a }}'"
     assert "-i a=VALUE" in flow.refuses(needs_input, *fleet.flag)
     flow.env["FLOW_TAKEOVER_SECONDS"] = "soon"

@@ -11,6 +11,7 @@ from flowengine.cli import options
     "--concurrency",
     type=click.IntRange(1, 1000),
     default=32,
+    metavar="N",
     show_default=True,
     help="The most runs at once.",
 )

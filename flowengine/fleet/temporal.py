@@ -57,6 +57,11 @@ def takeover_seconds() -> float:
 
 async def connect(address: str) -> Client:
     """The namespace, TLS and API key come from Temporal's own variables and profile."""
+    if "/" in address or ":" not in address:
+        raise Invalid(
+            f"--temporal takes HOST:PORT, such as localhost:7233, and not `{one_line(address)}`. "
+            "For TLS, set TEMPORAL_TLS=true."
+        )
     try:
         config = ClientConfig.load_client_connect_config()
         config["target_host"] = address

@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter, deque
 from pathlib import Path
@@ -26,7 +27,7 @@ from support.standin import StandIn, call, prompt, say, turn, use
 
 WORKERS = 3
 RUN_BUDGET = 10_000
-# A run uses about 1,700 tokens, so the first batch budget runs out midway and the second suffices.
+# A run uses about 1,500 tokens, so the first batch budget runs out midway and the second suffices.
 BATCH_BUDGETS_A_RUN = (1_000, 4_000)
 PAUSE_SECONDS = 12  # longer than the fleet takes to hand a silent worker's runs to another
 FAULTS = (
@@ -63,12 +64,15 @@ TOOLS = '''
 class Model(StandIn):
     """Looks an order up, charges it, and answers. It keeps a bill for each order."""
 
-    def __init__(self):
+    def __init__(self, last_order):
         super().__init__(self._reply, keep_requests=False)
-        self.bills = Counter()
+        self.bills, self._last_order = Counter(), last_order
+        self.is_at_last_order, self.may_end = False, threading.Event()
 
-    @staticmethod
-    def _reply(request):
+    def _reply(self, request):
+        if prompt(request) == self._last_order:  # The batch must not outrun the faults.
+            self.is_at_last_order = True
+            self.may_end.wait()
         tool = ("look_up", "charge", None)[turn(request)]
         return call(use(tool, order=prompt(request)), delay=0.2) if tool else say("done", delay=0.2)
 
@@ -106,8 +110,10 @@ class Chaos:
                     del self._paused[worker]
                     self._workers.append(worker)
             next_at = 0.8 * self.runs * (self.made.total() + 1) / len(FAULTS)
-            is_due = self._due and len(self.flow.effects()) >= next_at
-            if is_due and self._workers and self._submitter.poll() is None:
+            is_due = len(self.flow.effects()) >= next_at or self.flow.api.is_at_last_order
+            if not self._due:
+                self.flow.api.may_end.set()
+            elif is_due and self._workers and self._submitter.poll() is None:
                 self.made[self._due[0]] += 1
                 getattr(self, f"_{self._due.popleft()}")()
             time.sleep(0.02)
@@ -209,10 +215,11 @@ def chaos_run(runs, flow, model, postgres, temporal):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--runs", type=int, default=300)
-    runs = parser.parse_args().runs
+    if (runs := parser.parse_args().runs) < 48:
+        parser.error("--runs takes 48 or more, so that each fault meets other runs")
     with (
         tempfile.TemporaryDirectory() as folder,
-        Model() as model,
+        Model(f"order-{runs - 1}") as model,
         Postgres() as postgres,
         Temporal() as temporal,
     ):
