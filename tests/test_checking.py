@@ -143,6 +143,18 @@ def test_a_fault_names_its_cause_or_its_mend(here, workflow, said):
             "maybe",
             "may fail",
         ),
+        (
+            "when: '{{ steps.maybe.status != \"skipped\" }}', set: '{{ steps.maybe.output }}'",
+            "maybe",
+            "may fail",
+        ),
+        (
+            "repeat: {until: true, max: 2}, "
+            "steps: {c: {set: '{{ previous.c.output if round == 1 }}'}}",
+            "previous",
+            "first round",
+        ),
+        ("set: '{{ steps.sort.output.rows | map(\"uper\") }}'", "uper", "`upper`"),
         ("set: '{{ previous.b.output }}'", "previous", "`repeat`"),
         ("set: '{{ steps.b.output }}'", "b", "cycle: b -> b"),
         ("set: 1, when: '{{ inputs.topic }}'", "'{{ inputs.topic }}'", "boolean"),
@@ -315,3 +327,8 @@ def test_init_writes_a_starter_that_runs_and_overwrites_nothing(flow):
     done = flow("run", "workflow.yaml")
     assert done.stdout == "done\n" and "warning" not in done.stderr
     assert "exists" in flow("init", exit=2).stderr
+
+
+def test_a_usage_error_is_a_result_too(flow):
+    run = flow.json("run", "w.yaml", "--modle", "x", exit=2)
+    assert run["status"] == "invalid" and "--modle" in run["error"]

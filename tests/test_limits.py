@@ -207,3 +207,50 @@ def test_a_budget_that_suffices_is_never_refused(here, api):
     needed = flowengine.run("w.yaml").usage["total_tokens"]
     run = flowengine.run("w.yaml", set={"stop.token_budget": needed + 20})
     assert run.output == ["done"] * 20
+
+
+def test_wrap_up_lets_a_fan_out_use_its_tools_when_there_is_room(flow, api):
+    api.script = lambda r: say("end") if turn(r) else call(use("mark", word=prompt(r)))
+    run = flow.run("""
+        tools: {mark: {python: kit.py:mark}}
+        stop: {token_budget: 10000, on_limit: wrap_up}
+        steps:
+          all: {for_each: [a, b, c, d, e, f, g, h], prompt: "{{ item }}", tools: [mark]}
+    """)
+    assert (run["output"], len(flow.effects())) == (["end"] * 8, 8)
+
+
+def test_a_caller_wraps_up_when_its_sub_agent_meets_the_budget(flow, api):
+    def script(request):
+        if prompt(request) == "boss" and not request.get("tool_choice"):
+            return call(use("worker"))
+        return endless(request)
+
+    api.script = script
+    flow.write("description: Works on and on.\n" + MARK, "c.yaml")
+    stop = "stop: {token_budget: 6000, on_limit: wrap_up}"
+    run = flow.run("prompt: boss\ntools: {worker: {workflow: c.yaml}}\n" + stop)
+    assert (run["output"], run["reason"]) == ("summary", "token_budget") and api.billed <= 6000
+    assert flow.json("replay", "last") == run
+
+
+@pytest.mark.parametrize(
+    ("top", "step", "child", "turns"),
+    [(2, None, None, 2), (2, None, 3, 3), (None, 2, 3, 2)],
+)
+def test_whose_max_turns_a_sub_workflow_takes(flow, api, top, step, child, turns):
+    def stop(most):
+        return f"stop: {{max_turns: {most}}}" if most else "stop: {}"
+
+    api.script = endless
+    flow.write(MARK + stop(child), "c.yaml")
+    run = flow.run(f"{stop(top)}\nsteps: {{a: {{workflow: c.yaml, {stop(step)}}}}}", exit=3)
+    assert run["turns"] == flow.json("validate", "w.yaml")["files"][0]["worst_case"]["model_calls"]
+    assert run["turns"] == turns
+
+
+def test_a_timeout_holds_while_an_async_tool_blocks(flow, api):
+    flow.write("import time\nasync def stuck(): time.sleep(600)", "slow.py")
+    api.play(call(use("stuck")), say("ok"))
+    flow.run("prompt: go\ntools: {stuck: {python: slow.py:stuck, timeout: 0.2}}")
+    assert "timed out" in words(results(api.requests[1])[0]["content"])

@@ -145,3 +145,41 @@ def test_a_trace_of_each_released_format_still_replays_and_resumes(flow, api, tr
     (flow.folder / "half.jsonl").write_bytes(b"".join(lines[: len(lines) // 2]))
     api.script = branching.script(0)
     assert flow.json("resume", "half.jsonl", "--skip")["output"] == output
+
+
+@pytest.mark.parametrize("ending", ["on_error: continue", "max_tokens: 700"])
+def test_a_fork_reuses_a_step_that_ended_on_its_own_budget(flow, api, ending):
+    def script(request):
+        if "tools" not in request or request.get("tool_choice"):
+            return say("end")
+        return call(use("mark", word=f"w{turn(request)}"), output_tokens=400)
+
+    api.script = script
+    stop = "{token_budget: 4000, on_limit: %s}" % ("stop" if "error" in ending else "wrap_up")
+    workflow = f"""
+        tools: {{mark: {{python: kit.py:mark}}}}
+        steps:
+          a: {{prompt: go, tools: [mark], stop: {stop}, {ending}}}
+          b: {{prompt: second, needs: a}}
+    """
+    run = flow.run(workflow)
+    assert flow.json("replay", "last", "--workflow", "w.yaml") == run
+    calls, effects = api.calls, flow.effects()
+    flow.write(workflow.replace("second", "other"))
+    flow.json("fork", "last", "--workflow", "w.yaml")
+    assert (api.calls, flow.effects()) == (calls + 1, effects)
+
+
+def test_an_edit_wins_over_an_earlier_set_and_an_earlier_default(flow, api):
+    api.script = script
+    workflow = "inputs: {a: {type: string, default: old}}\nprompt: '{{ inputs.a }}'\nmax_tokens: 50"
+    flow.run(workflow, "--set", "max_tokens=60", "--set", "system=kept")
+    flow.write(workflow.replace("50", "70").replace("old", "new"))
+    assert flow.json("fork", "last", "--workflow", "w.yaml")["output"] == "<new>"
+    assert (api.requests[1]["max_tokens"], api.requests[1]["system"][0]["text"]) == (70, "kept")
+
+
+def test_a_step_added_to_a_waiting_run_is_a_difference(flow):
+    flow.run("steps:\n  q: {ask: Why?}\n", exit=4)
+    flow.write("steps:\n  q: {ask: Why?}\n  new: {prompt: x}")
+    assert "`new/turn1`" in flow.json("replay", "last", "--workflow", "w.yaml", exit=5)["error"]

@@ -7,11 +7,12 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 
 import pytest
 from support import branching
 from support.driver import ROOT, wait_for
-from support.standin import call, results, say, thinking, turn, use, words
+from support.standin import Error, call, results, say, thinking, turn, use, words
 
 import flowengine
 
@@ -149,7 +150,6 @@ def test_questions(flow):
 @posix_only
 def test_a_person_at_a_terminal_is_asked_there_and_the_clock_stops(flow, api):
     import pty
-    import time
 
     api.play(call(use("mark", word="a")), say("end"))
     flow.write(
@@ -261,3 +261,59 @@ def test_real_kills_at_random_moments():
     command = [sys.executable, ROOT / "tests/benchmarks/kills.py", "--kills", "30"]
     figures = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert (figures["kills"], figures["repeated effects"]) == (30, 0)
+
+
+def test_a_variable_that_was_unset_stays_unset(flow, api):
+    api.script = three_marks
+    flow.run(MARK + "system: \"{{ env.TOWN | default('none') }}\"\nstop: {max_turns: 2}", exit=3)
+    flow.env["TOWN"] = "Oslo"
+    run = flow.json("resume", "last", "--set", "stop.max_turns=9")
+    assert (run["output"], flow.json("replay", "last")) == ("end", run)
+
+
+def test_a_resume_cannot_change_a_settled_step(flow):
+    flow.run("steps: {v: {set: 1}, q: {ask: Why?}}", exit=4)
+    assert "`v`" in flow("resume", "last", "--answer", "x", "--set", "steps.v.set=2", exit=2).stderr
+
+
+def test_a_result_that_was_too_long_is_cut_anew(flow, api):
+    def script(request):
+        if len(json.dumps(request)) > 5000:
+            return Error(400, "invalid_request_error", "prompt is too long")
+        return say("end") if turn(request) else call(use("pad", size=9000))
+
+    api.script = script
+    failed = flow.run("prompt: go\ntools: {pad: {python: kit.py:pad}}", exit=1)
+    for command in ("fork", "resume"):
+        run = flow.json(command, failed["run"], "--set", "tools.pad.max_result=500")
+        assert (run["output"], flow.json("replay", run["run"])["output"]) == ("end", "end")
+
+
+def test_an_approval_is_for_one_try(flow):
+    tools = "tools: {flaky: {python: kit.py:flaky, approval: required}}\n"
+    flow.run(tools + "steps: {a: {call: flaky, with: {word: x}, retry: 1}}", exit=4)
+    assert flow.json("resume", "last", "--approve", exit=4)["reason"] == "approval"
+    assert "denied" in flow.json("resume", "last", "--deny", "not again", exit=1)["error"]
+    assert flow.json("resume", "last", exit=4)["reason"] == "approval"
+    assert (flow.json("resume", "last", "--approve")["output"], flow.effects()) == (
+        "marked x",
+        ["x", "x"],
+    )
+
+
+def test_a_chat_goes_on_after_a_refusal(flow, api):
+    api.play(say("no", stop_reason="refusal"), say("yes"))
+    assert "flow fork" in flow.run("prompt: go", exit=3)["error"]
+    run = flow.json("resume", "last", "--say", "Put another way")
+    assert (run["output"], flow.json("replay", "last")) == ("yes", run)
+
+
+@pytest.mark.slow
+def test_a_chat_that_was_left_open_has_not_used_its_time(flow):
+    flow.write("prompt: go\nstop: {timeout: 3}")
+    child = flow.start("chat", "w.yaml", stdin=subprocess.PIPE)
+    assert child.stdout.readline() == "done\n"
+    time.sleep(3.1)
+    child.communicate("")
+    flow.children.clear()
+    assert flow.json("resume", "last", "--say", "more")["turns"] == 2

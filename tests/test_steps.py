@@ -227,6 +227,9 @@ def test_each_step_of_a_random_graph_runs_once_after_its_inputs(here, api, seed)
         ("{% for n in inputs.data.items %}{{ loop.index }}:{{ n }} {% endfor %}", "1:1 2:2 "),
         ("{{ inputs.data.__class__ | default('data only') }}", "data only"),
         ("{{ env.SHOP_NAME }} {{ env.UNSET | default('-') }}", "corner -"),
+        ("item{{ 's' if inputs.data.items | length > 5 }}", "item"),
+        ("{% if env.UNSET is defined %}{{ env.UNSET }}{% endif %}.", "."),
+        ("{% with n = ['a', none] %}{{ n | upper }}{% endwith %}", '["A", NULL]'),
         ("${#list[@]}", "${#list[@]}"),
     ],
 )

@@ -1,6 +1,5 @@
 """A Python function as a tool."""
 
-import asyncio
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -20,10 +19,8 @@ from flowengine.bindings.base import (
 from flowengine.bindings.python_import import Unusable, find_function
 from flowengine.bindings.python_signature import Signature, jsonable
 from flowengine.spec.tools import PythonTool
-from flowengine.threads import in_thread
+from flowengine.threads import apart, in_thread
 from flowengine.values import Json
-
-_abandoned: set["asyncio.Future[Any]"] = set()
 
 
 def _failure(error: BaseException) -> ToolError:
@@ -46,12 +43,6 @@ async def _awaited(call: Callable[[], Any]) -> ToolResult:
         return ToolResult(jsonable(await value))
     except BaseException as error:
         raise _failure(error) from None
-
-
-def _forget(task: "asyncio.Future[Any]") -> None:
-    _abandoned.discard(task)
-    if not task.cancelled():
-        task.exception()
 
 
 class PythonBinding(Binding):
@@ -84,15 +75,7 @@ class PythonBinding(Binding):
             if isinstance(result, ToolResult):
                 return result
             call = partial(lambda: result)
-        # A task of its own, so that a tool that swallows its cancellation holds nothing up.
-        task = asyncio.ensure_future(_awaited(call))
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            task.cancel()
-            _abandoned.add(task)
-            task.add_done_callback(_forget)
-            raise
+        return await apart(_awaited(call))
 
 
 def bind(spec: PythonTool, site: Site) -> Binding | None:

@@ -39,8 +39,16 @@ class _Flow(click.Group):
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        wants_json = "--json" in ctx.args
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            if wants_json and ctx.invoked_subcommand in ("run", "chat", "resume", "replay", "fork"):
+                from flowengine.runtime.run import refusal
+                from flowengine.values import as_text
+
+                click.echo(as_text(vars(refusal(Invalid(error.format_message())))))
+            raise
         except Invalid as error:
             click.echo(printable(str(error)), err=True)
             ctx.exit(2)

@@ -38,6 +38,7 @@ class TerminalPerson(Person):
         """`show` prints an answer in a chat."""
         self._progress, self._chat, self._show = progress, chat, show
         self._present = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+        self.is_there = self._present or chat
         self._one_at_a_time = asyncio.Lock()
 
     async def _read(self, prompt: str) -> str | None:

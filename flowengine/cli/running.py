@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, Protocol, TextIO, TypeVar
 
-from flowengine import children
+from flowengine import children, threads
 from flowengine.cli.options import load_env_files
 from flowengine.cli.person import TerminalPerson, describe_wait
 from flowengine.compiler.plan import Plan
@@ -33,6 +33,7 @@ _EXIT_SECONDS = 2
 def reserve_stdout() -> TextIO:
     """Send all that tools and their children print to stderr, and give the real stdout."""
     children.adopt()
+    threads.own_process()
     sys.stdout.flush()
     real = open(os.dup(1), "w", encoding="utf-8", errors="replace", newline="\n")  # noqa: SIM115
     os.dup2(2, 1)

@@ -133,8 +133,9 @@ def worst_case(root: Workflow) -> WorstCase:
         return int(limits["max_turns"].value) if "max_turns" in limits else inherited
 
     @cache
-    def of_workflow(workflow: Workflow, turns: int) -> WorstCase:
-        return of_graph(workflow.graph, turns_under(workflow.limits, turns)).under(workflow.limits)
+    def of_workflow(workflow: Workflow, turns: int, is_forced: bool = False) -> WorstCase:
+        turns = turns if is_forced else turns_under(workflow.limits, turns)
+        return of_graph(workflow.graph, turns).under(workflow.limits)
 
     def of_graph(graph: Graph, turns: int) -> WorstCase:
         total = WorstCase()
@@ -149,7 +150,10 @@ def worst_case(root: Workflow) -> WorstCase:
     def of_step(step: Step, turns: int) -> WorstCase:
         action, total = step.action, WorstCase()
         for workflow in _workflows_of(step):
-            total = total.plus(of_workflow(workflow, turns_under(step.limits, default_turns)))
+            if isinstance(action, SubWorkflow):
+                total = of_workflow(workflow, turns, "max_turns" in step.limits)
+            else:
+                total = total.plus(of_workflow(workflow, default_turns))
         if isinstance(action, Group):
             total = of_graph(action.graph, turns).times(action.rounds.value if action.rounds else 1)
         elif isinstance(action, Agent):

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from jinja2 import nodes
@@ -9,6 +10,10 @@ from jinja2 import nodes
 _COMPARISONS: dict[str, Any] = {
     "eq": operator.eq,
     "ne": operator.ne,
+    "lt": operator.lt,
+    "lteq": operator.le,
+    "gt": operator.gt,
+    "gteq": operator.ge,
     "in": lambda left, right: left in right,
     "notin": lambda left, right: left not in right,
 }
@@ -36,40 +41,61 @@ def step_reads(tree: nodes.Node) -> Iterator[tuple[str, nodes.Node]]:
                 yield name, node
 
 
-def _tested_step(node: nodes.Node) -> str | None:
-    if isinstance(node, nodes.Test | nodes.Filter):
-        asks_for_presence = node.name in ("defined", "undefined", "default", "d")
-        path = dotted(node.node) if node.node and asks_for_presence else []
-        return path[1] if path[:1] == ["steps"] and path[2:3] == ["output"] else None
-    path = dotted(node)
-    return path[1] if path[:1] == ["steps"] and path[2:] == ["status"] else None
+def _presence_test(node: nodes.Node) -> list[Any]:
+    """The path that `is defined` or `| default(…)` asks about."""
+    names = ("defined", "undefined", "default", "d")
+    asks = isinstance(node, nodes.Test | nodes.Filter) and node.name in names
+    return dotted(node.node) if asks and node.node else []  # type: ignore[attr-defined]
 
 
-def _if_completed(node: nodes.Node, step: str) -> bool | None:
-    """What a condition gives when the step has completed; None if that depends on more."""
+def _decide(node: nodes.Node, known: list[Any], value: Any, missing: list[Any]) -> bool | None:
+    """What a condition gives if the path `known` has this value and `missing` has none.
+
+    None if that depends on more.
+    """
     if isinstance(node, nodes.Not):
-        inner = _if_completed(node.node, step)
+        inner = _decide(node.node, known, value, missing)
         return None if inner is None else not inner
     if isinstance(node, nodes.And | nodes.Or):
-        sides = {_if_completed(node.left, step), _if_completed(node.right, step)}
+        sides = {_decide(side, known, value, missing) for side in (node.left, node.right)}
         decisive = isinstance(node, nodes.Or)
         return decisive if decisive in sides else None if None in sides else not decisive
-    if isinstance(node, nodes.Test) and _tested_step(node) == step:
-        return node.name == "defined"
-    if isinstance(node, nodes.Compare) and dotted(node.expr) == ["steps", step, "status"]:
-        try:
-            other = node.ops[0].expr.as_const()
-            return bool(_COMPARISONS[node.ops[0].op]("completed", other))
-        except (nodes.Impossible, KeyError, TypeError):
-            pass
+    if isinstance(node, nodes.Test) and _presence_test(node)[: len(missing)] == missing:
+        return node.name == "undefined"
+
+    def operand(side: nodes.Node) -> Any:
+        if known and dotted(side) == known:
+            return value
+        if isinstance(side, nodes.Filter) and _presence_test(side)[: len(missing)] == missing:
+            return side.args[0].as_const() if side.args else ""
+        if isinstance(side, nodes.Filter) and side.name in ("length", "count") and side.node:
+            return len(operand(side.node))
+        if isinstance(side, nodes.Expr):
+            return side.as_const()
+        raise nodes.Impossible
+
+    with suppress(nodes.Impossible, KeyError, TypeError):
+        if isinstance(node, nodes.Compare) and len(node.ops) == 1:
+            compare = _COMPARISONS[node.ops[0].op]
+            return bool(compare(operand(node.expr), operand(node.ops[0].expr)))
+        return bool(operand(node))
     return None
 
 
 def guarded_by(test: nodes.Node, outcome: bool) -> frozenset[str]:
-    """The steps whose output may be read where `test` has given `outcome`."""
-    parts = [test, *test.find_all(nodes.Expr)]
-    tested = {step for part in parts if (step := _tested_step(part))}
-    safe = {step for step in tested if _if_completed(test, step) in (outcome, None)}
-    if any(isinstance(part, nodes.Name) and part.name in ("round", "previous") for part in parts):
-        safe.add("previous")
-    return frozenset(safe)
+    """What cannot be so where `test` has given `outcome`.
+
+    `STEP:skipped` and `STEP:failed`; `env.NAME`, that it is unset; `previous`, that it is round 1.
+    """
+    cases: dict[str, tuple[list[Any], Any, list[Any]]] = {}
+    for part in (test, *test.find_all(nodes.Expr)):
+        match dotted(part):
+            case ["steps", str(step)]:
+                for status in ("skipped", "failed"):
+                    known, missing = ["steps", step, "status"], ["steps", step, "output"]
+                    cases[f"{step}:{status}"] = known, status, missing
+            case ["env", str(name)]:
+                cases[f"env.{name}"] = [], None, ["env", name]
+            case ["round" | "previous"]:
+                cases["previous"] = ["round"], 1, ["previous"]
+    return frozenset(name for name, case in cases.items() if _decide(test, *case) is (not outcome))

@@ -23,7 +23,7 @@ _ITEM_ERROR = object_of({"index": INTEGER, "status": TEXT, "reason": MAYBE_TEXT,
 
 class StepFacts(NamedTuple):
     output: Shape = ANY
-    doubt: str | None = None  # why it may have no output
+    doubts: tuple[str, ...] = ()  # the statuses with which it may have no output
     fans_out: bool = False
 
     @property
@@ -48,7 +48,7 @@ class Names:
     steps: Mapping[str, StepFacts] | None = None
     previous: Mapping[str, StepFacts] | None = None
     secrets: tuple[str, ...] | None = None  # None where no secret may be read
-    guarded: frozenset[str] = frozenset()  # steps whose status was tested, and `previous`
+    guarded: frozenset[str] = frozenset()  # what conditions have ruled out; see `guards`
 
     def with_variables(self, variables: Mapping[str, Shape]) -> "Names":
         return replace(self, variables={**self.variables, **variables})

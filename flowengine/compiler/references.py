@@ -11,14 +11,13 @@ from flowengine.compiler.names import Names, StepFacts
 from flowengine.compiler.shapes import ANY, BOOLEAN, INTEGER, NUMBER, TEXT, Shape
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.templates import Template
-from flowengine.templates.sandbox import ENVIRONMENT, sole_expression
+from flowengine.templates.sandbox import ENVIRONMENT, TEXT_FILTERS, sole_expression
 from flowengine.text import nearest, suggest
 
 _GIVES = {
     **dict.fromkeys(["length", "count", "int", "wordcount"], INTEGER),
     **dict.fromkeys(["float", "round", "abs"], NUMBER),
-    **dict.fromkeys(["string", "join", "tojson", "upper", "lower", "title", "trim"], TEXT),
-    **dict.fromkeys(["replace", "truncate", "capitalize", "indent", "format", "urlencode"], TEXT),
+    **dict.fromkeys(["string", "join", "tojson", "urlencode", *TEXT_FILTERS], TEXT),
     "lines": shapes.list_of(TEXT),
 }
 _KEEPS_ITEMS = ("sort", "unique", "select", "reject", "selectattr", "rejectattr", "list", "reverse")
@@ -31,6 +30,7 @@ _WHERE = {
     "args": "`args` exists in a tool's request and in its `approval`",
     "steps": "steps cannot be read here; pass the value as an argument",
 }
+_MAY = {"skipped": "may be skipped", "failed": "may fail"}
 _NAMESPACES = ("steps", "previous", "env", "secrets")
 
 
@@ -73,7 +73,10 @@ class Checker:
                 assigned |= self.block(node.else_, rest).variables
                 return names.with_variables(assigned)
             case nodes.For():
-                item = self.shape(node.iter, names).item
+                over = self.shape(node.iter, names)
+                if not over.may_be("array", "object", "string"):
+                    self.fault(node, "for", f"this loops over {over}", "count with `range(…)`")
+                item = over.item
                 inside = self.assign(node.target, item, names).with_variables({"loop": ANY})
                 if node.test:
                     self.shape(node.test, inside)
@@ -81,6 +84,11 @@ class Checker:
                 self.block(node.else_, names)
             case nodes.Assign():
                 return self.assign(node.target, self.shape(node.node, names), names)
+            case nodes.With():
+                inside = names
+                for target, value in zip(node.targets, node.values, strict=True):
+                    inside = self.assign(target, self.shape(value, names), inside)
+                self.block(node.body, inside)
             case nodes.AssignBlock():
                 self.block(node.body, names)
                 return self.assign(node.target, ANY, names)
@@ -207,7 +215,13 @@ class Checker:
         self, node: nodes.Node, space: str, key: str, names: Names, optional: bool
     ) -> Shape | None:
         if space == "env":
-            names.reads.env.append((key, locate(self.template, node.lineno, word(key)), optional))
+            names.reads.env.append(
+                (
+                    key,
+                    locate(self.template, node.lineno, word(key)),
+                    optional or f"env.{key}" in names.guarded,
+                )
+            )
             return TEXT
         if space == "secrets" and names.secrets is not None:
             if key not in names.secrets:
@@ -228,9 +242,12 @@ class Checker:
 
     def check_presence(self, node: nodes.Node, step: str, names: Names) -> None:
         facts = (names.steps or {}).get(step)
-        if facts and facts.doubt and step not in names.guarded:
+        open_ends = [
+            s for s in (facts.doubts if facts else ()) if f"{step}:{s}" not in names.guarded
+        ]
+        if open_ends:
             guard = f"""when: "{{{{ steps.{step}.status == 'completed' }}}}\""""
-            message = f"`{step}` {facts.doubt}, and then has no output"
+            message = f"`{step}` {_MAY[open_ends[0]]}, and then has no output"
             place = locate(self.template, node.lineno, word(step) + r"(?=\W+output)")
             self.faults.error(place, message, f"add `| default(…)`, or `{guard}`")
 
@@ -246,20 +263,31 @@ class Checker:
             return shapes.union([given, arguments[0] if node.args else TEXT])
         if name in ("length", "count") and not given.may_be("array", "string", "object"):
             return self.fault(node, name, f"{given} has no length", None)
-        chosen = [option.value for option in node.kwargs if option.key == "attribute"]
-        attribute = ANY
-        for found in node.args[:1] if name in ("selectattr", "rejectattr", "groupby") else chosen:
-            if isinstance(found, nodes.Const) and isinstance(found.value, str):
-                attribute = given.item
-                for key in found.value.split("."):
-                    attribute = (
-                        ANY if key.isdigit() else self.field(node, attribute, key, "an item")
-                    )
+        attribute = self.attribute(node, given.item)
         if name == "map":
             return shapes.list_of(attribute, given.most_items)
         if name in _KEEPS_ITEMS and given.may_be("array") and given.kinds:
             return shapes.list_of(given.item, given.most_items)
         return given.item if name in _GIVES_AN_ITEM else _GIVES.get(name, ANY)
+
+    def attribute(self, node: nodes.Filter, item: Shape) -> Shape:
+        """Check the names that a filter takes as text, and give the field that it picks."""
+        texts = [arg.value if isinstance(arg, nodes.Const) else None for arg in node.args]
+        options = {str(option.key): getattr(option.value, "value", None) for option in node.kwargs}
+        if node.name in ("selectattr", "rejectattr", "groupby") and texts:
+            options["attribute"] = texts.pop(0)
+        if node.name == "map" or node.name.startswith(("select", "reject")):
+            known = ENVIRONMENT.filters if node.name == "map" else ENVIRONMENT.tests
+            if texts and isinstance(texts[0], str) and texts[0] not in known:
+                mend = suggest(texts[0], filter(str.isalpha, known), "names")
+                self.fault(node, texts[0], f"`{node.name}` knows no `{texts[0]}`", mend)
+        picked, paths = ANY, options.get("attribute")
+        is_optional = "default" in options or texts[:1] in (["defined"], ["undefined"])
+        for path in paths.split(",") if isinstance(paths, str) and not is_optional else ():
+            picked = item
+            for key in path.split("."):
+                picked = ANY if key.isdigit() else self.field(node, picked, key, "an item")
+        return picked
 
     def comparison(self, node: nodes.Compare, names: Names) -> Shape:
         left = self.shape(node.expr, names)

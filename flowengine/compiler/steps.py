@@ -79,7 +79,7 @@ def _step(
     if isinstance(spec, specs.AgentStep) and (named := context.named_agents.get(spec.agent or "")):
         limits = {**context.limits(named[0].stop, named[1] / "stop"), **limits}
     tolerant = spec.on_error == "continue"
-    doubt = "may fail" if tolerant and not for_each else None
+    doubts = ("skipped",) * (when is not True) + ("failed",) * (tolerant and not for_each)
     if for_each:
         output = shapes.list_of(output, for_each.most)
     step = plan.Step(
@@ -95,7 +95,7 @@ def _step(
         retry=spec.retry,
         tolerant=tolerant,
     )
-    return step, StepFacts(output, doubt if when is True else "may be skipped", bool(for_each))
+    return step, StepFacts(output, doubts, bool(for_each))
 
 
 def _for_each(
@@ -218,4 +218,4 @@ def _declared(draft: Draft, context: FileContext) -> StepFacts:
         schemas = [definition.output_schema for definition in tool.definitions or ()]
         output = _returned(plan.ToolUse(tool, None), schemas[0] if schemas else None)
     fans_out = (draft.spot / "for_each").exists
-    return StepFacts(shapes.list_of(output) if fans_out else output, None, fans_out)
+    return StepFacts(shapes.list_of(output) if fans_out else output, (), fans_out)

@@ -46,7 +46,9 @@ async def perform(scheduler: Scheduler, step: Step, frame: Frame, scope: Scope) 
                 inputs = with_defaults(action.workflow.inputs, render_tree(action.arguments, scope))
             except Invalid as error:
                 raise failure(str(error), frame.at, (step.spot / "with").key) from None
-            return await _sub_workflow(scheduler, action.workflow, inputs, step.limits, frame)
+            return await _sub_workflow(
+                scheduler, action.workflow, inputs, frame.limits, step.limits, frame
+            )
     descend = partial(_workflow_tool, scheduler, frame, isinstance(action, Agent))
     calls = ToolCalls(scheduler.gate, frame, scope["inputs"], descend)
     if isinstance(action, Agent):
@@ -63,7 +65,9 @@ async def _call(step: Step, action: Call, calls: ToolCalls, scope: Scope) -> Out
     if result.outcome == "skipped":  # A person has said to go on without it.
         return Outcome(None)
     message = f"`{name}` failed: {one_line(as_text(result.output), 2000)}"
-    raise failure(message, calls.frame.at, step.spot.key, at)
+    ending = failure(message, calls.frame.at, step.spot.key, at)
+    ending.is_worth_a_retry = result.outcome != "denied"
+    raise ending
 
 
 async def _ask(scheduler: Scheduler, step: Step, ask: Ask, frame: Frame, scope: Scope) -> Outcome:
@@ -99,9 +103,14 @@ async def _group(
 
 
 async def _sub_workflow(
-    scheduler: Scheduler, workflow: Workflow, inputs: Json, given: Limits, outer: Frame
+    scheduler: Scheduler,
+    workflow: Workflow,
+    inputs: Json,
+    around: Limits,
+    own: Limits,
+    outer: Frame,
 ) -> Outcome:
-    limits = limits_of(workflow, is_root=False, given=given)
+    limits = limits_of(workflow, False, around, own)
     frame = Frame(outer, outer.at, limits, scheduler.gate.own[outer.at])
     return await scheduler.workflow(workflow, frame, inputs)
 
@@ -117,7 +126,7 @@ async def _workflow_tool(
         file = tool.id.removesuffix(tool.name).replace("#", ":")
         limits = {"timeout": Limit(tool.spec.timeout, spot.key, file + spot.dotted)}
         started = StepStarted(at=at, step=f"{tool.workflow.file}#", kind="workflow")
-        work = partial(_sub_workflow, scheduler, tool.workflow, inputs, {})
+        work = partial(_sub_workflow, scheduler, tool.workflow, inputs, {}, {})
         finished = await scheduler.unit(started, parent, limits, work, tolerant=for_a_model)
     if finished.status == "completed":
         return ToolResult(finished.output)

@@ -14,9 +14,10 @@ from flowengine.text import dollars
 
 _LEAST_REPLY = 16
 _COUNT_FACTOR, _COUNT_MARGIN = 1.02, 16  # A count is an estimate.
-# Under `wrap_up`: the least for a turn with tools, the most that is kept for the answer, and
-# room for the results that stand in for those which the budget cannot carry.
-_LEAST_WORKING_REPLY, _KEPT_FOR_ANSWER, _KEPT_FOR_RESULTS = 128, 1024, 256
+# Under `wrap_up`: the least for a turn with tools, and room for the notes that stand in for the
+# results which the budget cannot carry.
+_LEAST_WORKING_REPLY, _KEPT_FOR_RESULTS = 128, 128
+_LEAST_ANSWER, _MOST_ANSWER = 256, 1024
 
 
 class Admission(NamedTuple):
@@ -30,8 +31,8 @@ class Purse:
         self, frame: Frame, conversation: Conversation, count: Callable[[], Awaitable[int | None]]
     ) -> None:
         self.frame, self.conversation, self.agent = frame, conversation, conversation.agent
-        self.account = Account(frame.budgets)
         self.wraps = frame.limits["on_limit"].value == "wrap_up" and "tools" in conversation.parts
+        self.account = Account(frame.budgets, holds=self.wraps)
         self._count = count
 
     @cached_property
@@ -54,7 +55,12 @@ class Purse:
             floor = least(_LEAST_WORKING_REPLY if self.wraps else _LEAST_REPLY)
             tokens, need = await self._need(most, floor, keep=self.wraps)
             self.hold(tokens)
-            if isinstance(found := await reserve(need, check), Grant):
+            found = await reserve(need, check)
+            while isinstance(found, Budget) and found.holders_at_work and self._can_wait():
+                found.changed.clear()
+                await found.changed.wait()
+                found = await reserve(need, check)
+            if isinstance(found, Grant):
                 return self._admission(found, tokens, None)
             if not self.wraps:
                 raise self._exhausted(found, at)
@@ -76,6 +82,16 @@ class Purse:
         assert isinstance(found, Budget)
         raise self._exhausted(found, at)
 
+    def _can_wait(self) -> bool:
+        """An agent that has done nothing yet lets those at work finish, and free what they hold.
+
+        A sub-agent must not, since its caller is one of them.
+        """
+        is_sub_agent = any(
+            frame.wraps_up for frame in self.frame.outward() if frame is not self.frame
+        )
+        return not (self.account.is_at_work or is_sub_agent)
+
     def _admission(self, grant: Grant, tokens: int, wrap_up: str | None) -> Admission:
         per_input, per_output = self._rates(tokens)
         most = Spend().plus(per_input, tokens).plus(per_output, grant.max_tokens)
@@ -87,12 +103,13 @@ class Purse:
         return Spend(1, per_input), Spend(1, per_output)
 
     def _answer_tokens(self) -> int:
-        tenths = (
-            budget.limit.value / 10 / share
-            for budget in self.frame.budgets
-            if (share := budget.share(self._rates(0)[1]))
-        )
-        return int(min(_KEPT_FOR_ANSWER, self.agent.max_tokens, *tenths))
+        """A tenth of the budget, which the agents that hold from it share."""
+        most: float = min(_MOST_ANSWER, self.agent.max_tokens)
+        for budget in self.frame.budgets:
+            if each := budget.share(self._rates(0)[1]):
+                tenth = budget.limit.value / 10 / each
+                most = min(most, tenth, max(_LEAST_ANSWER, tenth / max(1, budget.holders)))
+        return int(most)
 
     def _wrap_up_reserve(self, context: float) -> Spend:
         tokens = context * _COUNT_FACTOR + _KEPT_FOR_RESULTS

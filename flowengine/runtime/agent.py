@@ -17,7 +17,7 @@ from flowengine.templates import Scope
 from flowengine.text import counted, listed, one_line
 from flowengine.trace.events import ModelReply, ToolFinished
 from flowengine.trace.requests import reply_text
-from flowengine.values import Json, decode
+from flowengine.values import Json, decode, encode
 
 _MOST_CORRECTIONS = 2
 _MOST_CALLS_AT_ONCE = 256
@@ -47,10 +47,16 @@ async def run_agent(agent: Agent, calls: ToolCalls, scope: Scope) -> Outcome:
         )
     conversation.say(text, attachments(agent, gate, frame, scope))
     loop, messages = _Loop(conversation, calls, tools), 1
+    frame.wraps_up = loop.model.purse.wraps
     try:
         while True:
-            outcome = await loop.answer()
             messages += 1
+            try:
+                outcome = await loop.answer()
+            except Ending as ending:  # After a refusal, a user may put it another way.
+                if ending.reason != "allowed_stop_reasons" or not gate.has_message(frame, messages):
+                    raise
+                outcome = Outcome(None)
             if not (text := await gate.next_message(frame, messages, outcome.output)):
                 return outcome
             conversation.say(text)
@@ -109,6 +115,9 @@ class _Loop:
             return await self.calls.call(at, use["name"], use["input"], self.tools, place)
 
         results = await together(run, uses, _MOST_CALLS_AT_ONCE)
+        gate, next_turn = self.calls.gate, f"{self.frame.at}/turn{self.turn + 1}"
+        if gate.own.was_changed and not gate.own[next_turn].turn:
+            results = [self.calls.cut_anew(result, self.tools) for result in results]
         self.conversation.add_results([(u["id"], r) for u, r in zip(uses, results, strict=True)])
         return results
 
@@ -140,6 +149,8 @@ class _Loop:
             path = (agent.spots.get("max_tokens") or agent.spots[""] / "max_tokens").dotted
             file = "" if agent.file == self.calls.gate.plan.root.file else f"{agent.file}:"
             ending.cause.setting = f"{file}{path}={agent.max_tokens * 2}"
+        elif reason and reason != "tool_use" and ending.cause:
+            ending.cause.setting = f"{allowed.setting}={encode([*allowed.value, reason]).decode()}"
         raise ending
 
     def _read_answer(self, reply: ModelReply) -> Outcome | None:

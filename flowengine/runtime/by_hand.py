@@ -10,7 +10,8 @@ from flowengine.compiler.plan import Plan, Tool, ToolUse, Workflow
 from flowengine.errors import Invalid
 from flowengine.runtime.endings import Ending
 from flowengine.runtime.frame import Frame
-from flowengine.runtime.gate import Gate, Policy
+from flowengine.runtime.gate import Gate
+from flowengine.runtime.policy import Policy
 from flowengine.runtime.recording import Recording
 from flowengine.runtime.tool_calls import Offered, ToolCalls
 from flowengine.runtime.world import Connections, Environment, Person

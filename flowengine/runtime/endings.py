@@ -25,6 +25,7 @@ class Ending(Exception):
         super().__init__(message)
         self.status, self.message, self.cause = status, message, cause
         self.reason, self.output, self.pending = reason, output, list(pending)
+        self.is_worth_a_retry = status == "failed"
 
     @property
     def halts(self) -> bool:

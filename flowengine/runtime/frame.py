@@ -32,11 +32,16 @@ class Frame:
         self.budgets: Sequence[Budget] = [*(parent.budgets if parent else outer_budgets), *own]
         self.ending: Ending | None = None  # the first that halted it
         self.last_text: str | None = None
+        self.wraps_up = False  # its agent holds a reserve for a last answer
         self._tolerant, self._retrying = tolerant, retrying
         self._timeout: Limit | None = given.get("timeout")
         self._seconds_left = self._timeout.value - before.seconds if self._timeout else 0.0
         self._timer: asyncio.Timeout | None = None
         self._pauses = 0
+
+    @property
+    def budget_limits(self) -> list[float]:
+        return [budget.limit.value for budget in self.budgets]
 
     def outward(self) -> Iterator["Frame"]:
         frame: Frame | None = self
@@ -45,13 +50,15 @@ class Frame:
             frame = frame.parent
 
     def tolerates(self, ending: Ending) -> bool:
-        return self._tolerant and ending.belongs_to(self.at)
+        # When a sub-agent meets a budget, its caller can still wrap up from its reserve.
+        is_covered = ending.reason in BUDGETS and self.parent is not None and self.parent.wraps_up
+        return self._tolerant and (ending.belongs_to(self.at) or is_covered)
 
     def halt(self, ending: Ending) -> None:
         """Let nothing new start, from here out to the frame that deals with this ending."""
         for frame in self.outward() if ending.halts else ():
             frame.ending = frame.ending or ending
-            if frame.tolerates(ending) or (frame._retrying and ending.status == "failed"):
+            if frame.tolerates(ending) or (frame._retrying and ending.is_worth_a_retry):
                 break
 
     def check(self) -> None:

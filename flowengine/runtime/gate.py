@@ -5,17 +5,17 @@ neither holds is performed, and then recorded. Running, resuming, replaying, for
 differ in their Policy alone.
 """
 
-from collections.abc import Awaitable, Callable, Collection
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
-from flowengine.bindings.base import Definition, Surroundings, ToolError, ToolResult
-from flowengine.compiler.plan import Plan, Tool
-from flowengine.providers.base import Reply, Request
+from flowengine.bindings.base import Definition, Surroundings, ToolError
+from flowengine.compiler.plan import Plan, Step, Tool
 from flowengine.runtime.conversation import Conversation
 from flowengine.runtime.difference import Difference, diff, request_difference
 from flowengine.runtime.endings import Ending, failure, waiting
 from flowengine.runtime.frame import Frame
+from flowengine.runtime.policy import Policy
 from flowengine.runtime.recording import Entry, Recording, Turn
 from flowengine.runtime.source import SourceRun
 from flowengine.runtime.world import Connections, Environment, Person
@@ -23,39 +23,11 @@ from flowengine.spec.source import Place
 from flowengine.templates import RenderError
 from flowengine.trace import events as e
 from flowengine.trace.journal import Journal
+from flowengine.trace.requests import excerpt
 from flowengine.values import Json, digest, encode
 
 E = TypeVar("E", bound=e.Event)
-
-
-class Stubs:
-    """What a test puts in the place of tools. This one replaces nothing."""
-
-    #: Secrets and variables that only replaced tools read, so they need not be set.
-    unneeded: Collection[str] = ()
-
-    def definitions(self, tool: Tool) -> list[Definition] | None:
-        """The tools of a server that is not to be reached."""
-        return None
-
-    def result(self, tool: Tool, call: e.ToolStarted) -> ToolResult | None:
-        """None lets the tool run. Raises ToolError as a tool does, or an Ending."""
-        return None
-
-
-@dataclass
-class Policy:
-    source: SourceRun | None = None
-    live_models: bool = True  # else a request that the source lacks is a divergence
-    live_tools: bool = True
-    reuse_tools: bool = True  # else tools run even if the source holds their results
-    #: Stand-ins for tests: a model by the turn's address, and tools.
-    script: Callable[[str, Request], Awaitable[Reply]] | None = None
-    stubs: Stubs = field(default_factory=Stubs)
-
-    @property
-    def offline(self) -> bool:
-        return not (self.live_models or self.live_tools)
+T = TypeVar("T")
 
 
 @dataclass
@@ -86,6 +58,11 @@ class Gate:
         """Raises if nothing new may start. A replay reads that from the recording instead."""
         if not self.policy.offline:
             frame.check()
+
+    def allow_step(self, frame: Frame, at: str, step: Step) -> None:
+        self.check(frame)
+        if self.policy.offline and self._source().was_held_back(at, step):
+            raise Ending("cancelled")
 
     def source_entry(self, at: str) -> Entry:
         return self.policy.source[at] if self.policy.source else Entry()
@@ -122,42 +99,30 @@ class Gate:
     def recorded_turn(
         self, frame: Frame, at: str, conversation: Conversation, wrap_up: str | None
     ) -> Turn | None:
-        """The recorded reply, which a budget may have cut; None if the model may be asked."""
-        place, source = conversation.agent.spots[""].key, self.policy.source
+        """The recorded reply, which a budget may have cut."""
         if turn := self.own[at].turn:
             if turn.request.digest != conversation.digest:
-                raise self._changed(frame, at, place)
+                raise self._changed(frame, at, conversation.agent.spots[""].key)
             return turn
-        turn = self.source_entry(at).turn
-        if source and turn and self._matches(turn.request, conversation, wrap_up):
-            if not turn.was_cut:
-                return self._reuse_turn(turn, conversation)
-        elif source and turn and not self.policy.live_models:
-            recorded, now = source.requests.request(at), conversation.as_recorded(bool(wrap_up))
-            sources, agent = source.recording.sources, conversation.agent
-            found = request_difference(at, turn.request.seq, recorded or {}, now, agent, sources)
-            raise source.differs(found)
+        source, turn = self.policy.source, self.source_entry(at).turn
+        if source is None or turn is None:
+            return None
+        if source.matches(turn.request, conversation, frame, wrap_up):
+            request = replace(turn.request, parts=conversation.part_keys)
+            self.record_request(request, conversation)
+            reused = self.policy.live_models or turn.reply.reused
+            return Turn(request, self.record(replace(turn.reply, reused=reused)))
+        if self.policy.live_models:
+            return None
+        recorded, now = source.requests.request(at), conversation.as_recorded(bool(wrap_up))
+        sources, agent = source.recording.sources, conversation.agent
+        found = request_difference(at, turn.request.seq, recorded or {}, now, agent, sources)
+        raise source.differs(found)
+
+    def allow_model_call(self, frame: Frame, at: str, place: Place) -> None:
         if not self.policy.live_models:
             raise self._source().lacks(frame, at, "model call", place)
-        return None
-
-    def _matches(
-        self, request: e.ModelRequested, conversation: Conversation, wrap_up: str | None
-    ) -> bool:
-        if request.digest != conversation.digest:
-            return False
-        if not self._source().edited:  # A resume may have changed the settings of later turns.
-            return True
-        by_budget = wrap_up is None and "budget" in (request.wrap_up or "")
-        same_ending = not self.policy.live_models if by_budget else request.wrap_up == wrap_up
-        return same_ending and request.parts == conversation.part_keys
-
-    def _reuse_turn(self, turn: Turn, conversation: Conversation) -> Turn:
-        request = replace(turn.request, parts=conversation.part_keys)
-        if is_fork := self.policy.live_models:
-            request.reserved_tokens, request.reserved_usd = 0, 0.0
-        self.record_request(request, conversation)
-        return Turn(request, self.record(replace(turn.reply, reused=is_fork or turn.reply.reused)))
+        frame.check()
 
     # Tools
 
@@ -201,12 +166,9 @@ class Gate:
             raise failure(message, step, tool.spot.key, external=True) from None
 
     def recorded_result(
-        self, frame: Frame, call: e.ToolStarted, place: Place, *, descends: bool
+        self, frame: Frame, call: e.ToolStarted, place: Place, tool: Tool | None
     ) -> e.ToolFinished | None:
-        """The recorded result of a call; None if it may be run.
-
-        `descends`: the tool is a workflow, whose own calls are looked up one by one.
-        """
+        """The recorded result of a call; None if it may be run."""
         if result := self.own[call.at].tool_finished:
             if result.digest != call.digest:
                 raise self._changed(frame, call.at, place)
@@ -216,10 +178,13 @@ class Gate:
         if earlier and earlier.digest == call.digest and self.policy.reuse_tools:
             if entry.tool_started and not self.own[call.at].tool_started:
                 self.record(replace(entry.tool_started))
-            if descends and entry.tool_started:
-                return None
+            if tool and tool.workflow and entry.tool_started:
+                return None  # Its own calls are looked up one by one.
             if entry.tool_finished:
-                return self.record(replace(entry.tool_finished, reused=self.policy.live_models))
+                result = replace(entry.tool_finished, reused=self.policy.live_models)
+                if tool and self._source().edited:
+                    result.excerpt = excerpt(result.output, tool.spec.max_result)
+                return self.record(result)
         elif earlier and not self.policy.live_tools:
             about = entry.tool_started or earlier
             before = {"tool": about.tool, "arguments": about.arguments}
@@ -233,6 +198,22 @@ class Gate:
         return None
 
     # People and files
+
+    async def _wait_for(self, frame: Frame, asking: Awaitable[T | None]) -> T | None:
+        answer = None
+        try:
+            with frame.paused():
+                answer = await asking
+        finally:
+            if answer is None and self.person.is_there:
+                self.record(e.WaitEnded(at=frame.at))
+        return answer
+
+    def has_message(self, frame: Frame, number: int) -> bool:
+        """Whether a user has already said this message."""
+        at = f"{frame.at}/message{number}"
+        said = self.own[at].said or self.source_entry(at).said or self.person.unsaid
+        return frame.at == self.chat and bool(said)
 
     async def decision(self, frame: Frame, asked: e.Waiting, place: Place) -> e.Decided:
         """A person's approval or answer. Raises the ending `waiting` if there is none yet."""
@@ -255,8 +236,7 @@ class Gate:
             raise self._source().lacks(frame, asked.at, "question", place)
         self.record(asked)
         if decided is None:
-            with frame.paused():
-                decided = await self.person.decide(asked)
+            decided = await self._wait_for(frame, self.person.decide(asked))
         if decided is None:
             raise waiting([asked.pending()])
         return self.record(replace(decided, at=asked.at))
@@ -270,8 +250,7 @@ class Gate:
             return said.text
         if said := self.source_entry(at).said:
             return self.record(replace(said)).text
-        with frame.paused():
-            text = await self.person.next_message(answer)
+        text = await self._wait_for(frame, self.person.next_message(answer))
         return self.record(e.UserSaid(at=at, text=text)).text if text else None
 
     def attachment(

@@ -18,17 +18,20 @@ from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
 from flowengine.runtime.decisions import Decisions
-from flowengine.runtime.gate import Gate, Policy
+from flowengine.runtime.gate import Gate
 from flowengine.runtime.ledger import Budget
+from flowengine.runtime.policy import Policy
 from flowengine.runtime.recording import Recording
 from flowengine.runtime.run import Run
 from flowengine.runtime.source import SourceRun
 from flowengine.runtime.world import Connections, Environment, Person
 from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.overrides import is_outdated
 from flowengine.spec.source import Files
 from flowengine.text import suggest
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import FORMAT, Event, RunResumed, RunStarted, StepOutline
+from flowengine.trace.events import FORMAT, Event, RunResumed, RunStarted, StepFinished, StepOutline
+from flowengine.trace.files import LooseFile
 from flowengine.trace.journal import Journal, Observer
 from flowengine.trace.otel import otel_observers
 from flowengine.trace.store import TraceStore, TraceWriter, default_store, locate
@@ -54,7 +57,7 @@ class _OneMessage(Person):
 
     def __init__(self, text: str, other: Person) -> None:
         self.unsaid = text
-        self._other = other
+        self._other, self.is_there = other, other.is_there
         self.decide = other.decide  # type: ignore[method-assign]
 
     async def next_message(self, answer: Any) -> str | None:
@@ -106,14 +109,23 @@ def start(
         raise Invalid(f"{plan.root.file} has `steps`, and a chat is with a single agent.")
     if agent and agent.prompt is None and not (chat or policy.source):
         raise Invalid(f"{plan.root.file} has no `prompt`. Add one, or use `flow chat`.")
-    inputs, source = checked_inputs(plan, inputs), policy.source
-    environment = environment_for(plan, source.recording.env if source else {}, policy)
+    source, refusals = policy.source, []
+    try:
+        values = checked_inputs(plan, inputs)
+    except Invalid as error:
+        refusals.append(str(error))
+    try:
+        environment = environment_for(plan, source.recording.env if source else {}, policy)
+    except Invalid as error:
+        refusals.append(str(error))
+    if refusals:
+        raise Invalid("\n\n".join(refusals))
     store = setup.store or default_store()
-    started = first_event(plan, inputs, store, setup.run_id, setup.labels)
-    started.env = environment.env
+    started = first_event(plan, values, store, setup.run_id, setup.labels)
+    started.env, started.defaulted = environment.to_record, [n for n in values if n not in inputs]
     if source and policy.live_models:
         started.forked_from, started.forked_at = source.trace.start.run, source.fresh_from
-        started.forked_edited = source.edited
+        started.forked_edited, started.forked_file = source.edited, source.file
     writer = store.create(started.run)
     return _assemble(plan, started, [], [started], writer, environment, setup, policy)
 
@@ -144,7 +156,7 @@ async def resume(
         resumed = RunResumed(
             overrides=list(overrides),
             sources={n: s.text for n, s in files.sources.items() if n not in before.sources},
-            env={name: value for name, value in environment.env.items() if name not in before.env},
+            env=dict(environment.to_record.items() - before.env.items()),
             limits=limit_values(plan.root.limits),
             outline=outline(plan) if overrides else [],
         )
@@ -179,6 +191,7 @@ def fork(
         raise Invalid(f"{reference} is still running, and a fork could repeat what it does next.")
     edited = bool(workflow or model or overrides)
     source = _fork_source(_real(store.read(run_id).whole()), edited, at)
+    source.file = reference if isinstance(store, LooseFile) else None
     if at is not None and (not at or at not in source.recording.entries):
         mend = suggest(at, filter(None, source.recording.entries), "addresses")
         raise Invalid(f"The run has no address `{at}`: {mend}.")
@@ -191,7 +204,7 @@ def fork(
 _REPLAY = Policy(live_models=False, live_tools=False)
 
 
-def environment_for(plan: Plan, recorded: Mapping[str, str], policy: Policy) -> Environment:
+def environment_for(plan: Plan, recorded: Mapping[str, str | None], policy: Policy) -> Environment:
     models = policy.live_models and policy.script is None
     unneeded = policy.stubs.unneeded
     return Environment(plan, recorded, tools=policy.live_tools, models=models, unneeded=unneeded)
@@ -239,14 +252,28 @@ def _replay_of(plan: Plan, source: SourceRun, setup: Setup) -> Run:
 async def _check_overrides(plan: Plan, trace: Trace) -> None:
     """A resume may change what is to come, never a call that is recorded."""
     source = _fork_source(trace, edited=False, at=None)
-    await _replay_of(plan, source, Setup()).execute()
-    if changed := [difference for difference in source.differences if not difference.is_gap]:
-        first = min(changed, key=lambda difference: difference.seq)
+    ended = _SettledSteps()
+    await _replay_of(plan, source, Setup(observers=[ended])).execute()
+    changes = [(d.seq, d.at, f"{d.message}\n{d.diff}") for d in source.differences if not d.is_gap]
+    for now in ended.steps:
+        before = source.recording[now.at].finished
+        if before and before.settled and (before.status, before.output) != (now.status, now.output):
+            changes.append((before.seq, now.at, "the step has settled, and would end otherwise"))
+    if changes:
+        _, at, how = min(changes)
         raise Invalid(
-            f"--set changes `{first.at}`, which is already recorded: {first.message}\n"
-            f"{first.diff}\n"
+            f"--set changes `{at}`, which is already recorded: {how}\n"
             f"To run with this change, use: flow fork {trace.start.run} --set …"
         )
+
+
+class _SettledSteps(Observer):
+    def __init__(self) -> None:
+        self.steps: list[StepFinished] = []
+
+    def event(self, event: Event) -> None:
+        if isinstance(event, StepFinished) and event.settled:
+            self.steps.append(event)
 
 
 def _speaker(say: str, plan: Plan, before: Recording, decides: bool, other: Person) -> Person:
@@ -274,11 +301,15 @@ def _fork_source(trace: Trace, edited: bool, at: str | None) -> SourceRun:
 
 
 def _forked_from(started: RunStarted, store: TraceStore) -> SourceRun | None:
-    """A fork that is resumed goes on reusing its source, if the store still holds that."""
-    if started.forked_from in store.ids(started.forked_from or "/") and started.forked_from:
-        trace = store.read(started.forked_from).whole()
-        return _fork_source(trace, started.forked_edited, started.forked_at)
-    return None
+    """A fork that is resumed goes on reusing its source, if that is still there."""
+    run, file = started.forked_from, started.forked_file
+    if run and run in store.ids(run):
+        trace = store.read(run)
+    elif file and os.path.isfile(path := _directory(started, store) / file):
+        trace = LooseFile(path).read(file)
+    else:
+        return None
+    return _fork_source(trace.whole(), started.forked_edited, started.forked_at)
 
 
 def _plan_for(
@@ -290,21 +321,37 @@ def _plan_for(
     offline: bool,
 ) -> Plan:
     """The recorded workflow or a file of today, under the recorded --model and --set."""
-    started = source.trace.start
+    started, sources, earlier = (
+        source.trace.start,
+        source.recording.sources,
+        source.recording.overrides,
+    )
     if workflow is None:
-        directory = _directory(started, store)
-        files, name = Files(directory, source.recording.sources, offline=offline), started.workflow
+        files, name = Files(_directory(started, store), sources, offline=offline), started.workflow
     else:
         files = Files(Path.cwd())
         name = files.name_of(workflow)
-    return compile_plan(
-        files, name, model or started.model, [*source.recording.overrides, *overrides]
-    )
+        earlier = [
+            text
+            for text in earlier
+            if not is_outdated(text, sources, started.workflow, files, name)
+        ]
+    return compile_plan(files, name, model or started.model, [*earlier, *overrides])
 
 
 def _inputs_for(plan: Plan, source: SourceRun) -> Json:
-    recorded = source.trace.start.inputs
-    return {name: value for name, value in recorded.items() if name in plan.root.inputs}
+    """What the run was given. Where it took a default, an edited workflow gives its own."""
+    started, declared = source.trace.start, plan.root.inputs
+    return {
+        name: value
+        for name, value in started.inputs.items()
+        if name in declared
+        and not (
+            name in started.defaulted
+            and declared[name].get("default", value) != value
+            and source.edited
+        )
+    }
 
 
 def _relative(directory: Path, home: Path) -> str:

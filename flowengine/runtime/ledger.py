@@ -37,7 +37,8 @@ class Budget:
         self.spent = self.share(spent)
         self.reserved = 0.0  # by calls in flight
         self.held = 0.0  # for wrap-ups; it is not in flight, so nobody waits for it
-        self.in_flight = 0
+        self.in_flight = self.holders = 0
+        self.holders_at_work = 0  # those that have been granted a call
         self.queue = asyncio.Lock()
         self.changed = asyncio.Event()
 
@@ -58,9 +59,17 @@ class Grant(NamedTuple):
 class Account:
     """One agent's dealings with the budgets around it."""
 
-    def __init__(self, budgets: Sequence[Budget]) -> None:
-        self.budgets = budgets
-        self._held = Spend()
+    def __init__(self, budgets: Sequence[Budget], holds: bool = False) -> None:
+        self.budgets, self._holds = budgets, holds
+        self._held, self.is_at_work = Spend(), False
+        for budget in budgets:
+            budget.holders += holds
+
+    def close(self) -> None:
+        self.hold(Spend())
+        for budget in self.budgets:
+            budget.holders -= self._holds
+            budget.holders_at_work -= self.is_at_work
 
     def hold(self, spend: Spend) -> None:
         """Keep this much from other agents, in place of what was kept before."""
@@ -115,6 +124,8 @@ class Account:
         for budget in self.budgets:
             budget.reserved += budget.share(grant.reserved)
             budget.in_flight += 1
+            budget.holders_at_work += self._holds and not self.is_at_work
+        self.is_at_work = self._holds
         return grant
 
     def settle(self, grant: Grant, spent: Spend) -> None:

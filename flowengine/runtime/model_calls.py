@@ -4,6 +4,7 @@ import asyncio
 import time
 from functools import partial
 
+from flowengine.compiler.plan import BUDGETS
 from flowengine.providers.base import Arrival, Provider, ProviderError, Reply
 from flowengine.providers.prices import counters
 from flowengine.providers.retries import Pacer
@@ -13,7 +14,7 @@ from flowengine.runtime.difference import Difference
 from flowengine.runtime.endings import failure
 from flowengine.runtime.frame import Frame
 from flowengine.runtime.gate import Gate
-from flowengine.runtime.ledger import Spend
+from flowengine.runtime.ledger import Account, Spend
 from flowengine.runtime.recording import Turn, charge_for
 from flowengine.trace.events import ModelFailed, ModelReply, ModelRequested
 from flowengine.trace.requests import reply_text
@@ -29,7 +30,7 @@ class ModelCalls:
         self._counts: dict[tuple[str, bool], int | None] = {}
 
     def close(self) -> None:
-        self.purse.account.hold(Spend())
+        self.purse.account.close()
 
     async def ask(self, at: str, wrap_up: str | None) -> Turn:
         """The reply at this turn's address. `wrap_up` names a limit that forbids tools."""
@@ -57,9 +58,11 @@ class ModelCalls:
         )
 
     def _charge_recorded(self, turn: Turn) -> None:
-        self.purse.account.charge(charge_for(*turn))
-        source = self.gate.policy.source
-        for budget in self.frame.budgets if source and source.edited else ():
+        """A fork's steps count what they reuse, so that they end as before. Its run does not."""
+        source, is_fork = self.gate.policy.source, self.gate.policy.live_models
+        budgets = [budget for budget in self.frame.budgets if budget.owner or not turn.reply.reused]
+        Account(budgets).charge(charge_for(*turn))
+        for budget in budgets if source and source.edited and not is_fork else ():
             if source and budget.spent > budget.limit.value and budget.limit.place:
                 message = f"{budget.title} does not cover the recorded calls"
                 found = Difference(turn.reply.at, turn.request.seq, budget.limit.place, message)
@@ -67,6 +70,7 @@ class ModelCalls:
 
     async def _obtain(self, at: str, wrap_up: str | None, cut: Turn | None) -> Turn:
         gate, failures = self.gate, 0
+        gate.allow_model_call(self.frame, at, self.agent.spots[""].key)
         pacer = Pacer() if gate.policy.script else gate.connections.pacer(self._provider.endpoint)
         while True:
             self.frame.check()
@@ -138,6 +142,7 @@ class ModelCalls:
             reserved_usd=round(most.dollars, 12),
             lowered_by=grant.lowered_by.key if grant.lowered_by else None,
             wrap_up=admission.wrap_up,
+            wrapped_under=self.frame.budget_limits if admission.wrap_up in BUDGETS else None,
             shortened=conversation.shortened,
         )
         self.gate.record_request(asked, conversation)

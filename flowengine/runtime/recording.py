@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 from flowengine.runtime.ledger import Spend
 from flowengine.trace import events as e
 from flowengine.trace.journal import seconds_of
+from flowengine.trace.requests import reply_text
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json
-
-_WAIT_OF_VERDICT = {"approve": "approval", "deny": "approval", "answer": "question"}
 
 
 class Turn(NamedTuple):
@@ -30,7 +29,7 @@ def charge_for(request: e.ModelRequested, outcome: e.ModelReply | e.ModelFailed)
     """What a try counts against a budget: all that it reserved, unless its usage is known."""
     if isinstance(outcome, e.ModelFailed):
         return reservation(request) if outcome.billed else Spend()
-    if not outcome.usage or outcome.reused:
+    if not outcome.usage:
         return reservation(request)
     return Spend(total_tokens(outcome.usage), outcome.cost_usd or 0.0)
 
@@ -73,11 +72,12 @@ class Recording:
         self.entries: dict[str, Entry] = {"": Entry()}
         self.parts: Json = {}
         self.tools: dict[str, list[Json]] = {}
-        self.env: dict[str, str] = {}
+        self.env: dict[str, str | None] = {}
         self.sources: dict[str, str] = {}
         self.overrides: list[str] = []
         self.was_changed = False  # by a resume with --set
         self.finished: e.RunFinished | None = None
+        self.last_text: str | None = None
         self._clock = self._last_time = 0.0
         self._running: dict[str, float] = {}  # the clock when each began
         for event in events:
@@ -99,7 +99,7 @@ class Recording:
 
     def add(self, event: e.Event) -> None:
         now = seconds_of(event)
-        if not isinstance(event, e.RunStarted | e.RunResumed | e.Decided | e.UserSaid):
+        if not isinstance(event, e.AFTER_A_PAUSE):
             self._clock += max(0.0, now - self._last_time)
         self._last_time = now
         handler: Any = getattr(self, f"_{event.type}", None)
@@ -150,6 +150,9 @@ class Recording:
     def _model_reply(self, event: e.ModelReply, entry: Entry) -> None:
         self._model_failed(event, entry)
         entry.turn = Turn(entry.asked, event) if entry.asked else None
+        self.last_text = reply_text(event.content) or self.last_text
+        if entry.asked and event.reused:  # It counts for its steps, but the run has not paid.
+            self[""].spent = self[""].spent.plus(charge_for(entry.asked, event), -1)
 
     def _tool_started(self, event: e.ToolStarted, entry: Entry) -> None:
         entry.tool_started, entry.tool_finished, entry.doubt_decided = event, None, None
@@ -162,7 +165,7 @@ class Recording:
             entry.waiting, entry.decided = event, None
 
     def _decided(self, event: e.Decided, entry: Entry) -> None:
-        if event.verdict in _WAIT_OF_VERDICT:
+        if event.verdict in ("approve", "deny", "answer"):
             entry.decided = event
         else:
             entry.doubt_decided = event
@@ -202,12 +205,14 @@ class Recording:
         if at is None or at not in self.entries:
             return
         entry = self.entries[at]
-        entry.turn = None
-        if entry.tool_finished and entry.tool_finished.outcome != "denied":
-            # A call that timed out may have had its effect, so it stays started: it is in doubt.
-            if entry.tool_finished.outcome != "timeout":
-                entry.tool_started = None
-            entry.tool_finished = None
+        started, finished, entry.turn = entry.tool_started, entry.tool_finished, None
+        if finished is None:
+            return
+        if not (started and started.idempotent):  # A person has decided on one try only.
+            entry.waiting = entry.decided = None
+        # A call that timed out may have had its effect, so it stays started: it is in doubt.
+        entry.tool_started = started if finished.outcome == "timeout" else None
+        entry.tool_finished = None
 
     def drop_inside(self, at: str) -> None:
         """Free what a settled step holds; only its own result is ever looked up again."""

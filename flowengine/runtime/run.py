@@ -3,22 +3,18 @@
 import asyncio
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from flowengine.compiler.plan import Graph, Group, SubWorkflow
 from flowengine.errors import Invalid, TraceError
 from flowengine.runtime.actions import perform
-from flowengine.runtime.difference import Difference, diff
 from flowengine.runtime.endings import Ending, failure
 from flowengine.runtime.frame import Frame
 from flowengine.runtime.gate import Gate
 from flowengine.runtime.ledger import Budget
+from flowengine.runtime.replay_outcome import replay_outcome
 from flowengine.runtime.scheduler import Scheduler, limits_of
-from flowengine.runtime.source import SourceRun
 from flowengine.runtime.tool_calls import surroundings_of
-from flowengine.spec.source import Place
 from flowengine.templates import RenderError
 from flowengine.trace.events import Cause, Event, RunFinished, RunStatus
 from flowengine.trace.tally import Tally
@@ -138,7 +134,7 @@ class Run:
 
     async def _run(self) -> RunFinished:
         gate, root = self.gate, self.gate.plan.root
-        limits = limits_of(root, is_root=True, given={})
+        limits = limits_of(root, True, {}, {})
         frame = self._frame = Frame(None, "", limits, gate.own[""], outer_budgets=self._budgets)
         try:
             await self._prepare()
@@ -147,13 +143,13 @@ class Run:
                 self._finished("completed"), output=outcome.output, reason=outcome.reason
             )
         except RenderError as error:
-            finished = self._ended(failure(error.message, "", error.place), frame)
+            finished = self._ended(failure(error.message, "", error.place))
         except Ending as ending:
-            finished = self._ended(ending, frame)
+            finished = self._ended(ending)
         source = gate.policy.source
-        return (
-            self._compared(finished, source) if source and not gate.policy.live_models else finished
-        )
+        if source and not gate.policy.live_models:
+            return replay_outcome(finished, source, root, whole=gate.policy.offline)
+        return finished
 
     async def _prepare(self) -> None:
         """Reach servers and load models before anything is paid for, and before the clock runs."""
@@ -187,11 +183,14 @@ class Run:
             cost_usd=tally.cost_usd,
         )
 
-    def _ended(self, ending: Ending, frame: Frame) -> RunFinished:
+    def _ended(self, ending: Ending) -> RunFinished:
         cause, message = ending.cause, ending.message
         if cause and cause.place:
             where = f"`{cause.at}` failed: " if ending.status == "failed" and cause.at else ""
             message = f"{cause.place}: {where}{message}"
+        if cause and ending.reason == "allowed_stop_reasons":
+            again = f"flow fork {shlex.quote(self.reference)} --at {shlex.quote(cause.at)}"
+            message = f"{message}\nAsk again with: {again}"
         if cause and cause.setting:
             message = f"{message}\nGo on with: {self._resume} --set {shlex.quote(cause.setting)}"
         elif cause and (cause.call or cause.external):
@@ -202,49 +201,5 @@ class Run:
         finished = self._finished(status, message)
         finished.reason, finished.cause, finished.pending = ending.reason, cause, ending.pending
         if status == "stopped":
-            finished.output = frame.last_text if ending.output is None else ending.output
+            finished.output = self.gate.own.last_text if ending.output is None else ending.output
         return finished
-
-    def _compared(self, derived: RunFinished, source: SourceRun) -> RunFinished:
-        """The outcome of a replay: the recorded one, unless this run has departed from it."""
-        recorded, whole = source.recording.finished, self.gate.policy.offline
-        was_complete = recorded is not None and recorded.status == "completed"
-        difference = source.first_difference(
-            self._place_of, whole and (was_complete or source.edited)
-        )
-        if difference is None and recorded:
-            if derived.status == "interrupted" or (
-                whole and not source.edited and not was_complete
-            ):
-                return replace(recorded)
-            before, now = ({"status": f.status, "output": f.output} for f in (recorded, derived))
-            if whole and derived.status == recorded.status != "completed":
-                return replace(recorded)
-            if whole and before != now:
-                place, changes = self.gate.plan.root.graph.result_place, diff(before, now)
-                message = derived.error or "every call is the same, but the result is not"
-                difference = Difference("", 0, place, message, changes)
-        if difference:
-            cause = Cause(at=difference.at, place=str(difference.place))
-            error = f"{difference.place}: {difference}"
-            return replace(
-                derived, status="diverged", error=error, cause=cause, pending=[], reason=None
-            )
-        if derived.status == "interrupted":
-            derived.error = "The recording ends here: the run that it holds never finished."
-        return derived
-
-    def _place_of(self, at: str) -> Place:
-        """The innermost step of today's workflow on the way to an address."""
-        graph: Graph = self.gate.plan.root.graph
-        place = (self.gate.plan.root.spot / "steps").key
-        for segment in at.split("/"):
-            with suppress(StopIteration):
-                step = next(s for s in graph.steps if s.name == segment.partition("[")[0])
-                causes = [step.spot / key for key in ("when", "for_each", "repeat", "stop")]
-                place = next((spot.key for spot in causes if spot.exists), step.spot.key)
-                if isinstance(step.action, Group):
-                    graph = step.action.graph
-                elif isinstance(step.action, SubWorkflow):
-                    graph = step.action.workflow.graph
-        return place

@@ -26,14 +26,16 @@ def holds(condition: Condition, scope: Scope) -> bool:
     return condition if isinstance(condition, bool) else condition.condition(scope)
 
 
-def limits_of(workflow: Workflow, is_root: bool, given: Limits) -> Limits:
-    """A file's limits. Its agents take no defaults from the caller but those `given`."""
+def limits_of(workflow: Workflow, is_root: bool, around: Limits, step: Limits) -> Limits:
+    """A file's limits. Defaults for agents come from `around` it, then its own, then `step`'s."""
     prefix = "stop." if is_root else f"{workflow.file}:stop."
     defaults = {key: Limit(f.default, None, prefix + key) for key, f in Stop.model_fields.items()}
-    merged = {**defaults, **given}
-    return {key: limit for key, limit in merged.items() if key not in SCOPED} | dict(
-        workflow.limits
-    )
+    written = {key: limit for key, limit in around.items() if limit.place}
+
+    def for_agents(limits: Limits) -> dict[str, Limit]:
+        return {key: limit for key, limit in limits.items() if key not in SCOPED}
+
+    return {**for_agents(defaults | written), **workflow.limits, **for_agents(step)}
 
 
 def _visible(finished: StepFinished, step: Step) -> Json:
@@ -101,7 +103,7 @@ class Scheduler:
     async def _step(self, step: Step, parent: Frame, at: str, scope: Scope) -> StepFinished:
         if settled := self.gate.settled(at):
             return settled
-        self.gate.check(parent)
+        self.gate.allow_step(parent, at, step)
         started = StepStarted(at=at, step=step.id, kind=step.kind)
         try:
             if not holds(step.when, scope):
@@ -128,7 +130,7 @@ class Scheduler:
             at = f"{frame.at}[{index}]"
             if settled := self.gate.settled(at):
                 return settled
-            self.gate.check(frame)
+            self.gate.allow_step(frame, at, step)
             return await self._one(step, frame, at, {**scope, fan.name: item, "index": index})
 
         parts = await together(run, items, fan.concurrency)
@@ -154,7 +156,7 @@ class Scheduler:
                 return await self._perform(self, step, attempt, scope)
             except Ending as raised:
                 ending = _prevailing(raised, attempt)
-                if ending.status != "failed" or not ending.cause:
+                if not (ending.is_worth_a_retry and ending.cause):
                     raise ending from None
             frame.check()
             gate.record(StepRetried(at=frame.at, error=str(ending), call=ending.cause.call))

@@ -5,14 +5,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from flowengine.compiler.plan import BUDGETS
+from flowengine.compiler.plan import BUDGETS, Step
+from flowengine.runtime.conversation import Conversation
 from flowengine.runtime.difference import Difference
 from flowengine.runtime.endings import Ending
 from flowengine.runtime.frame import Frame
 from flowengine.runtime.recording import Entry, Recording
 from flowengine.spec.source import Place
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import Event, RunFinished, StepFinished, is_within, parent_of
+from flowengine.trace.events import (
+    Event,
+    ModelRequested,
+    RunFinished,
+    StepFinished,
+    is_within,
+    parent_of,
+)
 from flowengine.trace.requests import Requests
 
 
@@ -21,11 +29,13 @@ class SourceRun:
     trace: Trace
     edited: bool  # the workflow is a file of today, not the recorded text
     fresh_from: str | None = None  # nothing is reused from this address on
+    file: str | None = None  # its path, if it was named by that
 
     def __post_init__(self) -> None:
         self.recording = Recording(self.trace.events)
         self.differences: list[Difference] = []
         self._used: set[str] = set()
+        self._steps = {step.id.partition("#")[2] for step in self.trace.start.outline}
 
     @cached_property
     def requests(self) -> Requests:
@@ -50,28 +60,57 @@ class SourceRun:
         self.differences.append(difference)
         return Ending("diverged")
 
+    def matches(
+        self, request: ModelRequested, conversation: Conversation, frame: Frame, wrap_up: str | None
+    ) -> bool:
+        if request.digest != conversation.digest:
+            return False
+        if not self.edited:  # A resume may have changed the settings of later turns.
+            return True
+        if request.wrap_up in BUDGETS and wrap_up is None:
+            wraps = frame.limits["on_limit"].value == "wrap_up"
+            ends_alike = wraps and request.wrapped_under == frame.budget_limits
+        else:
+            ends_alike = request.wrap_up == wrap_up
+        settings = conversation.part_keys["settings"]
+        is_as_resumed = self.recording.was_changed and settings in self.recording.parts
+        return ends_alike and (request.parts.get("settings") == settings or is_as_resumed)
+
+    def _ending_around(self, at: str) -> StepFinished | RunFinished | None:
+        """How the innermost step ended that holds this address and was started."""
+        while not self.recording[at].started:
+            at = parent_of(at)
+        return self.recording[at].finished if at else self.recording.finished
+
+    def was_held_back(self, at: str, step: Step) -> bool:
+        """Whether the step was ready to start when the work around it was halted."""
+        entry, prefix = self.recording[at], at.rpartition("/")[0]
+        if entry.started or entry.finished or step.id.partition("#")[2] not in self._steps:
+            return False
+        ended = self._ending_around(at)
+        needs = (self.recording[f"{prefix}/{name}".lstrip("/")] for name in step.needs)
+        was_halted = ended is not None and ended.status not in ("completed", "waiting")
+        return was_halted and all(need.is_settled for need in needs)
+
     def lacks(self, frame: Frame, at: str, what: str, place: Place) -> Ending:
         """The ending for a call that the recording does not hold."""
-        step = frame.at
-        while not self.recording[step].started:
-            step = parent_of(step)
-        ended = self.recording[step].finished if step else self.recording.finished
-        if self._explains_a_gap(ended, frame, is_own=step == frame.at):
+        if self._explains_a_gap(frame):
             return Ending("cancelled")
         message = f"the recorded run made no such {what}"
         return self.differs(Difference(at, math.inf, place, message, is_gap=True))
 
-    def _explains_a_gap(
-        self, ended: StepFinished | RunFinished | None, frame: Frame, is_own: bool
-    ) -> bool:
+    def _explains_a_gap(self, frame: Frame) -> bool:
+        ended = self._ending_around(frame.at)
         if ended is None:
             return True
-        if ended.status == "completed":
-            return self.recording.was_changed and not self.edited
-        if not (self.edited and is_own and ended.cause):
+        if not self.edited:
+            return ended.status != "completed" or self.recording.was_changed
+        if ended.status == "completed" or not self.recording[frame.at].started:
+            return False
+        if ended.cause is None:
             return True
         if ended.reason in BUDGETS and ended.cause.setting:
-            return any(budget.limit.value == ended.cause.limit for budget in frame.budgets)
+            return ended.cause.limit in frame.budget_limits
         return ended.cause.external
 
     def reconcile(self, derived: StepFinished) -> StepFinished:

@@ -28,6 +28,7 @@ from flowengine.spec.source import Place
 from flowengine.templates import RenderError, render_tree
 from flowengine.text import one_line, suggest
 from flowengine.trace.events import Outcome, ToolFinished, ToolStarted, Waiting
+from flowengine.trace.requests import excerpt
 from flowengine.values import Json, as_text, digest
 
 MOST_RESULT_CHARACTERS = 100_000_000
@@ -39,14 +40,6 @@ Descend = Callable[[Tool, str, Json], Awaitable[ToolResult]]
 class Offered(NamedTuple):
     tool: Tool
     definition: Definition
-
-
-def excerpt(text: str, limit: int) -> str | None:
-    if len(text) <= limit:
-        return None
-    head, tail = text[: limit - limit // 5], text[len(text) - limit // 5 :]
-    mark = f"[… cut: {len(text) - limit:,} of {len(text):,} characters are left out here …]"
-    return f"{head}\n{mark}\n{tail}"
 
 
 def surroundings_of(gate: Gate, tool: Tool, inputs: Json, **call: Any) -> Surroundings:
@@ -111,13 +104,22 @@ class ToolCalls:
             key=digest(gate.run.encode(), at.encode(), request.encode()),
             idempotent=descends or (offered is not None and offered.tool.spec.idempotent),
         )
-        if recorded := gate.recorded_result(self.frame, started, place, descends=descends):
+        if recorded := gate.recorded_result(
+            self.frame, started, place, offered.tool if offered else None
+        ):
             return recorded
         gate.check(self.frame)
         if offered is None:
             problem = f"There is no tool `{name}`: {suggest(name, tools, 'tools')}."
             return self._finish(started, None, "rejected", problem)
         return await self._run(started, offered, given | self._pinned(offered, shown=False), place)
+
+    def cut_anew(self, result: ToolFinished, tools: dict[str, Offered]) -> ToolFinished:
+        """A result under today's `max_result`, which a resume may have lowered to make it fit."""
+        if result.tool not in tools:
+            return result
+        now = excerpt(result.output, tools[result.tool].tool.spec.max_result)
+        return result if now == result.excerpt else self.gate.record(replace(result, excerpt=now))
 
     async def _run(
         self, started: ToolStarted, offered: Offered, arguments: Json, place: Place

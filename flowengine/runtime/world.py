@@ -29,6 +29,7 @@ _SHORTEST_REAL_KEY = 8
 class Person:
     """Nobody: whatever needs a person waits for a resume."""
 
+    is_there = False
     unsaid: str | None = None  # a message that waits for the agent to finish its answer
 
     async def decide(self, waiting: Waiting) -> Decided | None:
@@ -73,14 +74,19 @@ class Environment:
     def __init__(
         self,
         plan: Plan,
-        recorded: Mapping[str, str],
+        recorded: Mapping[str, str | None],
         *,
         tools: bool = True,
         models: bool = True,
         unneeded: Collection[str] = (),
     ) -> None:
         """`tools` and `models`: whether the run will call them. `unneeded` may be unset."""
-        self.env = {**_read(plan.env), **recorded}
+        # What was unset stays unset, unless an edit has made it necessary.
+        kept = {
+            n: value for n, value in recorded.items() if value is not None or not plan.env.get(n)
+        }
+        self.to_record = {**dict.fromkeys(plan.env), **_read(plan.env), **kept}
+        self.env = {name: value for name, value in self.to_record.items() if value is not None}
         self.secrets = _read(plan.secrets)
         keys = _read(plan.key_env)
         faults = Diagnostics()

@@ -1,13 +1,14 @@
 """`--set [FILE:]PATH=VALUE`, grafted onto a document before it is checked."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from flowengine.errors import Invalid
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import plain_value, read_document
-from flowengine.spec.nodes import Key, Node
-from flowengine.spec.source import Place, Source
+from flowengine.spec.nodes import Key, Node, Spot
+from flowengine.spec.source import Files, Place, Source, Unreadable
 
 
 class Override(NamedTuple):
@@ -59,3 +60,22 @@ def apply_override(root: Node, override: Override, faults: Diagnostics) -> Node:
         return copy
 
     return graft(root, override.path)
+
+
+def is_outdated(text: str, recorded: Mapping[str, str], root: str, files: Files, name: str) -> bool:
+    """Whether the key that a recorded --set names has since been edited, so that the file wins.
+
+    `root` and `name` are the recorded workflow's name and that of today's.
+    """
+    override = parse_override(text)
+
+    def written(source: Source) -> Any:
+        node = read_document(source, Diagnostics())
+        path = tuple(int(key) if key.isdecimal() else key for key in override.path)
+        return node and Spot.root(node).down(path).value
+
+    try:
+        now = written(files.read(override.file or name))
+    except Unreadable:
+        return True
+    return bool(now != written(Source(root, recorded.get(override.file or root, ""))))

@@ -19,6 +19,10 @@ from flowengine.values import as_text, decode, type_name
 
 MOST_CHARACTERS = 50_000_000
 MOST_LOOP_TURNS = 5_000_000
+TEXT_FILTERS = (
+    "upper", "lower", "title", "capitalize", "trim", "replace", "truncate", "indent", "format",
+    "center", "wordwrap",
+)  # fmt: skip
 
 _loop_turns = ContextVar("loop_turns", default=0)
 
@@ -40,6 +44,8 @@ def _too_large() -> NoReturn:
 
 def plain(value: Any) -> Any:
     """The JSON value for whatever an expression gave."""
+    if type(value) is jinja2.Undefined:  # from an `if` with no `else`
+        return ""
     if isinstance(value, jinja2.Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, str):
@@ -121,6 +127,18 @@ def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
     return eager
 
 
+def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Jinja would hand a text filter Python's spelling of a list."""
+    at = int(hasattr(function, "jinja_pass_arg"))
+
+    @wraps(function)
+    def on_text(*given: Any, **options: Any) -> Any:
+        rest = (_text(v) if isinstance(v, dict | list) else v for v in given[at + 1 :])
+        return function(*given[:at], _text(given[at]), *rest, **options)
+
+    return on_text
+
+
 def _join(items: Any, d: str = "", attribute: str | None = None) -> str:
     chosen = (item if attribute is None else ENVIRONMENT.getitem(item, attribute) for item in items)
     return _text(d.join(map(_text, chosen)))
@@ -134,6 +152,7 @@ ENVIRONMENT.filters = {
         for name, function in ENVIRONMENT.filters.items()
         if name not in ("random", "attr", "pprint")
     },
+    **{name: _on_text(ENVIRONMENT.filters[name]) for name in TEXT_FILTERS},
     "string": _text,
     "join": _join,
     "tojson": lambda value, indent=None: json.dumps(

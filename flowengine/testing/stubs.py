@@ -6,7 +6,7 @@ from flowengine.bindings.base import Definition, ToolError, ToolResult
 from flowengine.compiler.outline import outline
 from flowengine.compiler.plan import Plan, Tool
 from flowengine.runtime.difference import Difference, diff
-from flowengine.runtime.gate import Stubs
+from flowengine.runtime.policy import Stubs
 from flowengine.runtime.source import SourceRun
 from flowengine.spec.nodes import Spot
 from flowengine.spec.parse import parse

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from flowengine.errors import Invalid
 from flowengine.runtime import launch
-from flowengine.runtime.gate import Policy
+from flowengine.runtime.policy import Policy
 from flowengine.runtime.run import Result, Run
 from flowengine.testing.cases import Case
 from flowengine.testing.expectations import Witness, error_of, judge

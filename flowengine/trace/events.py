@@ -62,14 +62,16 @@ class RunStarted(Event):
     workflow: str  # a key of `sources`
     directory: str = "."  # where the run was started, seen from the store
     inputs: Json
+    defaulted: list[str] = field(default_factory=list)  # the inputs that nobody gave
     sources: dict[str, str]
     commit: str | None = None
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str | None] = field(default_factory=dict)  # None: it was not set
     model: str | None = None  # --model
     overrides: list[str] = field(default_factory=list)  # --set
     limits: Json = field(default_factory=dict)
     outline: list[StepOutline] = field(default_factory=list)
     forked_from: str | None = None
+    forked_file: str | None = None  # its path, if it was named by that
     forked_at: str | None = None
     forked_edited: bool = False  # the fork changed the workflow
     labels: dict[str, str] = field(default_factory=dict)  # such as the batch and its row
@@ -80,7 +82,7 @@ class RunResumed(Event):
     type = "run_resumed"
     overrides: list[str] = field(default_factory=list)  # on top of the earlier ones
     sources: dict[str, str] = field(default_factory=dict)  # files that the overrides bring in
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str | None] = field(default_factory=dict)  # None: it was not set
     limits: Json = field(default_factory=dict)
     outline: list[StepOutline] = field(default_factory=list)  # if there are overrides
 
@@ -179,6 +181,7 @@ class ModelRequested(Event):
     reserved_usd: float = 0.0
     lowered_by: str | None = None  # the budget that lowered `max_tokens`
     wrap_up: str | None = None  # the limit for which tools were forbidden
+    wrapped_under: list[float] | None = None  # the budgets in force, if one of them did that
     shortened: bool = False  # the last tool results were left out, to afford the wrap-up
 
 
@@ -256,12 +259,21 @@ class Decided(Event):
 
 
 @dataclass(kw_only=True)
+class WaitEnded(Event):
+    """A person who was asked has left without an answer."""
+
+    type = "wait_ended"
+
+
+@dataclass(kw_only=True)
 class UserSaid(Event):
     type = "user_said"
     text: str
 
 
 EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in Event.__subclasses__()}
+#: The time before one of these is not the run's: no process ran it, or a person was thinking.
+AFTER_A_PAUSE = (RunStarted, RunResumed, Decided, UserSaid, WaitEnded)
 
 
 def is_within(address: str, outer: str) -> bool:

@@ -45,6 +45,16 @@ def assistant_message(reply: ModelReply) -> Json | None:
     return {"role": "assistant", "content": content} if content else None
 
 
+def excerpt(output: Any, limit: int) -> str | None:
+    """What a model gets of a result that is longer than `limit`."""
+    text = as_text(output)
+    if len(text) <= limit:
+        return None
+    head, tail = text[: limit - limit // 5], text[len(text) - limit // 5 :]
+    mark = f"[… cut: {len(text) - limit:,} of {len(text):,} characters are left out here …]"
+    return f"{head}\n{mark}\n{tail}"
+
+
 def shown_text(result: ToolFinished) -> str:
     """The text that the model got for a tool call."""
     text = as_text(result.output) if result.excerpt is None else result.excerpt

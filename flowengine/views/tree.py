@@ -15,7 +15,6 @@ Kind = Literal["run", "step", "item", "round", "turn", "call", "message"]
 _NUMBERED = re.compile(r"(round|turn|call|message)\d+")
 _STATUS_OF_OUTCOME = {"ok": "completed", "skipped": "skipped", "denied": "denied"}
 #: The time before these passed between two processes, or in waiting for a person.
-_AFTER_A_PAUSE = (e.RunStarted, e.RunResumed, e.Decided, e.UserSaid)
 
 
 class Node:
@@ -98,7 +97,7 @@ class Tree:
 
     def add(self, event: e.Event) -> Node:
         if now := seconds_of(event):
-            if self.last_time and not isinstance(event, _AFTER_A_PAUSE):
+            if self.last_time and not isinstance(event, e.AFTER_A_PAUSE):
                 self.clock += max(0.0, now - self.last_time)
             if isinstance(event, e.RunResumed):
                 self.abandon()
