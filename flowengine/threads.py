@@ -2,18 +2,44 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_MOST_IDLE_THREADS = 128
 _owns_process = False
+_idle: list["SimpleQueue[Callable[[], None]]"] = []
+
+
+def _serve(inbox: "SimpleQueue[Callable[[], None]]") -> None:
+    while True:
+        inbox.get()()
+        if len(_idle) >= _MOST_IDLE_THREADS:
+            return
+        _idle.append(inbox)
+
+
+def _hand_over(job: Callable[[], None]) -> None:
+    """The standard pool will not do: it has a size, and its threads are joined at the exit."""
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+    inbox.put(job)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 async def in_thread(work: Callable[[], Any]) -> Any:
-    """Run in a daemon thread of its own, so that stuck work blocks neither others nor the exit."""
+    """Run in a daemon thread to itself, so that stuck work blocks neither others nor the exit."""
     loop = asyncio.get_running_loop()
     outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 
@@ -30,7 +56,7 @@ async def in_thread(work: Callable[[], Any]) -> Any:
         with suppress(RuntimeError):  # The run has ended without it.
             loop.call_soon_threadsafe(deliver, value, failure)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    _hand_over(partial(contextvars.copy_context().run, run))
     value, error = await outcome
     if error:
         raise error

@@ -61,7 +61,7 @@ class _Flow(click.Group):
 def main() -> None:
     """Run LLM agents that are declared in YAML."""
     # Most objects are made by imports and live on, so frequent collections find nothing.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     # httpx imports its own command line, and with it rich and pygments, unless that import fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):

@@ -16,6 +16,7 @@ import httpx
 
 from flowengine.errors import Invalid
 from flowengine.providers.base import Arrival, Endpoint, ProviderError
+from flowengine.providers.connection import Connection
 from flowengine.text import one_line
 
 IDLE_SECONDS = 300.0
@@ -39,9 +40,9 @@ _CALLERS_FAULT = re.compile("invalid|image|policy|mismatch|context_length")  # O
 
 
 @cache
-def tls_context(secure: bool) -> ssl.SSLContext:
-    """Loading the trust store is slow, so plain HTTP gets a context that trusts nobody."""
-    return httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+def _tls_context() -> ssl.SSLContext:
+    """Loading the trust store is slow, so all connections share one."""
+    return httpx.create_ssl_context()
 
 
 def _idle_seconds() -> float:
@@ -132,25 +133,25 @@ class EventStream:
 
 
 class Transport:
-    """Lends each call a pool of its own: httpx's slows down with many connections.
+    """Lends each call a connection of its own: httpx's pool slows down with many.
 
     It goes below httpx's client, whose cookies and redirects cost time and are not wanted.
     """
 
     def __init__(self) -> None:
-        self._idle: dict[str, list[httpx.AsyncHTTPTransport]] = {}
+        self._idle: dict[str, list[httpx.AsyncBaseTransport]] = {}
         self._idle_seconds = _idle_seconds()
         self._timeout = httpx.Timeout(self._idle_seconds, connect=10).as_dict()
 
     @contextmanager
-    def _pool(self, url: str) -> Iterator[httpx.AsyncHTTPTransport]:
+    def _connection(self, url: str) -> Iterator[httpx.AsyncBaseTransport]:
         idle = self._idle.setdefault(url, [])
         try:
-            pool = idle.pop() if idle else _new_pool(url)
+            connection = idle.pop() if idle else _new_connection(url)
             try:
-                yield pool
+                yield connection
             finally:
-                idle.append(pool)
+                idle.append(connection)
         except httpx.ReadTimeout:
             raise broken_stream(f"stalled: nothing came for {self._idle_seconds:g} s") from None
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError) as error:
@@ -176,11 +177,11 @@ class Transport:
         """POST, and hand the data of each event to `on_data`. Raises ProviderError."""
         # A processor may take minutes over a long prompt, and no network can lose the reply.
         timeout = {} if endpoint.server == "embedded" else self._timeout
-        with self._pool(endpoint.base_url) as pool:
+        with self._connection(endpoint.base_url) as connection:
             request = _post(endpoint, path, headers, body, timeout)
             arrival.billable = True
             try:
-                response = await pool.handle_async_request(request)
+                response = await connection.handle_async_request(request)
             except _NEVER_SENT:
                 arrival.billable = False
                 raise
@@ -195,15 +196,15 @@ class Transport:
             finally:
                 await response.aclose()
                 if response.headers.get("server") == "llama.cpp":  # It hangs up after a stream.
-                    await pool.aclose()
+                    await connection.aclose()
 
     async def count(
         self, endpoint: Endpoint, path: str, headers: Mapping[str, str], body: bytes
     ) -> int | None:
         """POST a request for a count of input tokens. None for any fault."""
-        with suppress(ProviderError), self._pool(endpoint.base_url) as pool:
+        with suppress(ProviderError), self._connection(endpoint.base_url) as connection:
             request = _post(endpoint, path, headers, body, httpx.Timeout(30).as_dict())
-            response = await pool.handle_async_request(request)
+            response = await connection.handle_async_request(request)
             try:
                 answer = await _body(response.aiter_bytes())
             finally:
@@ -214,15 +215,17 @@ class Transport:
         return None
 
     async def aclose(self) -> None:
-        for pools in self._idle.values():
-            while pools:
-                await pools.pop().aclose()
+        for connections in self._idle.values():
+            while connections:
+                await connections.pop().aclose()
 
 
-def _new_pool(base_url: str) -> httpx.AsyncHTTPTransport:
+def _new_connection(base_url: str) -> httpx.AsyncBaseTransport:
     url = _url(base_url, "")
     try:
-        return httpx.AsyncHTTPTransport(tls_context(url.scheme == "https"), proxy=_proxy_for(url))
+        if proxy := _proxy_for(url):
+            return httpx.AsyncHTTPTransport(_tls_context(), proxy=proxy)
+        return Connection(_tls_context() if url.scheme == "https" else None)
     except (ValueError, ImportError, OSError) as error:
         message = f"cannot connect with these proxy and certificate settings: {error}"
         raise ProviderError(one_line(message, 300), passing=False) from None

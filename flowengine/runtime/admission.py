@@ -132,7 +132,9 @@ class Purse:
             return found._replace(fixed=fixed, each=per_output.plus(per_input))
 
         tokens = self.conversation.input_bound
-        is_unsure = self.conversation.holds_document and bool(self.frame.budgets)
+        if not self.frame.budgets:
+            return tokens, need(tokens)
+        is_unsure = self.conversation.holds_document
         if (is_unsure or not self.account.fits(need(tokens))) and (count := await self._count()):
             counted = int(count * _COUNT_FACTOR) + _COUNT_MARGIN
             tokens = counted if is_unsure else max(count, min(tokens, counted))

@@ -1,9 +1,7 @@
 """Imported once by the server from which `driver.Flow` forks."""
 
-import anyio._backends._asyncio  # noqa: F401
 import filelock  # noqa: F401
 import genai_prices
-import httpcore  # noqa: F401
 import jsonschema_rs  # noqa: F401
 import networkx  # noqa: F401
 import pytest  # noqa: F401  (each child imports the parent's main module again)

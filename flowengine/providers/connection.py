@@ -1,0 +1,113 @@
+"""An httpx transport that is one HTTP/1.1 connection on asyncio's own streams.
+
+httpx's default passes each request and each streamed chunk through a pool, locks and cancel scopes.
+A call here has a connection to itself and needs none of them.
+"""
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncIterator
+
+import h11
+import httpx
+
+_KEEP_SECONDS = 5  # Servers close an idle connection, and must not do so under a request.
+_READ_BYTES = 256_000
+
+
+class Connection(httpx.AsyncBaseTransport):
+    """For one host, and one request at a time, whose body is in memory."""
+
+    def __init__(self, tls: ssl.SSLContext | None) -> None:
+        self._tls = tls
+        self._open: _Exchange | None = None
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        timeouts = request.extensions["timeout"]
+        if not (self._open and self._open.reuse()):
+            await self.aclose()
+            self._open = await self._connect(request.url, timeouts.get("connect"))
+        try:
+            return await self._open.send(request, timeouts.get("read"))
+        except BaseException:
+            await self.aclose()
+            raise
+
+    async def _connect(self, url: httpx.URL, timeout: float | None) -> "_Exchange":
+        host, port = url.raw_host.decode(), url.port or (443 if self._tls else 80)
+        try:
+            async with asyncio.timeout(timeout):
+                streams = await asyncio.open_connection(
+                    host, port, ssl=self._tls, happy_eyeballs_delay=0.25, limit=_READ_BYTES
+                )
+        except TimeoutError:
+            raise httpx.ConnectTimeout("no answer") from None
+        except (OSError, UnicodeError, OverflowError) as error:
+            raise httpx.ConnectError(str(error)) from None
+        return _Exchange(*streams)
+
+    async def aclose(self) -> None:
+        if self._open:
+            self._open.abort()
+        self._open = None
+
+
+class _Exchange(httpx.AsyncByteStream):
+    """An open connection, and the body of the response that it is reading."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+        self._http = h11.Connection(h11.CLIENT)
+        self._patience: float | None = None
+        self._idle_since: float | None = None
+
+    def reuse(self) -> bool:
+        since, self._idle_since = self._idle_since, None
+        is_closed = self._reader.at_eof() or self._writer.is_closing()
+        return since is not None and not is_closed and time.monotonic() - since < _KEEP_SECONDS
+
+    def abort(self) -> None:
+        self._writer.transport.abort()
+
+    async def send(self, request: httpx.Request, patience: float | None) -> httpx.Response:
+        self._patience, http = patience, self._http
+        try:
+            target, headers = request.url.raw_path, request.headers.raw
+            head = http.send(h11.Request(method=request.method, target=target, headers=headers))
+            body = http.send_with_data_passthrough(h11.Data(request.read())) or []
+            http.send(h11.EndOfMessage())
+        except h11.LocalProtocolError as error:
+            raise httpx.LocalProtocolError(str(error)) from None
+        self._writer.write(b"".join([head, *body]))
+        while not isinstance(event := await self._next(), h11.Response):
+            pass  # an interim response, such as 103
+        return httpx.Response(event.status_code, headers=event.headers.raw_items(), stream=self)
+
+    async def _next(self) -> object:
+        try:
+            while (event := self._http.next_event()) is h11.NEED_DATA:
+                async with asyncio.timeout(self._patience):
+                    data = await self._reader.read(_READ_BYTES)
+                if not data and self._http.their_state is h11.SEND_RESPONSE:
+                    raise httpx.RemoteProtocolError("the server hung up without an answer")
+                self._http.receive_data(data)
+        except TimeoutError:
+            raise httpx.ReadTimeout("no data") from None
+        except OSError as error:
+            raise httpx.ReadError(str(error)) from None
+        except h11.RemoteProtocolError as error:
+            raise httpx.RemoteProtocolError(str(error)) from None
+        return event
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while isinstance(event := await self._next(), h11.Data):
+            yield bytes(event.data)
+        is_sent = not self._writer.transport.get_write_buffer_size()
+        if is_sent and self._http.our_state is self._http.their_state is h11.DONE:
+            self._http.start_next_cycle()
+            self._idle_since = time.monotonic()
+
+    async def aclose(self) -> None:
+        if self._idle_since is None:  # Hanging up is also what stops a server from generating.
+            self.abort()

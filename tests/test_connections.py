@@ -1,0 +1,95 @@
+"""Connections to a model's server: reuse, TLS, proxies, and servers that hang up."""
+
+import socket
+import ssl
+import threading
+from contextlib import contextmanager
+
+import pytest
+import trustme
+from support.standin import StandIn, call, say, turn, use
+
+MARK = "prompt: go\ntools: {mark: {python: kit.py:mark}}"
+
+
+class Counting(StandIn):
+    connections = 0
+
+    def process_request(self, request, client_address):
+        self.connections += 1
+        super().process_request(request, client_address)
+
+
+def three_turns(request):
+    return call(use("mark", word=f"w{turn(request)}")) if turn(request) < 2 else say("end")
+
+
+@contextmanager
+def answering(answer):
+    """A server that sends these bytes to every request, and hangs up."""
+    requests = []
+
+    def serve():
+        while True:
+            try:
+                connection, _ = listener.accept()
+            except OSError:
+                return
+            with connection:
+                requests.append(connection.recv(65536))
+                connection.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}", requests
+
+
+def test_one_tls_connection_serves_every_turn_and_its_certificate_is_checked(flow):
+    authority, server = trustme.CA(), Counting(three_turns)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("localhost").configure_cert(context)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    authority.cert_pem.write_to_path(flow.folder / "ca.pem")
+    with server:
+        flow.env["ANTHROPIC_BASE_URL"] = f"https://localhost:{server.server_port}"
+        assert "CERTIFICATE_VERIFY_FAILED" in flow.run(MARK, exit=1)["error"]
+        flow.env["SSL_CERT_FILE"] = "ca.pem"
+        assert (flow.run(MARK)["output"], server.connections) == ("end", 1)
+        flow.env["ANTHROPIC_BASE_URL"] = f"https://127.0.0.1:{server.server_port}"
+        assert "mismatch" in flow.run(MARK, exit=1)["error"]
+        assert server.calls == 3
+
+
+def test_a_connection_that_the_server_has_closed_is_not_used_again(flow):
+    server = Counting(three_turns)
+    server.RequestHandlerClass = type("Brief", (server.RequestHandlerClass,), {"timeout": 0.1})
+    flow.write("import time\ndef mark(word: str): time.sleep(0.5)", "kit.py")
+    with server:
+        flow.env["ANTHROPIC_BASE_URL"] = server.url
+        run = flow.run(MARK)
+    assert (run["output"], server.connections) == ("end", 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("answer", "said"),
+    [
+        (b"", "hung up without an answer"),
+        (b"SSH-2.0-server\r\n\r\n", "illegal status line"),
+        (b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\ndata: {", "complete message"),
+        (b"HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 502 Bad\r\n\r\n<html>down", "502: <html>down"),
+    ],
+)
+def test_a_server_that_breaks_off_is_tried_again(flow, answer, said):
+    with answering(answer) as (url, _):
+        flow.env["ANTHROPIC_BASE_URL"] = url
+        run = flow.run("prompt: go\nstop: {timeout: 1.5}", exit=3)
+    first = flow.events(run, "model_failed")[0]
+    assert said in first["error"] and first["retry_in"]
+
+
+def test_a_proxy_is_used(flow):
+    with answering(b"HTTP/1.1 400 No\r\n\r\nfrom the proxy") as (url, requests):
+        flow.env |= {"HTTP_PROXY": url, "ANTHROPIC_BASE_URL": "http://models.invalid"}
+        assert "from the proxy" in flow.run("prompt: go", exit=1)["error"]
+    assert requests[0].startswith(b"POST http://models.invalid/v1/messages ")
