@@ -31,7 +31,7 @@ _EXIT_SECONDS = 2
 
 
 def reserve_stdout() -> TextIO:
-    """Send all that tools and their children print to stderr, and give the real stdout."""
+    """Make this process ready for tools. What they print goes to stderr; gives the real stdout."""
     children.adopt()
     threads.own_process()
     sys.stdout.flush()

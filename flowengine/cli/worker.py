@@ -26,7 +26,7 @@ def command(temporal: str, concurrency: int, env_files: tuple[str, ...], quiet: 
     """
     import asyncio
 
-    from flowengine.cli.running import interrupting, leave, run_to_end, say
+    from flowengine.cli.running import interrupting, leave, reserve_stdout, run_to_end, say
     from flowengine.fleet import connect_worker
     from flowengine.trace.store import default_store
 
@@ -37,5 +37,6 @@ def command(temporal: str, concurrency: int, env_files: tuple[str, ...], quiet: 
         with interrupting(stop.set):
             await worker.work_until(stop)
 
+    reserve_stdout()
     run_to_end(work())
     leave(0)

@@ -33,12 +33,16 @@ def mark(word: str) -> str:
 '''
 
 
+def trace_size(flow):
+    return sum(path.stat().st_size for path in flow.folder.glob(".flow/runs/*/trace.jsonl"))
+
+
 def drive(flow, chance, figures, kills):
     """One run, to its end."""
     command = ["run", "w.yaml"]
     while True:
-        size, child = len(flow.stored()), flow.start(*command, "--json", "--quiet")
-        while child.poll() is None and len(flow.stored()) == size:
+        size, child = trace_size(flow), flow.start(*command, "--json", "--quiet")
+        while child.poll() is None and trace_size(flow) == size:
             time.sleep(0.002)
         if figures["kills"] < kills:
             time.sleep(chance.random() * 0.5)
