@@ -75,6 +75,24 @@ def test_an_argument_becomes_no_option_and_climbs_no_path(flow, show):
         assert result.failed and text in result.text
 
 
+def test_a_dash_that_can_be_no_option_arrives(flow, show):
+    flow.write('#!/bin/sh\nprintf %s "$1"\n', "script").chmod(0o755)
+    tools = (
+        tool("own", '[./script, "{{ args.text }}"]')
+        + tool("pinned", '[./script, "{{ args.text }}"]', **{"with": "{text: --all}"})
+        + tool("echo", '[echo, "{{ args.text }}"]')
+        + tool("shell", """[sh, -eu, -c, 'printf %s "$1"', sh, "{{ args.text }}"]""")
+        + tool("module", f'[{PYTHON}, -m, json.tool, "{{{{ args.text }}}}"]')
+    )
+    accepted = [("own", text) for text in ("- milk\n- eggs", "-5 degrees", "--- a/x")]
+    accepted += [("echo", "-rf"), ("shell", "-rf"), ("pinned", "--all")]
+    refused = [("own", text) for text in ("-o x", "-1o x", "- -e1", "--")]
+    refused += [("echo", "-n"), ("module", "--help")]
+    found = one_turn(flow, agent(tools), *(use(n, text=text) for n, text in accepted + refused))
+    assert [r.text.strip() for r in found[: len(accepted)]] == [text for _, text in accepted]
+    assert all("cannot begin with `-`" in result.text for result in found[len(accepted) :])
+
+
 #: `A` stands for an argument, and `<` for one on standard input.
 RUNS_AS_CODE = """
     sh -c A | /bin/bash -euo pipefail -c A | bash -lc -- A | zsh A | dash scripts/A
@@ -87,6 +105,7 @@ RUNS_AS_CODE = """
     ruby -e A | php -r A | awk A | sed -n A f | PowerShell.exe -Command echo A | pwsh -c - <
     C:\\\\Windows\\\\cmd.exe /c echo A | npm.cmd run A | ssh host ls A | ssh host <
     su -c A | watch ls A | flock lock -c A | npx A | docker exec box cmd /c A
+    script -c A | /usr/bin/script -c A
 """
 STAYS_DATA = """
     sh -c 'echo "$1"' sh A | bash script.sh A | bash script.sh -c A | sh -c cat < | python -c pass A
@@ -196,6 +215,15 @@ def test_paths_are_relative_to_the_file_and_it_runs_in_the_callers_directory(flo
     flow("run", "flows/w.yaml")
     places = [os.path.realpath(result.text.strip()) for result in last_results(flow.api)]
     assert places == [str(flow.folder.resolve()), str(flow.folder.resolve() / "flows/bin")]
+
+
+def test_a_script_that_the_directory_lacks_is_found_beside_the_workflow(flow):
+    for name in ("flows/only.sh", "flows/both.sh", "both.sh"):
+        flow.write(f"printf {name}", name)
+    flow.write(agent(tool("a", "[sh, -e, only.sh]") + tool("b", "[sh, both.sh]")), "flows/w.yaml")
+    flow.api.play(call(use("a", text=""), use("b", text="")), say("ok"))
+    flow("run", "flows/w.yaml")
+    assert [result.text for result in last_results(flow.api)] == ["flows/only.sh", "both.sh"]
 
 
 def test_a_command_waits_for_approval_runs_once_and_replays_without_running(flow):

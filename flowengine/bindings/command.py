@@ -53,8 +53,8 @@ def _words(template: Template, scope: Scope) -> list[list[Piece]]:
     return [] if is_unwritten else [pieces]
 
 
-def _permitted_dashes(schema: Json, arguments: Json) -> Iterator[str]:
-    """Numbers, and the values that the author has listed."""
+def _permitted_dashes(schema: Json, arguments: Json, pinned: Json) -> Iterator[str]:
+    """Numbers, and the values that the author has listed or pinned."""
     for name, value in arguments.items():
         about = schema["properties"].get(name)
         about = about if isinstance(about, dict) else {}
@@ -64,6 +64,8 @@ def _permitted_dashes(schema: Json, arguments: Json) -> Iterator[str]:
         yield as_text(about.get("default"))
         items = value if isinstance(value, list) else [value]
         yield from (as_text(item) for item in items if isinstance(item, int | float))
+        written = pinned.get(name)  # A template may give any text, and so equals none.
+        yield from map(as_text, written if isinstance(written, list) else [written])
 
 
 def _check_path(pieces: list[Piece]) -> None:
@@ -85,6 +87,7 @@ class CommandBinding(Binding):
     env: dict[str, Template]
     cwd: Template | None
     folder: Path  # of the workflow file
+    pinned: Json  # as written
 
     @property
     def pipes_args(self) -> bool:
@@ -92,16 +95,16 @@ class CommandBinding(Binding):
 
     def _command_line(self, tool: Definition, scope: Scope) -> list[Word]:
         line: list[Word] = []
-        dashes = set(_permitted_dashes(tool.input_schema, scope["args"]))
+        dashes = set(_permitted_dashes(tool.input_schema, scope["args"], self.pinned))
         for template in self.argv:
             for words in if_given(template, lambda template: _words(template, scope)):
                 for pieces in words:
                     word = Word(joined(pieces), from_args(pieces))
                     if word.from_args and _is_path(pieces):
                         _check_path(pieces)
-                    is_option = word.text.startswith("-") and word.text not in dashes
+                    is_option = word.text not in dashes and scripts.may_be_option(word.text, line)
                     chose_it = from_args([piece for piece in pieces if piece.text][:1])
-                    if is_option and chose_it and not (line and scripts.ends_options(line)):
+                    if is_option and chose_it:
                         raise ToolError(
                             "An argument cannot begin with `-` here: the program would take it "
                             "for an option. Nothing was run. Call it again without the dash."
@@ -223,6 +226,7 @@ def bind(spec: CommandTool, site: Site) -> Binding | None:
         env={name: template(value, "env", name) for name, value in spec.env.items()},
         cwd=None if spec.cwd is None else template(spec.cwd, "cwd"),
         folder=site.files.path(site.file).parent,
+        pinned=spec.with_,
     )
     binding.definitions = [definition]
     _check_code(binding, site)

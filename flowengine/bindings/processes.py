@@ -15,6 +15,7 @@ import psutil
 from flowengine import children
 from flowengine.bindings.base import Resources, ToolError
 from flowengine.bindings.output import Tail
+from flowengine.bindings.scripts import Word, script_of
 
 _INHERITED = (
     "PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "LC_CTYPE", "TZ",
@@ -47,7 +48,12 @@ def located(argv: Sequence[str], env: Mapping[str, str], folder: Path, cwd: Path
         raise ToolError(f"There is no directory {cwd} to run `{argv[0]}` in.")
     if (program := find_program(argv[0], (folder, cwd), env)) is None:
         raise ToolError(f"There is no program `{argv[0]}`. Install it, or give its path.")
-    return Launch([program, *argv[1:]], env, cwd)
+    words = [program, *argv[1:]]
+    if (script := script_of([Word(word) for word in argv])) and not script.is_inline:
+        beside = folder / argv[script.at]
+        if os.path.isfile(beside) and not os.path.exists(cwd / argv[script.at]):
+            words[script.at] = str(beside)
+    return Launch(words, env, cwd)
 
 
 class Child(asyncio.SubprocessProtocol):

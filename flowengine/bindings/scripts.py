@@ -1,5 +1,6 @@
 """Finds the places of a command line where an argument would be run instead of read."""
 
+import os
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -68,6 +69,8 @@ _CODE_VARIABLES = re.compile(
     r"|(GIT_)?EDITOR|VISUAL|GIT_(SSH|SSH_COMMAND|EXTERNAL_DIFF|ASKPASS|EXEC_PATH|CONFIG.*)",
     re.IGNORECASE,
 )
+#: A list's bullet, `-5 degrees`, the head of a diff. Perl reads a second option after a space.
+_PROSE = re.compile(r"-+[\d.,]*\s+[^\s-]")
 _PASS_AS_DATA = 'pass it as data: `env: {TEXT: "{{ args.text }}"}`, which the script reads'
 
 
@@ -169,13 +172,20 @@ def _runs_its_words(word: Word) -> bool:
     return bool(_interpreter(word) or _JOINERS.fullmatch(name) or name in _WRAPPERS)
 
 
+def _is_namesake(word: Word) -> bool:
+    """`./script` is the author's own, and not the system's program of that name."""
+    folder = os.path.dirname(word.text)
+    is_own = bool(folder) and not folder.endswith("bin")
+    return is_own and program_name(word) in ("script", "watch", "eval")
+
+
 def _program(words: Sequence[Word], at: int, stdin: bool) -> Misuse | None:
     if words[at].from_args:
         return _choice(at)
     name = program_name(words[at])
     if language := _interpreter(words[at]):
         return _interpreted(words, at, language, stdin)
-    if _JOINERS.fullmatch(name):
+    if _JOINERS.fullmatch(name) and not _is_namesake(words[at]):
         return _joined(words, at, stdin)
     runs = at + 1 < len(words) and words[at + 1].text == "run"
     if runs if _RUNNERS.fullmatch(name) else name in _WRAPPERS:
@@ -203,11 +213,38 @@ def misuse(words: Sequence[Word], stdin: bool) -> Misuse | None:
     return None
 
 
-def ends_options(words: Sequence[Word]) -> bool:
-    """Whether the program reads no option after these words."""
+class Script(NamedTuple):
+    at: int
+    is_inline: bool  # code or a module's name, and no file
+
+
+def script_of(words: Sequence[Word]) -> Script | None:
+    """Where the script stands, if the program is an interpreter."""
+    if language := _interpreter(words[0]):
+        for at in range(1, len(words)):
+            text, before = words[at].text, words[at - 1].text
+            if not (text.startswith(("-", "+")) or re.fullmatch(language.valued, before)):
+                return Script(at, bool(re.fullmatch(language.inline, before)))
+    return None
+
+
+def _ends_options(words: Sequence[Word]) -> bool:
     written = [word.text for word in words if not word.from_args]
     if "--" in written or "--end-of-options" in written:
         return True
-    if program_name(words[0]) == "printf":
+    if (name := program_name(words[0])) == "printf":
         return len(written) > 1
-    return _interpreter(words[0]) is _PYTHON and written[1:2] == ["-c"]
+    if not ((script := script_of(words)) and script.is_inline):
+        return False
+    if _interpreter(words[0]) is _PYTHON:
+        return not any(re.match("-[a-zA-Z]*m", word.text) for word in words[1 : script.at])
+    return bool(re.fullmatch("(ba|da|a|z|k)?sh", name))  # fish and others read on
+
+
+def may_be_option(text: str, before: Sequence[Word]) -> bool:
+    """Whether the program may take the text for an option, after these words."""
+    if not text.startswith("-") or _PROSE.match(text):
+        return False
+    if before and program_name(before[0]) == "echo":
+        return bool(re.fullmatch("-[neE]+|--help|--version", text))
+    return not (before and _ends_options(before))
