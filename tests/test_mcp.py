@@ -85,6 +85,11 @@ def test_a_lost_server_is_started_again_but_its_call_is_not_repeated(here, name,
     assert here.effects() == [name, "echo"] and len(started(here)) == 2
 
 
+def test_a_short_timeout_for_calls_leaves_a_server_time_to_start(here):
+    slow = f"""[sh, -c, 'sleep 0.3; exec "$@"', sh, {PYTHON}, -S, {SERVER}]"""
+    assert run(here, agent(f"s: {{mcp: {{command: {slow}}}, timeout: 0.1}}")).status == "completed"
+
+
 def test_a_server_that_exits_at_the_probe_gets_the_handshake(here):
     run(here, agent(server(", only: echo", ", --touchy")), [use("s__echo")])
     assert last_results(here.api)[0].text == "echo {}"
@@ -100,11 +105,12 @@ def test_a_server_that_exits_at_the_probe_gets_the_handshake(here):
             "s: {mcp: {command: [sh, -c, 'echo no token >&2; exit 7']}}",
             "status 7. It printed:\nno t",
         ),
-        ("s: {mcp: {command: [sleep, 600]}, timeout: 0.2}", "within its `timeout` of 0.2 s"),
+        ("s: {mcp: {command: [sleep, 600]}, timeout: 0.2}", "no tools within 0.2 s"),
     ],
     ids=["only", "with", "missing", "exits", "silent"],
 )
-def test_a_server_that_cannot_be_used_costs_nothing(here, bound, message):
+def test_a_server_that_cannot_be_used_costs_nothing(here, monkeypatch, bound, message):
+    monkeypatch.setattr("flowengine.bindings.mcp_session.LEAST_START_SECONDS", 0)
     result = run(here, agent(bound))
     assert result.status == "failed" and message in result.error
     assert here.api.calls == 0

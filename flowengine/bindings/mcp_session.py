@@ -20,6 +20,8 @@ __all__ = ["Remote", "Server", "shared_server"]
 
 MOST_TOOLS = 10_000
 MOST_OPEN_SERVERS = 64
+#: However short a call's `timeout`. The SDK waits 10 s for a server that ignores its probe.
+LEAST_START_SECONDS = 12.0
 _CLOSING_SECONDS = 5.0
 
 # Its faults reach the user as results. With no handler, Python would print their tracebacks too.
@@ -40,6 +42,19 @@ def _dumped(model: Any) -> Json:
     return found
 
 
+async def _with_object_schemas(message: Any, call_next: Any) -> Any:
+    """The SDK refuses a whole list for one schema whose root lacks `type: object`."""
+    result = await call_next(message)
+    tools = result.get("tools") if message.method == "tools/list" else None
+    for tool in tools if isinstance(tools, list) else ():
+        for key in ("inputSchema", "outputSchema") if isinstance(tool, dict) else ():
+            if isinstance(schema := tool.get(key), dict):
+                schema["type"] = "object"
+            elif key == "inputSchema":
+                tool[key] = {"type": "object"}
+    return result
+
+
 class _Session:
     """The SDK's client must be entered and left by one task, which this owns."""
 
@@ -56,6 +71,7 @@ class _Session:
                 self.signs = Signs()
                 # A result that misses its own schema is still the result of a call that happened.
                 options: Json = {"mode": mode, "cache": None, "validate_tool_results": False}
+                options["middleware"] = [_with_object_schemas]
                 try:
                     async with Client(transport(self.signs), **options) as self.client:
                         self.settled.set()
@@ -133,13 +149,14 @@ class Server:
         return session, session.client
 
     async def tools(self, surroundings: Surroundings) -> list[Json]:
+        seconds = max(surroundings.timeout, LEAST_START_SECONDS)
         try:
             if self._tools is None:
-                async with asyncio.timeout(surroundings.timeout), self._in_use(surroundings):
+                async with asyncio.timeout(seconds), self._in_use(surroundings):
                     self._tools = await self._listed(surroundings)
             return self._tools
         except TimeoutError:
-            cause = f"it listed no tools within its `timeout` of {surroundings.timeout:g} s"
+            cause = f"it listed no tools within {seconds:g} s; a longer `timeout` gives it more"
             session = self._session
             raise ToolError(session.explained(cause, surroundings) if session else cause) from None
 

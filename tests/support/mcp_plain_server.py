@@ -15,13 +15,12 @@ TOOLS = {
     },
     "files_read": TEXT,
     "either": {
-        "type": "object",
         "oneOf": [
             {"properties": {"id": {"type": "integer"}}, "required": ["id"]},
             {"properties": {"name": {"type": "string"}}, "required": ["name"]},
         ],
     },
-    "long" * 20: TEXT,
+    "long" * 20: None,
     **dict.fromkeys(["fail", "refuse", "die", "hang", "image", "data", "flood", "key"], TEXT),
 }
 
