@@ -80,6 +80,9 @@ def test_a_cell_is_typed_by_its_input(read, schema, cells, values):
         (TEXT, "id,x\n1,a,b\n", "`b` is beyond the header"),
         (TEXT, 'x\n"a\nb\n', "row 2: a cell opens with a quote"),
         (TEXT, "x,n\na,1\nTotal,1\n", "row 3: this looks like a total"),
+        (TEXT, "x;n\na;1.000,5 €\nb;2 €\nSumme;1.002,5 €\n", "this looks like a total"),
+        (TEXT, "x,y,n\na,b,5\nTotal,,1\n", "this looks like a total"),
+        (TEXT, "id,x,\n1,a,b,\n", "`b` is beyond the header"),
         (TEXT, "Oslo\nRome\n", "no column is named after an input"),
         (TEXT, "x\n", "has no rows"),
         (TEXT, "x\nZürich\n".encode("cp1252"), "line 2 is not UTF-8"),
@@ -96,6 +99,24 @@ def test_what_is_wrong_or_ambiguous_is_named(read, schema, content, message):
 def test_a_misspelt_column_does_not_fall_back_to_the_default(read):
     with pytest.raises(Invalid, match=r"column `pet`.*did you mean `pets`"):
         read(CLEAN.replace("pets", "pet"))
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ("x,n\nmean,2\nsum,3\n", ["mean", "sum"]),
+        ("x,country\na,NO\n", ["a"]),
+        ("x,\na,\nb,check this\n", ["a", "b"]),
+        ("x\na\nx; y\nb\n", ["a", "x; y", "b"]),
+    ],
+)
+def test_rows_that_only_resemble_a_slip_are_read(read, content, values):
+    declared = {"x": TEXT, "count": {**WHOLE, "default": 1}}
+    assert read(content, declared) == [{"x": value} for value in values]
+
+
+def test_a_whole_number_in_json_is_an_integer(read):
+    assert repr(read('{"x": 2.0}', {"x": WHOLE})) == "[{'x': 2}]"
 
 
 def test_commas_in_the_prose_of_a_single_column_split_nothing(read):

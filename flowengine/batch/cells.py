@@ -1,5 +1,6 @@
 """The text of a cell as the value that its input wants, however a spreadsheet spelled it."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -66,6 +67,17 @@ def _as_numbers(cell: str) -> dict[str, str]:
         for mark, pattern in _NUMBERS.items()
         if cell and pattern.fullmatch(cell)
     }
+
+
+def may_be_sum(cell: str, column: Sequence[str]) -> bool:
+    """Whether it adds the column up under either decimal mark, give or take their rounding."""
+    total, *parts = (_as_numbers(re.sub(r"[^-\u2212\d.,]", "", text)) for text in (cell, *column))
+    for mark, text in total.items():
+        with suppress(ValueError):
+            added = sum(float(part.get(mark, 0)) for part in parts)
+            if math.isclose(float(text), added, rel_tol=0.02):
+                return True
+    return False
 
 
 def _number(cell: str, schema: Json, mark: str | None, whole: bool, separator: str) -> Any:

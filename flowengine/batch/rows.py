@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowengine.batch.cells import Ambiguous, cell_reader
+from flowengine.batch.cells import Ambiguous, cell_reader, may_be_sum
 from flowengine.batch.table import Record, Table, folded, read_table
 from flowengine.compiler.given_inputs import MOST_INPUT_BYTES
 from flowengine.compiler.inputs import input_faults
@@ -98,7 +99,10 @@ class _Reader:
         """Columns whose input would otherwise fall back to its default unnoticed."""
         absent = [name for name in self.declared if name not in given]
         for column in unknown if absent else ():
-            if close := nearest(column, absent, _SLIP):
+            close = nearest(column, absent, _SLIP)
+            is_needed = close and not (close in self.shared or "default" in self.declared[close])
+            # `country` and `count_id` are other words than `count`.
+            if close and (is_needed or len(folded(column)) <= len(folded(close)) + 1):
                 yield column, f"there is no such input; did you mean `{close}`? Else rename it"
 
     def note_unused(self, columns: Collection[str]) -> None:
@@ -112,7 +116,7 @@ class _Reader:
         for number, line in enumerate(text.split("\n"), 1):
             if not line.strip() or (written := self._object(number, line)) is None:
                 continue
-            own = {name: value for name, value in written.items() if name in self.declared}
+            own = {n: self._whole(n, value) for n, value in written.items() if n in self.declared}
             unknown = dict.fromkeys(name for name in written if name not in own)
             unused |= unknown
             if (keys := tuple(written)) not in slips:
@@ -123,6 +127,12 @@ class _Reader:
         if unused and not self.faults and all(row.inputs == self.shared for row in self.rows):
             raise Invalid(f"{self.file}: {self._no_inputs(unused)}")
         self.note_unused(unused)
+
+    def _whole(self, name: str, value: Any) -> Any:
+        """Exports write a column of integers that has gaps as `2.0`."""
+        is_whole = isinstance(value, float) and value.is_integer()
+        is_wanted = is_whole and shape_of(self.declared[name]).kinds - {"null"} == {"integer"}
+        return int(value) if is_wanted else value
 
     def _object(self, number: int, line: str) -> Json | None:
         try:
@@ -154,10 +164,13 @@ class _Reader:
                 f"{self.file}: the header is row {header.row}; {above} above left out"
             )
         records = [r for r in table.records if r.cells != header.cells or width == 1]
-        if len(records) > 1 and _is_total(records[-1].cells):
+        if len(records) > 1 and _is_total(records[-1].cells, records[:-1]):
             mend = "delete it, or, if it is data, move it up"
             self.fault(records[-1].line, records[-1].row, None, f"this looks like a total; {mend}")
             records.pop()
+        last = max(at for at, heading in enumerate(header.cells) if heading)
+        if noted := next((r for r in records if any(r.cells[last + 1 : width])), None):
+            self.notes.append(f"{self.file}: row {noted.row}: cells under no heading are left out")
         for record in records:
             record.cells.extend([""] * (width - len(record.cells)))
         readers = {
@@ -166,9 +179,9 @@ class _Reader:
         }
         empty = {name: None for name in positions if self._is_null_if_empty(name)}
         headings = _distinct(header.cells)
-        last = max(at for at, heading in enumerate(header.cells) if heading)
         for row, line, cells in records:
-            if stray := next(filter(None, cells[last + 1 :]), None):
+            # A spreadsheet saves the header as wide as its widest row.
+            if len(cells) > width and (stray := next(filter(None, cells[last + 1 :]), None)):
                 mend = (
                     f"name its column, or put quotes around a cell that holds `{table.separator}`"
                 )
@@ -216,9 +229,17 @@ class _Reader:
         return positions
 
 
-def _is_total(cells: list[str]) -> bool:
+def _is_total(cells: list[str], above: list[Record]) -> bool:
+    """`sum,3` may be data too, so it must add a column up, or leave out one that is always full."""
     label, *sums = filter(None, cells)
-    return bool(sums) and folded(label) in _TOTALS and not re.search(r"[^\W\d]", "".join(sums))
+    if not sums or folded(label) not in _TOTALS or re.search(r"[^\W\d]", "".join(sums)):
+        return False
+    columns = zip_longest(cells, *(record.cells for record in above), fillvalue="")
+    return any(
+        may_be_sum(cell, column) if cell else all(column)
+        for cell, *column in columns
+        if cell != label
+    )
 
 
 def _distinct(headings: list[str]) -> dict[str, int]:
