@@ -60,6 +60,7 @@ STYLES = {
     "no index": [call_part("mark", id="x"), call_part(None, A), call_part("mark", B, id="y")],
     "no index, empty ids": [call_part("mark", A, id=""), call_part("mark", B, id="")],
     "one index": [call_part("mark", A, index=0, id="x"), call_part("mark", B, index=0, id="y")],
+    "one index, no ids": [call_part("mark", A, index=0), call_part("mark", B, index=0)],
     "one id": [call_part("mark", A, index=0, id="x"), call_part("mark", B, index=1, id="x")],
     "objects": [call_part("mark", {"word": word}, index=at) for at, word in enumerate("ab")],
     "repeated heads": [
@@ -96,6 +97,11 @@ def test_any_split_of_text_and_arguments_gives_the_same_reply(run, server, here)
     server.play(*turns, chat(*(delta(content=piece) for piece in pieces(word))))
     assert run(MARK + "stop: {max_repeats: null}").output == word
     assert here.effects() == [word] * 12
+
+
+def test_content_may_come_as_a_list_of_parts(run, server):
+    server.play(chat(delta(content=[{"type": "text", "text": "Do"}]), delta(content="ne.")))
+    assert run(MARK).output == "Done."
 
 
 def test_faults_of_tools_and_arguments_go_back_as_text(run, server, here):

@@ -36,8 +36,14 @@ class _Call:
             return False
         if function["name"] != self.name:
             return True
-        is_whole = unindexed and MALFORMED not in tool_input("".join(self.pieces))
-        return is_whole and bool(function.get("arguments"))
+        arguments = function.get("arguments")
+        if not arguments or (part.get("id") and not unindexed):
+            return False
+        if MALFORMED in (so_far := tool_input("".join(self.pieces))):
+            return False
+        # Under one index, the same arguments again may be a repeat, and must not run twice.
+        new = tool_input(arguments) if isinstance(arguments, str) else arguments
+        return unindexed or (bool(so_far) and new != so_far)
 
 
 class CompletionBuilder:
@@ -67,6 +73,8 @@ class CompletionBuilder:
         if choice.get("error"):
             raise api_error(choice, self._endpoint)
         delta = choice.get("delta") or {}
+        if isinstance(parts := delta.get("content"), list):
+            delta["content"] = "".join(part["text"] for part in parts if part["type"] == "text")
         for name in ("content", "refusal", *_REASONING_FIELDS):
             if piece := delta.get(name):
                 self._pieces.setdefault(name, []).append(piece + "")
