@@ -89,6 +89,10 @@ def test_all_faults_are_printed_at_once_as_a_compiler_does(flow):
         ),
         ("version: 2\nnovel: key", "format version 2"),
         ("prompt: a\nmax_turns: 3", "put it under `stop`"),
+        ("prompt: a\nmax_turn: 3", "put `max_turns` under `stop`"),
+        ("steps: {a: {set: 1, if: true}}", "did you mean `when`"),
+        ("prompt: a\noutput: {answer: {type: string}}", "belong under `properties`"),
+        ("prompt: a\noutput: {type: object, answer: string}", "belong under `properties`"),
         ("prompt: a\ncache: no", "`true` or `false`"),
         ("prompt: a\nstop: {timeout: soon}", "`90s`"),
         ("prompt: a\nstop: {on_limit: wrapup}", "did you mean `wrap_up`"),
@@ -196,9 +200,10 @@ def test_warnings(here):
           f: {python: bare.py:f}
           search: {server: {type: web_search_20260318}}
         stop: {token_budget: 200_000, allowed_stop_reasons: [end_turn, brand_new]}
-        steps: {a: {prompt: x, tools: [search]}}
+        steps: {a: {prompt: ask.md, model: claude-sonet-4-6, tools: [search]}}
     """)
     warnings = "\n".join(flowengine.load("w.yaml").warnings)
+    assert "{file: ask.md}" in warnings and "`claude-sonnet-4-6`?" in warnings
     for said in ("`spare` is unused", "`f` is unused", "no description", "bounded", "`brand_new`"):
         assert said in warnings
 
@@ -326,6 +331,7 @@ def test_init_writes_a_starter_that_runs_and_overwrites_nothing(flow):
     flow("init")
     done = flow("run", "workflow.yaml")
     assert done.stdout == "done\n" and "warning" not in done.stderr
+    assert flow.json("test")["counts"]["passed"] == 1
     assert "exists" in flow("init", exit=2).stderr
 
 

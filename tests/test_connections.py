@@ -1,13 +1,14 @@
 """Connections to a model's server: reuse, TLS, proxies, and servers that hang up."""
 
+import json
 import socket
 import ssl
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 import trustme
-from support.standin import StandIn, call, say, turn, use
+from support.standin import StandIn, call, say, stream_events, text, turn, use
 
 MARK = "prompt: go\ntools: {mark: {python: kit.py:mark}}"
 
@@ -35,9 +36,11 @@ def answering(answer):
                 connection, _ = listener.accept()
             except OSError:
                 return
-            with connection:
+            with connection, suppress(OSError):
                 requests.append(connection.recv(65536))
                 connection.sendall(answer)
+                connection.shutdown(socket.SHUT_WR)
+                connection.recv(65536)  # Closing on an unread request would reset the connection.
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, daemon=True).start()
@@ -86,6 +89,14 @@ def test_a_server_that_breaks_off_is_tried_again(flow, answer, said):
         run = flow.run("prompt: go\nstop: {timeout: 1.5}", exit=3)
     first = flow.events(run, "model_failed")[0]
     assert said in first["error"] and first["retry_in"]
+
+
+def test_a_last_event_needs_no_blank_line(flow):
+    message = {"content": [text("hi")], "stop_reason": "end_turn", "usage": {"output_tokens": 1}}
+    stream = "\n".join(f"data: {json.dumps(event)}\n" for event in stream_events(message))
+    with answering(b"HTTP/1.1 200 OK\r\n\r\n" + stream.encode()) as (url, _):
+        flow.env["ANTHROPIC_BASE_URL"] = url
+        assert flow.run("prompt: go")["output"] == "hi"
 
 
 def test_a_proxy_is_used(flow):

@@ -254,3 +254,8 @@ def test_a_timeout_holds_while_an_async_tool_blocks(flow, api):
     api.play(call(use("stuck")), say("ok"))
     flow.run("prompt: go\ntools: {stuck: {python: slow.py:stuck, timeout: 0.2}}")
     assert "timed out" in words(results(api.requests[1])[0]["content"])
+
+
+def test_the_suggested_budget_is_enough_for_the_call_that_was_refused(flow):
+    setting = flow.run(MARK + "stop: {token_budget: 50}", exit=3)["error"].split()[-1]
+    assert flow.json("resume", "last", "--set", setting)["output"] == "done"

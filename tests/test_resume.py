@@ -97,8 +97,9 @@ def test_a_resume_uses_what_was_recorded_wherever_it_is_called_from(flow, api):
     flow.env |= {"TOWN": "Bergen", "FLOW_HOME": "../.flow"}
     project, flow.folder = flow.folder, flow.folder / "elsewhere"
     flow.folder.mkdir()
-    run = flow.json("resume", "last", "--set", "stop.max_turns=9")
-    flow.folder = project
+    done = flow("resume", "last", "--set", "stop.max_turns=9", "--json")
+    assert "`w.yaml` changed" in done.stderr and "--workflow w.yaml" in done.stderr
+    run, flow.folder = json.loads(done.stdout), project
     assert (run["output"], flow.effects(), api.calls) == ("end", ["w0", "w1", "w2"], 4)
     assert run["usage"]["total_tokens"] == api.billed
 

@@ -68,7 +68,7 @@ def _import_failure(target: str, error: BaseException) -> Unusable:
         if frame.filename != __file__ and "importlib" not in frame.filename
     ]
     where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-    mend = "mend that file"
+    mend = "see the whole error by importing that file in Python"
     if isinstance(error, ModuleNotFoundError):
         mend = f"install `{error.name}` into the environment that `flow` runs in"
     return Unusable(f"importing `{target}` failed{where}: {type(error).__name__}: {error}", mend)

@@ -50,6 +50,10 @@ class _Flow(click.Group):
                 click.echo(as_text(vars(refusal(Invalid(error.format_message())))))
             raise
         except Invalid as error:
+            if wants_json and ctx.invoked_subcommand == "trace":
+                from flowengine.values import as_text
+
+                click.echo(as_text({"status": "invalid", "error": str(error)}))
             click.echo(printable(str(error)), err=True)
             ctx.exit(2)
         except KeyboardInterrupt:

@@ -2,13 +2,13 @@ import click
 
 from flowengine.errors import Invalid
 
-_STARTER = ("workflow.yaml", "tools.py")
+_STARTER = ("workflow.yaml", "tools.py", "workflow.test.yaml")
 
 
 @click.command("init")
 @click.argument("folder", default=".", type=click.Path(file_okay=False))
 def command(folder: str) -> None:
-    """Write a working starter: workflow.yaml and tools.py."""
+    """Write a working starter: a workflow, its tool and its test."""
     import shlex
     from importlib.resources import files
     from pathlib import Path
@@ -22,6 +22,6 @@ def command(folder: str) -> None:
             target.write_bytes((files("flowengine") / "starter" / target.name).read_bytes())
     except OSError as error:
         raise Invalid(f"Cannot write to {folder}: {error.strerror}.") from None
-    click.echo(f"Wrote {targets[0]} and {targets[1]}. Set ANTHROPIC_API_KEY, then:")
+    click.echo(f"Wrote {', '.join(map(str, targets))}. Set ANTHROPIC_API_KEY, then:")
     click.echo(f"  flow run {shlex.quote(targets[0].as_posix())}")
-    click.echo("With no key, add `--model local`, which needs the extra `local`.")
+    click.echo("With no key, run `flow test`, or add `--model local` (the extra `local`).")

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import signal
 import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from flowengine.runtime.decisions import chosen_answer
@@ -33,12 +35,30 @@ def _next_line() -> str | None:
     return line.decode(errors="replace").rstrip("\r\n") if line else None
 
 
+def _edited_line(prompt: str) -> str | None:
+    """With line editing, which needs the main thread. Nothing else runs while a chat waits."""
+    with suppress(ImportError):
+        import readline  # noqa: F401
+    numbers = signal.SIGINT, signal.SIGTERM
+    handlers = [signal.signal(number, signal.default_int_handler) for number in numbers]
+    try:
+        with redirect_stdout(sys.__stdout__):  # `input` edits only on that one; it leads to stderr.
+            return input(prompt)
+    except (EOFError, KeyboardInterrupt):
+        print(file=sys.stderr)
+        return None
+    finally:
+        for number, handler in zip(numbers, handlers, strict=True):
+            signal.signal(number, handler)
+
+
 class TerminalPerson(Person):
     def __init__(self, progress: Progress, chat: bool, show: Callable[[str], None] | None) -> None:
         """`show` prints an answer in a chat."""
         self._progress, self._chat, self._show = progress, chat, show
         self._present = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
         self.is_there = self._present or chat
+        self._greeted = False
         self._one_at_a_time = asyncio.Lock()
 
     async def _read(self, prompt: str) -> str | None:
@@ -66,7 +86,7 @@ class TerminalPerson(Person):
             if word in ("y", "yes"):
                 return Decided(verdict="approve")
             if word in ("n", "no"):
-                why = await self._read("Why not? The model is told. ")
+                why = await self._read("Why not? ")
                 return Decided(verdict="deny", text=why or None)
             if word in ("l", "later"):
                 break
@@ -79,12 +99,20 @@ class TerminalPerson(Person):
             print(printable(f"The choices are {listed(waiting.choices or ())}."), file=sys.stderr)
         return None
 
+    async def _message(self) -> str | None:
+        if not self._present:
+            return await self._read("")
+        if not self._greeted:
+            self._greeted = True
+            print("End with Ctrl-D or /exit.", file=sys.stderr)
+        return _edited_line("> ")
+
     async def next_message(self, answer: Any) -> str | None:
         if not self._chat:
             return None
         with self._progress.suspended():
             if answer is not None and self._show:
                 self._show(as_text(answer))
-            while (line := await self._read("> ")) is not None and not line.strip():
+            while (line := await self._message()) is not None and not line.strip():
                 pass
         return None if line is None or line.strip() in ("/exit", "/quit") else line

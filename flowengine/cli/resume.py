@@ -34,17 +34,26 @@ def command(
 
     RUN is an id, the start of one, `last`, or a trace file.
     """
-    from collections.abc import Awaitable
+    import shlex
 
-    from flowengine.cli.running import Driven, drive
+    from flowengine.cli import running
     from flowengine.runtime import launch
     from flowengine.runtime.decisions import Decisions
+    from flowengine.text import listed
 
-    def begin(setup: launch.Setup) -> Awaitable[Driven]:
-        if temporal is None:
-            return launch.resume(run, setup, Decisions(**decisions), overrides, say)
-        from flowengine.cli.runners import resume_on_worker
+    async def begin(setup: launch.Setup) -> running.Driven:
+        given = run, setup, Decisions(**decisions), overrides, say
+        if temporal is not None:
+            from flowengine.cli.runners import resume_on_worker
 
-        return resume_on_worker(temporal, run, setup, Decisions(**decisions), overrides, say)
+            return await resume_on_worker(temporal, *given)
+        resumed = await launch.resume(*given)
+        if resumed.edited_files:
+            fork = ["flow", "fork", resumed.reference, "--workflow", resumed.gate.plan.root.file]
+            running.say(
+                f"note: {listed(resumed.edited_files)} changed after this run began, and a resume "
+                f"keeps to the recorded text.\nTo go on with the edit, use: {shlex.join(fork)}"
+            )
+        return resumed
 
-    drive(begin, as_json=as_json, quiet=quiet, env_files=env_files)
+    running.drive(begin, as_json=as_json, quiet=quiet, env_files=env_files)

@@ -80,6 +80,7 @@ class AgentDraft:
                 spots["prompt"].key, "the prompt is empty", "write what the agent is to do"
             )
         self._check_attachments(context)
+        self._warn_of_slips(context)
         if tools is None:
             found = (
                 find_tool(name, _element(spots["tools"], at), context)
@@ -110,6 +111,12 @@ class AgentDraft:
         )
         context.agents.append(agent)
         return agent, output
+
+    def _warn_of_slips(self, context: FileContext) -> None:
+        for template in filter(None, (self.prompt, self.system)):
+            if re.fullmatch(r"[\w./-]+\.(md|txt|j2|jinja)", template.source):
+                message = "this is sent as it is, and no file is read"
+                context.faults.warn(template.place, message, f"write `{{file: {template.source}}}`")
 
     def _check_attachments(self, context: FileContext) -> None:
         files = context.files

@@ -15,6 +15,15 @@ from flowengine.spec.source import Files
 from flowengine.spec.workflow import PriceSpec, ProviderSpec
 from flowengine.text import nearest
 
+_FAMILIES = ("opus", "sonnet", "haiku", "fable", "mythos")
+
+
+def _misspelt(model: str) -> str | None:
+    """Only a near miss, since new families come."""
+    family = "".join(model.split("-")[1:2])
+    close = family not in _FAMILIES and nearest(family, _FAMILIES, cutoff=0.8)
+    return model.replace(family, close, 1) if close else None
+
 
 @dataclass
 class Models:
@@ -80,6 +89,10 @@ class Models:
             if not self.files.offline and path.is_file():
                 found = found._replace(model=str(path))
         price = self.prices.get(name) or self.prices.get(found.model)
+        if found.provider == "anthropic" and not provider and (close := _misspelt(found.model)):
+            self.faults.warn(
+                spot.place, f"no model is known as `{name}`", f"did you mean `{close}`?"
+            )
         return Model(name, found, provider, price, spot.place)
 
     def _mend(self, name: str) -> str:

@@ -167,9 +167,9 @@ class Checker:
             if name in known:
                 where = f"write `{prefix}.{name}`"
         visible = [*names.variables, *(["steps"] if names.steps else []), "env"]
-        return self.fault(
-            node, name, f"unknown name `{name}`", where or suggest(name, visible, "names")
-        )
+        place = locate(self.template, node.lineno, r"(?<!\.)" + word(name))
+        self.faults.error(place, f"unknown name `{name}`", where or suggest(name, visible, "names"))
+        return ANY
 
     def lookup(self, node: nodes.Getattr | nodes.Getitem, names: Names, optional: bool) -> Shape:
         key, path = constant_key(node), dotted(node)

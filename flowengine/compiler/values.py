@@ -104,6 +104,16 @@ class Values:
         return schema if self.faults.errors == errors else {}
 
     def _check_keywords(self, spot: Spot) -> None:
+        # JSON Schema ignores what it does not know, so `{name: string}` would allow anything.
+        fields = [
+            key
+            for key, value in spot.value.items()
+            if key not in _KEYWORDS and not key.startswith(("x-", "$")) and _is_a_type(value)
+        ]
+        if fields and "properties" not in spot.value:
+            mend = f"write `type: object`, and `properties: {{{fields[0]}: {{type: …}}}}`"
+            self.faults.error((spot / fields[0]).key, "fields belong under `properties`", mend)
+            return
         for key, value in spot.value.items():
             here = spot / key
             if key == "type" and isinstance(value, str) and value not in _TYPES:
@@ -142,6 +152,11 @@ class Values:
             mend = f"add `with: {{{missing[0]}: …}}`"
             self.faults.error(spot.key, f"`{owner}` needs {listed(missing)}", mend)
         return dict(tree)
+
+
+def _is_a_type(value: Any) -> bool:
+    named = value.get("type") if isinstance(value, dict) else value
+    return isinstance(named, str) and named in (*_TYPES, *_TYPE_FOR, "str", "int", "bool")
 
 
 def _subschemas(spot: Spot) -> Iterator[Spot]:

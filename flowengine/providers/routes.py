@@ -14,7 +14,9 @@ DEFAULT_URLS = {
     "openai-chat": "https://api.openai.com/v1",
     "openai-responses": "https://api.openai.com/v1",
 }
-_WAY_OUT = "or try the workflow with no key on the embedded model: `--model local`."
+_WAY_OUT = (
+    "pass `--env-file`, or try the workflow with no key on the embedded model: `--model local`."
+)
 
 
 class Route(NamedTuple):

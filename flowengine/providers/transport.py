@@ -275,16 +275,21 @@ def _url(base: str, path: str) -> httpx.URL:
 
 async def _read_events(response: httpx.Response, on_data: Callable[[str], None]) -> None:
     events, size = EventStream(), 0
-    async for chunk in response.aiter_bytes():
-        size += len(chunk)
-        if size > MOST_REPLY_BYTES:
-            limit = f"{MOST_REPLY_BYTES // 1_000_000} MB"
-            raise ProviderError(f"the reply passed the limit of {limit}", passing=False)
+
+    def feed(chunk: bytes) -> None:
         try:
             for data in events.feed(chunk):
                 on_data(data)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise broken_stream(f"held a malformed event ({error!r})") from None
+
+    async for chunk in response.aiter_bytes():
+        size += len(chunk)
+        if size > MOST_REPLY_BYTES:
+            limit = f"{MOST_REPLY_BYTES // 1_000_000} MB"
+            raise ProviderError(f"the reply passed the limit of {limit}", passing=False)
+        feed(chunk)
+    feed(b"\n")  # Some servers leave out the blank line after their last event.
 
 
 async def _body(chunks: AsyncIterator[bytes]) -> Any:

@@ -64,7 +64,8 @@ async def _call(step: Step, action: Call, calls: ToolCalls, scope: Scope) -> Out
         return Outcome(result.output)
     if result.outcome == "skipped":  # A person has said to go on without it.
         return Outcome(None)
-    message = f"`{name}` failed: {one_line(as_text(result.output), 2000)}"
+    how = "was not run" if result.outcome == "denied" else "failed"
+    message = f"`{name}` {how}: {one_line(as_text(result.output), 2000)}"
     ending = failure(message, calls.frame.at, step.spot.key, at)
     ending.is_worth_a_retry = result.outcome != "denied"
     raise ending

@@ -1,5 +1,6 @@
 """What to reserve for an agent's next call, and what to do when that does not fit."""
 
+import math
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -63,7 +64,7 @@ class Purse:
             if isinstance(found, Grant):
                 return self._admission(found, tokens, None)
             if not self.wraps:
-                raise self._exhausted(found, at)
+                raise self._exhausted(found, at, need)
             wrap_up = found.key
         floor = beyond_cut if cut and cut.request.wrap_up else 0
         answer = least(self._answer_tokens(), floor)
@@ -80,7 +81,7 @@ class Purse:
                 )
                 return self._admission(found._replace(lowered_by=lowered_by), tokens, wrap_up)
         assert isinstance(found, Budget)
-        raise self._exhausted(found, at)
+        raise self._exhausted(found, at, need)
 
     def _can_wait(self) -> bool:
         """An agent that has done nothing yet lets those at work finish, and free what they hold.
@@ -140,9 +141,17 @@ class Purse:
             tokens = counted if is_unsure else max(count, min(tokens, counted))
         return tokens, need(tokens)
 
-    def _exhausted(self, budget: Budget, at: str) -> Ending:
-        show = dollars if budget.key == "cost_budget" else lambda tokens: f"{tokens:,.0f} tokens"
-        spent = f"{show(budget.spent)} of {show(budget.limit.value)}"
+    def _exhausted(self, budget: Budget, at: str, need: Need) -> Ending:
+        amounts = budget.spent, budget.limit.value
+        spent = "{:,.0f} of {:,.0f} tokens".format(*amounts)
+        enough = budget.spent + budget.share(need.fixed.plus(need.each, _MOST_ANSWER))
+        enough = (
+            math.ceil(enough / 100) * 100
+            if budget.key == "token_budget"
+            else math.ceil(enough * 1000) / 1000
+        )
+        if budget.key == "cost_budget":
+            spent = " of ".join(map(dollars, amounts))
         message = f"{budget.title} has no room for a whole reply at `{at}`, with {spent} spent"
         place = self.agent.spots[""].key
-        return limit_reached(budget.key, budget.limit, message, at, budget.owner, place)
+        return limit_reached(budget.key, budget.limit, message, at, budget.owner, place, enough)

@@ -45,10 +45,12 @@ def failure(
 
 
 def limit_reached(
-    key: str, limit: Limit, message: str, at: str, owner: str, place: Place
+    key: str, limit: Limit, message: str, at: str, owner: str, place: Place, enough: float = 0
 ) -> Ending:
-    """`place` stands in for that of a limit that is a default."""
-    doubled = f"{limit.value * 2:.12g}" if isinstance(limit.value, int | float) else None
+    """`place` stands in for that of a default. It suggests twice the limit, or else `enough`."""
+    doubled = (
+        f"{max(limit.value * 2, enough):.12g}" if isinstance(limit.value, int | float) else None
+    )
     cause = Cause(
         at=at,
         owner=owner,

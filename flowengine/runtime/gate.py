@@ -177,7 +177,7 @@ class Gate:
         earlier = entry.tool_finished or entry.tool_started or entry.waiting
         if earlier and earlier.digest == call.digest and self.policy.reuse_tools:
             if entry.tool_started and not self.own[call.at].tool_started:
-                self.record(replace(entry.tool_started))
+                self.record(replace(entry.tool_started, reused=self.policy.live_models))
             if tool and tool.workflow and entry.tool_started:
                 return None  # Its own calls are looked up one by one.
             if entry.tool_finished:

@@ -166,6 +166,7 @@ async def resume(
         writer.close()
         raise
     run.reference = run_id
+    run.edited_files = [] if is_over else files.edited_since_recorded()
     run.finished_before = finished if is_over else None
     return run
 
@@ -174,7 +175,9 @@ def replay(reference: str, setup: Setup, workflow: str | None = None) -> Run:
     store, run_id = locate(reference, setup.store)
     source = SourceRun(store.read(run_id).whole(), edited=workflow is not None)
     plan = _plan_for(source, store, workflow, None, (), offline=True)
-    return _replay_of(plan, source, setup)
+    run = _replay_of(plan, source, setup)
+    run.reference = run_id
+    return run
 
 
 def fork(

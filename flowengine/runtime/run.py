@@ -77,6 +77,7 @@ class Run:
         self._frame: Frame | None = None
         self._interrupted = False
         self._why_interrupted: str | None = None
+        self.edited_files: list[str] = []  # of a resumed run, which keeps to their recorded text
         self.finished_before: RunFinished | None = None  # set if nothing is left to do
 
     def interrupt(self, reason: str | None = None) -> None:

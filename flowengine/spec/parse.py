@@ -30,6 +30,8 @@ _MENDS = {
     "dict_type": "write `key: value` lines, indented below it",
     "model_type": "write `key: value` lines, indented below it",
 }
+#: What other workflow formats call a key.
+_KNOWN_ELSEWHERE = {"depends_on": "needs", "if": "when", "args": "with", "instructions": "system"}
 
 
 def keys_of(model: type[BaseModel]) -> dict[str, Any]:
@@ -46,9 +48,12 @@ def _unknown_key_mend(model: type[BaseModel], path: tuple[Key, ...]) -> str:
     for name in path[:-1]:
         model = _inner_model(keys_of(model).get(str(name))) or model
     keys, name = keys_of(model), str(path[-1])
-    for outer, annotation in keys.items():
-        if (inner := _inner_model(annotation)) and name in keys_of(inner):
-            return f"put it under `{outer}`"
+    if _KNOWN_ELSEWHERE.get(name) in keys:
+        return f"did you mean `{_KNOWN_ELSEWHERE[name]}`?"
+    for outer, annotation in keys.items() if not nearest(name, keys, cutoff=0.85) else ():
+        inner = _inner_model(annotation)
+        if close := inner and nearest(name, keys_of(inner), cutoff=0.85):
+            return f"put {'it' if close == name else f'`{close}`'} under `{outer}`"
     if name in ("temperature", "top_p", "top_k", "thinking", "stop_sequences") and "params" in keys:
         return "put it under `params`"
     close = nearest(name, keys)
@@ -162,5 +167,8 @@ def parse_by_kind(
         if key not in known and (close := nearest(key, kinds)):
             faults.error((spot / key).key, f"unknown key `{key}`", f"did you mean `{close}`?")
             return None
-    faults.error(spot.key, f"the {noun} `{name}` does not say what it does", wanted)
+    if spot.key.source.name == "--set":
+        faults.error(spot.key, f"the file has no {noun} `{name}`", "check the path's spelling")
+    else:
+        faults.error(spot.key, f"the {noun} `{name}` does not say what it does", wanted)
     return None

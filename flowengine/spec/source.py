@@ -114,6 +114,15 @@ class Files:
             self.sources[name] = Source(name, text)
         return self.sources[name]
 
+    def edited_since_recorded(self) -> list[str]:
+        def is_edited(name: str) -> bool:
+            try:
+                return read_text(self.path(name)) != self.sources[name].text
+            except Unreadable:
+                return False
+
+        return [name for name in self.sources if name in self._recorded and is_edited(name)]
+
     def mend_for_missing(self, name: str) -> str | None:
         from flowengine.text import nearest
 

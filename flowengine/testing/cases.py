@@ -79,7 +79,7 @@ def find_test_files(paths: Sequence[str]) -> list[str]:
             inside = [path] if is_test_file(path) else [f"{stem}.test{suffix}"]
         if not (inside and os.path.exists(inside[0])):
             raise Invalid(
-                f"No test was found for {path}. The tests of NAME.yaml go in NAME.test.yaml "
+                f"No test was found for `{path}`. The tests of NAME.yaml go in NAME.test.yaml "
                 "beside it, under `cases`."
             )
         found += inside

@@ -98,6 +98,8 @@ class Trace:
         first = self.events[0] if self.events else None
         if not isinstance(first, RunStarted):
             cause = self.damage[0] if self.damage else f"{self.location}: it is empty"
+            if self.location.endswith((".yaml", ".yml")):
+                raise Invalid(f"{self.location} is no trace. Name a run: an id, or `last`.")
             raise Invalid(f"{cause}. A trace begins with `run_started`, so nothing can go on.")
         return first
 

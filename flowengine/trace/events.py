@@ -216,6 +216,7 @@ class ToolStarted(Event):
     digest: str
     key: str  # the idempotency key
     idempotent: bool = False
+    reused: bool = False  # it was another run that started it
 
 
 @dataclass(kw_only=True)

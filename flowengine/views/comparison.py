@@ -183,9 +183,14 @@ def _setup_changes(a: Tree, b: Tree) -> Iterator[Change]:
             "inputs": tree.start.inputs,
             "model": tree.start.model,
             "overrides": "\n".join(pair for pairs in sets for pair in pairs),
-            **{f"file {name}": text for name, text in tree.start.sources.items()},
+            # A fork's workflow may be an edited copy under another name.
+            **{
+                f"file {root if name == tree.start.workflow else name}": text
+                for name, text in tree.start.sources.items()
+            },
         }
 
+    root = b.start.workflow if b.start else None
     ours, theirs = given(a), given(b)
     for what in ours | theirs if ours and theirs else ():
         if _canonical(ours.get(what)) != _canonical(theirs.get(what)):

@@ -51,13 +51,18 @@ def plain_line(event: e.Event) -> str | None:
         case e.ModelFailed(retry_in=float(seconds)):
             return f"{one_line(event.error, 200)}; trying again in {seconds:.1f} s"
         case e.ToolStarted():
-            return f"{one_line(event.tool)} {one_line(as_text(event.arguments))}"
+            return (
+                f"{one_line(event.tool)} {one_line(as_text(event.arguments))}"
+                + ", reused" * event.reused
+            )
         case e.ToolFinished() if event.outcome != "ok":
             return f"{one_line(event.tool)}: {event.outcome}: {one_line(as_text(event.output))}"
         case e.StepRetried():
             return f"{one_line(event.error, 200)}; trying again"
         case e.Waiting():
             return f"waits for a person: {event.kind}"
+        case e.Decided():
+            return f"a person decided: {event.verdict}"
         case e.StepFinished() if event.at != "main":
             return event.status + (f": {one_line(event.error)}" if event.error else "")
     return None
