@@ -14,7 +14,7 @@ from flowengine.cli import options
     required=True,
     type=options.FILE,
     metavar="OUT",
-    help="Write the results here: CSV if it ends in .csv, else JSON Lines.",
+    help="Write the results here: CSV if it ends in .csv or .tsv, else JSON Lines.",
 )
 @click.option(
     "--concurrency",
