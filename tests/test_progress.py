@@ -97,7 +97,7 @@ def test_a_chat_shows_each_answer_once(flow, api):
         terminal.until(before + "\n>" if "answer" in before else "\n>")
         terminal.type(f"{line}\n")
     lines = terminal.until("completed:").split("\n")
-    assert lines[1:6] == ["> hi", "first answer", "> more", "second answer", "> /exit"]
+    assert lines[2:7] == ["> hi", "first answer", "> more", "second answer", "> /exit"]
 
 
 @on_a_terminal

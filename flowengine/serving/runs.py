@@ -185,7 +185,9 @@ class Runs:
             await blocking(self.archive.opening, run)
             was_running = await self._runner.cancel(run)
             if task := self._tasks.get(run):
-                if not (was_running and run in self._advancing):
+                # A run that was cancelled on its way to Temporal has ended, but is still awaited.
+                has_ended = await blocking(recorded_result, self._store, run)
+                if has_ended or not (was_running and run in self._advancing):
                     task.cancel()
                 await asyncio.wait([task], timeout=_STOP_SECONDS)
             try:
