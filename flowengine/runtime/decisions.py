@@ -6,13 +6,12 @@ from flowengine.errors import Invalid
 from flowengine.text import listed, one_line
 from flowengine.trace.events import Decided, Verdict, Waiting, is_within
 
-_KIND_OF = {
-    "approve": "approval",
-    "deny": "approval",
-    "answer": "question",
-    "rerun": "in_doubt",
-    "skip": "in_doubt",
+VERDICTS_OF: dict[str, tuple[Verdict, ...]] = {
+    "approval": ("approve", "deny"),
+    "question": ("answer",),
+    "in_doubt": ("rerun", "skip"),
 }
+KIND_OF = {verdict: kind for kind, verdicts in VERDICTS_OF.items() for verdict in verdicts}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +48,7 @@ class Decisions:
         ]
 
     def _targets(self, verdict: Verdict, pending: list[Waiting]) -> list[Waiting]:
-        kind = _KIND_OF[verdict]
+        kind = KIND_OF[verdict]
         of_kind = [waiting for waiting in pending if waiting.kind == kind]
         if kind == "in_doubt" and not of_kind:
             return []

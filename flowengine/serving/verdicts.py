@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from flowengine.runtime.decisions import chosen_answer
+from flowengine.runtime.decisions import KIND_OF, VERDICTS_OF, chosen_answer
 from flowengine.runtime.runner import append_durably, ending_of
 from flowengine.serving.refusal import Refusal, invalid
 from flowengine.text import listed, one_line
@@ -12,13 +12,6 @@ from flowengine.trace.codec import Trace
 from flowengine.trace.events import Decided, Verdict
 from flowengine.trace.store import TraceStore
 from flowengine.values import Json
-
-VERDICTS_OF: dict[str, tuple[Verdict, ...]] = {
-    "approval": ("approve", "deny"),
-    "question": ("answer",),
-    "in_doubt": ("rerun", "skip"),
-}
-_KIND_OF = {verdict: kind for kind, verdicts in VERDICTS_OF.items() for verdict in verdicts}
 
 
 class Decision(NamedTuple):
@@ -40,12 +33,12 @@ def still_running() -> Refusal:
 
 def new_events(trace: Trace, decision: Decision) -> list[Decided]:
     """What the trace lacks of the decision: nothing, if it is a repeat. Raises Refusal."""
-    ending, kind = ending_of(trace), _KIND_OF[decision.verdict]
+    ending, kind = ending_of(trace), KIND_OF[decision.verdict]
     pending = {item["at"]: item for item in ending.pending} if ending else {}
     earlier = {
         event.at: event
         for event in trace.events
-        if isinstance(event, Decided) and _KIND_OF[event.verdict] == kind
+        if isinstance(event, Decided) and KIND_OF[event.verdict] == kind
     }
     events = []
     for at in dict.fromkeys(decision.addresses):

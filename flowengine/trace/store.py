@@ -129,8 +129,3 @@ def locate(reference: str, store: TraceStore | None = None) -> tuple[TraceStore,
         return LooseFile(Path(reference)), reference
     store = store or default_store()
     return store, store.find(reference)
-
-
-def read_trace(reference: str) -> Trace:
-    store, run = locate(reference)
-    return store.read(run)
