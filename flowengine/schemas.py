@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote
 
 from flowengine.text import one_line
 from flowengine.values import Json, decode, encode
@@ -43,6 +44,20 @@ def misfits(value: Any, schema: Json) -> list[Misfit]:
         return [Misfit(tuple(error.instance_path), _brief(error.message)) for _, error in errors]
     except ValueError as error:
         return [Misfit((), str(error))]
+
+
+def pointed_at(root: Any, reference: str) -> Any:
+    """What `#/a/b` names, or None."""
+    if not reference.startswith("#/"):
+        return None
+    for key in unquote(reference).split("/")[1:]:
+        if isinstance(root, list):
+            root = root[int(key)] if key.isdecimal() and int(key) < len(root) else None
+        elif isinstance(root, dict):
+            root = root.get(key.replace("~1", "/").replace("~0", "~"))
+        else:
+            return None
+    return root
 
 
 def schema_fault(schema: Json) -> Misfit | None:

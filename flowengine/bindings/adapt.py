@@ -4,10 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
-from urllib.parse import unquote
 
 from flowengine.bindings.base import Definition, Site
-from flowengine.schemas import schema_fault
+from flowengine.schemas import pointed_at, schema_fault
 from flowengine.spec.nodes import Spot
 from flowengine.values import Json, as_text, digest, encode
 
@@ -36,20 +35,6 @@ def tool_names(binding: str, names: Iterable[str]) -> dict[str, str]:
 
 def argument_names(names: Iterable[str]) -> dict[str, str]:
     return _accepted(names, "", r"[^A-Za-z0-9_.-]")
-
-
-def pointed_at(root: Any, reference: str) -> Any:
-    """What `#/a/b` names, or None."""
-    if not reference.startswith("#/"):
-        return None
-    for key in unquote(reference).split("/")[1:]:
-        if isinstance(root, list):
-            root = root[int(key)] if key.isdecimal() and int(key) < len(root) else None
-        elif isinstance(root, dict):
-            root = root.get(key.replace("~1", "/").replace("~0", "~"))
-        else:
-            return None
-    return root
 
 
 def _fields(schema: Any, root: Json, open_refs: tuple[str, ...]) -> tuple[Json, list[str]]:

@@ -9,7 +9,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml import events as yaml
 from ruamel.yaml.error import YAMLError
 
-from flowengine.bindings.adapt import pointed_at, without_faults
+from flowengine.bindings.adapt import without_faults
+from flowengine.schemas import pointed_at
 from flowengine.spec.document import plain_value
 from flowengine.spec.source import Unreadable, read_text
 from flowengine.values import Json, decode, digest, encode

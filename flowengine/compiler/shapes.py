@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from flowengine.schemas import pointed_at
 from flowengine.text import listed
 from flowengine.values import Json, type_name
 
@@ -100,10 +101,7 @@ def shape_of(schema: Json) -> Shape:
     def follow(reference: str) -> Shape:
         if reference not in references:
             references[reference] = ANY  # what a recursive reference finds
-            target: Any = schema
-            for name in reference.split("/")[1:]:
-                target = target.get(name) if isinstance(target, dict) else None
-            references[reference] = convert(target) if reference.startswith("#/") else ANY
+            references[reference] = convert(pointed_at(schema, reference))
         return references[reference]
 
     def convert(part: Any) -> Shape:

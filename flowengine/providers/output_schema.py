@@ -8,6 +8,7 @@ import json
 import re
 from typing import Any
 
+from flowengine.schemas import pointed_at
 from flowengine.values import Json, type_name
 
 _FORMATS = {
@@ -35,10 +36,11 @@ class _Reducer:
             raise _Unenforceable
         if "$ref" in schema:
             reference = schema["$ref"]
-            if reference in open_references:
+            target = pointed_at(self.root, reference)
+            if reference in open_references or not isinstance(target, dict):
                 raise _Unenforceable
             beside = {name: value for name, value in schema.items() if name != "$ref"}
-            return self.reduce(self._target(reference) | beside, (*open_references, reference))
+            return self.reduce(target | beside, (*open_references, reference))
         kept: Json = {}
         told: Json = {}
         for name, value in schema.items():
@@ -59,14 +61,6 @@ class _Reducer:
             rules = f"Must also satisfy: {json.dumps(told, ensure_ascii=False)}"
             kept["description"] = f"{kept.get('description', '')} {rules}".strip()
         return kept
-
-    def _target(self, reference: str) -> Json:
-        target: Any = self.root
-        for name in reference.split("/")[1:]:
-            target = target.get(name) if isinstance(target, dict) else None
-        if not reference.startswith("#/") or not isinstance(target, dict):
-            raise _Unenforceable
-        return target
 
     def _close(self, kept: Json, schema: Json) -> None:
         if "type" not in kept and "anyOf" not in kept:
