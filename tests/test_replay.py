@@ -1,6 +1,8 @@
 """Replay and fork."""
 
+import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -183,3 +185,52 @@ def test_a_step_added_to_a_waiting_run_is_a_difference(flow):
     flow.run("steps:\n  q: {ask: Why?}\n", exit=4)
     flow.write("steps:\n  q: {ask: Why?}\n  new: {prompt: x}")
     assert "`new/turn1`" in flow.json("replay", "last", "--workflow", "w.yaml", exit=5)["error"]
+
+
+MOVABLE = """\
+tools:
+  mark: {python: UPkit.py:mark}
+  note: {command: [PYTHON, UPnote.py, .], cwd: UP., description: Write a note in the log.}
+  inner: {workflow: UPinner.yaml}
+steps:
+  a: {call: mark, with: {word: a}}
+  b: {needs: [a], call: note}
+  c: {needs: [b], call: inner}
+  d: {needs: [c], ask: QUESTION}
+  e: {needs: [d], call: mark, with: {word: e}}
+""".replace("PYTHON", json.dumps(sys.executable))
+
+
+@pytest.fixture
+def movable(flow):
+    flow.write("open('effects.log', 'a').write('b ')", "note.py")
+    flow.write(
+        """
+        description: Mark a word in the log.
+        tools: {mark: {python: kit.py:mark}}
+        steps: {only: {call: mark, with: {word: c}}}
+        """,
+        "inner.yaml",
+    )
+    flow.run(MOVABLE.replace("UP", "./"), exit=4)
+    return flow.json("resume", "last", "--answer", "yes")["run"]
+
+
+def test_a_moved_workflow_binds_the_same_tools(flow, movable):
+    (flow.folder / "w.yaml").unlink()
+    moved = MOVABLE.replace("UP.", "../..").replace("UP", "../../")
+    flow.write(moved, "drafts/new/w.yaml")
+    flow("replay", movable, "--workflow", "drafts/new/w.yaml")
+    flow.write(moved.replace("QUESTION", "Sure?"), "drafts/new/w.yaml")
+    flow("fork", movable, "--workflow", "drafts/new/w.yaml", exit=4)
+    assert flow.json("resume", "last", "--answer", "yes")["output"] == "marked e"
+    flow("replay", "last")
+    assert flow.effects() == ["a", "b", "c", "e"]
+
+
+def test_a_file_of_the_same_name_elsewhere_is_another_tool(flow, movable):
+    flow.write((flow.folder / "kit.py").read_text(), "v2/kit.py")
+    flow.write(MOVABLE.replace("UPkit", "v2/kit").replace("UP", "./"))
+    flow("fork", movable, "--workflow", "w.yaml")
+    assert flow.effects() == ["a", "b", "c", "e"]
+    assert (flow.folder / "v2/effects.log").read_text().split() == ["a", "e"]

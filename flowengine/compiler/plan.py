@@ -73,7 +73,7 @@ class Tool:
     kind: str
     spec: ToolSpec
     spot: Spot
-    identity: bytes  # what it is bound to; a call made under another is another call
+    identity: bytes  # what it is bound to
     binding: Binding | None  # None for a workflow, and in a plan made only for a replay
     workflow: "Workflow | None"
     definitions: list[Definition] | None  # None if only a server or the trace can tell

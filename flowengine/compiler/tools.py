@@ -8,6 +8,7 @@ from flowengine import bindings
 from flowengine.bindings.base import IDEMPOTENCY_KEY, Binding, Definition
 from flowengine.compiler import shapes
 from flowengine.compiler.context import FileContext
+from flowengine.compiler.identity import identity_of
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Condition, Tool, ToolUse, Workflow
@@ -16,7 +17,7 @@ from flowengine.spec.parse import parse_by_kind
 from flowengine.spec.tools import TOOL_KINDS, ToolSpec
 from flowengine.templates import Template
 from flowengine.text import listed, suggest
-from flowengine.values import Json, encode
+from flowengine.values import Json
 
 _SHORT_DESCRIPTION = 15
 _MANY_TOOLS = ("mcp", "openapi")
@@ -77,14 +78,13 @@ def compile_tool(spot: Spot, context: FileContext, names: Names) -> Tool | None:
         ]
         _check_description(kind, definitions[0], spot, context)
     schema = definitions[0].input_schema if definitions and kind not in _MANY_TOOLS else None
-    bound_to = {key: spot.value.get(key) for key in (kind, "stdin", "env", "cwd")}
     return Tool(
         id=name if context.is_root else f"{context.file}#{name}",
         name=name,
         kind=kind,
         spec=spec,
         spot=spot,
-        identity=encode(bound_to),
+        identity=identity_of(kind, spot.value),
         binding=binding,
         workflow=workflow,
         definitions=definitions,

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 from flowengine.bindings.base import Definition, Surroundings, ToolError
+from flowengine.compiler.identity import call_digest, identity_before_move
 from flowengine.compiler.plan import Plan, Step, Tool
 from flowengine.runtime.conversation import Conversation
 from flowengine.runtime.difference import Difference, diff, request_difference
@@ -175,13 +176,14 @@ class Gate:
             return result
         entry = self.source_entry(call.at)
         earlier = entry.tool_finished or entry.tool_started or entry.waiting
-        if earlier and earlier.digest == call.digest and self.policy.reuse_tools:
+        if earlier and self.policy.reuse_tools and self._is_same(earlier.digest, call, tool):
+            as_ours: Json = {"digest": call.digest, "reused": self.policy.live_models}
             if entry.tool_started and not self.own[call.at].tool_started:
-                self.record(replace(entry.tool_started, reused=self.policy.live_models))
+                self.record(replace(entry.tool_started, **as_ours))
             if tool and tool.workflow and entry.tool_started:
                 return None  # Its own calls are looked up one by one.
             if entry.tool_finished:
-                result = replace(entry.tool_finished, reused=self.policy.live_models)
+                result = replace(entry.tool_finished, **as_ours)
                 if tool and self._source().edited:
                     result.excerpt = excerpt(result.output, tool.spec.max_result)
                 return self.record(result)
@@ -196,6 +198,14 @@ class Gate:
         if not self.policy.live_tools:
             raise self._source().lacks(frame, call.at, "tool call", place)
         return None
+
+    def _is_same(self, recorded: str, call: e.ToolStarted, tool: Tool | None) -> bool:
+        """A workflow that has moved spells its paths anew, and still means the same tools."""
+        folder = self._source().folder
+        if recorded == call.digest or tool is None or folder is None:
+            return recorded == call.digest
+        identity = identity_before_move(tool, self.plan, folder)
+        return recorded == call_digest(call.tool, call.arguments, identity)
 
     # People and files
 

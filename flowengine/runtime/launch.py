@@ -312,7 +312,9 @@ def _forked_from(started: RunStarted, store: TraceStore) -> SourceRun | None:
         trace = LooseFile(path).read(file)
     else:
         return None
-    return _fork_source(trace.whole(), started.forked_edited, started.forked_at)
+    source = _fork_source(trace.whole(), started.forked_edited, started.forked_at)
+    source.folder = _folder(trace.start, store)
+    return source
 
 
 def _plan_for(
@@ -332,7 +334,7 @@ def _plan_for(
     if workflow is None:
         files, name = Files(_directory(started, store), sources, offline=offline), started.workflow
     else:
-        files = Files(Path.cwd())
+        files, source.folder = Files(Path.cwd()), _folder(started, store)
         name = files.name_of(workflow)
         earlier = [
             text
@@ -368,6 +370,10 @@ def _directory(started: RunStarted, store: TraceStore) -> Path:
     """Where the run was started, if its workflow is still there; else here."""
     recorded = Path(os.path.normpath(store.home.resolve() / started.directory))
     return recorded if os.path.exists(recorded / started.workflow) else Path.cwd()
+
+
+def _folder(started: RunStarted, store: TraceStore) -> Path:
+    return (_directory(started, store) / started.workflow).parent
 
 
 @lru_cache(maxsize=16)

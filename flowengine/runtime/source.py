@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from flowengine.compiler.plan import BUDGETS, Step
 from flowengine.runtime.conversation import Conversation
@@ -30,6 +31,7 @@ class SourceRun:
     edited: bool  # the workflow is a file of today, not the recorded text
     fresh_from: str | None = None  # nothing is reused from this address on
     file: str | None = None  # its path, if it was named by that
+    folder: Path | None = None  # where its workflow was, if today's may be elsewhere
 
     def __post_init__(self) -> None:
         self.recording = Recording(self.trace.events)

@@ -1,7 +1,6 @@
 """A tool call: checked, approved, recorded as started, run, and recorded as finished."""
 
 import asyncio
-import json
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from flowengine.bindings.base import (
     ToolResult,
     bad_arguments,
 )
+from flowengine.compiler.identity import call_digest
 from flowengine.compiler.inputs import input_faults, with_defaults
 from flowengine.compiler.plan import Tool, ToolUse
 from flowengine.providers.base import MALFORMED
@@ -93,8 +93,7 @@ class ToolCalls:
         """`place` is where the arguments come from. Any fault of the call is in its result."""
         gate, offered = self.gate, tools.get(name)
         arguments = given | self._pinned(offered, shown=True) if offered else given
-        identity = offered.tool.identity if offered else b""
-        request = digest(json.dumps([name, arguments], sort_keys=True).encode(), identity)
+        request = call_digest(name, arguments, offered.tool.identity if offered else b"")
         descends = offered is not None and offered.tool.workflow is not None
         started = ToolStarted(
             at=at,
