@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from flowengine.bindings.base import IDEMPOTENCY_KEY
 from flowengine.bindings.python_import import Unusable
+from flowengine.bindings.typed_dicts import readable
 from flowengine.values import Json, decode, encode
 
 _PLAIN_RETURNS = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -74,11 +75,11 @@ class Signature:
             for number, parameter in enumerate(self._parameters)
             if parameter.name != IDEMPOTENCY_KEY
         }
-        fields = {
-            field: _field(signature.parameters[name], notes.get(name))
-            for field, name in self._names.items()
-        }
         try:
+            fields = {
+                field: _field(signature.parameters[name], notes.get(name))
+                for field, name in self._names.items()
+            }
             config = ConfigDict(extra="allow" if self._open else "forbid")
             self._model = create_model("Arguments", __config__=config, **fields)
             self.input_schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
@@ -118,7 +119,7 @@ class Signature:
 
 
 def _field(parameter: inspect.Parameter, note: str | None) -> Any:
-    annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+    annotation = Any if parameter.annotation is parameter.empty else readable(parameter.annotation)
     extras = getattr(annotation, "__metadata__", ())
     note = note or next((extra for extra in extras if isinstance(extra, str)), None)
     described: Json = {"description": " ".join(note.split())} if note else {}
@@ -135,7 +136,7 @@ def _output_schema(annotation: Any) -> Json:
     if isinstance(annotation, type) and annotation in _PLAIN_RETURNS:
         return {"type": _PLAIN_RETURNS[annotation]}
     try:
-        adapter = TypeAdapter(annotation)
+        adapter = TypeAdapter(readable(annotation))
         return adapter.json_schema(mode="serialization", schema_generator=_WithoutTitles)
     except Exception:  # Any type may be returned; one with no schema is just not checked.
         return {}
