@@ -192,6 +192,90 @@ def test_a_cycle_is_printed_as_its_path(here):
     assert "cycle: a -> b -> c -> a" in faults(here, steps)
 
 
+NULLS = """\
+steps:
+  each:
+    for_each: [1, 2]
+    on_error: continue
+    set: {title: "{{ 1 // (item - 1) }}"}
+  group:
+    steps: {last: {when: false, set: {title: x}}}
+  b: {set: "%s"}
+"""
+
+
+@pytest.mark.parametrize(
+    ("template", "said"),
+    [
+        ("{{ steps.group.output.title }}", "if `last` is skipped"),
+        ("{{ steps.each.output[0].title }}", "if an item of `each` fails"),
+        ("{% for row in steps.each.output %}{{ row.title }}{% endfor %}", "`each` fails"),
+        ("{{ steps.each.output | map(attribute='title') }}", "`| select`"),
+    ],
+)
+def test_a_field_of_what_may_be_null_is_warned_of(here, template, said):
+    here.write(NULLS % template)
+    (warning,) = flowengine.load("w.yaml").warnings
+    assert marked(warning) == "title" and said in warning
+    assert flowengine.run("w.yaml").status == "failed"
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ steps.group.output.title | default(1) }}",
+        "{{ steps.group.output.title if steps.group.output else 1 }}",
+        "{% for row in steps.each.output if row %}{{ row.title }}{% endfor %}",
+        "{% for r in steps.each.output %}{{ r.title if r is not none }}{% endfor %}",
+        "{% for r in steps.each.output %}{% if r != none %}{{ r.title }}{% endif %}{% endfor %}",
+        "{% for r in steps.each.output %}{{ r.title if r.title is defined }}{% endfor %}",
+        "{{ steps.each.output | select | map(attribute='title') | sum }}",
+    ],
+)
+def test_a_null_that_is_provided_for_gives_no_warning(here, template):
+    here.write(NULLS % template)
+    assert not flowengine.load("w.yaml").warnings
+    assert flowengine.run("w.yaml").output in (1, "1")
+
+
+@pytest.mark.parametrize("future", ["", "from __future__ import annotations"])
+def test_a_typed_dict_gives_its_fields(here, future):
+    tool = f"""
+        {future}
+        from typing import NotRequired, Required, TypedDict
+
+        class Line(TypedDict, total=False):
+            sku: Required[str]
+            count: int
+
+        class Order(TypedDict):
+            lines: list[Line]
+            gift: NotRequired[Line | None]
+
+        def echo(order: Order) -> Order | None:
+            "Give an order back as it came."
+            return order
+    """
+    here.write(tool, "orders.py")
+    workflow = """
+        tools: {echo: {python: orders.py:echo}}
+        steps: {a: {call: echo, with: {order: {lines: [{sku: x}]}}}}
+        result: "{{ steps.a.output.lines[0].sku }}"
+    """
+    assert here.run(workflow)["output"] == "x"
+    assert "no field `skus`" in faults(here, workflow.replace("sku }", "skus }"))
+    assert "needs `sku`" in faults(here, workflow.replace("sku: x", "count: 1"))
+
+
+def test_a_reference_with_an_escape_is_followed(here):
+    workflow = """
+        inputs:
+          a: {$ref: "#/$defs/x~1y%20z", $defs: {x/y z: {properties: {title: {type: string}}}}}
+        prompt: "{{ inputs.a.titel }}"
+    """
+    assert "did you mean `title`?" in faults(here, workflow)
+
+
 def test_warnings(here):
     here.write("def f(): pass", "bare.py")
     here.write("""

@@ -34,6 +34,10 @@ def dotted(node: nodes.Node) -> list[Any]:
     return []
 
 
+def spelt(path: list[Any]) -> str:
+    return ".".join(map(str, path))
+
+
 def step_reads(tree: nodes.Node) -> Iterator[tuple[str, nodes.Node]]:
     for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
         match dotted(node):
@@ -62,6 +66,8 @@ def _decide(node: nodes.Node, known: list[Any], value: Any, missing: list[Any]) 
         return decisive if decisive in sides else None if None in sides else not decisive
     if isinstance(node, nodes.Test) and _presence_test(node)[: len(missing)] == missing:
         return node.name == "undefined"
+    if isinstance(node, nodes.Test) and value is None and known and dotted(node.node) == known:
+        return {"none": True, "mapping": False}.get(node.name)
 
     def operand(side: nodes.Node) -> Any:
         if known and dotted(side) == known:
@@ -85,11 +91,15 @@ def _decide(node: nodes.Node, known: list[Any], value: Any, missing: list[Any]) 
 def guarded_by(test: nodes.Node, outcome: bool) -> frozenset[str]:
     """What cannot be so where `test` has given `outcome`.
 
-    `STEP:skipped` and `STEP:failed`; `env.NAME`, that it is unset; `previous`, that it is round 1.
+    `STEP:skipped` and `STEP:failed`; `env.NAME`, that it is unset; `previous`, that it is round 1;
+    `PATH:null` and `PATH:missing`.
     """
     cases: dict[str, tuple[list[Any], Any, list[Any]]] = {}
     for part in (test, *test.find_all(nodes.Expr)):
-        match dotted(part):
+        if path := dotted(part):
+            cases[f"{spelt(path)}:null"] = path, None, [*path, None]
+            cases[f"{spelt(path)}:missing"] = [], None, path
+        match path:
             case ["steps", str(step)]:
                 for status in ("skipped", "failed"):
                     known, missing = ["steps", step, "status"], ["steps", step, "output"]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from jinja2 import nodes
 
 from flowengine.compiler import shapes
-from flowengine.compiler.guards import constant_key, dotted, guarded_by
+from flowengine.compiler.guards import constant_key, dotted, guarded_by, spelt
 from flowengine.compiler.markup import locate, syntax_tree, word
 from flowengine.compiler.names import Names, StepFacts
 from flowengine.compiler.shapes import ANY, BOOLEAN, INTEGER, NUMBER, TEXT, Shape
@@ -20,7 +20,8 @@ _GIVES = {
     **dict.fromkeys(["string", "join", "tojson", "urlencode", *TEXT_FILTERS], TEXT),
     "lines": shapes.list_of(TEXT),
 }
-_KEEPS_ITEMS = ("sort", "unique", "select", "reject", "selectattr", "rejectattr", "list", "reverse")
+_SELECTS = ("select", "reject", "selectattr", "rejectattr")
+_KEEPS_ITEMS = (*_SELECTS, "sort", "unique", "list", "reverse")
 _GIVES_AN_ITEM = ("first", "last", "min", "max")
 _WHERE = {
     "item": "`item` exists in a step with `for_each`, but not in its `when`, which gates it whole",
@@ -80,6 +81,7 @@ class Checker:
                 inside = self.assign(node.target, item, names).with_variables({"loop": ANY})
                 if node.test:
                     self.shape(node.test, inside)
+                    inside = inside.guarding(guarded_by(node.test, True))
                 self.block(node.body, inside)
                 self.block(node.else_, names)
             case nodes.Assign():
@@ -191,7 +193,15 @@ class Checker:
             if isinstance(key, int) and not base.may_be("array", "string"):
                 return self.fault(node, key, f"this is {base}, not a list", None)
             return base.item if base.kinds == {"array"} else ANY
-        return self.field(node, base, key, ".".join(map(str, path[:-1])) or "this")
+        owner = spelt(path[:-1]) or "this"
+        if not optional and names.guarded.isdisjoint([f"{owner}:null", f"{spelt(path)}:missing"]):
+            self.check_not_null(node, base, key, "add `| default(…)`, or test it first")
+        return self.field(node, base, key, owner)
+
+    def check_not_null(self, node: nodes.Node, base: Shape, key: str, mend: str) -> None:
+        if base.null_if:
+            message = f"if {base.null_if}, this reads `{key}` of null, and the step fails"
+            self.faults.warn(locate(self.template, node.lineno or 1, word(key)), message, mend)
 
     def field(self, node: nodes.Node, base: Shape, key: str, owner: str) -> Shape:
         if (found := base.field(key)) is not None:
@@ -267,7 +277,8 @@ class Checker:
         if name == "map":
             return shapes.list_of(attribute, given.most_items)
         if name in _KEEPS_ITEMS and given.may_be("array") and given.kinds:
-            return shapes.list_of(given.item, given.most_items)
+            item = given.item._replace(null_if=None) if name in _SELECTS else given.item
+            return shapes.list_of(item, given.most_items)
         return given.item if name in _GIVES_AN_ITEM else _GIVES.get(name, ANY)
 
     def attribute(self, node: nodes.Filter, item: Shape) -> Shape:
@@ -276,7 +287,7 @@ class Checker:
         options = {str(option.key): getattr(option.value, "value", None) for option in node.kwargs}
         if node.name in ("selectattr", "rejectattr", "groupby") and texts:
             options["attribute"] = texts.pop(0)
-        if node.name == "map" or node.name.startswith(("select", "reject")):
+        if node.name == "map" or node.name in _SELECTS:
             known = ENVIRONMENT.filters if node.name == "map" else ENVIRONMENT.tests
             if texts and isinstance(texts[0], str) and texts[0] not in known:
                 mend = suggest(texts[0], filter(str.isalpha, known), "names")
@@ -285,6 +296,7 @@ class Checker:
         is_optional = "default" in options or texts[:1] in (["defined"], ["undefined"])
         for path in paths.split(",") if isinstance(paths, str) and not is_optional else ():
             picked = item
+            self.check_not_null(node, item, path.split(".")[0], "drop the nulls with `| select`")
             for key in path.split("."):
                 picked = ANY if key.isdigit() else self.field(node, picked, key, "an item")
         return picked

@@ -27,6 +27,7 @@ class Shape(NamedTuple):
     element: "Shape | None" = None
     most_items: int | None = None
     choices: tuple[Any, ...] | None = None
+    null_if: str | None = None  # how a run can put null in its place
 
     def may_be(self, *kinds: str) -> bool:
         if "number" in kinds or "integer" in kinds:

@@ -48,9 +48,12 @@ def with_result(
 ) -> Compiled:
     spot = owner / "result"
     if not spot.exists:
-        return Compiled(
-            plan.Graph(steps, None, steps[-1].spot.key if steps else spot.key), last.output, names
-        )
+        output = last.output
+        if last.doubts:
+            how = "is skipped" if "skipped" in last.doubts else "fails"
+            output = output._replace(null_if=f"`{steps[-1].name}` {how}")
+        graph = plan.Graph(steps, None, steps[-1].spot.key if steps else spot.key)
+        return Compiled(graph, output, names)
     tree, shape = context.values.tree(spot.value, spot, names)
     return Compiled(plan.Graph(steps, plan.SetValue(tree), spot.key), shape, names)
 
@@ -81,6 +84,8 @@ def _step(
     tolerant = spec.on_error == "continue"
     doubts = ("skipped",) * (when is not True) + ("failed",) * (tolerant and not for_each)
     if for_each:
+        if tolerant:
+            output = output._replace(null_if=f"an item of `{draft.name}` fails")
         output = shapes.list_of(output, for_each.most)
     step = plan.Step(
         id=step_id,
