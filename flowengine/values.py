@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 Json = dict[str, Any]
@@ -47,3 +47,11 @@ def type_name(value: Any) -> str:
     """The JSON Schema type of a value."""
     kinds = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
     return "null" if value is None else kinds.get(type(value), "string")
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(child)

@@ -253,3 +253,45 @@ def test_a_model_cannot_attach_a_file_from_outside_the_project(flow, api, tmp_pa
     steps = "steps:\n  a: {prompt: which}\n  b: {prompt: look, attach: '{{ steps.a.output }}'}"
     assert "must lie in" in flow.run(steps, exit=1)["error"]
     assert api.calls == 1
+
+
+def test_a_condition_compares_decimal_arguments_as_numbers(flow, api):
+    code = """
+        from dataclasses import dataclass
+        from decimal import Decimal
+
+        @dataclass
+        class Line:
+            price: Decimal
+
+        def refund(amount: Decimal, lines: list[Line]) -> str:
+            "Pay an amount back to the customer."
+            return repr(amount)
+    """
+    flow.write(code, "pay.py")
+    api.play(call(*(use("refund", amount=n, lines=[{"price": 1}]) for n in ("5.10", 50.01))))
+    when = "{{ args.amount + args.lines[0].price > 51 }}"
+    tools = f"tools: {{refund: {{python: pay.py:refund, approval: {{when: '{when}'}}}}}}"
+    result = flow.run(f"prompt: go\n{tools}", exit=4)
+    assert [item["arguments"]["amount"] for item in result["pending"]] == [50.01]
+    assert flow.events(result, "tool_finished")[0]["output"] == "Decimal('5.10')"
+
+
+@pytest.mark.parametrize("top", ["", "import helper; helper.SEEN = True"])
+def test_each_folder_imports_its_own_neighbour_even_inside_a_function(flow, top):
+    for folder in "ab":
+        flow.write(f"NAME, SEEN = '{folder}', False", f"{folder}/helper.py")
+        code = f"{top}\ndef who():\n    from helper import NAME, SEEN\n    return [NAME, SEEN]"
+        flow.write(code, f"{folder}/tools.py")
+    result = flow.run("""
+        tools: {a: {python: a/tools.py:who}, b: {python: b/tools.py:who}}
+        steps: {a: {call: a}, b: {call: b}}
+        result: "{{ steps.a.output + steps.b.output }}"
+    """)
+    assert result["output"] == ["a", bool(top), "b", bool(top)]
+
+
+def test_a_secret_cannot_be_pinned_on_a_workflow(flow):
+    flow.write("inputs: {token: {type: string}}\nprompt: '{{ inputs.token }}'", "sub.yaml")
+    tools = "tools: {sub: {workflow: sub.yaml, with: {token: '{{ secrets.TOKEN }}'}}}"
+    assert "lists its own `secrets`" in flow.refuses(f"secrets: [TOKEN]\nprompt: go\n{tools}")

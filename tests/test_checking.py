@@ -104,7 +104,7 @@ def test_all_faults_are_printed_at_once_as_a_compiler_does(flow):
         ("prompt: '{{ a'", "malformed"),
         ("prompt: '{% include \"kit.py\" %}'", "not available"),
         ("prompt: '{{ env.ANTHROPIC_API_KEY }}'", "is a secret"),
-        ("secrets: [S]\nprompt: '{{ secrets.S }}'", "only inside `tools`"),
+        ("secrets: [S]\nprompt: '{{ secrets.S }}'", "inside `tools`"),
         ("prompt: a\ninputs: {a-b: {type: string}}", "use `a_b`"),
         ("prompt: a\ninputs: {a: string}", "{type: string}"),
         ("prompt: a\ninputs: {a: {type: str}}", "did you mean `string`"),

@@ -172,3 +172,29 @@ def test_a_slow_server_times_out(flow, site):
     one_turn(flow, agent(tools), use("t", text=""))
     release.set()
     assert "timed out after 0.3 s. Its effect may have happened" in last_results(flow.api)[0].text
+
+
+@pytest.mark.parametrize("retry", [0, 2])
+def test_a_request_that_got_no_answer_is_in_doubt(flow, site, retry):
+    site.answer = lambda request: None if len(site.seen) == 1 else (200, {}, b"paid")
+    pay = tool("pay", {"method": "POST", "url": site.url}, "{type: object}")
+    flow.run(f"tools:\n  {pay}steps: {{a: {{call: pay, retry: {retry}}}}}", exit=4 if retry else 1)
+    assert flow.json("resume", "last", exit=4)["reason"] == "in_doubt" and len(site.seen) == 1
+    assert flow.json("resume", "last", "--rerun")["output"] == "paid"
+
+
+def test_a_secret_is_scrubbed_however_its_encoder_chose_to_escape_it(flow, site):
+    chance, flow.env["TOKEN"] = random.Random(3), 'p@ss!w0rd&x/é %\\😀"-12345'
+
+    def spelling(character):
+        units = character.encode("utf-16-be").hex(" ", 2).split()
+        percent = "".join(f"%{byte:02x}" for byte in character.encode())
+        escapes = [percent, percent.upper(), "".join(f"\\u{unit}" for unit in units)]
+        escapes += [character, json.dumps(character)[1:-1]]
+        return character if character.isascii() and character.isalnum() else chance.choice(escapes)
+
+    lines = ["".join(map(spelling, flow.env["TOKEN"])) for _ in range(50)]
+    site.answer = lambda request: (200, {}, "\n".join(lines).encode())
+    workflow = agent(tool("t", {"url": site.url}), "secrets: [TOKEN]")
+    (result,) = one_turn(flow, workflow, use("t", text=""))
+    assert result.text.split("\n") == ["[secret TOKEN]"] * 50 and b"w0rd" not in flow.stored()

@@ -234,3 +234,117 @@ def test_a_file_of_the_same_name_elsewhere_is_another_tool(flow, movable):
     flow("fork", movable, "--workflow", "w.yaml")
     assert flow.effects() == ["a", "b", "c", "e"]
     assert (flow.folder / "v2/effects.log").read_text().split() == ["a", "e"]
+
+
+REFUSED = Error(400, "invalid_request_error")
+MARK = "tools: {mark: {python: kit.py:mark}}\n"
+
+
+@pytest.mark.parametrize("read", ["inputs.who", "inputs['who']", "(inputs | items | first)[1]"])
+def test_an_input_that_a_binding_reads_is_part_of_its_call(flow, read):
+    command = json.dumps([sys.executable, "-c", "print(input())"])
+    workflow = f"""
+        inputs: {{who: {{type: string}}}}
+        tools: {{echo: {{command: {command}, stdin: "{{{{ {read} }}}}"}}}}
+        steps: {{a: {{call: echo}}}}
+    """
+    flow.run(workflow, "-i", "who=ann")
+    assert flow.json("fork", "last", "-i", "who=bob")["output"].strip() == "bob"
+    assert flow.json("replay", "last")["output"].strip() == "bob"
+
+
+def test_an_input_that_no_binding_reads_repeats_no_tool(flow):
+    command = json.dumps([sys.executable, "-c", "open('effects.log', 'a').write(input())"])
+    workflow = f"""
+        inputs: {{who: {{default: ann}}, tone: {{default: dry}}}}
+        tools: {{note: {{command: {command}, stdin: "{{{{ inputs.who }}}}"}}}}
+        steps: {{a: {{call: note}}, b: {{set: "{{{{ inputs.tone }}}}"}}}}
+    """
+    flow.run(workflow)
+    assert flow.json("fork", "last", "-i", "tone=warm")["output"] == "warm"
+    assert flow.effects() == ["ann"]
+
+
+def test_steps_that_are_named_like_rounds_are_independent(flow):
+    steps = "round1: {call: mark, with: {word: a}}, round2: {call: mark, with: {word: b}}"
+    flow.run(f"{MARK}steps: {{{steps}}}")
+    flow("fork", "last", "--at", "round1")
+    assert sorted(flow.effects()) == ["a", "a", "b"]
+
+
+def test_a_fork_of_an_unfinished_fork_reuses_the_run_before_it(flow, api):
+    steps = "a: {prompt: x}, b: {call: mark, with: {word: b}, needs: a}, c: {prompt: c, needs: b}"
+    flow.run(f"{MARK}steps: {{{steps}}}")
+    api.script = lambda request: REFUSED if prompt(request) == "y" else say("new")
+    flow("fork", "last", "--set", "steps.a.prompt=y", exit=1)
+    flow("fork", "last", "--set", "steps.c.max_tokens=99", exit=1)
+    flow("fork", "last", "--set", "steps.a.prompt=z")
+    assert flow.effects() == ["b"]
+    assert [prompt(request) for request in api.requests] == ["x", "c", "y", "y", "z", "c"]
+    flow("replay", "last")
+
+
+def test_a_fork_of_a_chat(flow, api):
+    api.script = lambda request: say(f"answer {len(request['messages']) // 2 + 1}")
+    flow.write("system: Be brief.")
+    flow("chat", "w.yaml", stdin="one\ntwo\nthree\n")
+    assert flow.json("fork", "last", "--at", "main")["output"] == "answer 3" and api.calls == 6
+    assert flow.json("fork", "last", "--at", "main/message2")["output"] == "answer 1"
+    assert flow.json("resume", "last", "--say", "new")["output"] == "answer 2" and api.calls == 7
+
+
+PAYER = "tools: {payer: {workflow: pay.yaml, approval: required}}\nsteps: {p: {call: payer%s}}"
+
+
+def test_a_fork_asks_again_before_an_approved_workflow_does_anything_new(flow):
+    flow.write(MARK + "steps: {pay: {call: mark, with: {word: ten}}}", "pay.yaml")
+    flow.run(PAYER % "", exit=4)
+    approved = flow.json("resume", "last", "--approve")["run"]
+    assert flow.json("fork", approved, "--workflow", "w.yaml")["output"] == "marked ten"
+    flow.write(MARK + "steps: {pay: {call: mark, with: {word: thousand}}}", "pay.yaml")
+    for verdict, code in ((["--deny", "no"], 1), (["--approve"], 0)):
+        (pending,) = flow.json("fork", approved, "--workflow", "w.yaml", exit=4)["pending"]
+        assert (pending["at"], pending["kind"]) == ("p/call1", "approval")
+        assert flow.effects() == ["ten"]
+        flow("replay", "last", exit=4)
+        flow("resume", "last", *verdict, exit=code)
+        flow("replay", "last", exit=code)
+    assert flow.effects() == ["ten", "thousand"]
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(", retry: 1", ""), ("", ""), ("", ", retry: 1")])
+def test_an_approval_of_a_workflow_is_for_one_try_of_it(flow, outer, inner):
+    pay = f"""
+        tools: {{flaky: {{python: kit.py:flaky}}}}
+        steps:
+          a: {{call: flaky, with: {{word: a, failures: 0}}}}
+          b: {{call: flaky, with: {{word: b}}, needs: a{inner}}}
+    """
+    flow.write(pay, "pay.yaml")
+    flow.run(PAYER % outer, exit=4)
+    flow("resume", "last", "--approve", exit=0 if inner else 4 if outer else 1)
+    if not inner:
+        flow("resume", "last", exit=4)
+        assert flow.effects() == ["a", "b"]
+        flow("resume", "last", "--approve")
+    assert flow.effects() == ["a", "b", "b"]
+    flow("replay", "last")
+
+
+def test_a_variable_that_became_a_secret_stays_out_of_the_fork(flow):
+    flow.env["TOKEN"] = "tok-123456789"
+    workflow = "tools: {t: {python: kit.py:pad, with: {tag: '{{ env.TOKEN }}'}}}\nprompt: go"
+    flow.run(workflow)
+    flow.write("secrets: [TOKEN]\n" + workflow.replace("env.", "secrets."))
+    assert "tok-123" not in str(flow.events(flow.json("fork", "last", "--workflow", "w.yaml")))
+
+
+def test_a_later_set_replaces_the_model_flag(flow, api):
+    api.script = lambda request: REFUSED if "opus" in request["model"] else say("fine")
+    failed = flow.run("steps: {a: {prompt: go}}", "--model", "claude-opus-4-6", exit=1)["run"]
+    refusal = flow("resume", failed, "--set", "steps.a.model=claude-haiku-4-5", exit=2).stderr
+    assert "would do nothing" in refusal
+    for command in ("fork", "resume"):
+        flow(command, failed, "--set", "model=claude-haiku-4-5")
+        assert api.requests[-1]["model"] == "claude-haiku-4-5"
+    assert flow.json("fork", failed)["output"] == "fine" and api.calls == 3

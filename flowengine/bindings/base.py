@@ -40,6 +40,10 @@ class ToolError(Exception):
     """The call failed. The message goes to the model, so it says what to mend."""
 
 
+class ResultLost(ToolError):
+    """The call was made, and nobody knows how it ended, so no retry may take it for failed."""
+
+
 @dataclass(frozen=True)
 class Surroundings:
     """What a binding may know of the run that uses it."""

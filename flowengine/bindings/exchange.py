@@ -9,7 +9,13 @@ from typing import Any
 
 import httpx
 
-from flowengine.bindings.base import MAY_HAVE_HAPPENED, Surroundings, ToolError, ToolResult
+from flowengine.bindings.base import (
+    MAY_HAVE_HAPPENED,
+    ResultLost,
+    Surroundings,
+    ToolError,
+    ToolResult,
+)
 from flowengine.bindings.output import MOST_OUTPUT_BYTES, media, too_large
 from flowengine.bindings.urls import header_values
 from flowengine.values import as_text, decode
@@ -105,19 +111,19 @@ async def _followed(
             if isinstance(error, _NEVER_SENT) and not redirects:
                 raise ToolError(f"Cannot connect to {host}: {cause}. Nothing was sent.") from None
             problem = f"The connection to {host} broke: {cause}."
-            raise ToolError(f"{problem} {MAY_HAVE_HAPPENED}") from None
+            raise ResultLost(f"{problem} {MAY_HAVE_HAPPENED}") from None
         if (following := response.next_request) is None:
             return response, data
         if not _stays_on_host(request.url, following.url):
             elsewhere = f"{following.url.scheme}://{following.url.netloc.decode()}"
-            raise ToolError(
+            raise ResultLost(
                 f"{host} answered {response.status_code} with a redirect to {elsewhere}, and a "
                 f"redirect to another host is not followed. {MAY_HAVE_HAPPENED}"
             )
         if "cookie" in request.headers:  # httpx drops it.
             following.headers["cookie"] = request.headers["cookie"]
         request = following
-    raise ToolError(f"{host} redirected more than {_MOST_REDIRECTS} times. {MAY_HAVE_HAPPENED}")
+    raise ResultLost(f"{host} redirected more than {_MOST_REDIRECTS} times. {MAY_HAVE_HAPPENED}")
 
 
 async def exchange(

@@ -11,7 +11,7 @@ from typing import Any
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from flowengine.bindings.base import MAY_HAVE_HAPPENED, Surroundings, ToolError
+from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost, Surroundings, ToolError
 from flowengine.bindings.mcp_transports import Remote, Signs, stdio, streamable_http
 from flowengine.bindings.processes import Launch, warden_of
 from flowengine.values import Json
@@ -194,7 +194,8 @@ class Server:
             if is_answer and not session.signs.fault:
                 raise ToolError(f"The server refused the call: {_cause(error)}.") from None
             cause = session.explained(_cause(error), surroundings)
-            raise ToolError(f"The call got no result. {MAY_HAVE_HAPPENED} Cause: {cause}") from None
+            problem = f"The call got no result. {MAY_HAVE_HAPPENED} Cause: {cause}"
+            raise ResultLost(problem) from None
         return _dumped(result) | {"structuredContent": result.structured_content}
 
     async def aclose(self) -> None:

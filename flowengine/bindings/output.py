@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Callable
 
-from flowengine.bindings.base import MAY_HAVE_HAPPENED, ToolError
+from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost
 from flowengine.values import Json
 
 MOST_OUTPUT_BYTES = 32_000_000
@@ -19,9 +19,9 @@ _BLOCKS = {
 Scrub = Callable[[str], str]
 
 
-def too_large(data: bytes | bytearray, scrub: Scrub) -> ToolError:
+def too_large(data: bytes | bytearray, scrub: Scrub) -> ResultLost:
     start = scrub(data[: 5 * _MARGIN].decode(errors="replace"))[:-_MARGIN][:_SHOWN_CHARACTERS]
-    return ToolError(
+    return ResultLost(
         f"The call was ended: its output passed the limit of {MOST_OUTPUT_BYTES // 1_000_000} MB. "
         f"Ask for less. {MAY_HAVE_HAPPENED} The output began:\n{start}"
     )

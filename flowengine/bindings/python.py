@@ -17,7 +17,7 @@ from flowengine.bindings.base import (
     bad_arguments,
 )
 from flowengine.bindings.python_import import Unusable, find_function
-from flowengine.bindings.python_signature import Signature, jsonable
+from flowengine.bindings.python_signature import Signature, jsonable, with_numbers
 from flowengine.spec.tools import PythonTool
 from flowengine.threads import apart, in_thread
 from flowengine.values import Json
@@ -60,7 +60,7 @@ class PythonBinding(Binding):
             raise bad_arguments(tool, misfit.faults) from None
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
-        accepted: Json = jsonable(self._typed(tool, arguments))
+        accepted: Json = jsonable(with_numbers(self._typed(tool, arguments)))
         return accepted
 
     async def call(

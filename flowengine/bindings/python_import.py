@@ -1,11 +1,14 @@
 """Finding the function that `FILE.py:FUNCTION` or `MODULE:FUNCTION` names."""
 
+import builtins
 import importlib
 import importlib.util
 import inspect
 import sys
+import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +18,9 @@ from flowengine.text import suggest
 from flowengine.values import digest
 
 _loaded: dict[Path, tuple[int, ModuleType]] = {}
+_shared_names: set[Path] = set()  # files whose name another folder of tools has too
+_plain_import = builtins.__import__
+_importing = threading.RLock()
 
 
 class Unusable(Exception):
@@ -26,14 +32,35 @@ def _search_first(folder: Path) -> None:
     if str(folder) in sys.path:
         return
     tool_folders = {path.parent for path in _loaded}
-    for sibling in folder.glob("*.py"):
-        taken = getattr(sys.modules.get(sibling.stem), "__file__", None)
-        if taken and Path(taken).parent in tool_folders:
-            del sys.modules[sibling.stem]
+    for sibling in folder.glob("*.py") if tool_folders else ():
+        if (twin := _origin(sibling.stem)) and twin.parent in tool_folders:
+            if module := sys.modules.pop(sibling.stem, None):
+                _loaded.setdefault(twin, (twin.stat().st_mtime_ns, module))
+            _shared_names.update((twin, sibling))
+            builtins.__import__ = _import_beside
     # After the installed packages, so that a tool file named `email.py` hides nothing.
     others = [at for at, entry in enumerate(sys.path) if Path(entry) in tool_folders]
     sys.path.insert(min(others, default=len(sys.path)), str(folder))
     importlib.invalidate_caches()
+
+
+def _origin(name: str) -> Path | None:
+    """The file that `import NAME` gives."""
+    with suppress(ValueError):  # A module that was made by hand has no spec.
+        if name.isidentifier() and (spec := importlib.util.find_spec(name)) and spec.origin:
+            return Path(spec.origin)
+    return None
+
+
+def _import_beside(
+    name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+) -> ModuleType:
+    """An import inside a function runs after every folder is on the path, and must get its own."""
+    importer = globals.get("__file__") if isinstance(globals, dict) and not level else None
+    if importer and (own := Path(importer).parent / f"{name}.py") in _shared_names:
+        with _importing:
+            return _import_file(own)
+    return _plain_import(name, globals, locals, fromlist, level)
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -42,8 +69,7 @@ def _import_file(path: Path) -> ModuleType:
         return _loaded[path][1]
     _search_first(path.parent)
     name = path.stem
-    known = importlib.util.find_spec(name) if name.isidentifier() and name != "__main__" else None
-    if not (known and known.origin == str(path)):
+    if name == "__main__" or _origin(name) != path:
         name = f"flow_tool_{digest(bytes(path))}"
     elif name in sys.modules and path not in _loaded:  # A neighbour imported it: share its state.
         _loaded[path] = changed, sys.modules[name]
@@ -51,13 +77,13 @@ def _import_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    _loaded[path] = changed, module  # already, for a neighbour that imports it back
     try:
         # From source: cached bytecode misses an edit that keeps the size within one second.
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except BaseException:
-        del sys.modules[name]
+        del sys.modules[name], _loaded[path]
         raise
-    _loaded[path] = changed, module
     return module
 
 

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from decimal import Decimal
 from functools import partial
 from typing import Annotated, Any
 
 import docstring_parser
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
@@ -38,6 +40,19 @@ def jsonable(value: Any) -> Any:
         return decode(to_json(value, fallback=_unknown, inf_nan_mode="null", by_alias=True))
     except ValueError:  # It holds itself, or bytes that are no text.
         return repr(value)
+
+
+def with_numbers(value: Any) -> Any:
+    """With a float for each Decimal: JSON would hold it as text, which no condition compares."""
+    if isinstance(value, BaseModel):
+        value = value.model_dump(by_alias=True, warnings=False)
+    elif is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: with_numbers(child) for key, child in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [with_numbers(child) for child in value]
+    return float(value) if isinstance(value, Decimal) else value
 
 
 class _WithoutTitles(GenerateJsonSchema):

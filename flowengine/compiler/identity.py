@@ -4,15 +4,33 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from flowengine.compiler.plan import Plan, Tool
-from flowengine.values import Json, digest, encode
+from flowengine.values import Json, decode, digest, encode, texts_in
 
 
-def call_digest(name: str, arguments: Json, identity: bytes) -> str:
-    return digest(json.dumps([name, arguments], sort_keys=True).encode(), identity)
+def call_digest(name: str, arguments: Json, identity: bytes, inputs: Json) -> str:
+    """Of the workflow's `inputs`, those count that the binding reads."""
+    names = _inputs_read(identity)
+    read = {key: value for key, value in inputs.items() if names is None or key in names}
+    request = [name, arguments, read] if read else [name, arguments]
+    return digest(json.dumps(request, sort_keys=True).encode(), identity)
+
+
+@lru_cache(maxsize=1024)
+def _inputs_read(identity: bytes) -> set[str] | None:
+    names: set[str] = set()
+    for text in texts_in(identity and decode(identity)):
+        if "inputs" in text:
+            from flowengine.compiler.markup import inputs_read
+
+            if (found := inputs_read(text)) is None:
+                return None
+            names |= found
+    return names
 
 
 def identity_of(

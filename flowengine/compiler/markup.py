@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from jinja2 import TemplateSyntaxError, nodes
 
-from flowengine.compiler.guards import step_reads
+from flowengine.compiler.guards import dotted, step_reads
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Place
 from flowengine.templates import Template, sandbox
@@ -58,6 +58,15 @@ def syntax_tree(template: Template, faults: Diagnostics) -> nodes.Template | Non
         "close each `{{` with `}}`; to keep braces as text, wrap them in {% raw %}…{% endraw %}",
     )
     return None
+
+
+def inputs_read(source: str) -> set[str] | None:
+    """The inputs that a template names; None if it may read any."""
+    parsed = _parse(source)
+    parts = parsed.find_all(nodes.Expr) if isinstance(parsed, nodes.Template) else ()
+    paths = [path for path in map(dotted, parts) if path[:1] == ["inputs"]]
+    named = [path[1] for path in paths if len(path) == 2 and isinstance(path[1], str)]
+    return set(named) if len(named) == paths.count(["inputs"]) else None
 
 
 def steps_read(template: Template) -> dict[str, int]:

@@ -161,7 +161,7 @@ class Checker:
         if name in _NAMESPACES and getattr(names, name, True) is not None:
             return self.fault(node, name, f"`{name}` cannot be read whole", f"write `{name}.NAME`")
         if name == "secrets":
-            mend = "secrets can be read only inside `tools` and `providers`"
+            mend = "read it inside `tools` or `providers`; a sub-workflow lists its own `secrets`"
             return self.fault(node, name, "a secret here could reach a model or the trace", mend)
         where = _WHERE.get(name)
         inputs = names.variables.get("inputs", ANY).fields

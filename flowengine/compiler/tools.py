@@ -78,6 +78,8 @@ def compile_tool(spot: Spot, context: FileContext, names: Names) -> Tool | None:
         ]
         _check_description(kind, definitions[0], spot, context)
     schema = definitions[0].input_schema if definitions and kind not in _MANY_TOOLS else None
+    # A workflow's inputs reach its prompts and the trace.
+    pin_names = replace(names, secrets=None) if workflow else names
     return Tool(
         id=name if context.is_root else f"{context.file}#{name}",
         name=name,
@@ -88,7 +90,7 @@ def compile_tool(spot: Spot, context: FileContext, names: Names) -> Tool | None:
         binding=binding,
         workflow=workflow,
         definitions=definitions,
-        pinned=context.values.arguments(spot / "with", names, schema, name, complete=False),
+        pinned=context.values.arguments(spot / "with", pin_names, schema, name, complete=False),
         approval=_approval(spec, site, schema),
     )
 

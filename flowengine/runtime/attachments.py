@@ -3,10 +3,8 @@
 import base64
 import json
 import os
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from flowengine.compiler.plan import Agent
 from flowengine.runtime.endings import failure
@@ -14,7 +12,7 @@ from flowengine.runtime.frame import Frame
 from flowengine.runtime.gate import Gate
 from flowengine.spec.source import Unreadable, decode_text, read_bytes
 from flowengine.templates import Scope, Template
-from flowengine.values import Json, as_text
+from flowengine.values import Json, as_text, texts_in
 
 MOST_ATTACHMENT_BYTES = 23_000_000  # In base64 it fills the API's 32 MB.
 _SIGNATURES = {
@@ -37,22 +35,14 @@ def attachments(agent: Agent, gate: Gate, frame: Frame, scope: Scope) -> list[tu
     return found
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _strings(child)
-
-
 def _locate(path: str, template: Template, agent: Agent, gate: Gate) -> Path:
     files = gate.plan.files
     beside, here = files.path(files.beside(agent.file, path)), files.path(path)
     if template.is_literal:
         return beside
-    if path in _strings(gate.inputs):  # The caller typed it, from the caller's directory.
+    if path in texts_in(gate.inputs):  # The caller typed it, from the caller's directory.
         return here if os.path.exists(here) else beside
-    if path in _strings(agent.spots[""].node.value):  # such as an item of its own `for_each`
+    if path in texts_in(agent.spots[""].node.value):  # such as an item of its own `for_each`
         return beside
     # A model or a tool may have chosen it, so it must stay within the project.
     chosen = beside if os.path.exists(beside) else here

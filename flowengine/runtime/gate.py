@@ -46,6 +46,8 @@ class Gate:
     def __post_init__(self) -> None:
         self._stored = set(self.own.parts)
         self._definitions: dict[Tool, list[Definition]] = {}
+        #: Calls of workflows that only another run had approval for: they may reuse, and no more.
+        self.unapproved: set[str] = set()
         #: The step that a person can talk to. It never closes, since more may be said.
         self.chat = "main" if self.plan.root.single_agent else None
 
@@ -59,6 +61,10 @@ class Gate:
         """Raises if nothing new may start. A replay reads that from the recording instead."""
         if not self.policy.offline:
             frame.check()
+
+    def check_approved(self, at: str) -> None:
+        if any(e.is_within(at, call) for call in self.unapproved):
+            raise waiting([])
 
     def allow_step(self, frame: Frame, at: str, step: Step) -> None:
         self.check(frame)
@@ -124,6 +130,7 @@ class Gate:
         if not self.policy.live_models:
             raise self._source().lacks(frame, at, "model call", place)
         frame.check()
+        self.check_approved(at)
 
     # Tools
 
@@ -167,7 +174,7 @@ class Gate:
             raise failure(message, step, tool.spot.key, external=True) from None
 
     def recorded_result(
-        self, frame: Frame, call: e.ToolStarted, place: Place, tool: Tool | None
+        self, frame: Frame, call: e.ToolStarted, place: Place, tool: Tool | None, inputs: Json
     ) -> e.ToolFinished | None:
         """The recorded result of a call; None if it may be run."""
         if result := self.own[call.at].tool_finished:
@@ -176,11 +183,13 @@ class Gate:
             return result
         entry = self.source_entry(call.at)
         earlier = entry.tool_finished or entry.tool_started or entry.waiting
-        if earlier and self.policy.reuse_tools and self._is_same(earlier.digest, call, tool):
+        is_same = earlier and self._is_same(earlier.digest, call, tool, inputs)
+        if is_same and self.policy.reuse_tools:
             as_ours: Json = {"digest": call.digest, "reused": self.policy.live_models}
             if entry.tool_started and not self.own[call.at].tool_started:
                 self.record(replace(entry.tool_started, **as_ours))
-            if tool and tool.workflow and entry.tool_started:
+            was_denied = entry.tool_finished and entry.tool_finished.outcome == "denied"
+            if tool and tool.workflow and entry.tool_started and not was_denied:
                 return None  # Its own calls are looked up one by one.
             if entry.tool_finished:
                 result = replace(entry.tool_finished, **as_ours)
@@ -191,21 +200,20 @@ class Gate:
             about = entry.tool_started or earlier
             before = {"tool": about.tool, "arguments": about.arguments}
             changes = diff(before, {"tool": call.tool, "arguments": call.arguments})
-            what = (
-                "the tool call differs" if changes else f"`{call.tool}` is bound to something else"
-            )
+            rebound = f"`{call.tool}` is bound to something else, or reads other inputs"
+            what = "the tool call differs" if changes else rebound
             raise self._source().differs(Difference(call.at, earlier.seq, place, what, changes))
         if not self.policy.live_tools:
             raise self._source().lacks(frame, call.at, "tool call", place)
         return None
 
-    def _is_same(self, recorded: str, call: e.ToolStarted, tool: Tool | None) -> bool:
+    def _is_same(self, recorded: str, call: e.ToolStarted, tool: Tool | None, inputs: Json) -> bool:
         """A workflow that has moved spells its paths anew, and still means the same tools."""
-        folder = self._source().folder
+        folder = self._source().holder_of(call.at).folder
         if recorded == call.digest or tool is None or folder is None:
             return recorded == call.digest
         identity = identity_before_move(tool, self.plan, folder)
-        return recorded == call_digest(call.tool, call.arguments, identity)
+        return recorded == call_digest(call.tool, call.arguments, identity, inputs)
 
     # People and files
 

@@ -4,11 +4,12 @@ Each raises Invalid before anything has run, or gives a Run to execute.
 """
 
 import os
+import re
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from flowengine.runtime.run import Run
 from flowengine.runtime.source import SourceRun
 from flowengine.runtime.world import Connections, Environment, Person
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.overrides import is_outdated
+from flowengine.spec.overrides import is_outdated, parse_override
 from flowengine.spec.source import Files
 from flowengine.text import suggest
 from flowengine.trace.codec import Trace
@@ -146,7 +147,8 @@ async def resume(
         decided = (decisions or Decisions()).for_pending(before.pending())
         is_over = finished is not None and finished.status == "completed" and say is None
         files = Files(_directory(started, store), before.sources, offline=is_over)
-        plan = compile_plan(files, started.workflow, started.model, [*before.overrides, *overrides])
+        model = _forced_model(started, before, overrides)
+        plan = compile_plan(files, started.workflow, model, [*before.overrides, *overrides])
         if say is not None:
             setup = replace(setup, person=_speaker(say, plan, before, bool(decided), setup.person))
         policy = Policy(None if is_over else _forked_from(started, store))
@@ -194,6 +196,7 @@ def fork(
         raise Invalid(f"{reference} is still running, and a fork could repeat what it does next.")
     edited = bool(workflow or model or overrides)
     source = _fork_source(_real(store.read(run_id).whole()), edited, at)
+    _link_to_earlier(source, store)
     source.file = reference if isinstance(store, LooseFile) else None
     if at is not None and (not at or at not in source.recording.entries):
         mend = suggest(at, filter(None, source.recording.entries), "addresses")
@@ -303,8 +306,14 @@ def _fork_source(trace: Trace, edited: bool, at: str | None) -> SourceRun:
     return source
 
 
-def _forked_from(started: RunStarted, store: TraceStore) -> SourceRun | None:
-    """A fork that is resumed goes on reusing its source, if that is still there."""
+def _link_to_earlier(source: SourceRun, store: TraceStore) -> None:
+    finished = source.recording.finished
+    if not (finished and finished.status == "completed"):
+        source.load_earlier = partial(_forked_from, source.trace.start, store, source.edited)
+
+
+def _forked_from(started: RunStarted, store: TraceStore, edited: bool = False) -> SourceRun | None:
+    """The run that a fork reuses, if that is still there."""
     run, file = started.forked_from, started.forked_file
     if run and run in store.ids(run):
         trace = store.read(run)
@@ -312,7 +321,8 @@ def _forked_from(started: RunStarted, store: TraceStore) -> SourceRun | None:
         trace = LooseFile(path).read(file)
     else:
         return None
-    source = _fork_source(trace.whole(), started.forked_edited, started.forked_at)
+    source = _fork_source(trace.whole(), edited or started.forked_edited, started.forked_at)
+    _link_to_earlier(source, store)
     source.folder = _folder(trace.start, store)
     return source
 
@@ -341,7 +351,23 @@ def _plan_for(
             for text in earlier
             if not is_outdated(text, sources, started.workflow, files, name)
         ]
-    return compile_plan(files, name, model or started.model, [*earlier, *overrides])
+    model = model or _forced_model(started, source.recording, overrides)
+    return compile_plan(files, name, model, [*earlier, *overrides])
+
+
+def _forced_model(started: RunStarted, before: Recording, overrides: Sequence[str]) -> str | None:
+    """The run's --model, which a later `--set model=` replaces, since it would have no effect."""
+    model = started.model
+    for text in [*before.overrides[len(started.overrides) :], *overrides] if model else ():
+        override = parse_override(text)
+        if override.path == ["model"] and override.file is None:
+            model = str(override.value.value)
+        elif re.fullmatch(r"((steps|agents)\.[^.]+\.)*model", ".".join(override.path)):
+            raise Invalid(
+                f"--set {text} would do nothing, since the run's --model holds for every agent. "
+                "Change that with `--set model=NAME`."
+            )
+    return model
 
 
 def _inputs_for(plan: Plan, source: SourceRun) -> Json:

@@ -133,7 +133,7 @@ class Recording:
 
     def _step_retried(self, event: e.StepRetried, entry: Entry) -> None:
         self._reopen(event.at)
-        self._forget_call(event.call)
+        self._forget_call(event.call, event.at)
         entry.retries += 1
 
     def _tools_defined(self, event: e.ToolsDefined, entry: Entry) -> None:
@@ -198,10 +198,11 @@ class Recording:
     def _reopen(self, at: str) -> None:
         for _, entry in self.unsettled(at):
             if entry.finished and entry.finished.status == "failed" and entry.finished.cause:
-                self._forget_call(entry.finished.cause.call)
+                self._forget_call(entry.finished.cause.call, at)
                 entry.finished, entry.retries = None, 0
 
-    def _forget_call(self, at: str | None) -> None:
+    def _forget_call(self, at: str | None, step: str) -> None:
+        """`step` is what is tried again."""
         if at is None or at not in self.entries:
             return
         entry = self.entries[at]
@@ -210,8 +211,11 @@ class Recording:
             return
         if not (started and started.idempotent):  # A person has decided on one try only.
             entry.waiting = entry.decided = None
-        # A call that timed out may have had its effect, so it stays started: it is in doubt.
-        entry.tool_started = started if finished.outcome == "timeout" else None
+            while (at := e.parent_of(at)) != step and at:
+                if (caller := self[at]).tool_started and caller.decided:  # of a workflow as a tool
+                    caller.tool_started = caller.waiting = caller.decided = None
+        # A call with no answer may have had its effect, so it stays started: it is in doubt.
+        entry.tool_started = started if finished.outcome in ("timeout", "lost") else None
         entry.tool_finished = None
 
     def drop_inside(self, at: str) -> None:
@@ -226,8 +230,8 @@ class Recording:
         """What waits for a person."""
         found = []
         for _, entry in self.unsettled():
-            if started := entry.unfinished_tool:
-                if not started.idempotent and not entry.doubt_decided:
+            if (started := entry.unfinished_tool) and not started.idempotent:
+                if not entry.doubt_decided:
                     found.append(in_doubt(started))
             elif entry.waiting and not entry.decided and not entry.tool_finished:
                 found.append(entry.waiting)

@@ -32,6 +32,7 @@ class SourceRun:
     fresh_from: str | None = None  # nothing is reused from this address on
     file: str | None = None  # its path, if it was named by that
     folder: Path | None = None  # where its workflow was, if today's may be elsewhere
+    load_earlier: Callable[[], "SourceRun | None"] = lambda: None
 
     def __post_init__(self) -> None:
         self.recording = Recording(self.trace.events)
@@ -43,19 +44,35 @@ class SourceRun:
     def requests(self) -> Requests:
         return Requests(self.trace.events)
 
+    @cached_property
+    def _earlier(self) -> "SourceRun | None":
+        return self.load_earlier()
+
+    def holder_of(self, at: str) -> "SourceRun":
+        """This run; or, if it is a fork that did not get so far, the run that it would reuse."""
+        entry = self.recording[at]
+        is_here = entry.turn or entry.tool_started or entry.tool_finished or entry.decided
+        if is_here or entry.said or self._earlier is None or self._earlier._is_fresh(at):
+            return self
+        return self._earlier.holder_of(at)
+
     def __getitem__(self, at: str) -> Entry:
         self._used.add(at)
-        return Entry() if self._is_fresh(at) else self.recording[at]
+        return Entry() if self._is_fresh(at) else self.holder_of(at).recording[at]
 
     def _is_fresh(self, at: str) -> bool:
         """`fresh_from`, what is inside it, and the turns and rounds that follow it."""
         start = self.fresh_from
         if start is None or is_within(at, start):
-            return start is not None
-        for mine, other in zip(at.split("/"), start.split("/"), strict=False):
+            # A user's messages are a chat's inputs, and stay unless `fresh_from` is one of them.
+            return start is not None and (at == start or not self.holder_of(at).recording[at].said)
+        parts = at.split("/")
+        for depth, (mine, other) in enumerate(zip(parts, start.split("/"), strict=False)):
             if mine != other:
+                fork = self.recording["/".join([*parts[:depth], other])]
                 (kind, number), (other_kind, other_number) = _numbered(mine), _numbered(other)
-                return kind == other_kind and kind in ("turn", "round") and number > other_number
+                is_step = fork.started or fork.finished  # which may be named `round1`
+                return not is_step and kind == other_kind != "call" and number > other_number
         return False
 
     def differs(self, difference: Difference) -> Ending:
@@ -67,6 +84,8 @@ class SourceRun:
     ) -> bool:
         if request.digest != conversation.digest:
             return False
+        if (holder := self.holder_of(request.at)) is not self:
+            return holder.matches(request, conversation, frame, wrap_up)
         if not self.edited:  # A resume may have changed the settings of later turns.
             return True
         if request.wrap_up in BUDGETS and wrap_up is None:

@@ -10,6 +10,7 @@ from flowengine.bindings.base import (
     IDEMPOTENCY_KEY,
     MAY_HAVE_HAPPENED,
     Definition,
+    ResultLost,
     Surroundings,
     ToolError,
     ToolResult,
@@ -19,7 +20,7 @@ from flowengine.compiler.identity import call_digest
 from flowengine.compiler.inputs import input_faults, with_defaults
 from flowengine.compiler.plan import Tool, ToolUse
 from flowengine.providers.base import MALFORMED
-from flowengine.runtime.endings import failure, waiting
+from flowengine.runtime.endings import Ending, failure, waiting
 from flowengine.runtime.frame import Frame
 from flowengine.runtime.gate import Gate
 from flowengine.runtime.recording import in_doubt
@@ -93,7 +94,8 @@ class ToolCalls:
         """`place` is where the arguments come from. Any fault of the call is in its result."""
         gate, offered = self.gate, tools.get(name)
         arguments = given | self._pinned(offered, shown=True) if offered else given
-        request = call_digest(name, arguments, offered.tool.identity if offered else b"")
+        identity = offered.tool.identity if offered else b""
+        request = call_digest(name, arguments, identity, self.inputs)
         descends = offered is not None and offered.tool.workflow is not None
         started = ToolStarted(
             at=at,
@@ -103,9 +105,8 @@ class ToolCalls:
             key=digest(gate.run.encode(), at.encode(), request.encode()),
             idempotent=descends or (offered is not None and offered.tool.spec.idempotent),
         )
-        if recorded := gate.recorded_result(
-            self.frame, started, place, offered.tool if offered else None
-        ):
+        tool = offered.tool if offered else None
+        if recorded := gate.recorded_result(self.frame, started, place, tool, self.inputs):
             return recorded
         gate.check(self.frame)
         if offered is None:
@@ -138,7 +139,12 @@ class ToolCalls:
         is_same_call = earlier is not None and earlier.digest == started.digest
         key = earlier.key if earlier and is_same_call else started.key
         surroundings = self.surroundings(tool, **{"args": accepted, IDEMPOTENCY_KEY: key})
-        if not is_same_call and _needs_approval(tool, surroundings):
+        is_reused = tool.workflow is not None and earlier is not None and earlier.reused
+        if not is_reused:
+            gate.check_approved(started.at)
+        if (is_reused or not is_same_call) and _needs_approval(tool, surroundings):
+            if is_reused and (done := await self._reuse(started, offered, arguments, surroundings)):
+                return done
             about: Json = {"tool": started.tool, "arguments": started.arguments}
             asked = Waiting(at=started.at, kind="approval", digest=started.digest, **about)
             decided = await gate.decision(self.frame, asked, place)
@@ -154,6 +160,21 @@ class ToolCalls:
         seconds = round(time.monotonic() - began, 3)
         return self._finish(started, tool, outcome, result.output, result.blocks, seconds)
 
+    async def _reuse(
+        self, started: ToolStarted, offered: Offered, arguments: Json, surroundings: Surroundings
+    ) -> ToolFinished | None:
+        """A workflow's result from the forked run's calls alone; None if it needs more."""
+        self.gate.unapproved.add(started.at)
+        try:
+            outcome, result = await self._perform(started, offered, arguments, surroundings)
+        except Ending as ending:
+            if ending.status != "waiting":
+                raise
+            return None
+        finally:
+            self.gate.unapproved.remove(started.at)
+        return self._finish(started, offered.tool, outcome, result.output)
+
     async def _perform(
         self, started: ToolStarted, offered: Offered, arguments: Json, surroundings: Surroundings
     ) -> tuple[Outcome, ToolResult]:
@@ -162,8 +183,7 @@ class ToolCalls:
             if stubbed := self.gate.policy.stubs.result(tool, started):
                 return "ok", stubbed
             if tool.workflow:
-                # With placeholders for secrets, since inputs reach prompts and the trace.
-                inputs = with_defaults(tool.workflow.inputs, started.arguments)
+                inputs = with_defaults(tool.workflow.inputs, arguments)
                 return "ok", await self.descend(tool, started.at, inputs)
         except ToolError as error:
             return "error", ToolResult(str(error))
@@ -171,6 +191,8 @@ class ToolCalls:
         try:
             async with asyncio.timeout(surroundings.timeout) as timer:
                 return "ok", await tool.binding.call(definition, arguments, surroundings)
+        except ResultLost as error:
+            return "lost", ToolResult(str(error))
         except (ToolError, RenderError) as error:
             return "error", ToolResult(getattr(error, "message", str(error)))
         except Exception as error:
@@ -194,7 +216,7 @@ class ToolCalls:
         output = scrub.value(output)
         text = as_text(output)
         if len(text) > MOST_RESULT_CHARACTERS:
-            outcome = "error"
+            outcome = "lost"
             output = text = f"It ran, but returned over {MOST_RESULT_CHARACTERS:,} characters."
         finished = ToolFinished(
             at=started.at,

@@ -83,7 +83,9 @@ class Environment:
         """`tools` and `models`: whether the run will call them. `unneeded` may be unset."""
         # What was unset stays unset, unless an edit has made it necessary.
         kept = {
-            n: value for n, value in recorded.items() if value is not None or not plan.env.get(n)
+            name: recorded[name]
+            for name, needed in plan.env.items()
+            if name in recorded and (recorded[name] is not None or not needed)
         }
         self.to_record = {**dict.fromkeys(plan.env), **_read(plan.env), **kept}
         self.env = {name: value for name, value in self.to_record.items() if value is not None}

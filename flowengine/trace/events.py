@@ -15,7 +15,9 @@ RunStatus = Literal[
     "completed", "failed", "invalid", "stopped", "waiting", "diverged", "interrupted"
 ]
 StepStatus = Literal["completed", "skipped", "failed", "stopped", "waiting", "cancelled"]
-Outcome = Literal["ok", "error", "timeout", "rejected", "denied", "skipped"]
+#: `lost`: the call was made, but its result never came, as over a broken connection.
+Outcome = Literal["ok", "error", "timeout", "lost", "rejected", "denied", "skipped"]
+FAILED_OUTCOMES = ("error", "timeout", "lost", "rejected")
 WaitKind = Literal["approval", "question", "in_doubt"]
 Verdict = Literal["approve", "deny", "answer", "rerun", "skip"]
 COUNTERS = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from flowengine.text import counted, one_line
-from flowengine.trace.events import ModelFailed, StepFinished, ToolFinished
+from flowengine.trace.events import FAILED_OUTCOMES, ModelFailed, StepFinished, ToolFinished
 from flowengine.trace.requests import shown_text
 from flowengine.trace.tally import total_tokens
 from flowengine.values import as_text
@@ -80,7 +80,7 @@ def _failing_tools(calls: list[Node]) -> Iterator[Finding]:
     for call in calls:
         for event in call.events:
             if isinstance(event, ToolFinished):
-                has_failed = event.outcome in ("error", "timeout", "rejected")
+                has_failed = event.outcome in FAILED_OUTCOMES
                 tries[call.tool].append((call, as_text(event.output) if has_failed else None))
     for tool, made in tries.items():
         failed = [(call, error) for call, error in made if error is not None]

@@ -85,8 +85,8 @@ class Stats:
             if isinstance(event, e.ToolFinished) and not event.reused:
                 tool = self._tools[event.tool]
                 tool.count += 1
-                tool.errors += event.outcome in ("error", "timeout", "rejected")
-                has_run = event.outcome in ("ok", "error", "timeout")
+                tool.errors += event.outcome in e.FAILED_OUTCOMES
+                has_run = event.outcome in ("ok", "error", "timeout", "lost")
                 tool.seconds += [event.seconds] if has_run else []
             elif isinstance(event, e.ModelReply | e.ModelFailed):
                 asked = tree.nodes[event.at].request

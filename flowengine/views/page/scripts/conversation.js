@@ -38,7 +38,7 @@ function callView(call, selected) {
       kindIcon(call),
       link(".mono", call.run, call.at, marked(labelOf(call))),
       call.status !== "completed" &&
-        badge(call.reason === "timeout" || call.reason === "rejected" ? call.reason : call.status),
+        badge(["timeout", "lost", "rejected"].includes(call.reason) ? call.reason : call.status),
       call.reused && h("span.tag.idle", null, "reused"),
       h("small", null, duration(call.seconds)),
     ),

@@ -34,7 +34,7 @@ function icon(name) {
 
 /** The worst first. */
 const TONES = {
-  bad: ["failed", "timeout", "rejected", "invalid", "diverged"],
+  bad: ["failed", "timeout", "lost", "rejected", "invalid", "diverged"],
   warn: ["stopped", "denied", "interrupted", "unfinished"],
   wait: ["waiting", "running"],
   good: ["completed"],
