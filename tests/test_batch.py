@@ -186,3 +186,34 @@ def test_cut_off_and_started_again_it_repeats_nothing(flow, api, name):
     flow(*COMMAND)
     assert out(flow, "output") == list("ABCDEF") and sorted(flow.effects()) == list("abcdef")
     assert api.calls == 12 + len(held)
+
+
+@pytest.mark.parametrize("on_limit", ["stop", "wrap_up"])
+def test_a_resume_of_a_row_leaves_the_spending_to_its_batch(flow, api, on_limit):
+    api.script = mark_then_echo
+    workflow = MARKING.replace(":mark}", ":mark, approval: required}")
+    prepare(flow, "ab", workflow + f"    stop: {{on_limit: {on_limit}}}\n")
+    flow(*COMMAND, "--token-budget", 50_000, exit=1)
+    for run in out(flow, "run"):
+        stopped = flow.json("resume", run, "--approve", exit=3)
+        assert stopped["reason"] == "token_budget" and "`flow batch`" in stopped["error"]
+    flow("resume", run, exit=3)
+    assert api.calls == 2 and flow.effects() == ["a", "b"]
+    flow(*COMMAND, "--token-budget", api.billed, exit=1)
+    assert api.calls == 2
+    flow(*COMMAND, "--token-budget", 50_000)
+    assert out(flow, "output") == ["A", "B"] and flow.effects() == ["a", "b"]
+
+
+def test_a_budget_counts_what_the_rows_spent_before_an_edit(flow, api):
+    for edit in range(3):
+        prepare(flow, map(str, range(40)), ECHO + f"    # {edit}\n")
+        flow(*COMMAND, "--token-budget", 500, "--if-changed", "rerun", exit=1)
+    assert 0 < api.billed <= 500
+
+
+@pytest.mark.parametrize("entry", ["out.jsonl", "'{{ inputs.word }}'"])
+def test_out_cannot_be_an_attachment(flow, entry):
+    prepare(flow, ["out.jsonl"], ECHO + f"    attach: [{entry}]\n")
+    kept = flow.write("data", "out.jsonl")
+    assert "would overwrite" in flow(*COMMAND, exit=2).stderr and kept.read_text() == "data"

@@ -145,3 +145,9 @@ def test_every_row_is_checked_before_the_first_call(flow, api):
     flow.write("n,tone\n1,dry\n2,\n", "rows.csv")
     flow(*command, "-i", "tone=warm")
     assert [flow.events(result)[0]["inputs"]["tone"] for result in out(flow)] == ["dry", "warm"]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_stray_quote_under_the_header_is_blamed_on_its_own_row(read, separator):
+    with pytest.raises(Invalid, match="row 2: a cell opens with a quote"):
+        read('id,review\n1,"Great" they said\n'.replace(",", separator), {"review": TEXT})

@@ -137,3 +137,12 @@ def test_nothing_is_sent_unless_asked_for(flow, collector):
     assert collector.requests == []
     del flow.env["OTEL_EXPORTER_OTLP_ENDPOINT"]
     assert "--endpoint" in flow("trace", "export", exit=2).stderr
+
+
+def test_a_test_that_plays_a_recording_sends_nothing(flow, collector):
+    flow.run("prompt: go\n")
+    flow("trace", "export", "last", "-o", "a.jsonl")
+    flow.write("cases: {a: {recording: a.jsonl}}", "w.test.yaml", head="")
+    flow.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
+    flow("test")
+    assert collector.requests == []

@@ -2,7 +2,7 @@ import asyncio
 import itertools
 import time
 
-from support.batches import COMMAND, out, prepare
+from support.batches import COMMAND, ECHO, out, prepare
 from support.rate_limit import RateLimit
 from support.standin import Error, prompt, say
 
@@ -95,3 +95,11 @@ def test_patience_ends_when_nothing_but_refusals_has_come_for_too_long(monkeypat
         assert pacer.delay(refusal, 10) is None
 
     asyncio.run(main())
+
+
+def test_waiting_out_a_rate_limit_spends_the_timeout_of_a_run_but_not_of_a_row(flow, api):
+    held = Error(429, "rate_limit_error", headers={"retry-after": "2"})
+    api.script = lambda request: held if api.calls in (1, 3) else say("ok")
+    prepare(flow, "a", ECHO + "    stop: {timeout: 1.5}\n")
+    flow(*COMMAND)
+    assert flow.json("run", "w.yaml", "-i", "word=a", exit=3)["reason"] == "timeout"

@@ -146,3 +146,11 @@ def test_a_closed_pipe_gives_no_traceback(flow):
     assert child.stdout.readline()
     child.stdout.close()
     assert child.stderr.read() == ""
+
+
+def test_prune_spares_a_run_that_a_server_has_queued(flow):
+    result = flow.run("prompt: go")
+    first = flow.events(result)[0] | {"labels": {"served": "http"}}
+    (flow.folder / result["trace"]).write_text(json.dumps(first) + "\n")
+    assert flow.json("trace", "prune", "--keep", 0)["spared"] == {result["run"]: "queued"}
+    assert flow.json("trace", "prune", "--status", "unfinished")["deleted"] == [result["run"]]

@@ -39,8 +39,13 @@ class Out:
             )
         if not os.path.isdir(self.path.parent):
             raise Invalid(f"-o {name}: there is no folder {Path(name).parent}. Create it first.")
-        for source in sources:
-            if os.path.exists(name) and os.path.exists(source) and self.path.samefile(source):
+        self.spare(sources)
+
+    def spare(self, sources: Iterable[str | Path]) -> None:
+        """Raises Invalid if OUT is one of these."""
+        name = self.name
+        for source in sources if os.path.exists(name) else ():
+            if os.path.exists(source) and self.path.samefile(source):
                 raise Invalid(f"-o {name} would overwrite a file that the batch reads. Rename OUT.")
 
     def _beside(self, ending: str) -> Path:

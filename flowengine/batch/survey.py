@@ -28,7 +28,8 @@ class Standing(NamedTuple):
     run: str
     result: Result | None = None  # None if it never started
     is_due: bool = True
-    spent: Spend = Spend()
+    spent: Spend = Spend()  # with `earlier`
+    earlier: Sequence[str] = ()  # the row's runs under other versions of the workflow
     overrides: Sequence[str] = ()  # limits that it does not know yet
 
 
@@ -62,9 +63,13 @@ class Survey:
         for run in self.ids.of(row.inputs for row in rows):
             stored = self.ids.stored(run)
             if run in stored and (trace := self._read(run)):
-                yield self._standing(run, trace)
+                standing = self._standing(run, trace)
             else:
-                yield self._from_other_version(stored) or Standing(run)
+                standing = self._from_other_version(stored) or Standing(run)
+            earlier, spent = [other for other in stored if other != standing.run], standing.spent
+            for trace in filter(None, map(self._read, earlier)):
+                spent = spent.plus(Recording(trace.events)[""].spent)
+            yield standing._replace(spent=spent, earlier=earlier)
         if self._outdated:
             raise Invalid(
                 f"{counted(self._outdated, 'row')} of this batch ran before a change to "
@@ -94,7 +99,7 @@ class Survey:
             is_due = self.retry_failed or bool(limits) or met_batch_budget(finished)
         else:
             is_due = self.retry_failed and finished.status not in ("completed", "waiting")
-        return Standing(run, result, is_due, recording[""].spent, limits)
+        return Standing(run, result, is_due, recording[""].spent, overrides=limits)
 
     def _from_other_version(self, runs: Sequence[str]) -> Standing | None:
         if self.if_changed == "rerun":

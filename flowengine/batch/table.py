@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import chain, islice, pairwise
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from flowengine.errors import Invalid
@@ -40,16 +40,16 @@ def read_table(file: str, text: str, names: Collection[str]) -> Table | None:
     wanted = {folded(name) for name in names}
     candidates = []
     for order, separator in enumerate(declared[1] if declared else _SEPARATORS):
-        with suppress(Invalid):
-            top = islice(_records(file, text, separator, bool(declared)), _MOST_TITLE_ROWS + 1)
-            for record, following in pairwise(chain(top, [None])):
-                assert record
-                found = len(wanted & {folded(cell) for cell in record.cells})
-                # A title may be an input's name too, but it stands alone in its row.
-                is_wide = found > 0 and sum(map(bool, record.cells)) > 1
-                is_wide &= following is None or len(following.cells) > 1  # Else it is prose.
-                rank = found, is_wide, -record.line, len(record.cells), -order
-                candidates.append((rank, separator, record.line))
+        top: list[Record] = []
+        with suppress(Invalid):  # What stands above a broken row can still be the header.
+            top += islice(_records(file, text, separator, bool(declared)), _MOST_TITLE_ROWS + 1)
+        for record, following in zip_longest(top, top[1:]):
+            found = len(wanted & {folded(cell) for cell in record.cells})
+            # A title may be an input's name too, but it stands alone in its row.
+            is_wide = found > 0 and sum(map(bool, record.cells)) > 1
+            is_wide &= following is None or len(following.cells) > 1  # Else it is prose.
+            rank = found, is_wide, -record.line, len(record.cells), -order
+            candidates.append((rank, separator, record.line))
     (*_, width, _), separator, line = max(candidates, default=((0, False, 0, 0, 0), ",", 0))
     if width == 1 and not declared and ", " in text and not re.search(",[^ ]", text):
         separator = ";" if ";" not in text else separator  # One column, whose commas are prose.

@@ -9,19 +9,15 @@ from flowengine.batch.identity import batch_of
 from flowengine.batch.results import Results
 from flowengine.batch.rows import Row
 from flowengine.batch.survey import UNFINISHED, Standing, met_batch_budget, result_so_far
-from flowengine.compiler.plan import BUDGETS, Limit, Plan
+from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
 from flowengine.providers.retries import Pacer, PatientPacer
-from flowengine.runtime.ledger import Budget, Spend
+from flowengine.runtime.ledger import Budget, Spend, batch_budget, flag_of
 from flowengine.runtime.run import Result
 from flowengine.runtime.runner import Job, Runner
 from flowengine.trace.events import RunFinished, RunStatus
 from flowengine.trace.store import RunBusy, TraceStore
 from flowengine.trace.tally import Tally
-
-
-def flag_of(budget: str) -> str:
-    return "--" + budget.replace("_", "-")
 
 
 class Batch:
@@ -49,11 +45,11 @@ class Batch:
     def take_stock(self, standings: Iterable[Standing]) -> None:
         for index, standing in enumerate(standings):
             self._spent = self._spent.plus(standing.spent)
-            self._runs.add(standing.run)
+            self._runs.update((standing.run, *standing.earlier))
             if standing.result:
                 self.results.put(index, standing.result)
             if standing.is_due:
-                self.due[index] = standing._replace(result=None)
+                self.due[index] = standing._replace(result=None, earlier=())
 
     def interrupt(self) -> None:
         self.was_interrupted = True
@@ -68,10 +64,7 @@ class Batch:
         on_result: Callable[[Row, Result], None],
     ) -> None:
         """Afterwards every row has a result, however far it came."""
-        self._budgets = [
-            Budget(key, Limit(value, None, ""), "", self._spent, f"the batch's `{flag_of(key)}`")
-            for key, value in limits.items()
-        ]
+        self._budgets = [batch_budget(key, most, self._spent) for key, most in limits.items()]
         for budget in self._budgets:
             budget.runs = self._runs
         # Rows that have begun come first, so that a tight budget finishes what it has paid for.
@@ -89,7 +82,7 @@ class Batch:
         self, runner: Runner, queue: Iterator[int], on_result: Callable[[Row, Result], None]
     ) -> None:
         for index in queue:
-            for pacer in self.pacers:  # A row that has not begun is not using up its `timeout`.
+            for pacer in self.pacers:  # A new row would only lengthen the queue.
                 await pacer.has_room()
             if self.exhausted or self.refusal or self.was_interrupted:
                 return

@@ -3,6 +3,7 @@
 import math
 import signal
 import sys
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import NoReturn
@@ -11,9 +12,9 @@ from flowengine.batch.identity import RunIds
 from flowengine.batch.out import Out
 from flowengine.batch.progress import BatchProgress
 from flowengine.batch.results import Results
-from flowengine.batch.rows import read_rows
+from flowengine.batch.rows import Row, read_rows
 from flowengine.batch.survey import IfChanged, Survey
-from flowengine.batch.work import Batch, flag_of
+from flowengine.batch.work import Batch
 from flowengine.cli import running
 from flowengine.cli.options import load_env_files
 from flowengine.cli.runners import open_runner
@@ -23,15 +24,17 @@ from flowengine.compiler.given_inputs import read_inputs
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_file
 from flowengine.errors import Invalid
+from flowengine.runtime.ledger import flag_of
 from flowengine.runtime.run import EXIT_CODES
 from flowengine.runtime.world import Connections, Environment
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.text import counted, dollars
 from flowengine.trace.store import default_store
 from flowengine.trace.tally import Tally
-from flowengine.values import Json, as_text
+from flowengine.values import Json, as_text, texts_in
 
 _FILES_A_ROW, _SPARE_FILES = 8, 256
+_LONGEST_PATH = 4096
 
 
 @dataclass
@@ -82,6 +85,8 @@ class BatchCommand:
         out = Out(self.out, self._files_read(plan))
         shared = read_inputs(declared, self.pairs, self.inputs_file)
         rows, notes = read_rows(self.rows, declared, shared)
+        if attached := [template for agent in plan.agents for template in agent.attach]:
+            out.spare(_attached(plan, [] if all(t.is_literal for t in attached) else rows))
         for note in notes:
             say(note)
         store = default_store()
@@ -136,6 +141,18 @@ class BatchCommand:
         values = (pair.partition("=")[2] for pair in self.pairs)
         named = [value[1:] for value in values if value.startswith("@")]
         return [self.rows, self.inputs_file or "", *self.env_files, *plan.files.sources, *named]
+
+
+def _attached(plan: Plan, rows: Sequence[Row]) -> Iterator[str]:
+    """Whatever could be the path of an attachment, before any step has run."""
+    defaults = [schema.get("default") for schema in plan.root.inputs.values()]
+    given = set(texts_in([defaults, *(row.inputs for row in rows)]))
+    paths = {text for text in given if len(text) <= _LONGEST_PATH}
+    for agent in plan.agents:
+        for template in agent.attach:
+            names = [template.source] if template.is_literal else paths
+            yield from (plan.files.beside(agent.file, name) for name in names)
+    yield from paths
 
 
 def _allow_open_files(wanted: int) -> None:

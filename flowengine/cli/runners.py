@@ -96,7 +96,6 @@ async def resume_on_worker(
     job = Job(
         plan=plan,
         run=run,
-        labels=started.labels,
         decisions=decisions,
         again=True,
         overrides=overrides,

@@ -43,11 +43,10 @@ class Purse:
 
     async def admit(self, at: str, wrap_up: str | None, cut: Turn | None) -> Admission:
         """Reserve a call. One that was `cut` is made again only with more room."""
-        most, reserve = self.agent.max_tokens, self.account.reserve
+        most, reserve = self.agent.max_tokens, self._reserve
         thinking = self.agent.params.get("thinking")
         spent_on_thinking = (isinstance(thinking, dict) and thinking.get("budget_tokens")) or 0
         beyond_cut = cut.request.max_tokens + 1 if cut else 0
-        check = self.frame.check
 
         def least(tokens: int, floor: int = beyond_cut) -> int:
             return min(most, max(tokens + spent_on_thinking, floor))
@@ -56,11 +55,12 @@ class Purse:
             floor = least(_LEAST_WORKING_REPLY if self.wraps else _LEAST_REPLY)
             tokens, need = await self._need(most, floor, keep=self.wraps)
             self.hold(tokens)
-            found = await reserve(need, check)
+            found = await reserve(need)
             while isinstance(found, Budget) and found.holders_at_work and self._can_wait():
                 found.changed.clear()
-                await found.changed.wait()
-                found = await reserve(need, check)
+                with self.frame.queued():
+                    await found.changed.wait()
+                found = await reserve(need)
             if isinstance(found, Grant):
                 return self._admission(found, tokens, None)
             if not self.wraps:
@@ -75,13 +75,17 @@ class Purse:
             if shorten:
                 self.conversation.shorten()
             tokens, need = await self._need(highest, lowest, keep=False)
-            if isinstance(found := await reserve(need, check, spare_holds), Grant):
+            if isinstance(found := await reserve(need, spare_holds), Grant):
                 lowered_by = found.lowered_by or (
                     self.frame.budgets[-1] if highest < most else None
                 )
                 return self._admission(found._replace(lowered_by=lowered_by), tokens, wrap_up)
         assert isinstance(found, Budget)
         raise self._exhausted(found, at, need)
+
+    async def _reserve(self, need: Need, spare_holds: bool = True) -> Grant | Budget:
+        with self.frame.queued():
+            return await self.account.reserve(need, self.frame.check, spare_holds)
 
     def _can_wait(self) -> bool:
         """An agent that has done nothing yet lets those at work finish, and free what they hold.
@@ -153,5 +157,7 @@ class Purse:
         if budget.key == "cost_budget":
             spent = " of ".join(map(dollars, amounts))
         message = f"{budget.title} has no room for a whole reply at `{at}`, with {spent} spent"
+        if not budget.limit.value:
+            message = f"`{at}` is paid from {budget.title}, which only `flow batch` can spend"
         place = self.agent.spots[""].key
         return limit_reached(budget.key, budget.limit, message, at, budget.owner, place, enough)

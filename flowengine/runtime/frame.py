@@ -1,8 +1,9 @@
 """The limits around a piece of work: one frame a run, a step and an item."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 
 from flowengine.compiler.plan import BUDGETS, Limit, Limits
 from flowengine.runtime.endings import Ending, limit_reached
@@ -35,9 +36,10 @@ class Frame:
         self.wraps_up = False  # its agent holds a reserve for a last answer
         self._tolerant, self._retrying = tolerant, retrying
         self._timeout: Limit | None = given.get("timeout")
-        self._seconds_left = self._timeout.value - before.seconds if self._timeout else 0.0
+        used = before.seconds if before.inside else 0.0  # With no call yet, it only stood in line.
+        self._seconds_left = self._timeout.value - used if self._timeout else 0.0
         self._timer: asyncio.Timeout | None = None
-        self._pauses = 0
+        self._inside: Counter[str] = Counter()  # calls, by what they do
 
     @property
     def budget_limits(self) -> list[float]:
@@ -100,20 +102,39 @@ class Frame:
         except TimeoutError:
             raise self.ending or self._timed_out() from None
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> AbstractContextManager[None]:
         """Stop the clocks around this frame while a person is asked."""
-        now = asyncio.get_running_loop().time
-        timers = [(frame, frame._timer) for frame in self.outward() if frame._timer]
-        for frame, timer in timers:
-            frame._pauses += 1
-            if (deadline := timer.when()) is not None and not timer.expired():
-                frame._seconds_left = deadline - now()
-                timer.reschedule(None)
+        return self._counted(asking=1)
+
+    def working(self) -> AbstractContextManager[None]:
+        """Around a call of a model or a tool."""
+        return self._counted(working=1)
+
+    def queued(self) -> AbstractContextManager[None]:
+        """Inside `working`: the call waits its turn. A clock stops once nothing in it works."""
+        return self._counted(working=-1, queued=1)
+
+    @contextmanager
+    def _counted(self, **change: int) -> Iterator[None]:
+        timed = [frame for frame in self.outward() if frame._timer]
+        for frame in timed:
+            frame._inside.update(change)
+            frame._set_clock()
         try:
             yield
         finally:
-            for frame, timer in timers:
-                frame._pauses -= 1
-                if not frame._pauses and not timer.expired():
-                    timer.reschedule(now() + frame._seconds_left)
+            for frame in timed:
+                frame._inside.subtract(change)
+                frame._set_clock()
+
+    def _set_clock(self) -> None:
+        timer, inside = self._timer, self._inside
+        if timer is None or timer.expired():
+            return
+        deadline, now = timer.when(), asyncio.get_running_loop().time()
+        is_stopped = inside["asking"] or (inside["queued"] and not inside["working"])
+        if is_stopped and deadline is not None:
+            self._seconds_left = deadline - now
+            timer.reschedule(None)
+        elif not is_stopped and deadline is None:
+            timer.reschedule(now + self._seconds_left)

@@ -20,7 +20,7 @@ from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
 from flowengine.runtime.decisions import Decisions
 from flowengine.runtime.gate import Gate
-from flowengine.runtime.ledger import Budget
+from flowengine.runtime.ledger import Budget, Spend, batch_budget
 from flowengine.runtime.policy import Policy
 from flowengine.runtime.recording import Recording
 from flowengine.runtime.run import Run
@@ -124,6 +124,7 @@ def start(
     store = setup.store or default_store()
     started = first_event(plan, values, store, setup.run_id, setup.labels)
     started.env, started.defaulted = environment.to_record, [n for n in values if n not in inputs]
+    started.batch_budgets = [budget.key for budget in setup.budgets]
     if source and policy.live_models:
         started.forked_from, started.forked_at = source.trace.start.run, source.fresh_from
         started.forked_edited, started.forked_file = source.edited, source.file
@@ -155,12 +156,16 @@ async def resume(
         environment = environment_for(plan, before.env, _REPLAY if is_over else policy)
         if overrides and not is_over:
             await _check_overrides(plan, trace)
+        if "batch" not in setup.labels:  # Only the batch knows how much its budgets have left.
+            closed = [batch_budget(key, 0, Spend()) for key in before.batch_budgets]
+            setup = replace(setup, budgets=setup.budgets or closed)
         resumed = RunResumed(
             overrides=list(overrides),
             sources={n: s.text for n, s in files.sources.items() if n not in before.sources},
             env=dict(environment.to_record.items() - before.env.items()),
             limits=limit_values(plan.root.limits),
             outline=outline(plan) if overrides else [],
+            batch_budgets=[budget.key for budget in setup.budgets],
         )
         opening = [resumed, *decided]
         run = _assemble(plan, started, trace.events, opening, writer, environment, setup, policy)
@@ -227,7 +232,8 @@ def _assemble(
     policy: Policy,
 ) -> Run:
     tally = Tally()
-    observers = [tally, *setup.observers, *(otel_observers() if writer else ())]
+    is_real = policy.live_models and policy.script is None
+    observers = [tally, *setup.observers, *(otel_observers() if is_real else ())]
     for observer in observers if history else ():
         observer.history(history)
     gate = Gate(

@@ -50,6 +50,14 @@ class Budget:
         return True
 
 
+def flag_of(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def batch_budget(key: str, most: float, spent: Spend) -> Budget:
+    return Budget(key, Limit(most, None, ""), "", spent, f"the batch's `{flag_of(key)}`")
+
+
 class Grant(NamedTuple):
     max_tokens: int
     reserved: Spend

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from flowengine.compiler.plan import BUDGETS
 from flowengine.providers.base import Arrival, Provider, ProviderError, Reply
 from flowengine.providers.prices import counters
-from flowengine.providers.retries import Pacer
+from flowengine.providers.retries import Pacer, PatientPacer
 from flowengine.runtime.admission import Admission, Purse
 from flowengine.runtime.conversation import Conversation
 from flowengine.runtime.difference import Difference
@@ -43,7 +44,8 @@ class ModelCalls:
                 self.frame.note_text(reply_text(turn.reply.content))
                 if not (turn.was_cut or self._has_more_room(turn)):
                     break
-            turn = await self._obtain(at, wrap_up, turn)
+            with self.frame.working():
+                turn = await self._obtain(at, wrap_up, turn)
         if turn.request.shortened:
             self.conversation.shorten()
         return turn
@@ -84,7 +86,12 @@ class ModelCalls:
                 tries = f" ({failures} tries)" if failures > 1 else ""
                 place = self.agent.model.place
                 raise failure(outcome.error + tries, self.frame.at, place, at, external=True)
-            await self.frame.sleep(outcome.retry_in)
+            with self._held_by(pacer) if outcome.status == 429 else nullcontext():
+                await self.frame.sleep(outcome.retry_in)
+
+    def _held_by(self, pacer: Pacer) -> AbstractContextManager[None]:
+        """In a batch, the other rows make the rate limit, so it costs this one no time."""
+        return self.frame.queued() if isinstance(pacer, PatientPacer) else nullcontext()
 
     @property
     def _provider(self) -> Provider:
@@ -103,7 +110,8 @@ class ModelCalls:
         grant, spent = admission.grant, Spend()
         error: ProviderError | None = None
         try:
-            await pacer.admit()
+            with self._held_by(pacer):
+                await pacer.admit()
             try:
                 self.frame.check()
                 asked = self._record_request(at, admission)

@@ -75,6 +75,7 @@ class Recording:
         self.env: dict[str, str | None] = {}
         self.sources: dict[str, str] = {}
         self.overrides: list[str] = []
+        self.batch_budgets: list[str] = []
         self.was_changed = False  # by a resume with --set
         self.finished: e.RunFinished | None = None
         self.last_text: str | None = None
@@ -110,6 +111,7 @@ class Recording:
         self.env |= event.env
         self.sources |= event.sources
         self.overrides += event.overrides
+        self.batch_budgets = event.batch_budgets
         self.finished, entry.started = None, True
         self._running[""] = self._clock
 

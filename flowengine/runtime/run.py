@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from flowengine.compiler.plan import BUDGETS
 from flowengine.errors import Invalid, TraceError
 from flowengine.runtime.actions import perform
 from flowengine.runtime.endings import Ending, failure
@@ -194,6 +195,8 @@ class Run:
             message = f"{message}\nAsk again with: {again}"
         if cause and cause.setting:
             message = f"{message}\nGo on with: {self._resume} --set {shlex.quote(cause.setting)}"
+        elif cause and ending.reason in BUDGETS:
+            message = f"{message}\nGo on with the `flow batch` command that began it."
         elif cause and (cause.call or cause.external):
             message = f"{message}\nWhen that is mended, go on with: {self._resume}"
         if message and self.gate.person.unsaid:

@@ -189,8 +189,9 @@ class ToolCalls:
             return "error", ToolResult(str(error))
         assert tool.binding
         try:
-            async with asyncio.timeout(surroundings.timeout) as timer:
-                return "ok", await tool.binding.call(definition, arguments, surroundings)
+            with self.frame.working():
+                async with asyncio.timeout(surroundings.timeout) as timer:
+                    return "ok", await tool.binding.call(definition, arguments, surroundings)
         except ResultLost as error:
             return "lost", ToolResult(str(error))
         except (ToolError, RenderError) as error:

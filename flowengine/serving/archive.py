@@ -15,11 +15,9 @@ from flowengine.serving.status import status_of
 from flowengine.text import one_line
 from flowengine.trace.codec import Trace, from_line
 from flowengine.trace.events import RunStarted
-from flowengine.trace.store import RunBusy, RunExists, RunSummary, TraceStore
+from flowengine.trace.store import SERVED, RunBusy, RunExists, RunSummary, TraceStore
 from flowengine.values import Json, digest, encode
 
-#: Marks a served run. Its value is the protocol: `http` or `mcp`.
-LABEL = "served"
 _RUN_ID = re.compile(r"[0-9a-f]{12,24}")
 _PAGE_BYTES = 4_000_000
 
@@ -36,12 +34,12 @@ class Archive:
 
     def _name(self, run: RunStarted | RunSummary) -> str | None:
         labels: Mapping[str, str] = run.labels
-        is_served = labels.get(LABEL) == self._protocol
+        is_served = labels.get(SERVED) == self._protocol
         return self._names.get((run.name, run.workflow)) if is_served else None
 
     def enroll(self, plan: Plan, inputs: Json, run: str | None) -> tuple[str, bool]:
         """Write a run's first event. Gives its id, and whether it is new."""
-        started = launch.first_event(plan, inputs, self.store, run, {LABEL: self._protocol})
+        started = launch.first_event(plan, inputs, self.store, run, {SERVED: self._protocol})
         try:
             writer = self.store.create(started.run)
         except (RunExists, RunBusy):
@@ -106,11 +104,7 @@ class Archive:
         found = [
             (summary.run, summary.status == "waiting")
             for summary in self.store.summaries()
-            if self._name(summary)
-            and (
-                summary.status in ("waiting", "running", "unfinished")
-                or (summary.status, summary.reason) == ("interrupted", None)
-            )
+            if self._name(summary) and (summary.is_owed or summary.status in ("waiting", "running"))
         ]
         return dict(reversed(found))
 

@@ -77,6 +77,7 @@ class RunStarted(Event):
     forked_at: str | None = None
     forked_edited: bool = False  # the fork changed the workflow
     labels: dict[str, str] = field(default_factory=dict)  # such as the batch and its row
+    batch_budgets: list[str] = field(default_factory=list)  # the keys of those around the run
 
 
 @dataclass(kw_only=True)
@@ -87,6 +88,7 @@ class RunResumed(Event):
     env: dict[str, str | None] = field(default_factory=dict)  # None: it was not set
     limits: Json = field(default_factory=dict)
     outline: list[StepOutline] = field(default_factory=list)  # if there are overrides
+    batch_budgets: list[str] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)

@@ -58,13 +58,13 @@ class Selection:
 @dataclass
 class Pruned:
     deleted: list[RunSummary] = field(default_factory=list)
-    spared: dict[str, str] = field(default_factory=dict)  # `running`, `waiting` or `forked`
+    spared: dict[str, str] = field(default_factory=dict)  # why, by the run
 
 
 def prune(
     store: TraceStore, selection: Selection, *, idle_since: str | None, keep: int, dry_run: bool
 ) -> Pruned:
-    """A waiting run is deleted only where the selection names that status."""
+    """A waiting or queued run is deleted only where the selection names that status."""
     runs, pruned = list(store.summaries()), Pruned()
     chosen = list(selection.of(runs))[keep:]
     due = {run.run for run in chosen if idle_since is None or run.updated < idle_since}
@@ -76,6 +76,8 @@ def prune(
             pruned.spared[run.run] = "running"
         elif run.status == "waiting" and "waiting" not in selection.statuses:
             pruned.spared[run.run] = "waiting"
+        elif run.is_owed and run.status not in selection.statuses:
+            pruned.spared[run.run] = "queued"
         elif run.run in needed:
             pruned.spared[run.run] = "forked"
         else:

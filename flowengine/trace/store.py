@@ -11,6 +11,9 @@ from flowengine.extras import require_extra
 from flowengine.text import listed
 from flowengine.trace.codec import Trace
 
+#: The label of a served run. Its value is the protocol: `http` or `mcp`.
+SERVED = "served"
+
 
 class RunBusy(Invalid):
     """Another process is writing the run."""
@@ -35,6 +38,12 @@ class RunSummary:
     total_tokens: int | None
     cost_usd: float | None
     labels: dict[str, str]
+
+    @property
+    def is_owed(self) -> bool:
+        """Whether a server has accepted it, and will go on with it unasked."""
+        is_cut_off = (self.status, self.reason) in (("unfinished", None), ("interrupted", None))
+        return is_cut_off and SERVED in self.labels
 
 
 class TraceWriter(ABC):

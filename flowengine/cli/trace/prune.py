@@ -8,6 +8,7 @@ from flowengine.cli.trace import filters
 _WHY_SPARED = {
     "running": "still running",
     "waiting": "waiting for a person (--status waiting deletes those)",
+    "queued": "that a server is yet to finish (--status unfinished or interrupted deletes those)",
     "forked": "needed by a fork that can be resumed",
 }
 
