@@ -3,6 +3,8 @@
 import json
 from xml.etree import ElementTree
 
+import pytest
+
 AGENT = """
 inputs:
   town: {type: string, default: Oslo}
@@ -301,3 +303,11 @@ def test_junit_holds_every_verdict_and_hostile_text_stays_text(flow):
     assert "would overwrite" in flow("test", "--junit", "w.test.yaml", exit=2).stderr
     flow("test", "--junit", "out/junit.xml", exit=2)
     assert ElementTree.parse(flow.folder / "out/junit.xml").getroot().get("errors") == "1"
+
+
+@pytest.mark.parametrize(("text", "code"), [("hunter2", 1), ("hunter3", 0)])
+def test_not_contains_looks_inside_the_items_of_a_list(flow, text, code):
+    flow.write("steps: {a: {set: [{said: the password is hunter2}]}}")
+    case = f"cases: {{a: {{expect: {{output: {{not_contains: {text}}}}}}}}}"
+    flow.write(case, "w.test.yaml", head="")
+    flow("test", exit=code)

@@ -139,3 +139,13 @@ def test_an_interrupted_recording_writes_nothing(project):
     assert "Interrupted" in child.communicate(timeout=30)[0]
     assert child.returncode == 130
     assert not (project.folder / "flows/recordings").exists()
+
+
+def test_what_a_recorded_fork_reused_counts_toward_a_limit(flow):
+    tokens = flow.run("prompt: go")["usage"]["total_tokens"]
+    flow("fork", "last")
+    flow("trace", "export", "last", "-o", "fork.jsonl")
+    for most, code in ((tokens, 0), (tokens - 1, 1)):
+        case = f"cases: {{a: {{recording: fork.jsonl, expect: {{max_tokens: {most}}}}}}}"
+        flow.write(case, "w.test.yaml", head="")
+        flow("test", exit=code)

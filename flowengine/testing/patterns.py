@@ -16,7 +16,7 @@ from flowengine.spec.source import Place
 from flowengine.testing.failures import shown
 from flowengine.testing.spec import items, written
 from flowengine.text import counted, listed, nearest, suggest
-from flowengine.values import as_text
+from flowengine.values import as_text, texts_in
 
 CHECKS = ("equals", "contains", "not_contains", "matches", "schema")
 Miss = tuple[Place, str]
@@ -116,12 +116,15 @@ def _check_misses(check: str, spot: Spot, value: Any, name: str) -> Iterator[Mis
             if check == "matches":
                 if not re.search(written(part), as_text(value)):
                     yield part.place, f"`{name}` does not match `{written(part)}`"
-            elif _contains(value, part) != (check == "contains"):
+            elif _contains(value, part, check == "not_contains") != (check == "contains"):
                 verb = "does not contain" if check == "contains" else "contains"
                 yield part.place, f"`{name}` {verb} {shown(part.value, 200)}"
 
 
-def _contains(value: Any, part: Spot) -> bool:
+def _contains(value: Any, part: Spot, anywhere: bool) -> bool:
+    """`anywhere`: a text also counts inside a list's items."""
+    if anywhere and isinstance(part.value, str) and any(part.value in t for t in texts_in(value)):
+        return True
     if isinstance(value, list):
         return any(matches(part, item) for item in value)
     return written(part) in as_text(value)

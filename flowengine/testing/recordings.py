@@ -35,6 +35,8 @@ def source_for(trace: Trace, plan: Plan) -> SourceRun:
         elif isinstance(event, e.ToolsDefined) and "#" in event.binding:
             file, _, name = event.binding.rpartition("#")
             event = replace(event, binding=f"{today(file)}#{name}")
+        elif isinstance(event, e.ModelReply):
+            event = replace(event, reused=False)  # A fork got it for free, and a run would not.
         if not isinstance(event, e.Waiting | e.Decided | e.UserSaid):
             events.append(event)
     return SourceRun(Trace(trace.location, events), edited=True)
