@@ -422,3 +422,66 @@ def test_init_writes_a_starter_that_runs_and_overwrites_nothing(flow):
 def test_a_usage_error_is_a_result_too(flow):
     run = flow.json("run", "w.yaml", "--modle", "x", exit=2)
     assert run["status"] == "invalid" and "--modle" in run["error"]
+
+
+@pytest.mark.parametrize(
+    ("workflow", "said"),
+    [
+        ("inputs: {a: {default: Denver, Colorado}}\nprompt: x", "holds a comma in quotes"),
+        ("steps: {a: {set: {n: 1,000, m: 2}}}", "`000` is a key with no value"),
+        ("steps: {a: {prompt: x, attach: [r.docx]}}", "no PDF, and no text"),
+        ("steps: {a: {prompt: x, attach: [r.csv]}}", "save the file as UTF-8"),
+        ("steps: {a: {prompt: x, model: anthropic/claude-opus-5-6, params: {top_k: 1}}}", "top_k"),
+    ],
+)
+def test_what_would_be_misread_or_fail_late_is_refused(here, workflow, said):
+    (here.folder / "r.docx").write_bytes(b"PK\x03\x04\x14\xff")
+    (here.folder / "r.csv").write_bytes("Zürich".encode("cp1252"))
+    message = faults(here, workflow)
+    assert said in message and "1 error." in message
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ("params: {metadata: {user_id: '{{ inputs.a }}'}}", "`params` takes no template"),
+        ("output: {type: string, description: 'About {{ inputs.a }}'}", "`output` takes no"),
+        ("tools: {t: {python: kit.py:pad, description: 'Pads {{ inputs.a }}'}}", "`description`"),
+        ("prices: {claude-sonet-4-6: {input: 1, output: 1}}", "mean `claude-sonnet-4-6`?"),
+    ],
+)
+def test_what_would_be_ignored_is_warned_of(here, keys, said):
+    here.write(f"prompt: go\n{keys}")
+    (warning,) = flowengine.load("w.yaml").warnings
+    assert said in warning
+
+
+def test_a_step_of_the_round_before_may_have_been_skipped(here):
+    workflow = """
+        steps:
+          loop:
+            repeat: {until: "{{ round == 3 }}", max: 3}
+            steps:
+              a: {set: 7, when: "{{ round > 1 }}"}
+              b: {set: "{{ previous.a.output if round > 1 GUARD }}"}
+    """
+    assert "`a` may be skipped" in faults(here, workflow.replace("GUARD", ""))
+    assert here.run(workflow.replace("GUARD", "and previous.a.status != 'skipped'"))["output"] == 7
+
+
+def test_an_input_loses_no_character_to_a_guess(flow):
+    cases = [
+        ({}, "01234", "01234"),
+        ({}, "1.10", "1.10"),
+        ({}, "", ""),
+        ({}, "12", 12),
+        ({}, "[a, 1]", ["a", 1]),
+        ({"default": "Denver"}, "12", "12"),
+        ({"default": 1}, "2.5", 2.5),
+        ({"type": "integer"}, "3.0", 3),
+    ]
+    inputs = {f"i{at}": schema for at, (schema, _, _) in enumerate(cases)}
+    pairs = [f"-ii{at}={text}" for at, (_, text, _) in enumerate(cases)]
+    workflow = f"inputs: {json.dumps(inputs)}\nsteps: {{a: {{set: '{{{{ inputs }}}}'}}}}"
+    found = flow.run(workflow, *pairs)["output"]
+    assert json.dumps(list(found.values())) == json.dumps([value for _, _, value in cases])

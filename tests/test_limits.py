@@ -259,3 +259,34 @@ def test_a_timeout_holds_while_an_async_tool_blocks(flow, api):
 def test_the_suggested_budget_is_enough_for_the_call_that_was_refused(flow):
     setting = flow.run(MARK + "stop: {token_budget: 50}", exit=3)["error"].split()[-1]
     assert flow.json("resume", "last", "--set", setting)["output"] == "done"
+
+
+@pytest.mark.parametrize("budget", ["token_budget: 15000", "cost_budget: 0.20"])
+def test_an_item_that_waits_for_room_spends_none_of_its_timeout(flow, api, budget):
+    api.script = lambda request: say("ok", delay=0.2)
+    item = "for_each: '{{ range(10) }}', concurrency: 10, stop: {timeout: 1.5}"
+    result = flow.run(f"stop: {{{budget}}}\nsteps: {{a: {{{item}, steps: {{b: {{prompt: go}}}}}}}}")
+    assert result["output"] == ["ok"] * 10 and api.most_in_flight == 1
+
+
+def test_the_runs_clock_goes_on_while_some_of_its_calls_wait_for_room(flow, api):
+    api.script = lambda request: say("ok", delay=0.2)
+    steps = "steps: {a: {for_each: '{{ range(20) }}', concurrency: 20, prompt: go}}"
+    result = flow.run(f"stop: {{token_budget: 15000, timeout: 0.5}}\n{steps}", exit=3)
+    assert result["reason"] == "timeout" and api.calls <= 3
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "{call: sub}",
+        "{repeat: {until: '{{ round == 2 }}', max: 2},"
+        " steps: {b: {workflow: sub.yaml, when: '{{ round == 1 }}'}}}",
+    ],
+)
+def test_a_wrap_up_at_any_depth_is_the_runs_reason(flow, api, step):
+    api.play(call(use("mark", word="a")), say("so far"))
+    marks = "prompt: go\ntools: {mark: {python: kit.py:mark}}\n"
+    flow.write(marks + "stop: {max_turns: 2, on_limit: wrap_up}", "sub.yaml")
+    result = flow.run(f"tools: {{sub: {{workflow: sub.yaml}}}}\nsteps: {{a: {step}}}")
+    assert result["reason"] == "max_turns"

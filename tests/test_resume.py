@@ -318,3 +318,11 @@ def test_a_chat_that_was_left_open_has_not_used_its_time(flow):
     child.communicate("")
     flow.children.clear()
     assert flow.json("resume", "last", "--say", "more")["turns"] == 2
+
+
+def test_a_resume_needs_no_file_that_the_run_has_attached(flow, api):
+    notes = flow.write("first thoughts", "notes.txt")
+    flow.run("prompt: Read this.\nattach: [notes.txt]")
+    notes.unlink()
+    flow("resume", "last", "--say", "And now?")
+    assert "first thoughts" in str(api.requests[-1])

@@ -231,6 +231,17 @@ def test_each_step_of_a_random_graph_runs_once_after_its_inputs(here, api, seed)
         ("{% if env.UNSET is defined %}{{ env.UNSET }}{% endif %}.", "."),
         ("{% with n = ['a', none] %}{{ n | upper }}{% endwith %}", '["A", NULL]'),
         ("${#list[@]}", "${#list[@]}"),
+        ("a{# was: {name} #}", "a"),
+        ("a {{ ['b', none] | safe }} {{ '%s %d' % ([true], 7 % 4) }}", 'a ["b", null] [true] 3'),
+        ("{{ '%(a)s' % {'a': none} }} {{ '%s' % {'a': none} }}", 'null {"a": null}'),
+        ('{{ (\'{"404": "gone"}\' | from_json)[404] }}', "gone"),
+        ("{{ [4 in '{\"4\": 1}' | from_json, 5 in {5: 1}, 6 in {}] }}", [True, True, False]),
+        ("{{ range(2.0) }} {{ inputs.data.items[1.0] }}", "[0, 1] 2"),
+        (
+            "{% if true %}{% set x = inputs %}{% else %}{% set x = none %}{% endif %}"
+            "{{ x.data.items if x }}",
+            "[1, 2]",
+        ),
     ],
 )
 def test_templates(here, monkeypatch, template, expected):

@@ -8,9 +8,10 @@ from flowengine.compiler.context import FileContext
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Agent, Model, ToolUse
 from flowengine.compiler.tools import find_tool
+from flowengine.spec.attachment import read_attachment
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import Spot
-from flowengine.spec.source import Place
+from flowengine.spec.source import Place, Unreadable
 from flowengine.spec.workflow import AgentKeys, AgentSpec
 from flowengine.templates import Template
 from flowengine.values import Json
@@ -29,6 +30,7 @@ _SET_ELSEWHERE = {
     "output_format": "output",
 }
 _SET_BY_THE_ENGINE = ("stream", "stream_options", "thread", "n", "previous_response_id")
+_SAMPLING = ("temperature", "top_p", "top_k")
 _NO_SAMPLING = re.compile(r"claude-(opus-4-[78]|(opus|sonnet|haiku|fable|mythos)-5)")
 
 
@@ -113,6 +115,8 @@ class AgentDraft:
         return agent, output
 
     def _warn_of_slips(self, context: FileContext) -> None:
+        for key in self.spots.keys() & {"params", "output", "betas"}:
+            context.values.warn_of_markup(self.spots[key], key)
         for template in filter(None, (self.prompt, self.system)):
             if re.fullmatch(r"[\w./-]+\.(md|txt|j2|jinja)", template.source):
                 message = "this is sent as it is, and no file is read"
@@ -120,11 +124,19 @@ class AgentDraft:
 
     def _check_attachments(self, context: FileContext) -> None:
         files = context.files
-        for template in self.attach:
+        # A trace holds what its run attached, so the files may be gone.
+        for template in () if files.is_recorded(context.file) else self.attach:
             name = files.beside(context.file, template.source)
-            if template.is_literal and not files.offline and not files.path(name).is_file():
+            if not template.is_literal:
+                continue
+            if not files.path(name).is_file():
                 mend = files.mend_for_missing(name) or "a path is relative to the file it is in"
                 context.faults.error(template.place, f"there is no file `{name}` to attach", mend)
+                continue
+            try:
+                read_attachment(files.path(name))
+            except Unreadable as cause:
+                context.faults.error(template.place, f"cannot attach `{name}`: {cause}")
 
 
 def _element(spot: Spot, at: int) -> Spot:
@@ -149,7 +161,7 @@ def _check_params(
             faults.error(place, f"`params` cannot set `{name}`: the engine does", "remove it")
         elif name == "output_config" and not isinstance(params[name], dict):
             faults.error(place, "`output_config` must be a mapping", "such as `{effort: low}`")
-        elif name in ("temperature", "top_p", "top_k") and model and _NO_SAMPLING.match(model.name):
+        elif name in _SAMPLING and model and _NO_SAMPLING.match(model.route.model):
             faults.error(place, f"{model.name} refuses `{name}`", "remove it")
     if inner("output_config", "format") and keys["output"] is not None:
         place = (spot / "output_config" / "format").key

@@ -15,7 +15,7 @@ from flowengine.spec.document import read_document
 from flowengine.spec.nodes import Node, Spot
 from flowengine.spec.overrides import typed_value
 from flowengine.spec.source import Place, Source, Unreadable, decode_text, read_text
-from flowengine.values import Json, decode, type_name
+from flowengine.values import Json, as_text, decode, type_name
 
 MOST_INPUT_BYTES = 100_000_000
 
@@ -23,6 +23,8 @@ MOST_INPUT_BYTES = 100_000_000
 def from_text(text: str, schema: Json) -> Any:
     """A value that was typed as text. If it is not of its type, it stays text and is refused."""
     shape = shape_of(schema)
+    if not shape.kinds:
+        return _guessed(text, schema.get("default"))
     if shape.kinds == {"string"} or (shape.kinds == {"string", "null"} and text != "null"):
         return text
     with suppress(ValueError):
@@ -32,7 +34,16 @@ def from_text(text: str, schema: Json) -> Any:
     if shape.kinds == {"boolean"} and word.lower() in ("true", "false", "yes", "no"):
         return word.lower() in ("true", "yes")
     value = as_written(typed_value(word, Place(Source("-i", word), 0, len(word))), shape)
-    return value if shape.may_be(type_name(value)) and not isinstance(value, str) else text
+    is_typed = shape.may_be(type_name(value)) and not isinstance(value, str)
+    return _typed(value, schema) if is_typed else text
+
+
+def _guessed(text: str, default: Any) -> Any:
+    """For an input with no `type`: its default's, or else data that loses no character."""
+    if default is not None:
+        return from_text(text, {"type": type_name(default)})
+    value = from_text(text, {"type": ["array", "object", "number", "boolean", "null"]})
+    return value if isinstance(value, list | dict) or as_text(value) == text else text
 
 
 def as_written(node: Node, shape: Shape) -> Any:
@@ -69,7 +80,7 @@ def _typed(value: Any, schema: Json) -> Any:
     if isinstance(value, str) and not shape.may_be("string"):
         return from_text(value, schema)
     is_whole = isinstance(value, float) and value.is_integer()
-    return int(value) if is_whole and shape.kinds == {"integer"} else value
+    return int(value) if is_whole and shape.kinds - {"null"} == {"integer"} else value
 
 
 def _from_file(path: str, declared: Mapping[str, Json]) -> Json:

@@ -91,8 +91,8 @@ def _decide(node: nodes.Node, known: list[Any], value: Any, missing: list[Any]) 
 def guarded_by(test: nodes.Node, outcome: bool) -> frozenset[str]:
     """What cannot be so where `test` has given `outcome`.
 
-    `STEP:skipped` and `STEP:failed`; `env.NAME`, that it is unset; `previous`, that it is round 1;
-    `PATH:null` and `PATH:missing`.
+    `PATH:null` and `PATH:missing`; for a step, `PATH:skipped` and `PATH:failed`; `env.NAME`, that
+    it is unset; `previous`, that it is round 1.
     """
     cases: dict[str, tuple[list[Any], Any, list[Any]]] = {}
     for part in (test, *test.find_all(nodes.Expr)):
@@ -100,10 +100,9 @@ def guarded_by(test: nodes.Node, outcome: bool) -> frozenset[str]:
             cases[f"{spelt(path)}:null"] = path, None, [*path, None]
             cases[f"{spelt(path)}:missing"] = [], None, path
         match path:
-            case ["steps", str(step)]:
+            case ["steps" | "previous", str()]:
                 for status in ("skipped", "failed"):
-                    known, missing = ["steps", step, "status"], ["steps", step, "output"]
-                    cases[f"{step}:{status}"] = known, status, missing
+                    cases[f"{spelt(path)}:{status}"] = [*path, "status"], status, [*path, "output"]
             case ["env", str(name)]:
                 cases[f"env.{name}"] = [], None, ["env", name]
             case ["round" | "previous"]:

@@ -50,6 +50,9 @@ class Names:
     secrets: tuple[str, ...] | None = None  # None where no secret may be read
     guarded: frozenset[str] = frozenset()  # what conditions have ruled out; see `guards`
 
+    def steps_of(self, space: str) -> Mapping[str, StepFacts] | None:
+        return {"steps": self.steps, "previous": self.previous}.get(space)
+
     def with_variables(self, variables: Mapping[str, Shape]) -> "Names":
         return replace(self, variables={**self.variables, **variables})
 

@@ -1,13 +1,11 @@
 """Follows every reference of a template through the schemas, and gives the template's shape."""
 
-from collections.abc import Mapping
-
 from jinja2 import nodes
 
 from flowengine.compiler import shapes
 from flowengine.compiler.guards import constant_key, dotted, guarded_by, spelt
 from flowengine.compiler.markup import locate, syntax_tree, word
-from flowengine.compiler.names import Names, StepFacts
+from flowengine.compiler.names import Names
 from flowengine.compiler.shapes import ANY, BOOLEAN, INTEGER, NUMBER, TEXT, Shape
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.templates import Template
@@ -64,15 +62,17 @@ class Checker:
                 for piece in node.nodes:
                     self.shape(piece, names)
             case nodes.If():
-                assigned: dict[str, Shape] = {}
-                rest = names
+                endings, rest = [], names
                 for branch in (node, *node.elif_):
                     self.shape(branch.test, rest)
                     inside = rest.guarding(guarded_by(branch.test, True))
-                    assigned |= self.block(branch.body, inside).variables
+                    endings.append(self.block(branch.body, inside).variables)
                     rest = rest.guarding(guarded_by(branch.test, False))
-                assigned |= self.block(node.else_, rest).variables
-                return names.with_variables(assigned)
+                endings.append(self.block(node.else_, rest).variables)
+                assigned = {name for ending in endings for name in ending}
+                return names.with_variables(
+                    {n: shapes.union(e[n] for e in endings if n in e) for n in assigned}
+                )
             case nodes.For():
                 over = self.shape(node.iter, names)
                 if not over.may_be("array", "object", "string"):
@@ -184,13 +184,15 @@ class Checker:
             base = self.variable(nodes.Name("inputs", "load", lineno=node.lineno), names, False)
         else:
             base = self.shape(node.node, names, optional)
-        if len(path) == 3 and path[0] == "steps" and key == "output" and not optional:
-            self.check_presence(node, path[1], names)
+        if len(path) == 3 and key == "output" and not optional:
+            self.check_presence(node, path[0], path[1], names)
         if isinstance(node, nodes.Getitem) and not isinstance(key, str):
             self.shape(node.arg, names)
             if isinstance(node.arg, nodes.Slice):
                 return base._replace(most_items=_slice_size(node.arg) or base.most_items)
-            if isinstance(key, int) and not base.may_be("array", "string"):
+            if isinstance(key, int) and not (
+                base.may_be("array", "string") or base.field(str(key))
+            ):
                 return self.fault(node, key, f"this is {base}, not a list", None)
             return base.item if base.kinds == {"array"} else ANY
         owner = spelt(path[:-1]) or "this"
@@ -239,9 +241,7 @@ class Checker:
                 mend = f"did you mean `{close}`?" if close else f"add `secrets: [{key}]`"
                 self.fault(node, key, f"`{key}` is not listed under `secrets`", mend)
             return TEXT
-        steps: Mapping[str, StepFacts] | None
-        steps = {"steps": names.steps, "previous": names.previous}.get(space)
-        if steps is None:
+        if (steps := names.steps_of(space)) is None:
             return None
         if key not in steps:
             return self.fault(node, key, f"unknown step `{key}`", suggest(key, steps, "steps here"))
@@ -250,13 +250,11 @@ class Checker:
             self.fault(node, "previous", "`previous` is undefined in the first round", mend)
         return steps[key].shape
 
-    def check_presence(self, node: nodes.Node, step: str, names: Names) -> None:
-        facts = (names.steps or {}).get(step)
-        open_ends = [
-            s for s in (facts.doubts if facts else ()) if f"{step}:{s}" not in names.guarded
-        ]
-        if open_ends:
-            guard = f"""when: "{{{{ steps.{step}.status == 'completed' }}}}\""""
+    def check_presence(self, node: nodes.Node, space: str, step: str, names: Names) -> None:
+        facts = (names.steps_of(space) or {}).get(step)
+        doubts = facts.doubts if facts else ()
+        if open_ends := [s for s in doubts if f"{space}.{step}:{s}" not in names.guarded]:
+            guard = f"""when: "{{{{ {space}.{step}.status == 'completed' }}}}\""""
             message = f"`{step}` {_MAY[open_ends[0]]}, and then has no output"
             place = locate(self.template, node.lineno, word(step) + r"(?=\W+output)")
             self.faults.error(place, message, f"add `| default(…)`, or `{guard}`")

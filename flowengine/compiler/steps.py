@@ -82,7 +82,6 @@ def _step(
     if isinstance(spec, specs.AgentStep) and (named := context.named_agents.get(spec.agent or "")):
         limits = {**context.limits(named[0].stop, named[1] / "stop"), **limits}
     tolerant = spec.on_error == "continue"
-    doubts = ("skipped",) * (when is not True) + ("failed",) * (tolerant and not for_each)
     if for_each:
         if tolerant:
             output = output._replace(null_if=f"an item of `{draft.name}` fails")
@@ -100,7 +99,14 @@ def _step(
         retry=spec.retry,
         tolerant=tolerant,
     )
-    return step, StepFacts(output, doubts, bool(for_each))
+    return step, StepFacts(output, _doubts(draft), bool(for_each))
+
+
+def _doubts(draft: Draft) -> tuple[str, ...]:
+    spot = draft.spot
+    may_skip = (spot / "when").value not in (None, True)
+    may_fail = (spot / "on_error").value == "continue" and not (spot / "for_each").exists
+    return ("skipped",) * may_skip + ("failed",) * may_fail
 
 
 def _for_each(
@@ -200,7 +206,8 @@ def _group(
     spot = draft.spot
     if (spot / "repeat").exists:
         previous = {name: _declared(inner, context) for name, inner in draft.inner.items()}
-        names = replace(names, previous=previous, guarded=names.guarded - {"previous"})
+        guarded = frozenset(name for name in names.guarded if not name.startswith("previous"))
+        names = replace(names, previous=previous, guarded=guarded)
         names = names.with_variables({"round": INTEGER})
     graph, output, inside = compile_graph(draft.inner, spot, f"{step_id}/", names, context)
     if spec.repeat is None:
@@ -223,4 +230,4 @@ def _declared(draft: Draft, context: FileContext) -> StepFacts:
         schemas = [definition.output_schema for definition in tool.definitions or ()]
         output = _returned(plan.ToolUse(tool, None), schemas[0] if schemas else None)
     fans_out = (draft.spot / "for_each").exists
-    return StepFacts(shapes.list_of(output) if fans_out else output, (), fans_out)
+    return StepFacts(shapes.list_of(output) if fans_out else output, _doubts(draft), fans_out)

@@ -61,6 +61,8 @@ def compile_tool(spot: Spot, context: FileContext, names: Names) -> Tool | None:
     if parsed is None:
         return None
     kind, spec = parsed
+    for key in ("description", "input_schema", "server", "only"):
+        context.values.warn_of_markup(spot / key, key)
     site = _Site(name, spot, context, names)
     binding: Binding | None = None
     workflow = definitions = None

@@ -1,5 +1,6 @@
 """Checking the values that an author writes: templates, conditions, schemas and arguments."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,6 +33,7 @@ _KEYWORDS = (
     "minContains", "maxContains", "unevaluatedProperties", "unevaluatedItems", "additionalItems",
     "dependentRequired",
 )  # fmt: skip
+_REFERENCE = r"\{\{\s*((inputs|steps|env|secrets|args)\.\w+|item\b)"
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _TYPE_FOR = {
     "text": "string",
@@ -71,6 +73,14 @@ class Values:
         if isinstance(value, str) and not (template := Template(value, spot.place)).is_literal:
             return template, self.check(template, names)[0]
         return value, shapes.literal(value)
+
+    def warn_of_markup(self, spot: Spot, key: str) -> None:
+        """For a key that takes no template."""
+        for name in spot.node.children if spot.exists else ():
+            self.warn_of_markup(spot / name, key)
+        if isinstance(spot.value, str) and re.search(_REFERENCE, spot.value):
+            message = f"`{key}` takes no template, so these braces stay as they are"
+            self.faults.warn(spot.place.find(_REFERENCE), message, "write the value itself")
 
     def condition(self, spot: Spot, names: Names) -> tuple[Condition, frozenset[str]]:
         """The condition, and the steps that it guards."""

@@ -25,7 +25,7 @@ from flowengine.spec.overrides import apply_override, parse_override
 from flowengine.spec.parse import parse
 from flowengine.spec.source import Files, Place, Source, Unreadable
 from flowengine.spec.workflow import VERSION, AgentKeys, AgentSpec, WorkflowSpec
-from flowengine.text import suggest
+from flowengine.text import nearest, suggest
 from flowengine.values import Json
 
 MOST_NESTED_WORKFLOWS = 16
@@ -202,6 +202,7 @@ def _needed(reads: list[tuple[str, Place, bool]]) -> dict[str, Place | None]:
 
 def _input(name: str, spot: Spot, context: FileContext) -> Json:
     context.check_identifier(name, spot, "input")
+    context.values.warn_of_markup(spot, "inputs")
     schema = context.values.schema(spot.value, spot)
     if schema.get("default") is not None:
         for misfit in misfits(schema["default"], schema):
@@ -232,6 +233,13 @@ def _single_agent(spec: WorkflowSpec, root: Spot, names: Names, context: FileCon
 
 
 def _warn_of_unused(root: Spot, reads: Reads, context: FileContext) -> None:
+    models = {agent.model for agent in context.agents}
+    priced = {name for model in models for name in (model.name, model.route.model)}
+    unpriced = sorted(model.name for model in models if not model.own_price)
+    for name, spot in (root / "prices").entries():
+        if name not in priced and (close := nearest(name, unpriced, cutoff=0.8)):
+            message = f"no agent uses `{name}`, so this price is ignored"
+            context.faults.warn(spot.key, message, f"did you mean `{close}`?")
     used_tools = {name for name, tool in context.tools.items() if tool in context.used_tools}
     sections = [
         ("inputs", reads.inputs, "read it as `{{ inputs.NAME }}`"),

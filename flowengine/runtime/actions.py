@@ -61,7 +61,8 @@ async def _call(step: Step, action: Call, calls: ToolCalls, scope: Scope) -> Out
     at, place, name = f"{calls.frame.at}/call1", (step.spot / "with").key, next(iter(tools))
     result = await calls.call(at, name, render_tree(action.arguments, scope), tools, place)
     if result.outcome == "ok":
-        return Outcome(result.output)
+        inner = calls.gate.own[f"{at}/{name}"].finished  # if the tool is a workflow
+        return Outcome(result.output, inner.reason if inner else None)
     if result.outcome == "skipped":  # A person has said to go on without it.
         return Outcome(None)
     how = "was not run" if result.outcome == "denied" else "failed"
@@ -88,11 +89,13 @@ async def _group(
     if group.rounds is None:
         return (await scheduler.graph(group.graph, frame, frame.at, scope))[0]
     previous: Json = {}
+    wrapped_up = None
     for number in range(1, group.rounds.value + 1):
         at, inside = f"{frame.at}/round{number}", {**scope, "round": number, "previous": previous}
         outcome, after = await scheduler.graph(group.graph, frame, at, inside)
+        wrapped_up = wrapped_up or outcome.reason
         if holds(group.until, after):
-            return outcome
+            return outcome._replace(reason=wrapped_up)
         previous = after["steps"].maps[0]
     if frame.limits["on_limit"].value == "wrap_up":
         return outcome._replace(reason="max_rounds")

@@ -10,18 +10,10 @@ from flowengine.compiler.plan import Agent
 from flowengine.runtime.endings import failure
 from flowengine.runtime.frame import Frame
 from flowengine.runtime.gate import Gate
-from flowengine.spec.source import Unreadable, decode_text, read_bytes
+from flowengine.spec.attachment import read_attachment
+from flowengine.spec.source import Unreadable
 from flowengine.templates import Scope, Template
 from flowengine.values import Json, as_text, texts_in
-
-MOST_ATTACHMENT_BYTES = 23_000_000  # In base64 it fills the API's 32 MB.
-_SIGNATURES = {
-    b"\x89PNG": "image/png",
-    b"\xff\xd8\xff": "image/jpeg",
-    b"GIF87a": "image/gif",
-    b"GIF89a": "image/gif",
-    b"%PDF-": "application/pdf",
-}
 
 
 def attachments(agent: Agent, gate: Gate, frame: Frame, scope: Scope) -> list[tuple[str, Json]]:
@@ -55,18 +47,12 @@ def _locate(path: str, template: Template, agent: Agent, gate: Gate) -> Path:
 
 def _read(path: str, template: Template, agent: Agent, gate: Gate, frame: Frame) -> Json:
     try:
-        data = read_bytes(_locate(path, template, agent, gate), MOST_ATTACHMENT_BYTES)
-        media = next((kind for head, kind in _SIGNATURES.items() if data.startswith(head)), None)
-        if media := "image/webp" if data[:4] + data[8:12] == b"RIFFWEBP" else media:
-            source = {
-                "type": "base64",
-                "media_type": media,
-                "data": base64.b64encode(data).decode(),
-            }
-            return {"type": "image" if media.startswith("image") else "document", "source": source}
-        if "\0" in (text := decode_text(data)):
-            raise Unreadable("it is no PNG, JPEG, GIF or WebP image, no PDF, and no text")
+        content = read_attachment(_locate(path, template, agent, gate))
     except ValueError as cause:
         raise failure(f"cannot attach `{path}`: {cause}", frame.at, template.place) from None
-    text = gate.environment.scrub.text(text)
+    if not isinstance(content, str):
+        media, data = content
+        source = {"type": "base64", "media_type": media, "data": base64.b64encode(data).decode()}
+        return {"type": "image" if media.startswith("image") else "document", "source": source}
+    text = gate.environment.scrub.text(content)
     return {"type": "text", "text": f"<file name={json.dumps(Path(path).name)}>\n{text}\n</file>"}

@@ -25,6 +25,7 @@ _WORDS: dict[str, Any] = {
 }
 _INTEGER = re.compile(r"[-+]?[0-9]{1,300}|0o[0-7]{1,300}|0x[0-9a-fA-F]{1,200}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_COLON = re.compile(r"\s*:")
 _CORE = "tag:yaml.org,2002:"
 _CORE_TAGS = {_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 
@@ -108,7 +109,13 @@ class _Builder:
             else:
                 key, event = child, next(self.events)
                 child = self.node(event, depth + 1)
-                self.add_entry(node, key, child, merged)
+                if start.flow_style and self.is_cut_off(node, key, child):
+                    message = (
+                        f"`{key.written}` is a key with no value: a comma ends the text before it"
+                    )
+                    self.faults.error(key.place, message, "put text that holds a comma in quotes")
+                else:
+                    self.add_entry(node, key, child, merged)
             self.check_limits(node, depth, self.place(event))
             end = max(end, event.end_mark.index, child.place.end)
         for other in merged:
@@ -117,6 +124,13 @@ class _Builder:
                     node.put(name, child, other.key_places[name])
         node.place = place._replace(end=event.end_mark.index if start.flow_style else end)
         return node
+
+    def is_cut_off(self, node: Node, key: Node, child: Node) -> bool:
+        """As `Colorado` is in `{default: Denver, Colorado}`."""
+        if child.written != "" or not key.written or not node.children:
+            return False
+        has_colon = _COLON.match(self.source.text, key.place.end)
+        return not has_colon and bool(next(reversed(node.children.values())).written)
 
     def add_entry(self, node: Node, key: Node, child: Node, merged: list[Node]) -> None:
         if isinstance(key.value, dict | list):

@@ -114,6 +114,9 @@ class Files:
             self.sources[name] = Source(name, text)
         return self.sources[name]
 
+    def is_recorded(self, name: str) -> bool:
+        return name in self._recorded
+
     def edited_since_recorded(self) -> list[str]:
         def is_edited(name: str) -> bool:
             try:

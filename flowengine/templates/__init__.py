@@ -1,6 +1,5 @@
 """Templates over JSON values. Only what the author wrote is ever rendered."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,7 +7,11 @@ from flowengine.spec.source import Place
 from flowengine.values import as_text, type_name
 
 Scope = Mapping[str, Any]
-_MARKUP = re.compile(r"\{[{%]|\{#[^}]*#\}")
+
+
+def _has_markup(text: str) -> bool:
+    """A lone `{#`, as in a shell's `${#list}`, opens no comment."""
+    return "{{" in text or "{%" in text or "#}" in text.partition("{#")[2]
 
 
 class RenderError(Exception):
@@ -28,7 +31,7 @@ class Template:
 
     def __init__(self, source: str, place: Place) -> None:
         self.source, self.place = source, place
-        self.is_literal = not _MARKUP.search(source)
+        self.is_literal = not _has_markup(source)
 
     def value(self, scope: Scope) -> Any:
         """A string that is one expression keeps its type."""

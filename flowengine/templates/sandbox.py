@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache, wraps
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 from jinja2 import nodes
@@ -21,7 +21,7 @@ MOST_CHARACTERS = 50_000_000
 MOST_LOOP_TURNS = 5_000_000
 TEXT_FILTERS = (
     "upper", "lower", "title", "capitalize", "trim", "replace", "truncate", "indent", "format",
-    "center", "wordwrap",
+    "center", "wordwrap", "safe", "e", "escape", "forceescape", "striptags",
 )  # fmt: skip
 
 _loop_turns = ContextVar("loop_turns", default=0)
@@ -83,8 +83,36 @@ def _from_json(text: Any) -> Any:
         raise ValueError(f"`from_json` got text that is not JSON: {error}") from None
 
 
+def _whole(value: Any) -> Any:
+    """JSON Schema takes 3.0 for an integer."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _as_key(key: Any, container: Any) -> Any:
+    """The keys of JSON are text, though an author writes `404: gone` and looks up a number."""
+    key = _whole(key)
+    is_number = isinstance(key, int | float) and isinstance(container, Mapping)
+    return as_text(key) if is_number and key not in container else key
+
+
+class _Keys(NamedTuple):
+    of: Mapping[Any, Any]
+
+    def __contains__(self, key: object) -> bool:
+        return _as_key(key, self.of) in self.of
+
+
+def _formattable(value: Any, pattern: str) -> Any:
+    """`%s` would write Python's spelling."""
+    if isinstance(value, tuple):
+        return tuple(_formattable(item, "") for item in value)
+    if isinstance(value, Mapping) and "%(" in pattern:
+        return {name: _formattable(item, "") for name, item in value.items()}
+    return _text(value) if isinstance(value, Mapping | list | bool | None) else value
+
+
 class _Sandbox(SandboxedEnvironment):
-    intercepted_binops = frozenset(("*", "**"))
+    intercepted_binops = frozenset(("*", "**", "%"))
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         if isinstance(obj, jinja2.Undefined):
@@ -92,7 +120,7 @@ class _Sandbox(SandboxedEnvironment):
         if isinstance(obj, LoopContext | Namespace) or hasattr(obj, "_fields"):
             return super().getattr(obj, argument)
         try:
-            return obj[argument]
+            return obj[_as_key(argument, obj)]
         except (LookupError, TypeError):
             if isinstance(obj, Mapping):
                 has = f"the keys are {listed(obj)}" if obj else "the object is empty"
@@ -106,7 +134,9 @@ class _Sandbox(SandboxedEnvironment):
         return self.getitem(obj, attribute)
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if operator == "**":
+        if operator == "%":
+            right = _formattable(right, left) if isinstance(left, str) else right
+        elif operator == "**":
             if abs(right) * math.log2(abs(left) + 1) > 10_000:
                 _too_large()
         else:
@@ -145,7 +175,11 @@ def _join(items: Any, d: str = "", attribute: str | None = None) -> str:
 
 
 ENVIRONMENT = _Sandbox(undefined=Missing, keep_trailing_newline=True, finalize=_text)
-ENVIRONMENT.globals = {"range": safe_range, "namespace": Namespace, "dict": dict}
+ENVIRONMENT.globals = {
+    "range": lambda *ends: safe_range(*map(_whole, ends)),
+    "namespace": Namespace,
+    "dict": dict,
+}
 ENVIRONMENT.filters = {
     **{
         name: _eager(function)
@@ -163,6 +197,7 @@ ENVIRONMENT.filters = {
     ],
     "from_json": _from_json,
     "_counted": _counted,
+    "_searchable": lambda value: _Keys(value) if isinstance(value, Mapping) else value,
 }
 
 
@@ -174,6 +209,12 @@ class _Narrow(NodeTransformer):
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         self.generic_visit(node)
         node.nodes = [_filtered(piece, "string") for piece in node.nodes]
+        return node
+
+    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
+        self.generic_visit(node)
+        if (last := node.ops[-1]).op in ("in", "notin"):
+            last.expr = _filtered(last.expr, "_searchable")
         return node
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
