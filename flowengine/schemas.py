@@ -68,3 +68,15 @@ def schema_fault(schema: Json) -> Misfit | None:
         message = getattr(error, "message", str(error))
         return Misfit(tuple(getattr(error, "instance_path", ())), _brief(message))
     return None
+
+
+def without_pinned(schema: Json, pinned: Json) -> Json:
+    """The schema as the model, or a `call` step, sees it."""
+    if not pinned:
+        return schema
+    properties = schema.get("properties", {})
+    return {
+        **schema,
+        "properties": {name: value for name, value in properties.items() if name not in pinned},
+        "required": [name for name in schema.get("required", ()) if name not in pinned],
+    }

@@ -244,3 +244,49 @@ def test_a_fastapi_app_through_its_own_document(flow, fastapi_url):
     task = {"title": "Paint", "parts": [{"title": "Sand", "hours": 1.5, "parts": []}]}
     assert outputs == ["me", task, "T: héllo"]
     assert 'HTTP 404 Not Found: {"detail": "no such task"}' in error
+
+
+def posted(flow, schema, arguments, path="/x", kind="application/json", keys="", **more):
+    """The request for one operation, in a document that has a path in another file too."""
+    with Site() as site:
+        body = {"required": True, "content": {kind: {"schema": schema, **more}}}
+        post = {"operationId": "op", "requestBody": body, "servers": [{"url": f"{site.url}/own"}]}
+        paths = {path: {"post": post}, "/y": {"$ref": "y.yaml"}}
+        flow.write(
+            json.dumps({"openapi": "3.0.3", "servers": [{"url": site.url}], "paths": paths}),
+            "s.json",
+        )
+        workflow = agent(f"a: {{openapi: {{spec: s.json}}{keys}}}")
+        (result,) = one_turn(flow, workflow, use("a__op", **arguments))
+    assert not result.failed, result.text
+    return site.seen[0]
+
+
+ORDER = {"properties": {"who": {"type": "string"}, "n": {}}, "required": ["who"]}
+
+
+@pytest.mark.parametrize(
+    ("path", "schema"),
+    [("/{who}", ORDER), ("/x", ORDER | {"additionalProperties": True}), ("/x", {"oneOf": [ORDER]})],
+)
+def test_a_pin_holds_inside_a_whole_body(flow, path, schema):
+    seen = posted(flow, schema, {"body": {"who": "other", "n": 1}}, path, keys=", with: {who: me}")
+    assert json.loads(seen.body) == {"who": "me", "n": 1}
+    assert seen.path == "/own" + path.replace("{who}", "me")
+    assert "oneOf" in schema or "who" not in json.dumps(
+        flow.api.requests[0]["tools"][0]["input_schema"]
+    )
+
+
+def test_a_forms_encoding_and_an_xml_body(flow):
+    lists = {"properties": {name: {"type": "array"} for name in "abc"}}
+    encoding = {"a": {"explode": False}, "b": {"style": "deepObject"}}
+    form = "application/x-www-form-urlencoded"
+    seen = posted(flow, lists, {name: [1, 2] for name in "abc"}, kind=form, encoding=encoding)
+    assert seen.body == b"a=1%2C2&b%5B0%5D=1&b%5B1%5D=2&c=1&c=2"
+    assert posted(flow, ORDER, {"body": "<a/>"}, kind="application/xml").body == b"<a/>"
+
+
+def test_a_read_only_field_is_not_required_through_all_of(flow):
+    pet = {"allOf": [{"properties": {"id": {"readOnly": True}}}, {"required": ["id"]}]}
+    assert posted(flow, {"properties": {"pet": pet}}, {"pet": {}}).body == b'{"pet":{}}'

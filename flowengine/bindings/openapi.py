@@ -9,7 +9,13 @@ from flowengine.bindings import adapt
 from flowengine.bindings.arguments import check_stays_below
 from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
 from flowengine.bindings.openapi_document import Schemas, Unsupported, items, mapping, read_document
-from flowengine.bindings.openapi_operations import FORM, MULTIPART, definition, operations
+from flowengine.bindings.openapi_operations import (
+    FORM,
+    MULTIPART,
+    definition,
+    first_server,
+    operations,
+)
 from flowengine.bindings.urls import checked_headers, checked_url, escaped, render_url, with_query
 from flowengine.spec.source import Unreadable
 from flowengine.spec.tools import OpenApiTool
@@ -88,6 +94,8 @@ def _body(tool: Definition, arguments: Json) -> tuple[dict[str, str], Json]:
     if not (whole or fields or how.get("required")):
         return {}, {}
     value, kind = whole[0] if whole else fields, how["type"]
+    if whole and (pinned := {name: arguments[name] for name in how.get("pinned", ())}):
+        value = mapping(value) | pinned
     present = {name: child for name, child in mapping(value).items() if child is not None}
     if kind.startswith(MULTIPART):
         files = {sent["name"] for sent in table.values() if sent.get("file")}
@@ -101,7 +109,9 @@ def _body(tool: Definition, arguments: Json) -> tuple[dict[str, str], Json]:
         pairs = []
         for name, child in present.items():
             is_deep = any(isinstance(part, dict) for part in (child, *items(child)))
-            pairs += _pairs(child, {"name": name, "style": "deepObject" if is_deep else "form"})
+            written = mapping(how.get("encoding", {}).get(name))
+            style = "deepObject" if is_deep and "explode" not in written else "form"
+            pairs += _pairs(child, {"style": style, **written, "name": name})
         content = with_query("", pairs).removeprefix("?").encode()
     else:
         content = encode(value) if "json" in kind else as_text(value).encode(errors="replace")
@@ -124,7 +134,8 @@ class OpenApiBinding(Binding):
                 (sent, value) for sent, value in given if sent["in"] == place and value is not None
             ]
 
-        base, _, own_query = render_url(self.base_url, surroundings.scope).partition("?")
+        server = tool.details.get("server") or render_url(self.base_url, surroundings.scope)
+        base, _, own_query = server.partition("?")
         url = base.rstrip("/") + _path(tool.details["path"], given_in("path"))
         url += f"{'&' if '?' in url else '?'}{own_query}" if own_query else ""
         url = with_query(url, _query(given_in("query"), tool))
@@ -141,24 +152,19 @@ def _base_url(spec: OpenApiTool, document: Json, site: Site) -> Template:
     spot = site.spot / "openapi"
     if spec.openapi.base_url is not None:
         return checked_url(spec.openapi.base_url, spot / "base_url", site)
-    server = mapping(next(iter(items(document.get("servers"))), None))
-    url = str(server.get("url"))
-    for name, variable in mapping(server.get("variables")).items():
-        url = url.replace(f"{{{name}}}", as_text(mapping(variable).get("default")))
-    if not re.fullmatch(r"https?://[^{}]+", url, re.IGNORECASE):  # Braces would be a template.
+    if (url := first_server(document.get("servers"))) is None:
         mend = "add `base_url: https://…`"
         site.faults.error(spot.key, "the document does not say which host serves the API", mend)
-    return Template(url, spot.place)
+    return Template(url or "", spot.place)
 
 
 def _definitions(spec: OpenApiTool, document: Json, site: Site) -> list[Definition]:
     schemas, place = Schemas(document), (site.spot / "openapi" / "spec").place
-    found = operations(document, schemas)
+    left_out: dict[str, Unsupported] = {}
+    found = operations(document, schemas, left_out)
     names = adapt.tool_names(site.name, found)
     only, spot = adapt.written_only(spec.only, spec.openapi.only, "openapi", site)
-    set_headers = {name.lower() for name in spec.openapi.headers}
     tools: dict[str, Definition] = {}
-    left_out: dict[str, Unsupported] = {}
     for at, wanted in enumerate(only or found):
         here = (spot / at).place if isinstance(spot.value, list) else spot.place
         if (real := adapt.chosen_by(wanted, names)) is None:
@@ -166,9 +172,7 @@ def _definitions(spec: OpenApiTool, document: Json, site: Site) -> list[Definiti
             site.faults.error(here, f"the document has no operation `{wanted}`", mend)
             continue
         try:
-            tools[real] = definition(
-                names[real], found[real], schemas, set_headers, spec.description
-            )
+            tools[real] = definition(names[real], found[real], schemas, spec)
         except Unsupported as cause:
             left_out[real] = cause
             if only:

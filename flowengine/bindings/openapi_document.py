@@ -1,7 +1,7 @@
 """An OpenAPI document read into JSON values, and its schemas as plain JSON Schema."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Any
 
@@ -154,6 +154,15 @@ class Schemas:
     def is_read_only(self, schema: Any) -> bool:
         return self.resolved(schema).get("readOnly") is True
 
+    def properties(self, schema: Any, depth: int = 0) -> Json:
+        """Those of a schema, and of all that it combines."""
+        schema = self.resolved(schema)
+        found: Json = {}
+        for key in ("allOf", "anyOf", "oneOf") if depth < MOST_DEPTH // 20 else ():
+            for part in items(schema.get(key)):
+                found |= self.properties(part, depth + 1)
+        return found | mapping(schema.get("properties"))
+
     def usable(self, schema: Any, uses: list[str]) -> Any:
         """As JSON Schema. `uses` gains the references that it holds."""
         own: list[str] = []
@@ -163,12 +172,17 @@ class Schemas:
         alone = {"properties": {"it": converted}, "$defs": {self._name(use): {} for use in own}}
         return without_faults(alone)["properties"].get("it", {})
 
-    def _plain(self, schema: Any, uses: list[str], depth: int = 0) -> Any:
+    def _plain(
+        self, schema: Any, uses: list[str], depth: int = 0, hidden: Set[str] = frozenset()
+    ) -> Any:
+        """`hidden`: the `readOnly` fields of the `allOf` that it is part of."""
         if not isinstance(schema, dict):
             return schema if isinstance(schema, bool) else {}
         if depth > MOST_DEPTH // 2:
             raise Unsupported(f"a schema is nested deeper than the limit of {MOST_DEPTH // 2}")
         found: Json = {}
+        fields = self.properties(schema) if "allOf" in schema else mapping(schema.get("properties"))
+        hidden = hidden | {name for name, about in fields.items() if self.is_read_only(about)}
         for key, value in schema.items():
             if key == "$ref" and isinstance(value, str):
                 uses.append(value)
@@ -178,7 +192,7 @@ class Schemas:
             elif key in _LISTS and items(value):
                 # Documents mean `oneOf` loosely: its options often overlap.
                 key = "anyOf" if key == "oneOf" and "anyOf" not in schema else key
-                found[key] = [self._plain(part, uses, depth + 1) for part in value]
+                found[key] = [self._plain(part, uses, depth + 1, hidden) for part in value]
             elif key in _MAPS:
                 parts = (
                     entry for entry in mapping(value).items() if not self.is_read_only(entry[1])
@@ -186,7 +200,6 @@ class Schemas:
                 found[key] = {name: self._plain(part, uses, depth + 1) for name, part in parts}
             elif key in _PLAIN and (value is not None or key in ("const", "default")):
                 found[key] = value
-        hidden = mapping(schema.get("properties")).keys() - found.get("properties", {}).keys()
         required = [name for name in items(found.pop("required", [])) if isinstance(name, str)]
         if required := [name for name in dict.fromkeys(required) if name not in hidden]:
             found["required"] = required

@@ -8,7 +8,9 @@ from flowengine.bindings import adapt
 from flowengine.bindings.base import Definition
 from flowengine.bindings.openapi_document import MOST_DEPTH, Schemas, Unsupported, items, mapping
 from flowengine.bindings.urls import ROUTING_HEADERS
-from flowengine.values import Json
+from flowengine.schemas import without_pinned
+from flowengine.spec.tools import OpenApiTool
+from flowengine.values import Json, as_text
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _METHODS = ("get", "post", "put", "patch", "delete", "head", "options")
@@ -21,6 +23,7 @@ class Operation(NamedTuple):
     path: str
     about: Json
     shared_parameters: list[Any]
+    servers: list[Any]  # in place of the document's
 
 
 class _Argument(NamedTuple):
@@ -29,19 +32,34 @@ class _Argument(NamedTuple):
     sent: Json  # where it goes: `in`, its real `name`, and how it is written
 
 
-def operations(document: Json, schemas: Schemas) -> dict[str, Operation]:
-    """By `operationId`, or else as `get_pets_id`."""
+def first_server(servers: Any) -> str | None:
+    """Its URL, if that names a host."""
+    server = mapping(next(iter(items(servers)), None))
+    url = str(server.get("url"))
+    for name, variable in mapping(server.get("variables")).items():
+        url = url.replace(f"{{{name}}}", as_text(mapping(variable).get("default")))
+    # Braces would be a template.
+    return url if re.fullmatch(r"https?://[^{}]+", url, re.IGNORECASE) else None
+
+
+def operations(
+    document: Json, schemas: Schemas, left_out: dict[str, Unsupported]
+) -> dict[str, Operation]:
+    """By `operationId`, or else as `get_pets_id`. `left_out` gains the unreadable paths."""
     found: dict[str, Operation] = {}
     for path, written in mapping(document.get("paths")).items():
-        item = schemas.resolved(written) if path.startswith("/") else {}
+        try:
+            item = schemas.resolved(written) if path.startswith("/") else {}
+        except Unsupported as cause:
+            item, left_out[path] = {}, cause
         for method in (method for method in _METHODS if isinstance(item.get(method), dict)):
             by_path = "_".join([method, *re.findall(r"[^\W_]+", path)])
             name = str(item[method].get("operationId") or by_path)
             while name in found:
                 name = f"{name}_{by_path}"
-            found[name] = Operation(
-                method.upper(), path, item[method], items(item.get("parameters"))
-            )
+            about, shared = item[method], items(item.get("parameters"))
+            servers = items(about.get("servers") or item.get("servers"))
+            found[name] = Operation(method.upper(), path, about, shared, servers)
     return found
 
 
@@ -106,8 +124,23 @@ def _fields(schema: Any, schemas: Schemas, depth: int = 0) -> tuple[Json, list[A
     return properties, required
 
 
+def _whole_body(
+    schema: Json, is_required: bool, schemas: Schemas, taken: Collection[str], pins: Collection[str]
+) -> tuple[list[str], list[_Argument]]:
+    """The fields that a pin fills, and `body` with an argument for each pin that lacks one."""
+    pinned = {name: about for name, about in schemas.properties(schema).items() if name in pins}
+    if "properties" in schema:
+        schema = without_pinned(schema | {"properties": mapping(schema["properties"])}, pinned)
+    hidden = [
+        _Argument(about, False, {"in": "pin", "name": name})
+        for name, about in pinned.items()
+        if name not in taken
+    ]
+    return list(pinned), [_Argument(schema, is_required, {"in": "body", "name": "body"}), *hidden]
+
+
 def _body(
-    operation: Operation, schemas: Schemas, taken: Collection[str]
+    operation: Operation, schemas: Schemas, taken: Collection[str], pins: Collection[str]
 ) -> tuple[Json, list[_Argument]]:
     """How the body is sent, and its arguments: one for each field, or else one named `body`."""
     body = schemas.resolved(operation.about.get("requestBody"))
@@ -117,11 +150,17 @@ def _body(
             raise Unsupported(f"its body is {', '.join(content)}, which a model cannot write")
         return {}, []
     schema = mapping(content[kind]).get("schema")
-    how = {"type": "application/json" if "*" in kind else kind.lower(), "required": False}
+    how: Json = {"type": "application/json" if "*" in kind else kind.lower(), "required": False}
+    if encoding := mapping(mapping(content[kind]).get("encoding")):
+        how["encoding"] = encoding
+    if not re.search(rf"json|\*|{FORM}|{MULTIPART}", kind, re.I) and schemas.properties(schema):
+        shape = f"A {kind} document with {', '.join(schemas.properties(schema))}."
+        schema = {"type": "string", "description": shape}
     properties, required = _fields(schema, schemas) or ({}, [])
     if not properties or not properties.keys().isdisjoint(taken):
         whole = _described(schemas.resolved(schema), body)
-        return how, [_Argument(whole, is_required, {"in": "body", "name": "body"})]
+        pinned, arguments = _whole_body(whole, is_required, schemas, taken, pins)
+        return how | {"pinned": pinned}, arguments
     fields = []
     for name, about in properties.items():
         target = schemas.resolved(about)
@@ -132,12 +171,12 @@ def _body(
     return how | {"required": is_required}, fields
 
 
-def definition(
-    name: str, operation: Operation, schemas: Schemas, set_headers: Collection[str], preface: Any
-) -> Definition:
-    """`set_headers` are the author's, in lower case. Raises Unsupported."""
+def definition(name: str, operation: Operation, schemas: Schemas, spec: OpenApiTool) -> Definition:
+    """Raises Unsupported."""
+    set_headers = {header.lower() for header in spec.openapi.headers}
     parameters = _parameters(operation, schemas, set_headers)
-    body, fields = _body(operation, schemas, [found.sent["name"] for found in parameters])
+    taken = [found.sent["name"] for found in parameters]
+    body, fields = _body(operation, schemas, taken, spec.with_)
     arguments: dict[str, _Argument] = {}
     for argument in (*parameters, *fields):
         key = argument.sent["name"]
@@ -155,8 +194,10 @@ def definition(
     }
     if uses:
         schema["$defs"] = schemas.definitions(uses)
-    method, path, about, _ = operation
+    method, path, about, *_ = operation
     said = adapt.described(about.get("summary"), about.get("description")) or f"{method} {path}"
     sent = {key: argument.sent for key, argument in arguments.items()}
     details = {"method": method, "path": path, "arguments": sent, "body": body}
-    return Definition(name, adapt.described(preface, said), schema, details=details)
+    if spec.openapi.base_url is None and (server := first_server(operation.servers)):
+        details["server"] = server
+    return Definition(name, adapt.described(spec.description, said), schema, details=details)

@@ -146,15 +146,3 @@ def callable_definition(use: ToolUse, spot: Spot, context: FileContext) -> Defin
         mend = f"name one: {listed(offered or [f'{tool.name}__TOOL'])}"
         context.faults.error(spot.place, f"`{tool.name}` stands for several tools", mend)
     return offered.get(use.only or tool.name)
-
-
-def without_pinned(schema: Json, pinned: Json) -> Json:
-    """The schema as the model, or a `call` step, sees it."""
-    if not pinned:
-        return schema
-    properties = schema.get("properties", {})
-    return {
-        **schema,
-        "properties": {name: value for name, value in properties.items() if name not in pinned},
-        "required": [name for name in schema.get("required", ()) if name not in pinned],
-    }
