@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any, ParamSpec
 
-from flowengine.bindings.python_signature import jsonable
+from flowengine.bindings.python_values import jsonable
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_file
 from flowengine.errors import Invalid
 from flowengine.runtime import launch
 from flowengine.runtime.decisions import Decisions
 from flowengine.runtime.run import Result, refusal
-from flowengine.values import encode
+from flowengine.values import as_text, encode
 
 PathLike = str | os.PathLike[str]
 P = ParamSpec("P")
@@ -81,6 +81,7 @@ async def aresume(
 ) -> Result:
     """Go on with a run, named as on the command line or by its result. Options are its flags."""
     reference = (run.run or "") if isinstance(run, Result) else os.fspath(run)
+    answer = None if answer is None else as_text(jsonable(answer))  # such as 2, for `[1, 2]`
     decisions = Decisions(
         approve=approve, deny=deny, answer=answer, rerun=rerun, skip=skip, at=at, all=all
     )

@@ -295,3 +295,99 @@ def test_a_secret_cannot_be_pinned_on_a_workflow(flow):
     flow.write("inputs: {token: {type: string}}\nprompt: '{{ inputs.token }}'", "sub.yaml")
     tools = "tools: {sub: {workflow: sub.yaml, with: {token: '{{ secrets.TOKEN }}'}}}"
     assert "lists its own `secrets`" in flow.refuses(f"secrets: [TOKEN]\nprompt: go\n{tools}")
+
+
+def python_tool(flow, api, code, **arguments):
+    flow.write(code, "t.py")
+    api.play(call(use("f", **arguments)), say("ok"))
+    flow.run("prompt: go\ntools: {f: {python: t.py:f}}")
+    return answers(api)[0]
+
+
+@pytest.mark.parametrize(
+    ("value", "told"),
+    [
+        ("[{'a': 1}.keys(), {'a': 1}.values(), range(2)]", '[["a"], [1], [0, 1]]'),
+        ("{'name': 'a.png', 'data': b'\\xff'}", '{"name": "a.png", "data": "_w=="}'),
+        ("(1 // n for n in (1, 1))", "[1, 1]"),
+        ("(int(n) for n in '1x')", "ValueError: invalid literal for int() with base 10: 'x'"),
+        ("{'rows': ([][n] for n in (0,))}", "IndexError: list index out of range"),
+    ],
+)
+def test_collections_and_generators_as_results(flow, api, value, told):
+    assert python_tool(flow, api, f"def f(): return {value}") == told
+
+
+def test_a_quoted_type_and_the_prose_after_a_docstrings_sections(flow, api):
+    code = '''
+        from dataclasses import dataclass
+
+        def f(items: list["Item"]):
+            """Delete some items.
+
+            Args:
+                items: Which ones.
+
+            Ask the user first.
+
+            Returns:
+                Their number.
+
+            Warning:
+                There is no undo.
+            """
+            return items[0].n
+
+        @dataclass
+        class Item:
+            n: int
+    '''
+    assert python_tool(flow, api, code, items=[{"n": 7}]) == "7"
+    wanted = "Delete some items.\n\nAsk the user first.\n\nWarning:\n    There is no undo."
+    assert api.requests[0]["tools"][0]["description"] == wanted
+
+
+def test_a_paused_reply_is_one_answer(flow, api):
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
+    first = call(text("Let me see. "), use("pad", size=1))
+    api.play(first, Reply([text("One. "), search], "pause_turn"), say("Two."))
+    assert flow.run("prompt: go\ntools: {pad: {python: kit.py:pad}}")["output"] == "One. Two."
+
+
+def test_allowing_a_pause_after_compaction_goes_on_to_the_answer(flow, api):
+    api.play(Reply([{"type": "compaction", "content": "So far."}], "compaction"), say("done"))
+    edits = "[{type: compact_20260112, pause_after_compaction: true}]"
+    params = f"params: {{context_management: {{edits: {edits}}}}}"
+    flow.run(f"prompt: go\nbetas: [compact-2026-01-12]\n{params}", exit=3)
+    allowed = "stop.allowed_stop_reasons=[end_turn, compaction]"
+    assert flow.json("resume", "last", "--set", allowed)["output"] == "done"
+
+
+def test_a_tool_never_gets_the_package_of_another_folder(flow):
+    code = "from lib.names import NAME\ndef top(): return NAME\ndef late(): import lib.names"
+    for folder in "ab":
+        flow.write("", f"{folder}/lib/__init__.py")
+        flow.write(f"NAME = '{folder}'", f"{folder}/lib/names.py")
+        flow.write(code, f"{folder}/t.py")
+    a, b, late = flow.run("""
+        tools: {a: {python: a/t.py:top}, b: {python: b/t.py:top}, c: {python: a/t.py:late}}
+        steps: {a: {call: a}, b: {call: b}, c: {call: c, on_error: continue}}
+        result: "{{ [steps.a.output, steps.b.output, steps.c.error] }}"
+    """)["output"]
+    assert (a, b) == ("a", "b") and "rename one of them" in late
+
+
+def test_an_argument_may_hold_a_set_of_models(flow, api):
+    code = """
+        from pydantic import BaseModel
+
+        class Tag(BaseModel, frozen=True):
+            name: str
+
+        class Post(BaseModel):
+            tags: set[Tag]
+
+        def f(post: Post):
+            return len(post.tags)
+    """
+    assert python_tool(flow, api, code, post={"tags": [{"name": "a"}]}) == "1"

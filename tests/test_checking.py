@@ -224,6 +224,7 @@ def test_a_field_of_what_may_be_null_is_warned_of(here, template, said):
     "template",
     [
         "{{ steps.group.output.title | default(1) }}",
+        "{{ steps.each.output[0].title if steps.each.errors | length == 0 else 1 }}",
         "{{ steps.group.output.title if steps.group.output else 1 }}",
         "{% for row in steps.each.output if row %}{{ row.title }}{% endfor %}",
         "{% for r in steps.each.output %}{{ r.title if r is not none }}{% endfor %}",
@@ -451,6 +452,8 @@ def test_what_would_be_misread_or_fail_late_is_refused(here, workflow, said):
     ],
 )
 def test_what_would_be_ignored_is_warned_of(here, keys, said):
+    here.write("prompt: go\nprices: {claude-sonnet-4-5: {input: 1, output: 1}}")
+    assert not flowengine.load("w.yaml").warnings
     here.write(f"prompt: go\n{keys}")
     (warning,) = flowengine.load("w.yaml").warnings
     assert said in warning
@@ -465,8 +468,10 @@ def test_a_step_of_the_round_before_may_have_been_skipped(here):
               a: {set: 7, when: "{{ round > 1 }}"}
               b: {set: "{{ previous.a.output if round > 1 GUARD }}"}
     """
-    assert "`a` may be skipped" in faults(here, workflow.replace("GUARD", ""))
+    here.write(workflow.replace("GUARD", ""))
+    assert "`a` may be skipped" in flowengine.load("w.yaml").warnings[0]
     assert here.run(workflow.replace("GUARD", "and previous.a.status != 'skipped'"))["output"] == 7
+    assert not flowengine.load("w.yaml").warnings
 
 
 def test_an_input_loses_no_character_to_a_guess(flow):
@@ -475,7 +480,8 @@ def test_an_input_loses_no_character_to_a_guess(flow):
         ({}, "1.10", "1.10"),
         ({}, "", ""),
         ({}, "12", 12),
-        ({}, "[a, 1]", ["a", 1]),
+        ({}, "[WIP]", "[WIP]"),
+        ({}, '["a",1]', ["a", 1]),
         ({"default": "Denver"}, "12", "12"),
         ({"default": 1}, "2.5", 2.5),
         ({"type": "integer"}, "3.0", 3),

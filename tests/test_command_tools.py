@@ -254,3 +254,9 @@ def test_a_command_inside_a_workflow_tool_resumes_and_replays(flow):
     flow("resume", "last", "--approve")
     assert flow.json("replay", "last")["output"] == "ok"
     assert flow.effects() == ["pinned"] == [last_results(flow.api)[0].text]
+
+
+def test_a_command_that_a_signal_ended_is_in_doubt(flow):
+    tools = "tools: {pay: {command: [sh, -c, 'echo paid >> effects.log; kill -9 $$']}}"
+    result = flow.run(f"{tools}\nsteps: {{a: {{call: pay, retry: 2}}}}", exit=4)
+    assert result["reason"] == "in_doubt" and flow.effects() == ["paid"]

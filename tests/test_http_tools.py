@@ -174,9 +174,9 @@ def test_a_slow_server_times_out(flow, site):
     assert "timed out after 0.3 s. Its effect may have happened" in last_results(flow.api)[0].text
 
 
-@pytest.mark.parametrize("retry", [0, 2])
-def test_a_request_that_got_no_answer_is_in_doubt(flow, site, retry):
-    site.answer = lambda request: None if len(site.seen) == 1 else (200, {}, b"paid")
+@pytest.mark.parametrize(("retry", "first"), [(0, None), (2, None), (2, (504, {}, b""))])
+def test_a_request_that_got_no_answer_is_in_doubt(flow, site, retry, first):
+    site.answer = lambda request: first if len(site.seen) == 1 else (200, {}, b"paid")
     pay = tool("pay", {"method": "POST", "url": site.url}, "{type: object}")
     flow.run(f"tools:\n  {pay}steps: {{a: {{call: pay, retry: {retry}}}}}", exit=4 if retry else 1)
     assert flow.json("resume", "last", exit=4)["reason"] == "in_doubt" and len(site.seen) == 1
@@ -198,3 +198,10 @@ def test_a_secret_is_scrubbed_however_its_encoder_chose_to_escape_it(flow, site)
     workflow = agent(tool("t", {"url": site.url}), "secrets: [TOKEN]")
     (result,) = one_turn(flow, workflow, use("t", text=""))
     assert result.text.split("\n") == ["[secret TOKEN]"] * 50 and b"w0rd" not in flow.stored()
+
+
+def test_a_moved_url_does_not_turn_a_post_into_a_get(flow, site):
+    site.answer = lambda request: (301, {"location": "/orders/"}, b"")
+    request = {"method": "POST", "url": f"{site.url}/orders", "json": {"a": 1}}
+    (result,) = one_turn(flow, agent(tool("t", request)), use("t", text=""))
+    assert result.failed and "moved to /orders/" in result.text and len(site.seen) == 1

@@ -136,6 +136,18 @@ def test_compaction_is_counted(flow, api):
     assert flow.run("prompt: go")["usage"]["total_tokens"] == api.billed + 1050
 
 
+@pytest.mark.parametrize(
+    ("kind", "tokens", "cost"),
+    [("advisor_message", 2200, 0.009), ("fallback_message", 1100, 0.0075)],
+)
+def test_another_model_inside_a_call_has_its_own_price(flow, api, kind, tokens, cost):
+    bill, used = api.bill, {"input_tokens": 1000, "output_tokens": 100}
+    usage = {**used, "iterations": [{"type": kind, "model": "claude-opus-4-6", **used}]}
+    api.bill = lambda request, reply: bill(request, reply) | {"usage": usage}
+    result = flow.run("prompt: go", "--model", "claude-haiku-4-5")
+    assert (result["usage"]["total_tokens"], result["cost_usd"]) == (tokens, pytest.approx(cost))
+
+
 def test_a_steps_budget_is_its_own_and_the_runs_is_not(flow, api):
     api.script = endless
     workflow = """
@@ -284,7 +296,7 @@ def test_the_runs_clock_goes_on_while_some_of_its_calls_wait_for_room(flow, api)
         " steps: {b: {workflow: sub.yaml, when: '{{ round == 1 }}'}}}",
     ],
 )
-def test_a_wrap_up_at_any_depth_is_the_runs_reason(flow, api, step):
+def test_a_wrap_up_in_a_call_step_or_an_earlier_round_is_the_runs_reason(flow, api, step):
     api.play(call(use("mark", word="a")), say("so far"))
     marks = "prompt: go\ntools: {mark: {python: kit.py:mark}}\n"
     flow.write(marks + "stop: {max_turns: 2, on_limit: wrap_up}", "sub.yaml")

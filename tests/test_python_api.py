@@ -67,3 +67,8 @@ def test_help_loads_none_of_the_engine():
     )
     heavy = {"pydantic", "httpx", "asyncio", "rich", "jinja2", "networkx", "ruamel"}
     assert not heavy & set(done.stderr.split())
+
+
+def test_an_answer_that_is_no_text_is_taken_as_its_text(here):
+    here.write("steps: {a: {ask: How many?, choices: [0, 1]}}")
+    assert flowengine.resume(flowengine.run("w.yaml"), answer=0).output == "0"

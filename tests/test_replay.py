@@ -297,19 +297,24 @@ PAYER = "tools: {payer: {workflow: pay.yaml, approval: required}}\nsteps: {p: {c
 
 
 def test_a_fork_asks_again_before_an_approved_workflow_does_anything_new(flow):
-    flow.write(MARK + "steps: {pay: {call: mark, with: {word: ten}}}", "pay.yaml")
+    pay = MARK + "steps:\n  a: {call: mark, with: {word: a}}\n"
+    pay += "  pay: {call: mark, with: {word: ten}, needs: a}"
+    flow.write(pay, "pay.yaml")
     flow.run(PAYER % "", exit=4)
     approved = flow.json("resume", "last", "--approve")["run"]
     assert flow.json("fork", approved, "--workflow", "w.yaml")["output"] == "marked ten"
-    flow.write(MARK + "steps: {pay: {call: mark, with: {word: thousand}}}", "pay.yaml")
+    flow.write(pay.replace("ten", "thousand"), "pay.yaml")
     for verdict, code in ((["--deny", "no"], 1), (["--approve"], 0)):
         (pending,) = flow.json("fork", approved, "--workflow", "w.yaml", exit=4)["pending"]
         assert (pending["at"], pending["kind"]) == ("p/call1", "approval")
-        assert flow.effects() == ["ten"]
+        assert flow.effects() == ["a", "ten"]
         flow("replay", "last", exit=4)
         flow("resume", "last", *verdict, exit=code)
         flow("replay", "last", exit=code)
-    assert flow.effects() == ["ten", "thousand"]
+    assert flow.effects() == ["a", "ten", "thousand"]
+    flow.write(pay + "\n  sure: {ask: Sure?}", "pay.yaml")
+    flow("fork", approved, "--workflow", "w.yaml", exit=4)
+    assert flow.json("resume", "last", "--approve", exit=4)["reason"] == "question"
 
 
 @pytest.mark.parametrize(("outer", "inner"), [(", retry: 1", ""), ("", ""), ("", ", retry: 1")])

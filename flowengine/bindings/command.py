@@ -18,7 +18,15 @@ from flowengine.bindings.arguments import (
     texts_given,
     without_nulls,
 )
-from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
+from flowengine.bindings.base import (
+    Binding,
+    Definition,
+    ResultLost,
+    Site,
+    Surroundings,
+    ToolError,
+    ToolResult,
+)
 from flowengine.bindings.output import MOST_OUTPUT_BYTES, too_large
 from flowengine.bindings.processes import Launch, find_program, located, running, warden_of
 from flowengine.bindings.scripts import Word
@@ -159,11 +167,12 @@ class CommandBinding(Binding):
                 await asyncio.wait([child.drained], timeout=_LINGER_SECONDS)
         if overflow.done():
             raise too_large(output, scrub)
-        if child.transport.get_returncode() == 0:
+        if (code := child.transport.get_returncode()) == 0:
             return ToolResult(output.decode(errors="replace"))
         said = {"stderr": child.stderr.text(scrub), "stdout": output.decode(errors="replace")}
         streams = "".join(f"\n{name}:\n{text}" for name, text in said.items() if text.strip())
-        raise ToolError(f"`{Path(launch.argv[0]).name}` {child.ending}.{streams}")
+        kind = ResultLost if (code or 0) < 0 else ToolError  # A signal may come after the effect.
+        raise kind(f"`{Path(launch.argv[0]).name}` {child.ending}.{streams}")
 
 
 def _sketched(binding: CommandBinding, root: str) -> scripts.Misuse | None:

@@ -120,6 +120,11 @@ async def _followed(
                 f"{host} answered {response.status_code} with a redirect to {elsewhere}, and a "
                 f"redirect to another host is not followed. {MAY_HAVE_HAPPENED}"
             )
+        if response.status_code == 301 and following.method != request.method:
+            raise ToolError(
+                f"The URL has moved to {following.url.path}, and a redirect would drop the body "
+                f"of this {request.method}. The tool's URL must be changed."
+            )
         if "cookie" in request.headers:  # httpx drops it.
             following.headers["cookie"] = request.headers["cookie"]
         request = following
@@ -143,4 +148,7 @@ async def exchange(
     status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
     if wait := response.headers.get("retry-after"):
         status += f" (Retry-After: {wait})"
-    raise ToolError(f"{status}: {as_text(result.output)}" if data else status)
+    problem = f"{status}: {as_text(result.output)}" if data else status
+    if response.status_code == 504:  # A gateway gave up waiting, and knows no more than we do.
+        raise ResultLost(f"{problem}\n{MAY_HAVE_HAPPENED}")
+    raise ToolError(problem)

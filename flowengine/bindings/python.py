@@ -17,7 +17,8 @@ from flowengine.bindings.base import (
     bad_arguments,
 )
 from flowengine.bindings.python_import import Unusable, find_function
-from flowengine.bindings.python_signature import Signature, jsonable, with_numbers
+from flowengine.bindings.python_signature import Signature
+from flowengine.bindings.python_values import jsonable, with_numbers
 from flowengine.spec.tools import PythonTool
 from flowengine.threads import apart, in_thread
 from flowengine.values import Json

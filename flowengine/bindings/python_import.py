@@ -37,7 +37,14 @@ def _search_first(folder: Path) -> None:
             if module := sys.modules.pop(sibling.stem, None):
                 _loaded.setdefault(twin, (twin.stat().st_mtime_ns, module))
             _shared_names.update((twin, sibling))
-            builtins.__import__ = _import_beside
+    for package in folder.glob("*/__init__.py") if tool_folders else ():
+        name = package.parent.name
+        if (twin := _origin(name)) and twin.parent.parent in tool_folders:
+            for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[loaded]
+            _shared_names.update((twin, package))
+    if _shared_names:
+        builtins.__import__ = _import_beside
     # After the installed packages, so that a tool file named `email.py` hides nothing.
     others = [at for at, entry in enumerate(sys.path) if Path(entry) in tool_folders]
     sys.path.insert(min(others, default=len(sys.path)), str(folder))
@@ -60,6 +67,13 @@ def _import_beside(
     if importer and (own := Path(importer).parent / f"{name}.py") in _shared_names:
         with _importing:
             return _import_file(own)
+    top = name.partition(".")[0]
+    package = importer and Path(importer).parent / top / "__init__.py"
+    if package in _shared_names and _origin(top) != package:
+        raise ImportError(
+            f"another folder of tools has a package `{top}` too; rename one of them, "
+            "or import it at the top of the file"
+        )
     return _plain_import(name, globals, locals, fromlist, level)
 
 

@@ -1,58 +1,30 @@
 """A function's annotations and docstring as a schema, and JSON as its arguments."""
 
 import inspect
+import re
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
-from decimal import Decimal
+from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any
+from types import SimpleNamespace
+from typing import Annotated, Any, get_type_hints
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_json
 
+from flowengine.bindings.adapt import described
 from flowengine.bindings.base import IDEMPOTENCY_KEY
 from flowengine.bindings.python_import import Unusable
 from flowengine.bindings.typed_dicts import readable
-from flowengine.values import Json, decode, encode
+from flowengine.values import Json, encode
 
 _PLAIN_RETURNS = {str: "string", int: "integer", float: "number", bool: "boolean"}
-
-
-def _unknown(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
-        return value.tolist()
-    if hasattr(value, "keys") and hasattr(value, "__getitem__"):  # such as sqlite3.Row
-        return {key: value[key] for key in value.keys()}  # noqa: SIM118
-    has_own_text = str(value) != object.__repr__(value)
-    return str(value) if has_own_text else getattr(value, "__dict__", type(value).__name__)
-
-
-def jsonable(value: Any) -> Any:
-    """Whatever a tool returns, as a JSON value."""
-    if isinstance(value, bytes | bytearray):
-        return value.decode(errors="replace")
-    if type(value) is str:
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    try:
-        return decode(to_json(value, fallback=_unknown, inf_nan_mode="null", by_alias=True))
-    except ValueError:  # It holds itself, or bytes that are no text.
-        return repr(value)
-
-
-def with_numbers(value: Any) -> Any:
-    """With a float for each Decimal: JSON would hold it as text, which no condition compares."""
-    if isinstance(value, BaseModel):
-        value = value.model_dump(by_alias=True, warnings=False)
-    elif is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
-    if isinstance(value, dict):
-        return {key: with_numbers(child) for key, child in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [with_numbers(child) for child in value]
-    return float(value) if isinstance(value, Decimal) else value
+_SECTION = re.compile(
+    r"^(?:Arg(?:ument)?s|Param(?:eter)?s|Raises|Except(?:ions)?|Attributes|Examples?|Returns|Yields)"
+    r":[ \t]*\n(?:[ \t].*\n|\n)*",
+    re.MULTILINE,
+)
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -70,14 +42,18 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        documented = function.func if isinstance(function, partial) else function
         try:
-            signature = inspect.signature(function, eval_str=True)
+            signature = _resolved(inspect.signature(function, eval_str=True), documented)
         except Exception as error:
             mend = "import every type that its annotations name, outside `if TYPE_CHECKING`"
             raise Unusable(f"cannot read the function's annotations: {error}", mend) from None
-        documented = function.func if isinstance(function, partial) else function
-        docstring = docstring_parser.parse(inspect.getdoc(documented) or "")
+        docstring = docstring_parser.parse(written := inspect.getdoc(documented) or "")
         self.description = (docstring.description or "").strip()
+        if docstring.style is docstring_parser.DocstringStyle.GOOGLE:
+            # The parser drops whatever follows its first section, such as a warning.
+            after = _SECTION.split(f"{written}\n")[1:]
+            self.description = described(self.description, *after)
         everything = signature.parameters.values()
         self._parameters = [
             p for p in everything if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
@@ -133,12 +109,28 @@ class Signature:
         return partial(self._function, *leading, **named)
 
 
+def _resolved(signature: inspect.Signature, function: Any) -> inspect.Signature:
+    """With the types that are quoted inside an annotation, as in `list["Item"]`."""
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+
+    def resolved(annotation: Any) -> Any:
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        with suppress(NameError, TypeError):  # pydantic reports what it cannot read.
+            return get_type_hints(holder, names, include_extras=True)["it"]
+        return annotation
+
+    parameters = [
+        p.replace(annotation=resolved(p.annotation)) for p in signature.parameters.values()
+    ]
+    return inspect.Signature(parameters, return_annotation=resolved(signature.return_annotation))
+
+
 def _field(parameter: inspect.Parameter, note: str | None) -> Any:
     annotation = Any if parameter.annotation is parameter.empty else readable(parameter.annotation)
     extras = getattr(annotation, "__metadata__", ())
     note = note or next((extra for extra in extras if isinstance(extra, str)), None)
-    described: Json = {"description": " ".join(note.split())} if note else {}
-    named = Field(alias=parameter.name, **described)
+    about: Json = {"description": " ".join(note.split())} if note else {}
+    named = Field(alias=parameter.name, **about)
     if isinstance(parameter.default, FieldInfo):
         return Annotated[annotation, parameter.default, named]
     default = ... if parameter.default is parameter.empty else parameter.default

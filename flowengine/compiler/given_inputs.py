@@ -39,11 +39,13 @@ def from_text(text: str, schema: Json) -> Any:
 
 
 def _guessed(text: str, default: Any) -> Any:
-    """For an input with no `type`: its default's, or else data that loses no character."""
+    """For an input with no `type`: its default's, or else JSON that loses no character."""
     if default is not None:
         return from_text(text, {"type": type_name(default)})
-    value = from_text(text, {"type": ["array", "object", "number", "boolean", "null"]})
-    return value if isinstance(value, list | dict) or as_text(value) == text else text
+    with suppress(ValueError):
+        if isinstance(value := decode(text), list | dict) or as_text(value) == text:
+            return value
+    return text
 
 
 def as_written(node: Node, shape: Shape) -> Any:

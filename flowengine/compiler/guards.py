@@ -91,8 +91,8 @@ def _decide(node: nodes.Node, known: list[Any], value: Any, missing: list[Any]) 
 def guarded_by(test: nodes.Node, outcome: bool) -> frozenset[str]:
     """What cannot be so where `test` has given `outcome`.
 
-    `PATH:null` and `PATH:missing`; for a step, `PATH:skipped` and `PATH:failed`; `env.NAME`, that
-    it is unset; `previous`, that it is round 1.
+    `PATH:null` and `PATH:missing`; for a step, `PATH:skipped`, `PATH:failed` and `PATH:errors`;
+    `env.NAME`, that it is unset; `previous`, that it is round 1.
     """
     cases: dict[str, tuple[list[Any], Any, list[Any]]] = {}
     for part in (test, *test.find_all(nodes.Expr)):
@@ -103,6 +103,7 @@ def guarded_by(test: nodes.Node, outcome: bool) -> frozenset[str]:
             case ["steps" | "previous", str()]:
                 for status in ("skipped", "failed"):
                     cases[f"{spelt(path)}:{status}"] = [*path, "status"], status, [*path, "output"]
+                cases[f"{spelt(path)}:errors"] = [*path, "errors"], [{}], [*path, None]
             case ["env", str(name)]:
                 cases[f"env.{name}"] = [], None, ["env", name]
             case ["round" | "previous"]:

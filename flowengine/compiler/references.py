@@ -197,12 +197,14 @@ class Checker:
             return base.item if base.kinds == {"array"} else ANY
         owner = spelt(path[:-1]) or "this"
         if not optional and names.guarded.isdisjoint([f"{owner}:null", f"{spelt(path)}:missing"]):
-            self.check_not_null(node, base, key, "add `| default(…)`, or test it first")
+            self.check_not_null(node, base, key, names, "add `| default(…)`, or test it first")
         return self.field(node, base, key, owner)
 
-    def check_not_null(self, node: nodes.Node, base: Shape, key: str, mend: str) -> None:
-        if base.null_if:
-            message = f"if {base.null_if}, this reads `{key}` of null, and the step fails"
+    def check_not_null(
+        self, node: nodes.Node, base: Shape, key: str, names: Names, mend: str
+    ) -> None:
+        if base.null_if and base.null_if.guard not in names.guarded:
+            message = f"if {base.null_if.how}, this reads `{key}` of null, and the step fails"
             self.faults.warn(locate(self.template, node.lineno or 1, word(key)), message, mend)
 
     def field(self, node: nodes.Node, base: Shape, key: str, owner: str) -> Shape:
@@ -254,10 +256,15 @@ class Checker:
         facts = (names.steps_of(space) or {}).get(step)
         doubts = facts.doubts if facts else ()
         if open_ends := [s for s in doubts if f"{space}.{step}:{s}" not in names.guarded]:
-            guard = f"""when: "{{{{ {space}.{step}.status == 'completed' }}}}\""""
+            test = (
+                "round > 1 and " * (space == "previous") + f"{space}.{step}.status == 'completed'"
+            )
+            # `until` may end the loop in every round in which the step has no output.
+            report = self.faults.warn if space == "previous" else self.faults.error
+            guard = f"""when: "{{{{ {test} }}}}\""""
             message = f"`{step}` {_MAY[open_ends[0]]}, and then has no output"
             place = locate(self.template, node.lineno, word(step) + r"(?=\W+output)")
-            self.faults.error(place, message, f"add `| default(…)`, or `{guard}`")
+            report(place, message, f"add `| default(…)`, or `{guard}`")
 
     def filtered(self, node: nodes.Filter, names: Names) -> Shape:
         name = node.name
@@ -271,7 +278,7 @@ class Checker:
             return shapes.union([given, arguments[0] if node.args else TEXT])
         if name in ("length", "count") and not given.may_be("array", "string", "object"):
             return self.fault(node, name, f"{given} has no length", None)
-        attribute = self.attribute(node, given.item)
+        attribute = self.attribute(node, given.item, names)
         if name == "map":
             return shapes.list_of(attribute, given.most_items)
         if name in _KEEPS_ITEMS and given.may_be("array") and given.kinds:
@@ -279,7 +286,7 @@ class Checker:
             return shapes.list_of(item, given.most_items)
         return given.item if name in _GIVES_AN_ITEM else _GIVES.get(name, ANY)
 
-    def attribute(self, node: nodes.Filter, item: Shape) -> Shape:
+    def attribute(self, node: nodes.Filter, item: Shape, names: Names) -> Shape:
         """Check the names that a filter takes as text, and give the field that it picks."""
         texts = [arg.value if isinstance(arg, nodes.Const) else None for arg in node.args]
         options = {str(option.key): getattr(option.value, "value", None) for option in node.kwargs}
@@ -294,7 +301,9 @@ class Checker:
         is_optional = "default" in options or texts[:1] in (["defined"], ["undefined"])
         for path in paths.split(",") if isinstance(paths, str) and not is_optional else ():
             picked = item
-            self.check_not_null(node, item, path.split(".")[0], "drop the nulls with `| select`")
+            self.check_not_null(
+                node, item, path.split(".")[0], names, "drop the nulls with `| select`"
+            )
             for key in path.split("."):
                 picked = ANY if key.isdigit() else self.field(node, picked, key, "an item")
         return picked

@@ -19,6 +19,13 @@ _WORDS = {
 _MOST_DEPTH = 24
 
 
+class NullIf(NamedTuple):
+    """How a run can put null in a value's place."""
+
+    how: str
+    guard: str = ""  # what rules that out; see `guards`
+
+
 class Shape(NamedTuple):
     kinds: frozenset[str] = frozenset()  # JSON Schema's types; none means any
     fields: Mapping[str, "Shape"] = {}
@@ -27,7 +34,7 @@ class Shape(NamedTuple):
     element: "Shape | None" = None
     most_items: int | None = None
     choices: tuple[Any, ...] | None = None
-    null_if: str | None = None  # how a run can put null in its place
+    null_if: NullIf | None = None
 
     def may_be(self, *kinds: str) -> bool:
         if "number" in kinds or "integer" in kinds:

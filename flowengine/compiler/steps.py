@@ -9,8 +9,9 @@ from flowengine.compiler.context import FileContext
 from flowengine.compiler.drafts import Draft, in_order
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.names import RESERVED, Names, StepFacts
-from flowengine.compiler.shapes import ANY, INTEGER, TEXT, Shape
-from flowengine.compiler.tools import callable_definition, find_tool, without_pinned
+from flowengine.compiler.shapes import ANY, INTEGER, TEXT, NullIf, Shape
+from flowengine.compiler.tools import callable_definition, find_tool
+from flowengine.schemas import without_pinned
 from flowengine.spec import workflow as specs
 from flowengine.spec.nodes import Spot
 from flowengine.text import suggest
@@ -51,7 +52,7 @@ def with_result(
         output = last.output
         if last.doubts:
             how = "is skipped" if "skipped" in last.doubts else "fails"
-            output = output._replace(null_if=f"`{steps[-1].name}` {how}")
+            output = output._replace(null_if=NullIf(f"`{steps[-1].name}` {how}"))
         graph = plan.Graph(steps, None, steps[-1].spot.key if steps else spot.key)
         return Compiled(graph, output, names)
     tree, shape = context.values.tree(spot.value, spot, names)
@@ -84,7 +85,8 @@ def _step(
     tolerant = spec.on_error == "continue"
     if for_each:
         if tolerant:
-            output = output._replace(null_if=f"an item of `{draft.name}` fails")
+            null_if = NullIf(f"an item of `{draft.name}` fails", f"steps.{draft.name}:errors")
+            output = output._replace(null_if=null_if)
         output = shapes.list_of(output, for_each.most)
     step = plan.Step(
         id=step_id,

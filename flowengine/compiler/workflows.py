@@ -17,6 +17,8 @@ from flowengine.compiler.steps import Compiled, compile_graph, with_result
 from flowengine.compiler.tools import compile_tool
 from flowengine.compiler.values import Values
 from flowengine.errors import Invalid
+from flowengine.providers.prices import listed_price
+from flowengine.providers.routes import route
 from flowengine.schemas import misfits
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
@@ -238,6 +240,8 @@ def _warn_of_unused(root: Spot, reads: Reads, context: FileContext) -> None:
     unpriced = sorted(model.name for model in models if not model.own_price)
     for name, spot in (root / "prices").entries():
         if name not in priced and (close := nearest(name, unpriced, cutoff=0.8)):
+            if (spare := route(name, ())) and listed_price(spare, spare.provider):
+                continue  # It is another real model, perhaps for --model.
             message = f"no agent uses `{name}`, so this price is ignored"
             context.faults.warn(spot.key, message, f"did you mean `{close}`?")
     used_tools = {name for name, tool in context.tools.items() if tool in context.used_tools}

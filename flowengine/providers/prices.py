@@ -67,7 +67,16 @@ class Price:
         return dearest * scale, max(rates.output for rates in reached) * scale
 
     def cost(self, usage: Json) -> float:
-        """`usage` is as the API reports it."""
+        """`usage` is as the API reports it. An advisor or a fallback has a price of its own."""
+        total = self._at_own_rates(usage)
+        for entry in _iterations(usage):
+            if entry.get("type") in ("advisor_message", "fallback_message") and (
+                other := listed_price(Route("anthropic", str(entry.get("model"))), "anthropic")
+            ):
+                total += other._at_own_rates(entry) * self.factor - self._at_own_rates(entry)
+        return max(total, 0.0)
+
+    def _at_own_rates(self, usage: Json) -> float:
         fresh, written, read, output = counters(usage).values()
         rates = self._reached(fresh + written + read)[-1]
         long = min(written, _count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"))
@@ -90,13 +99,14 @@ def _count(usage: Any, name: str) -> int:
     return max(0, int(value)) if isinstance(value, int | float) else 0
 
 
+def _iterations(usage: Json) -> list[Json]:
+    return [entry for entry in usage.get("iterations") or () if isinstance(entry, dict)]
+
+
 def counters(usage: Json) -> dict[str, int]:
     """The four counters. Compaction is billed, but the API leaves it out of its totals."""
-    apart = [
-        entry
-        for entry in usage.get("iterations") or ()
-        if isinstance(entry, dict) and entry.get("type") != "message"
-    ]
+    in_totals = ("message", "fallback_message")
+    apart = [entry for entry in _iterations(usage) if entry.get("type") not in in_totals]
     return {name: sum(_count(entry, name) for entry in (usage, *apart)) for name in COUNTERS}
 
 

@@ -5,14 +5,13 @@ import re
 from typing import Any, NamedTuple
 
 from flowengine.compiler.plan import Agent
-from flowengine.compiler.tools import without_pinned
 from flowengine.runtime.attachments import attachments
 from flowengine.runtime.conversation import Conversation
 from flowengine.runtime.endings import Ending, failure, limit_reached
 from flowengine.runtime.model_calls import ModelCalls
 from flowengine.runtime.together import together
 from flowengine.runtime.tool_calls import Offered, ToolCalls
-from flowengine.schemas import misfits
+from flowengine.schemas import misfits, without_pinned
 from flowengine.templates import Scope
 from flowengine.text import counted, listed, one_line
 from flowengine.trace.events import ModelReply, ToolFinished
@@ -87,13 +86,14 @@ class _Loop:
         """Take turns until the user's last message is answered."""
         wraps, wrap_up = self.model.purse.wraps, None
         self._repeats = self._corrections = 0
+        content: list[Json] = []  # of one reply, with its parts before a pause
         for turns_left in reversed(range(self.limits["max_turns"].value)):
             self.turn += 1
             if wraps and not turns_left:
                 wrap_up = wrap_up or "max_turns"
             request, reply = await self.model.ask(f"{self.frame.at}/turn{self.turn}", wrap_up)
             self.conversation.add_reply(reply)
-            wrap_up = request.wrap_up
+            wrap_up, content = request.wrap_up, content + reply.content
             uses = [block for block in reply.content if block.get("type") == "tool_use"]
             if reply.stop_reason == "tool_use" and uses:
                 if wrap_up or not turns_left:
@@ -102,10 +102,13 @@ class _Loop:
                     if not wraps:
                         raise self._out_of("max_repeats", reply)
                     wrap_up = "max_repeats"
-            elif reply.stop_reason != "pause_turn":
+            elif self._is_pause(reply):
+                continue
+            else:
                 self._check_reason(reply)
-                if (answer := self._read_answer(reply)) is not None:
+                if (answer := self._read_answer(content, reply.at)) is not None:
                     return answer._replace(reason=wrap_up)
+            content = []
         raise self._out_of("max_turns", reply)
 
     async def _run_tools(self, uses: list[Json], turn: str) -> list[ToolFinished]:
@@ -131,6 +134,13 @@ class _Loop:
         most = self.limits["max_repeats"].value
         return most is not None and self._repeats >= most
 
+    def _is_pause(self, reply: ModelReply) -> bool:
+        """A `pause_after_compaction` holds no answer, so allowing it is asking to go on."""
+        if reply.stop_reason == "compaction" and not reply_text(reply.content):
+            is_allowed = "compaction" in self.limits["allowed_stop_reasons"].value
+            return is_allowed and "context_management" in self.agent.params
+        return reply.stop_reason == "pause_turn"
+
     def _check_reason(self, reply: ModelReply) -> None:
         key, reason, agent = "allowed_stop_reasons", reply.stop_reason, self.agent
         allowed = self.limits[key]
@@ -153,13 +163,13 @@ class _Loop:
             ending.cause.setting = f"{allowed.setting}={encode([*allowed.value, reason]).decode()}"
         raise ending
 
-    def _read_answer(self, reply: ModelReply) -> Outcome | None:
+    def _read_answer(self, content: list[Json], turn: str) -> Outcome | None:
         """The answer; None after telling the model how it misses the schema."""
-        text, schema = reply_text(reply.content), self.agent.output
+        text, schema = reply_text(content), self.agent.output
         if schema is None:
             return Outcome(text)
-        ran_at = [at for at, block in enumerate(reply.content) if "tool_use_id" in block]
-        text = reply_text(reply.content[max(ran_at, default=0) :])  # after any server tool
+        ran_at = [at for at, block in enumerate(content) if "tool_use_id" in block]
+        text = reply_text(content[max(ran_at, default=0) :])  # after any server tool
         try:
             value = decode(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
             fault = "; ".join(map(str, misfits(value, schema)))
@@ -172,7 +182,7 @@ class _Loop:
             message = (
                 f"the answer still misses `output` after {_MOST_CORRECTIONS} corrections: {fault}"
             )
-            raise failure(message, self.frame.at, self.agent.spots["output"].key, reply.at)
+            raise failure(message, self.frame.at, self.agent.spots["output"].key, turn)
         self.conversation.say(
             f"That answer does not fit the JSON Schema: {fault}. Answer again, with the JSON alone."
         )

@@ -192,6 +192,7 @@ class Gate:
             if tool and tool.workflow and entry.tool_started and not was_denied:
                 return None  # Its own calls are looked up one by one.
             if entry.tool_finished:
+                self._source().pass_over(call.at)
                 result = replace(entry.tool_finished, **as_ours)
                 if tool and self._source().edited:
                     result.excerpt = excerpt(result.output, tool.spec.max_result)
@@ -252,6 +253,8 @@ class Gate:
                 raise self._source().differs(found)
         if decided is None and self.policy.offline:
             raise self._source().lacks(frame, asked.at, "question", place)
+        if decided is None:
+            self.check_approved(asked.at)
         self.record(asked)
         if decided is None:
             decided = await self._wait_for(frame, self.person.decide(asked))

@@ -60,6 +60,12 @@ class SourceRun:
         self._used.add(at)
         return Entry() if self._is_fresh(at) else self.holder_of(at).recording[at]
 
+    def pass_over(self, at: str) -> None:
+        """What a fork reused inside a call before that was denied is no call to look for."""
+        for inner in self.recording[at].inside:
+            self._used.add(inner)
+            self.pass_over(inner)
+
     def _is_fresh(self, at: str) -> bool:
         """`fresh_from`, what is inside it, and the turns and rounds that follow it."""
         start = self.fresh_from

@@ -152,7 +152,8 @@ class ToolCalls:
                 why = f": {decided.text}" if decided.text else "."
                 return self._finish(started, tool, "denied", f"A person denied this call{why}")
             gate.check(self.frame)
-        gate.record(replace(started, key=key))
+        if not gate.policy.offline:  # A replay has copied it.
+            gate.record(replace(started, key=key))
         if not started.idempotent:
             await gate.journal.sync()
         began = time.monotonic()

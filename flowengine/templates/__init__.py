@@ -10,8 +10,8 @@ Scope = Mapping[str, Any]
 
 
 def _has_markup(text: str) -> bool:
-    """A lone `{#`, as in a shell's `${#list}`, opens no comment."""
-    return "{{" in text or "{%" in text or "#}" in text.partition("{#")[2]
+    """A shell's `${#list}` opens no comment."""
+    return "{{" in text or "{%" in text or "#}" in text.replace("${#", "").partition("{#")[2]
 
 
 class RenderError(Exception):

@@ -102,13 +102,24 @@ class _Keys(NamedTuple):
         return _as_key(key, self.of) in self.of
 
 
+def _searchable(container: Any) -> Any:
+    return _Keys(container) if isinstance(container, Mapping) else container
+
+
+class _Truth(int):
+    def __str__(self) -> str:
+        return as_text(bool(self))
+
+
 def _formattable(value: Any, pattern: str) -> Any:
     """`%s` would write Python's spelling."""
     if isinstance(value, tuple):
         return tuple(_formattable(item, "") for item in value)
     if isinstance(value, Mapping) and "%(" in pattern:
         return {name: _formattable(item, "") for name, item in value.items()}
-    return _text(value) if isinstance(value, Mapping | list | bool | None) else value
+    if isinstance(value, bool):
+        return _Truth(value)
+    return _text(value) if isinstance(value, Mapping | list | None) else value
 
 
 class _Sandbox(SandboxedEnvironment):
@@ -197,8 +208,9 @@ ENVIRONMENT.filters = {
     ],
     "from_json": _from_json,
     "_counted": _counted,
-    "_searchable": lambda value: _Keys(value) if isinstance(value, Mapping) else value,
+    "_searchable": _searchable,
 }
+ENVIRONMENT.tests["in"] = lambda value, container: value in _searchable(container)
 
 
 def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
