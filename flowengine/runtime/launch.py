@@ -4,12 +4,11 @@ Each raises Invalid before anything has run, or gives a Run to execute.
 """
 
 import os
-import re
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from flowengine.compiler.outline import limit_values, outline
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
+from flowengine.runtime import earlier
 from flowengine.runtime.decisions import Decisions
 from flowengine.runtime.gate import Gate
 from flowengine.runtime.ledger import Budget, Spend, batch_budget
@@ -27,7 +27,6 @@ from flowengine.runtime.run import Run
 from flowengine.runtime.source import SourceRun
 from flowengine.runtime.world import Connections, Environment, Person
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.overrides import is_outdated, parse_override
 from flowengine.spec.source import Files
 from flowengine.text import suggest
 from flowengine.trace.codec import Trace
@@ -147,12 +146,12 @@ async def resume(
         before.reopen_failures()
         decided = (decisions or Decisions()).for_pending(before.pending())
         is_over = finished is not None and finished.status == "completed" and say is None
-        files = Files(_directory(started, store), before.sources, offline=is_over)
-        model = _forced_model(started, before, overrides)
+        files = Files(earlier.directory_of(started, store), before.sources, offline=is_over)
+        model = earlier.forced_model(started, before, overrides)
         plan = compile_plan(files, started.workflow, model, [*before.overrides, *overrides])
         if say is not None:
             setup = replace(setup, person=_speaker(say, plan, before, bool(decided), setup.person))
-        policy = Policy(None if is_over else _forked_from(started, store))
+        policy = Policy(None if is_over else earlier.forked_from(started, store))
         environment = environment_for(plan, before.env, _REPLAY if is_over else policy)
         if overrides and not is_over:
             await _check_overrides(plan, trace)
@@ -181,7 +180,7 @@ async def resume(
 def replay(reference: str, setup: Setup, workflow: str | None = None) -> Run:
     store, run_id = locate(reference, setup.store)
     source = SourceRun(store.read(run_id).whole(), edited=workflow is not None)
-    plan = _plan_for(source, store, workflow, None, (), offline=True)
+    plan = earlier.plan_for(source, store, workflow, None, (), offline=True)
     run = _replay_of(plan, source, setup)
     run.reference = run_id
     return run
@@ -200,15 +199,18 @@ def fork(
     if store.is_running(run_id):
         raise Invalid(f"{reference} is still running, and a fork could repeat what it does next.")
     edited = bool(workflow or model or overrides)
-    source = _fork_source(_real(store.read(run_id).whole()), edited, at)
-    _link_to_earlier(source, store)
+    source = earlier.fork_source(_real(store.read(run_id).whole()), edited, at)
+    earlier.link_to_earlier(source, store)
     source.file = reference if isinstance(store, LooseFile) else None
     if at is not None and (not at or at not in source.recording.entries):
         mend = suggest(at, filter(None, source.recording.entries), "addresses")
         raise Invalid(f"The run has no address `{at}`: {mend}.")
-    plan = _plan_for(source, store, workflow, model, overrides, offline=False)
+    plan = earlier.plan_for(source, store, workflow, model, overrides, offline=False)
     return start(
-        plan, {**_inputs_for(plan, source), **inputs(plan.root.inputs)}, setup, Policy(source)
+        plan,
+        {**earlier.inputs_for(plan, source), **inputs(plan.root.inputs)},
+        setup,
+        Policy(source),
     )
 
 
@@ -253,7 +255,9 @@ def _assemble(
 
 def _replay_of(plan: Plan, source: SourceRun, setup: Setup) -> Run:
     policy = replace(_REPLAY, source=source)
-    started = replace(source.trace.start, inputs=checked_inputs(plan, _inputs_for(plan, source)))
+    started = replace(
+        source.trace.start, inputs=checked_inputs(plan, earlier.inputs_for(plan, source))
+    )
     started.outline = outline(plan)
     environment = environment_for(plan, source.recording.env, policy)
     run = _assemble(plan, started, [], [started], None, environment, setup, policy)
@@ -263,7 +267,7 @@ def _replay_of(plan: Plan, source: SourceRun, setup: Setup) -> Run:
 
 async def _check_overrides(plan: Plan, trace: Trace) -> None:
     """A resume may change what is to come, never a call that is recorded."""
-    source = _fork_source(trace, edited=False, at=None)
+    source = earlier.fork_source(trace, edited=False, at=None)
     ended = _SettledSteps()
     await _replay_of(plan, source, Setup(observers=[ended])).execute()
     changes = [(d.seq, d.at, f"{d.message}\n{d.diff}") for d in source.differences if not d.is_gap]
@@ -306,106 +310,11 @@ def _real(trace: Trace) -> Trace:
     return trace
 
 
-def _fork_source(trace: Trace, edited: bool, at: str | None) -> SourceRun:
-    source = SourceRun(trace, edited, at)
-    source.recording.reopen_failures()
-    return source
-
-
-def _link_to_earlier(source: SourceRun, store: TraceStore) -> None:
-    finished = source.recording.finished
-    if not (finished and finished.status == "completed"):
-        source.load_earlier = partial(_forked_from, source.trace.start, store, source.edited)
-
-
-def _forked_from(started: RunStarted, store: TraceStore, edited: bool = False) -> SourceRun | None:
-    """The run that a fork reuses, if that is still there."""
-    run, file = started.forked_from, started.forked_file
-    if run and run in store.ids(run):
-        trace = store.read(run)
-    elif file and os.path.isfile(path := _directory(started, store) / file):
-        trace = LooseFile(path).read(file)
-    else:
-        return None
-    source = _fork_source(trace.whole(), edited or started.forked_edited, started.forked_at)
-    _link_to_earlier(source, store)
-    source.folder = _folder(trace.start, store)
-    return source
-
-
-def _plan_for(
-    source: SourceRun,
-    store: TraceStore,
-    workflow: str | None,
-    model: str | None,
-    overrides: Sequence[str],
-    offline: bool,
-) -> Plan:
-    """The recorded workflow or a file of today, under the recorded --model and --set."""
-    started, sources, earlier = (
-        source.trace.start,
-        source.recording.sources,
-        source.recording.overrides,
-    )
-    if workflow is None:
-        files, name = Files(_directory(started, store), sources, offline=offline), started.workflow
-    else:
-        files, source.folder = Files(Path.cwd()), _folder(started, store)
-        name = files.name_of(workflow)
-        earlier = [
-            text
-            for text in earlier
-            if not is_outdated(text, sources, started.workflow, files, name)
-        ]
-    model = model or _forced_model(started, source.recording, overrides)
-    return compile_plan(files, name, model, [*earlier, *overrides])
-
-
-def _forced_model(started: RunStarted, before: Recording, overrides: Sequence[str]) -> str | None:
-    """The run's --model, which a later `--set model=` replaces, since it would have no effect."""
-    model = started.model
-    for text in [*before.overrides[len(started.overrides) :], *overrides] if model else ():
-        override = parse_override(text)
-        if override.path == ["model"] and override.file is None:
-            model = str(override.value.value)
-        elif re.fullmatch(r"((steps|agents)\.[^.]+\.)*model", ".".join(override.path)):
-            raise Invalid(
-                f"--set {text} would do nothing, since the run's --model holds for every agent. "
-                "Change that with `--set model=NAME`."
-            )
-    return model
-
-
-def _inputs_for(plan: Plan, source: SourceRun) -> Json:
-    """What the run was given. Where it took a default, an edited workflow gives its own."""
-    started, declared = source.trace.start, plan.root.inputs
-    return {
-        name: value
-        for name, value in started.inputs.items()
-        if name in declared
-        and not (
-            name in started.defaulted
-            and declared[name].get("default", value) != value
-            and source.edited
-        )
-    }
-
-
 def _relative(directory: Path, home: Path) -> str:
     """So that a project can move with its traces, and a trace names no user's folder."""
     with suppress(ValueError):
         return Path(os.path.relpath(directory.resolve(), home.resolve())).as_posix()
     return directory.as_posix()
-
-
-def _directory(started: RunStarted, store: TraceStore) -> Path:
-    """Where the run was started, if its workflow is still there; else here."""
-    recorded = Path(os.path.normpath(store.home.resolve() / started.directory))
-    return recorded if os.path.exists(recorded / started.workflow) else Path.cwd()
-
-
-def _folder(started: RunStarted, store: TraceStore) -> Path:
-    return (_directory(started, store) / started.workflow).parent
 
 
 @lru_cache(maxsize=16)

@@ -1,0 +1,118 @@
+"""What a resume, a replay or a fork takes from a recorded run: its plan, inputs and sources."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from flowengine.compiler.plan import Plan
+from flowengine.compiler.workflows import compile_plan
+from flowengine.errors import Invalid
+from flowengine.runtime.recording import Recording
+from flowengine.runtime.source import SourceRun
+from flowengine.spec.overrides import is_outdated, parse_override
+from flowengine.spec.source import Files
+from flowengine.trace.codec import Trace
+from flowengine.trace.events import RunStarted
+from flowengine.trace.files import LooseFile
+from flowengine.trace.store import TraceStore
+from flowengine.values import Json
+
+
+def fork_source(trace: Trace, edited: bool, at: str | None) -> SourceRun:
+    source = SourceRun(trace, edited, at)
+    source.recording.reopen_failures()
+    return source
+
+
+def link_to_earlier(source: SourceRun, store: TraceStore) -> None:
+    finished = source.recording.finished
+    if not (finished and finished.status == "completed"):
+        source.load_earlier = partial(forked_from, source.trace.start, store, source.edited)
+
+
+def forked_from(started: RunStarted, store: TraceStore, edited: bool = False) -> SourceRun | None:
+    """The run that a fork reuses, if that is still there."""
+    run, file = started.forked_from, started.forked_file
+    if run and run in store.ids(run):
+        trace = store.read(run)
+    elif file and os.path.isfile(path := directory_of(started, store) / file):
+        trace = LooseFile(path).read(file)
+    else:
+        return None
+    source = fork_source(trace.whole(), edited or started.forked_edited, started.forked_at)
+    link_to_earlier(source, store)
+    source.folder = _folder(trace.start, store)
+    return source
+
+
+def plan_for(
+    source: SourceRun,
+    store: TraceStore,
+    workflow: str | None,
+    model: str | None,
+    overrides: Sequence[str],
+    offline: bool,
+) -> Plan:
+    """The recorded workflow or a file of today, under the recorded --model and --set."""
+    started, sources, earlier = (
+        source.trace.start,
+        source.recording.sources,
+        source.recording.overrides,
+    )
+    if workflow is None:
+        files, name = (
+            Files(directory_of(started, store), sources, offline=offline),
+            started.workflow,
+        )
+    else:
+        files, source.folder = Files(Path.cwd()), _folder(started, store)
+        name = files.name_of(workflow)
+        earlier = [
+            text
+            for text in earlier
+            if not is_outdated(text, sources, started.workflow, files, name)
+        ]
+    model = model or forced_model(started, source.recording, overrides)
+    return compile_plan(files, name, model, [*earlier, *overrides])
+
+
+def forced_model(started: RunStarted, before: Recording, overrides: Sequence[str]) -> str | None:
+    """The run's --model, which a later `--set model=` replaces, since it would have no effect."""
+    model = started.model
+    for text in [*before.overrides[len(started.overrides) :], *overrides] if model else ():
+        override = parse_override(text)
+        if override.path == ["model"] and override.file is None:
+            model = str(override.value.value)
+        elif re.fullmatch(r"((steps|agents)\.[^.]+\.)*model", ".".join(override.path)):
+            raise Invalid(
+                f"--set {text} would do nothing, since the run's --model holds for every agent. "
+                "Change that with `--set model=NAME`."
+            )
+    return model
+
+
+def inputs_for(plan: Plan, source: SourceRun) -> Json:
+    """What the run was given. Where it took a default, an edited workflow gives its own."""
+    started, declared = source.trace.start, plan.root.inputs
+    return {
+        name: value
+        for name, value in started.inputs.items()
+        if name in declared
+        and not (
+            name in started.defaulted
+            and declared[name].get("default", value) != value
+            and source.edited
+        )
+    }
+
+
+def directory_of(started: RunStarted, store: TraceStore) -> Path:
+    """Where the run was started, if its workflow is still there; else here."""
+    recorded = Path(os.path.normpath(store.home.resolve() / started.directory))
+    return recorded if os.path.exists(recorded / started.workflow) else Path.cwd()
+
+
+def _folder(started: RunStarted, store: TraceStore) -> Path:
+    return (directory_of(started, store) / started.workflow).parent
