@@ -1,5 +1,7 @@
 """Imported once by the server from which `driver.Flow` forks."""
 
+import gc
+
 import filelock  # noqa: F401
 import genai_prices
 import jsonschema_rs  # noqa: F401
@@ -7,13 +9,18 @@ import networkx  # noqa: F401
 import pytest  # noqa: F401  (each child imports the parent's main module again)
 
 import flowengine.api
+import flowengine.bindings.command
+import flowengine.bindings.python
 import flowengine.cli.running
+import flowengine.compiler.given_inputs
 import flowengine.compiler.references
 import flowengine.providers.anthropic
+from flowengine.bindings.python_signature import Signature
 from flowengine.spec.tools import TOOL_KINDS
 from flowengine.spec.workflow import STEP_KINDS, WorkflowSpec
 
 genai_prices.calc_price(genai_prices.Usage(), "claude-sonnet-4-6", provider_id="anthropic")
 for model in (WorkflowSpec, *STEP_KINDS.values(), *TOOL_KINDS.values()):
     model.model_rebuild()
-assert flowengine.api
+Signature(flowengine.api.load)  # The first one compiles the docstring parsers' patterns.
+gc.freeze()  # Else a child's collections copy every page.
