@@ -23,7 +23,7 @@ _NUMBERS = {
     )
     for mark, other in (".,", ",.")
 }
-_ROUNDED = re.compile(r"[-+]?\d[.,]\d+E\+\d\d")
+_SCIENTIFIC = re.compile(r"[-+]?\d[.,](\d+)E\+(\d\d)")
 _MIDNIGHT = re.compile(r"[ T](00?:00(:00)?(\.0+)?|12:00(:00)? AM)$")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})")
 _CLEAR_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
@@ -81,7 +81,7 @@ def may_be_sum(cell: str, column: Sequence[str]) -> bool:
 
 
 def _number(cell: str, schema: Json, mark: str | None, whole: bool, separator: str) -> Any:
-    if whole and _ROUNDED.fullmatch(cell):
+    if whole and (found := _SCIENTIFIC.fullmatch(cell)) and int(found[2]) > len(found[1]):
         raise Ambiguous(f"a spreadsheet has rounded `{cell}`; format the column to show all digits")
     readings = _as_numbers(cell)
     if len(set(readings.values())) > 1:
