@@ -62,9 +62,9 @@ def test_a_batchs_budget_counts_the_same_runs_as_on_one_machine(fleet, flow, api
     flow(*BATCH, *fleet.flag, "--token-budget", 3000, exit=1)
     assert 2400 < api.billed <= 3000
     flow.write(ASK + "system: Changed.\n")
-    before = api.billed
-    flow(*BATCH, *fleet.flag, "--token-budget", 3000, "--if-changed", "rerun", exit=1)
-    assert 2400 < api.billed - before <= 3000
+    for budget in (3000, 6000):  # What the rows spent before the edit still counts.
+        flow(*BATCH, *fleet.flag, "--token-budget", budget, "--if-changed", "rerun", exit=1)
+        assert budget - 600 < api.billed <= budget
 
 
 def test_a_budget_holds_when_submitter_and_worker_die_with_calls_in_flight(fleet, flow, api):
