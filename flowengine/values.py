@@ -49,6 +49,11 @@ def type_name(value: Any) -> str:
     return "null" if value is None else kinds.get(type(value), "string")
 
 
+def int_if_whole(value: Any) -> Any:
+    """JSON Schema takes 3.0 for an integer, and exports write one so."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value

@@ -95,8 +95,6 @@ def _number(cell: str, schema: Json, mark: str | None, whole: bool, separator: s
             raise Ambiguous(f"`{cell}` may be {large} or {small}; write {large} or {small}0")
         readings = {mark: readings[mark]}
     value = from_text(next(iter(readings.values()), cell), schema)
-    if isinstance(value, float) and whole and value.is_integer():
-        return int(value)
     return cell if isinstance(value, str) else value
 
 

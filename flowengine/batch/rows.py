@@ -15,7 +15,7 @@ from flowengine.compiler.shapes import shape_of
 from flowengine.errors import Invalid
 from flowengine.spec.source import Unreadable, read_text
 from flowengine.text import counted, listed, nearest, one_line
-from flowengine.values import Json, decode
+from flowengine.values import Json, decode, int_if_whole
 
 MOST_ROWS = 1_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
@@ -130,9 +130,10 @@ class _Reader:
 
     def _whole(self, name: str, value: Any) -> Any:
         """Exports write a column of integers that has gaps as `2.0`."""
-        is_whole = isinstance(value, float) and value.is_integer()
-        is_wanted = is_whole and shape_of(self.declared[name]).kinds - {"null"} == {"integer"}
-        return int(value) if is_wanted else value
+        if not isinstance(value, float):
+            return value
+        is_wanted = shape_of(self.declared[name]).kinds - {"null"} == {"integer"}
+        return int_if_whole(value) if is_wanted else value
 
     def _object(self, number: int, line: str) -> Json | None:
         try:

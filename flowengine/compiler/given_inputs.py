@@ -15,7 +15,7 @@ from flowengine.spec.document import read_document
 from flowengine.spec.nodes import Node, Spot
 from flowengine.spec.overrides import typed_value
 from flowengine.spec.source import Place, Source, Unreadable, decode_text, read_text
-from flowengine.values import Json, as_text, decode, type_name
+from flowengine.values import Json, as_text, decode, int_if_whole, type_name
 
 MOST_INPUT_BYTES = 100_000_000
 
@@ -81,8 +81,7 @@ def _typed(value: Any, schema: Json) -> Any:
     shape = shape_of(schema)
     if isinstance(value, str) and not shape.may_be("string"):
         return from_text(value, schema)
-    is_whole = isinstance(value, float) and value.is_integer()
-    return int(value) if is_whole and shape.kinds - {"null"} == {"integer"} else value
+    return int_if_whole(value) if shape.kinds - {"null"} == {"integer"} else value
 
 
 def _from_file(path: str, declared: Mapping[str, Json]) -> Json:

@@ -92,7 +92,7 @@ def guarded_by(test: nodes.Node, outcome: bool) -> frozenset[str]:
     """What cannot be so where `test` has given `outcome`.
 
     `PATH:null` and `PATH:missing`; for a step, `PATH:skipped`, `PATH:failed` and `PATH:errors`;
-    `env.NAME`, that it is unset; `previous`, that it is round 1.
+    `previous`, that it is round 1.
     """
     cases: dict[str, tuple[list[Any], Any, list[Any]]] = {}
     for part in (test, *test.find_all(nodes.Expr)):
@@ -104,8 +104,6 @@ def guarded_by(test: nodes.Node, outcome: bool) -> frozenset[str]:
                 for status in ("skipped", "failed"):
                     cases[f"{spelt(path)}:{status}"] = [*path, "status"], status, [*path, "output"]
                 cases[f"{spelt(path)}:errors"] = [*path, "errors"], [{}], [*path, None]
-            case ["env", str(name)]:
-                cases[f"env.{name}"] = [], None, ["env", name]
             case ["round" | "previous"]:
                 cases["previous"] = ["round"], 1, ["previous"]
     return frozenset(name for name, case in cases.items() if _decide(test, *case) is (not outcome))

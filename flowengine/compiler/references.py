@@ -233,7 +233,7 @@ class Checker:
                 (
                     key,
                     locate(self.template, node.lineno, word(key)),
-                    optional or f"env.{key}" in names.guarded,
+                    optional or f"env.{key}:missing" in names.guarded,
                 )
             )
             return TEXT

@@ -218,8 +218,7 @@ _REPLAY = Policy(live_models=False, live_tools=False)
 
 
 def environment_for(plan: Plan, recorded: Mapping[str, str | None], policy: Policy) -> Environment:
-    models = policy.live_models and policy.script is None
-    unneeded = policy.stubs.unneeded
+    models, unneeded = policy.calls_models, policy.stubs.unneeded
     return Environment(plan, recorded, tools=policy.live_tools, models=models, unneeded=unneeded)
 
 
@@ -234,8 +233,7 @@ def _assemble(
     policy: Policy,
 ) -> Run:
     tally = Tally()
-    is_real = policy.live_models and policy.script is None
-    observers = [tally, *setup.observers, *(otel_observers() if is_real else ())]
+    observers = [tally, *setup.observers, *(otel_observers() if policy.calls_models else ())]
     for observer in observers if history else ():
         observer.history(history)
     gate = Gate(

@@ -36,5 +36,10 @@ class Policy:
     stubs: Stubs = field(default_factory=Stubs)
 
     @property
+    def calls_models(self) -> bool:
+        """Real ones, and no script."""
+        return self.live_models and self.script is None
+
+    @property
     def offline(self) -> bool:
         return not (self.live_models or self.live_tools)

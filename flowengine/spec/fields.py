@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+from flowengine.values import int_if_whole
+
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PIECE = r"(\d+(?:\.\d+)?) *(ms|s|m|h|d)"
 
@@ -31,7 +33,7 @@ def _seconds(value: Any) -> Any:
 def _whole(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"\d{1,20}|\d{1,3}(_\d{3}){1,6}", value):
         return int(value)
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return int_if_whole(value)
 
 
 def _listed(value: Any) -> Any:

@@ -15,7 +15,7 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from flowengine.text import listed
-from flowengine.values import as_text, decode, type_name
+from flowengine.values import as_text, decode, int_if_whole, type_name
 
 MOST_CHARACTERS = 50_000_000
 MOST_LOOP_TURNS = 5_000_000
@@ -83,14 +83,9 @@ def _from_json(text: Any) -> Any:
         raise ValueError(f"`from_json` got text that is not JSON: {error}") from None
 
 
-def _whole(value: Any) -> Any:
-    """JSON Schema takes 3.0 for an integer."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def _as_key(key: Any, container: Any) -> Any:
     """The keys of JSON are text, though an author writes `404: gone` and looks up a number."""
-    key = _whole(key)
+    key = int_if_whole(key)
     is_number = isinstance(key, int | float) and isinstance(container, Mapping)
     return as_text(key) if is_number and key not in container else key
 
@@ -187,7 +182,7 @@ def _join(items: Any, d: str = "", attribute: str | None = None) -> str:
 
 ENVIRONMENT = _Sandbox(undefined=Missing, keep_trailing_newline=True, finalize=_text)
 ENVIRONMENT.globals = {
-    "range": lambda *ends: safe_range(*map(_whole, ends)),
+    "range": lambda *ends: safe_range(*map(int_if_whole, ends)),
     "namespace": Namespace,
     "dict": dict,
 }
