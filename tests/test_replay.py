@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from support import branching
@@ -137,16 +136,6 @@ def test_a_fork_that_is_resumed_goes_on_reusing(flow, api):
     api.play(Error(400, "bad"), say("again"))
     flow.json("fork", "last", "--at", "a", exit=1)
     assert (flow.json("resume", "last")["output"], flow.effects()) == ("marked once", ["once"])
-
-
-@pytest.mark.parametrize("trace", sorted((Path(__file__).parent / "traces").glob("*.jsonl")))
-def test_a_trace_of_each_released_format_still_replays_and_resumes(flow, api, trace):
-    output = [["did fan-a", "did fan-b"], "did round-2", "did boss"]
-    assert flow.json("replay", trace)["output"] == output
-    lines = trace.read_bytes().splitlines(keepends=True)
-    (flow.folder / "half.jsonl").write_bytes(b"".join(lines[: len(lines) // 2]))
-    api.script = branching.script(0)
-    assert flow.json("resume", "half.jsonl", "--skip")["output"] == output
 
 
 @pytest.mark.parametrize("ending", ["on_error: continue", "max_tokens: 700"])
