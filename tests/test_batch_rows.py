@@ -1,6 +1,8 @@
 import csv
 import io
+import json
 import random
+import re
 
 import pytest
 from support.batches import out
@@ -51,6 +53,8 @@ def test_a_file_as_people_save_it_gives_the_same_rows(read, content):
     [
         (TEXT, ["007", "TRUE", "1,5", "{{ 1 }}"], ["007", "TRUE", "1,5", "{{ 1 }}"]),
         (NUMBER, ["1,250", "0,5"], [1.25, 0.5]),
+        (NUMBER, ["1.250", "2.500", "1.234,5"], [1250, 2500, 1234.5]),
+        (NUMBER, ["3,5", "2.5", "1.2500"], [3.5, 2.5, 1.25]),
         (NUMBER, ["1.250", "0.5", "\u22122"], [1.25, 0.5, -2]),
         (WHOLE, ["1.250", "12", "3,0"], [1250, 12, 3]),
         (WHOLE, ["1.2E+01", "4E+00"], [12, 4]),
@@ -72,6 +76,11 @@ def test_a_cell_is_typed_by_its_input(read, schema, cells, values):
     [
         (NUMBER, "x;id\n1.250;1\n", "2: row 2, column `x`: `1.250` may be 1250 or 1.250"),
         (NUMBER, 'x\n"1,250"\n', "may be 1250 or 1.250"),
+        (NUMBER, 'x\n1.250\n"3,5"\n', "2: .* 1250 or 1.250, in a column that also has `3,5`"),
+        (NUMBER, "x;id\n1.250;a\n3,5;b\n", "may be 1250 or 1.250"),
+        (NUMBER, 'x\n1.250\n2.5\n"3,5"\n', "also has `2.5` and `3,5`"),
+        (NUMBER, 'x\n"1,250"\n"2,500"\n"3,5"\n', "`1,250` may be 1250 or 1.250"),
+        (DATE, "x\n25.04.2026\n03/04/2026\n", "2026-04-03 or 2026-03-04, in .* `25.04.2026`"),
         (WHOLE, "x\n4.00638E+12\n", "has rounded"),
         (DATE, "x\n03/04/2026\n", "may be 2026-04-03 or 2026-03-04"),
         (DATE, "x\n13/04/2026\n04/13/2026\n03/04/2026\n", "row 4, column `x`"),
@@ -97,23 +106,143 @@ def test_what_is_wrong_or_ambiguous_is_named(read, schema, content, message):
         read(content, {"x": schema})
 
 
-def test_a_misspelt_column_does_not_fall_back_to_the_default(read):
-    with pytest.raises(Invalid, match=r"column `pet`.*did you mean `pets`"):
-        read(CLEAN.replace("pets", "pet"))
+WORDS = {"word": TEXT, "language": {**TEXT, "default": "French"}}
 
 
 @pytest.mark.parametrize(
-    ("content", "values"),
+    ("content", "words"),
     [
-        ("x,n\nmean,2\nsum,3\n", ["mean", "sum"]),
-        ("x,country\na,NO\n", ["a"]),
-        ("x,\na,\nb,check this\n", ["a", "b"]),
-        ("x\na\nx; y\nb\n", ["a", "x; y", "b"]),
+        ("word,topic\ncat,pets\nword,language\nbread,food\n", ["cat", "word", "bread"]),
+        (",word,topic\n0,cat,pets\n1,word,language\n", ["cat", "word"]),
+        ("word;topic\ncat;a,word,language,b\ndog;pets\n", ["cat", "dog"]),
+        ("word\ncat\nword, language\nbread\n", ["cat", "word, language", "bread"]),
+        ("Language,Dutch,\n\nid,word,topic\n1,cat,pets\n", ["cat"]),
+        ("Words, by topic, 2026\nword;topic\ncat;pets\n", ["cat"]),
+        ("word,\na,\nb,check this\n", ["a", "b"]),
+        ("word\na\nword; y\nb\n", ["a", "word; y", "b"]),
+        ("id,word\n1,cat\n2,dog\n3,total\n", ["cat", "dog", "total"]),
     ],
 )
-def test_rows_that_only_resemble_a_slip_are_read(read, content, values):
-    declared = {"x": TEXT, "count": {**WHOLE, "default": 1}}
-    assert read(content, declared) == [{"x": value} for value in values]
+def test_the_first_full_row_is_the_header(read, content, words):
+    assert read(content, WORDS) == [{"word": word} for word in words]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("term,topic\ncat,pets\nword,language\nbread,food\n", "1: .* no input, and row 3 does"),
+        ("term\ncat\nword\nbread\n", "if row 3 is, delete the rows above"),
+        ("word,\ncat,\nword,language\nbread,\n", "this or row 3 may be the header"),
+        ("Word,,\nid,term,topic\n1,cat,pets\n", "if this is a title.*if it is the header"),
+    ],
+)
+def test_a_header_in_doubt_is_refused_with_both_readings(read, content, message):
+    with pytest.raises(Invalid, match=message):
+        read(content, WORDS)
+
+
+def with_default(name):
+    return {"key": TEXT, name: {**NUMBER, "default": 1}}
+
+
+@pytest.mark.parametrize(
+    ("name", "heading"),
+    [
+        ("amount", "Amount (EUR)"),
+        ("amount", "Amount in EUR"),
+        ("amount", "amount [€] net"),
+        ("amount", "Total amount"),
+        ("amount", "amountEUR"),
+        ("amount", "TOTALAMOUNT"),
+        ("amount", "amounts"),
+        ("amount", "Amuont (EUR)"),
+        ("amount", "Amt"),
+        ("amount_eur", "Amount"),
+        ("unit_price", "Price per unit"),
+        ("quantity", "Quantities"),
+        ("pets", "pet"),
+    ],
+)
+def test_a_heading_that_may_be_an_inputs_is_refused(read, name, heading):
+    for content in (f"key,{heading}\na,250\n", json.dumps({"key": "a", heading: 250})):
+        for shared in ({}, {name: 2}):
+            with pytest.raises(Invalid, match=f"1: row 1, column .* may be the input `{name}`, or"):
+                read(content, with_default(name), shared=shared)
+
+
+@pytest.mark.parametrize(
+    ("name", "heading"),
+    [
+        ("count", "country"),
+        ("country", "count"),
+        ("count", "discount"),
+        ("amount", "account"),
+        ("rate", "date"),
+        ("tone", "note"),
+        ("unit_price", "unit_weight"),
+        ("count", "#"),
+    ],
+)
+def test_another_word_is_another_column(read, name, heading):
+    assert read(f"key,{heading}\na,250\n", with_default(name)) == [{"key": "a"}]
+
+
+def test_case_and_signs_do_not_hide_an_input(read):
+    for content in ("key,amount [€]\na,250\n", '{"Key": "a", "amount [€]": 250}'):
+        assert read(content, with_default("amount")) == [{"key": "a", "amount": 250}]
+
+
+def test_a_heading_beside_the_inputs_own_is_another_column(read):
+    declared = with_default("amount")
+    assert read("key,Amount paid,amount\na,250,\n", declared) == [{"key": "a"}]
+    lines = '{"key": "a", "amount_paid": 5}\n{"key": "b", "_key": 0, "amount_paid": 5, "amount": 7}'
+    assert read(lines, declared) == [{"key": "a"}, {"key": "b", "amount": 7}]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("x,n\na,10\nb,20\nSubtotal,30\nc,5\nSub-total,5\nGrand total:,35\nBy Ann\n", [4, 6, 7]),
+        ("x,n\na,10\nb,20\nTotal EMEA,30\nc,5\nAPAC Total,5\nd,1\n", [4, 6]),
+        ("x,n\na,10\nb,20\nTotal for all regions,30\n", [4]),
+        ("x;n\na;1.000,5 €\nb;2 €\nzwischensumme;1.002,5 €\nc;1 €\n", [4]),
+        ("n,x,unit\n10,a,EUR\n20,b,EUR\n30,Total,EUR\n", [4]),
+        ("x,n\nTotal EMEA,30\na,10\nb,20\n", [2]),
+        ("x,n\na,10\nb,20\nTotal,99\n", [4]),
+        ("x,area,n\na,EU,1\nb,US,2\nc,EU,4\nTotal US,,2\nTotal EU,,5\n", [5, 6]),
+        ("x\na\nb\nTotal: 2\n", [4]),
+        ("name,x\na,10\nb,20\n,30\n", [4]),
+        ('{"x": "a", "n": 1}\n{"x": "b", "n": 2}\n{"x": "Total", "n": 3}\n', [3]),
+    ],
+)
+def test_totals_are_refused_wherever_they_stand(read, content, rows):
+    with pytest.raises(Invalid) as refusal:
+        read(content, {"x": TEXT})
+    found = re.findall(r"row (\d+): this looks like a total.*not_a_total", str(refusal.value))
+    assert list(map(int, found)) == rows
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x,n\nmean,2\nsum,3\n",
+        "id,x,stars\n1,Fine,2\n2,Good,3\n3,Total waste of money,5\n",
+        "x,stars,lang\nBad,1,en\nTotal rubbish,1,\n",
+        "id,x,year\n1,Alien,1979\n2,Heat,1995\n3,Total Recall,1990\n",
+        "x,country,n\nShell,UK,100\nTotal,France,80\n",
+        "x,lang\ncat,en\ntotal,\n",
+        "x,price\nGood,50\nTotal waste of money,50\n",
+        "x,n,Not a total\nShell,80,\nTotal,80,yes\n",
+    ],
+)
+def test_data_that_resembles_a_total_is_read(read, content):
+    rows = read(content, {"x": TEXT})
+    assert rows == [{"x": row["x"]} for row in csv.DictReader(io.StringIO(content))]
+
+
+def test_a_json_line_can_be_marked_as_no_total(read):
+    lines = '{"x": "Shell", "n": 80}\n{"x": "Total", "n": 80, "not_a_total": true}\n'
+    assert read(lines, {"x": TEXT}) == [{"x": "Shell"}, {"x": "Total"}]
 
 
 def test_a_whole_number_in_json_is_an_integer(read):

@@ -1,14 +1,14 @@
 """The text of a cell as the value that its input wants, however a spreadsheet spelled it."""
 
-import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowengine.compiler.given_inputs import from_text
 from flowengine.compiler.shapes import shape_of
+from flowengine.text import one_line
 from flowengine.values import Json
 
 _TRUTHS = {
@@ -33,6 +33,17 @@ class Ambiguous(ValueError):
     """The message says what the cell may mean, and how to write it."""
 
 
+class _Convention(NamedTuple):
+    """How the cells of a column that have two readings are read."""
+
+    by_punctuation: dict[str, str]  # lacks the punctuation that the column does not settle
+    examples: dict[str, str]  # for each convention in the column, a cell that shows it
+
+
+def is_true(cell: str) -> bool:
+    return _TRUTHS.get(cell.lower(), False)
+
+
 def cell_reader(schema: Json, column: Sequence[str], separator: str) -> Callable[[str], Any]:
     """Reads the cells of one column. What is not of its type stays text, and is refused later."""
     shape = shape_of(schema)
@@ -41,11 +52,11 @@ def cell_reader(schema: Json, column: Sequence[str], separator: str) -> Callable
         return lambda cell: _TRUTHS.get(cell.lower(), from_text(cell, schema))
     if kinds and kinds <= {"integer", "number"}:
         whole = kinds == {"integer"}
-        mark = _agreed(_as_numbers(cell) for cell in column)
-        return lambda cell: _number(cell, schema, mark, whole, separator)
+        marks = _decimal_marks(column, whole, separator)
+        return lambda cell: _number(cell, schema, marks, whole)
     if schema.get("format") == "date":
-        order = _agreed(_as_dates(cell) for cell in column)
-        return lambda cell: _date(cell, order)
+        orders = _date_orders(column)
+        return lambda cell: _date(cell, orders)
     choices = [choice for choice in shape.choices or () if isinstance(choice, str)]
     spellings = {choice.casefold(): choice for choice in choices}
     if choices and len(spellings) == len(choices):
@@ -53,13 +64,7 @@ def cell_reader(schema: Json, column: Sequence[str], separator: str) -> Callable
     return str if shape.kinds == {"string"} else lambda cell: from_text(cell, schema)
 
 
-def _agreed(readings: Iterable[dict[str, Any]]) -> str | None:
-    """The convention that the cells with only one reading show, if they all show the same."""
-    shown = {convention for found in readings if len(found) == 1 for convention in found}
-    return shown.pop() if len(shown) == 1 else None
-
-
-def _as_numbers(cell: str) -> dict[str, str]:
+def as_numbers(cell: str) -> dict[str, str]:
     """By the decimal mark, each plain number that a cell may be."""
     cell = cell.replace("\u2212", "-")
     return {
@@ -69,33 +74,50 @@ def _as_numbers(cell: str) -> dict[str, str]:
     }
 
 
-def may_be_sum(cell: str, column: Sequence[str]) -> bool:
-    """Whether it adds the column up under either decimal mark, give or take their rounding."""
-    total, *parts = (_as_numbers(re.sub(r"[^-\u2212\d.,]", "", text)) for text in (cell, *column))
-    for mark, text in total.items():
-        with suppress(ValueError):
-            added = sum(float(part.get(mark, 0)) for part in parts)
-            if math.isclose(float(text), added, rel_tol=0.02):
-                return True
-    return False
+def _decimal_marks(column: Sequence[str], whole: bool, separator: str) -> _Convention:
+    """`3,5` shows what a comma means, and nothing about the point in `1.250`."""
+    shown: dict[str, list[str]] = {}
+    unclear = 0
+    for cell in column:
+        readings = as_numbers(cell)
+        if len(readings) == 1:
+            shown.setdefault(next(iter(readings)), []).append(cell)
+        elif len(set(readings.values())) > 1:
+            unclear += 1
+    # Semicolons are what spreadsheets write where the comma is the decimal mark.
+    usual, grouping = (",", ".") if separator == ";" else (".", ",")
+    marks = {}
+    if shown.keys() <= {usual}:
+        if whole:
+            marks[grouping] = usual
+        elif usual == ".":
+            marks["."] = "."
+    if len(shown) == 1:
+        [(mark, cells)] = shown.items()
+        # One odd cell may be a typo, and does not overrule several.
+        if mark == usual or len(cells) > 1 or unclear == 1:
+            marks |= {sign: mark for sign in ".," if any(sign in cell for cell in cells)}
+    return _Convention(marks, {mark: cells[0] for mark, cells in shown.items()})
 
 
-def _number(cell: str, schema: Json, mark: str | None, whole: bool, separator: str) -> Any:
+def _number(cell: str, schema: Json, marks: _Convention, whole: bool) -> Any:
     if whole and (found := _SCIENTIFIC.fullmatch(cell)) and int(found[2]) > len(found[1]):
         raise Ambiguous(f"a spreadsheet has rounded `{cell}`; format the column to show all digits")
-    readings = _as_numbers(cell)
+    readings = as_numbers(cell)
     if len(set(readings.values())) > 1:
-        # Semicolons are what spreadsheets write where the comma is the decimal mark.
-        if mark is None and separator != ";" and "." in cell and not whole:
-            mark = "."
-        elif mark is None and whole and ("." if separator == ";" else ",") in cell:
-            mark = "," if separator == ";" else "."
+        mark = marks.by_punctuation.get("." if "." in cell else ",")
         if mark is None:
             small, large = sorted(readings.values(), key=lambda text: "." not in text)
-            raise Ambiguous(f"`{cell}` may be {large} or {small}; write {large} or {small}0")
+            either = f"`{cell}` may be {large} or {small}{_beside(marks)}"
+            raise Ambiguous(f"{either}; write {large} or {small}0")
         readings = {mark: readings[mark]}
     value = from_text(next(iter(readings.values()), cell), schema)
     return cell if isinstance(value, str) else value
+
+
+def _beside(convention: _Convention) -> str:
+    examples = " and ".join(f"`{one_line(cell, 40)}`" for cell in convention.examples.values())
+    return f", in a column that also has {examples}" if examples else ""
 
 
 def _as_dates(cell: str) -> dict[str, str]:
@@ -109,15 +131,33 @@ def _as_dates(cell: str) -> dict[str, str]:
     return readings
 
 
-def _date(cell: str, order: str | None) -> str:
+def _date_orders(column: Sequence[str]) -> _Convention:
+    """`25.04.2026` shows the order of dates with points, and nothing about `03/04/2026`."""
+    orders, examples = {}, {}
+    for cell in column:
+        if len(readings := _as_dates(cell)) == 1:
+            [order] = readings
+            orders[_date_punctuation(cell)] = order
+            examples[order] = cell
+    return _Convention(orders if len(examples) == 1 else {}, examples)
+
+
+def _date_punctuation(cell: str) -> str:
+    return re.sub(r"\d", "", cell)[0]
+
+
+def _date(cell: str, orders: _Convention) -> str:
     readings = _as_dates(cell)
     if len(set(readings.values())) > 1:
+        order = orders.by_punctuation.get(_date_punctuation(cell))
         if order is None:
-            either = " or ".join(readings.values())
+            either = " or ".join(readings.values()) + _beside(orders)
             raise Ambiguous(f"`{cell}` may be {either}; write dates as YYYY-MM-DD")
         return readings[order]
-    for spelling in () if readings else _CLEAR_DATES:
+    if readings:
+        return next(iter(readings.values()))
+    for spelling in _CLEAR_DATES:
         with suppress(ValueError):
             words = re.sub(r"[-/., ]+", " ", _MIDNIGHT.sub("", cell))
             return datetime.strptime(words, spelling).date().isoformat()
-    return next(iter(readings.values()), cell)
+    return cell

@@ -2,26 +2,26 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
-from itertools import zip_longest
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowengine.batch.cells import Ambiguous, cell_reader, may_be_sum
-from flowengine.batch.table import Record, Table, folded, read_table
+from flowengine.batch.cells import Ambiguous, cell_reader, is_true
+from flowengine.batch.headings import folded, resembled
+from flowengine.batch.table import Record, Table, read_table
+from flowengine.batch.totals import Cells, find_totals
 from flowengine.compiler.given_inputs import MOST_INPUT_BYTES
 from flowengine.compiler.inputs import input_faults
 from flowengine.compiler.shapes import shape_of
 from flowengine.errors import Invalid
 from flowengine.spec.source import Unreadable, read_text
-from flowengine.text import counted, listed, nearest, one_line
+from flowengine.text import counted, listed, one_line
 from flowengine.values import Json, decode, int_if_whole
 
-MOST_ROWS = 1_000_000
+MAX_ROWS = 1_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-_MOST_FAULTS_SHOWN = 50
-_TOTALS = ("total", "totals", "grandtotal", "sum", "summe", "gesamt", "totale", "totaal")
-_SLIP = 0.75  # how near an unknown column's name is to an input's when it was meant for it
+_MAX_ERRORS_SHOWN = 50
+_NOT_A_TOTAL = "not_a_total"  # the column in which a user vouches for a row
 
 
 class Row(NamedTuple):
@@ -36,9 +36,9 @@ class Rows(NamedTuple):
 
 
 def read_rows(file: str, declared: Mapping[str, Json], shared: Json) -> Rows:
-    """Raises Invalid with the faults of all rows. `shared` fills in what a row leaves out."""
-    if faults := [text for name, text in input_faults(declared, shared) if name in shared]:
-        raise Invalid(f"-i or --inputs: {'; '.join(faults)}")
+    """Raises Invalid with the errors of all rows. `shared` fills in what a row leaves out."""
+    if errors := [text for name, text in input_faults(declared, shared) if name in shared]:
+        raise Invalid(f"-i or --inputs: {'; '.join(errors)}")
     suffix = Path(file).suffix.lower()
     if suffix in WORKBOOKS:
         raise Invalid(f"Cannot read {file}: it is a workbook. Save the sheet as CSV UTF-8.")
@@ -46,13 +46,13 @@ def read_rows(file: str, declared: Mapping[str, Json], shared: Json) -> Rows:
         text = read_text(Path(file), MOST_INPUT_BYTES)
     except Unreadable as cause:
         raise Invalid(f"Cannot read {file}: {cause}.") from None
-    if text.count("\n") > 2 * MOST_ROWS + 1:
-        raise Invalid(f"{file} has over {2 * MOST_ROWS:,} lines. Split it into several batches.")
+    if text.count("\n") > 2 * MAX_ROWS + 1:
+        raise Invalid(f"{file} has over {2 * MAX_ROWS:,} lines. Split it into several batches.")
     if text.lstrip().startswith("```"):
         raise Invalid(f"{file} begins with a Markdown fence. Delete the lines with ```.")
     if re.match(r"\s*\[\s*\{", text):
-        mend = f"`jq -c '.[]' {file}` writes that"
-        raise Invalid(f"{file} is one JSON list, and a batch takes one object a line; {mend}.")
+        hint = f"`jq -c '.[]' {file}` writes that"
+        raise Invalid(f"{file} is one JSON list, and a batch takes one object a line; {hint}.")
     reader = _Reader(file, declared, shared)
     if suffix in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
         reader.json_lines(text)
@@ -64,30 +64,31 @@ def read_rows(file: str, declared: Mapping[str, Json], shared: Json) -> Rows:
 class _Reader:
     def __init__(self, file: str, declared: Mapping[str, Json], shared: Json) -> None:
         self.file, self.declared, self.shared = file, declared, shared
+        self.by_fold = {folded(name): name for name in declared}
         self.rows: list[Row] = []
         self.notes: list[str] = []
-        self.faults: list[str] = []
-        self.fault_count = 0
+        self.errors: list[tuple[int, str]] = []  # with their lines
+        self.error_count = 0
 
-    def fault(self, line: int, row: int, column: str | None, message: str) -> None:
-        self.fault_count += 1
-        if len(self.faults) < _MOST_FAULTS_SHOWN:
+    def error(self, line: int, row: int, column: str | None, message: str) -> None:
+        self.error_count += 1
+        if len(self.errors) < _MAX_ERRORS_SHOWN:
             where = f"row {row}" + (f", column `{one_line(column)}`" if column else "")
-            self.faults.append(f"{self.file}:{line}: {where}: {message}")
+            self.errors.append((line, f"{self.file}:{line}: {where}: {message}"))
 
     def finish(self) -> Rows:
-        if self.faults:
-            rest = self.fault_count - len(self.faults)
-            shown = f", of which the first {len(self.faults)} are shown" if rest else ""
-            total = f"{counted(self.fault_count, 'fault')} in {self.file}{shown}. Nothing ran."
-            raise Invalid("\n".join([*self.faults, total]))
+        if self.errors:
+            rest = self.error_count - len(self.errors)
+            shown = f", of which the first {len(self.errors)} are shown" if rest else ""
+            total = f"{counted(self.error_count, 'error')} in {self.file}{shown}. Nothing ran."
+            raise Invalid("\n".join([*(text for _, text in sorted(self.errors)), total]))
         if not self.rows:
             raise Invalid(f"{self.file} has no rows. Give each run's inputs a row of their own.")
         return Rows(self.rows, self.notes)
 
     def add(self, row: Row) -> None:
-        if len(self.rows) == MOST_ROWS:
-            raise Invalid(f"{self.file} has over {MOST_ROWS:,} rows. Split it into several.")
+        if len(self.rows) == MAX_ROWS:
+            raise Invalid(f"{self.file} has over {MAX_ROWS:,} rows. Split it into several.")
         self.rows.append(row._replace(inputs=self.shared | row.inputs))
 
     def misfits(self, own: Json) -> list[tuple[str, str]]:
@@ -95,38 +96,83 @@ class _Reader:
         names = [name for name in self.declared if name in own or name not in self.shared]
         return input_faults({name: self.declared[name] for name in names}, own)
 
-    def slips(self, unknown: Collection[str], given: Collection[str]) -> Iterator[tuple[str, str]]:
-        """Columns whose input would otherwise fall back to its default unnoticed."""
-        absent = [name for name in self.declared if name not in given]
-        for column in unknown if absent else ():
-            close = nearest(column, absent, _SLIP)
-            is_needed = close and not (close in self.shared or "default" in self.declared[close])
-            # `country` and `count_id` are other words than `count`.
-            if close and (is_needed or len(folded(column)) <= len(folded(close)) + 1):
-                yield column, f"there is no such input; did you mean `{close}`? Else rename it"
+    def input_of(self, heading: str) -> str | None:
+        return heading if heading in self.declared else self.by_fold.get(folded(heading))
 
     def note_unused(self, columns: Collection[str]) -> None:
         if columns:
             names = listed(one_line(column) for column in columns)
             self.notes.append(f"{self.file}: not an input, so not passed to the runs: {names}")
 
+    def refuse_totals(
+        self,
+        places: Sequence[tuple[int, int]],
+        rows: Sequence[Cells],
+        vouched: int | None,
+        hint: str,
+    ) -> Collection[int]:
+        """The indexes of those refused. A place is a line and a row; `vouched` is a column."""
+        refused = set()
+        for at, reason in sorted(find_totals(rows).items()):
+            if vouched is None or not is_true(rows[at].get(vouched, "")):
+                fix = f"if it is a total, delete it; if it is data, {hint}"
+                message = f"this looks like a total: {reason}; {fix}"
+                self.error(*places[at], None, message)
+                refused.add(at)
+        return refused
+
     def json_lines(self, text: str) -> None:
-        unused: dict[str, None] = {}
-        slips: dict[tuple[str, ...], list[tuple[str, str]]] = {}
-        for number, line in enumerate(text.split("\n"), 1):
-            if not line.strip() or (written := self._object(number, line)) is None:
+        objects = {
+            number: written
+            for number, line in enumerate(text.split("\n"), 1)
+            if line.strip() and (written := self._object(number, line)) is not None
+        }
+        keys = {key: None for written in objects.values() for key in written}
+        names = {key: name for key in keys if (name := self.input_of(key))}
+        unused = [key for key in keys if key not in names and key != _NOT_A_TOTAL]
+        mistaken = self._refuse_keys(objects, names, unused)
+        columns = {key: at for at, key in enumerate(keys)}
+        totals = self.refuse_totals(
+            [(number, number) for number in objects],
+            [_as_cells(written, columns) for written in objects.values()],
+            columns.get(_NOT_A_TOTAL),
+            f'add `"{_NOT_A_TOTAL}": true` to it',
+        )
+        for at, (number, written) in enumerate(objects.items()):
+            if at in totals or not mistaken.isdisjoint(written):
                 continue
-            own = {n: self._whole(n, value) for n, value in written.items() if n in self.declared}
-            unknown = dict.fromkeys(name for name in written if name not in own)
-            unused |= unknown
-            if (keys := tuple(written)) not in slips:
-                slips[keys] = list(self.slips(unknown, own))
-            for column, message in slips[keys] or self.misfits(own):
-                self.fault(number, number, column, message)
+            own: Json = {}
+            for key, value in written.items():
+                name = names.get(key)
+                if name is None or (name != key and name in written):
+                    continue
+                if name in own:
+                    self.error(number, number, key, f"two keys are both `{name}`; keep one")
+                own[name] = self._whole(name, value)
+            for name, message in self.misfits(own):
+                self.error(number, number, name, message)
             self.add(Row(number, own, written))
-        if unused and not self.faults and all(row.inputs == self.shared for row in self.rows):
+        if unused and not (self.errors or names):
             raise Invalid(f"{self.file}: {self._no_inputs(unused)}")
         self.note_unused(unused)
+
+    def _refuse_keys(
+        self, objects: Mapping[int, Json], names: Mapping[str, str], unused: list[str]
+    ) -> set[str]:
+        """Keys that may be an input's. One that stands beside that input on any line is not."""
+        suspects = {key: like for key in unused if (like := resembled(key, self.declared))}
+        first_lines: dict[str, int] = {}
+        for number, written in objects.items():
+            given = {names.get(key) for key in written}
+            for key in written:
+                if key in suspects:
+                    suspects[key] = [name for name in suspects[key] if name not in given]
+                    first_lines.setdefault(key, number)
+        for key, like in suspects.items():
+            if like:
+                message = _may_be(like[0], f"give `{like[0]}` beside it on one line")
+                self.error(first_lines[key], first_lines[key], key, message)
+        return {key for key, like in suspects.items() if like}
 
     def _whole(self, name: str, value: Any) -> Any:
         """Exports write a column of integers that has gaps as `2.0`."""
@@ -146,7 +192,7 @@ class _Reader:
         except ValueError as error:
             cause = str(error)
         example = json.dumps(dict.fromkeys(list(self.declared)[:2], "…"), ensure_ascii=False)
-        self.fault(number, number, None, f"{cause}; write one object a line, such as {example}")
+        self.error(number, number, None, f"{cause}; write one object a line, such as {example}")
         return None
 
     def _no_inputs(self, columns: Collection[str]) -> str:
@@ -157,7 +203,7 @@ class _Reader:
     def table(self, table: Table) -> None:
         header, width = table.header, len(table.header.cells)
         positions = self._positions(header)
-        if self.faults:
+        if self.errors:
             return
         if table.titles:
             above = counted(len(table.titles), "row")
@@ -165,12 +211,17 @@ class _Reader:
                 f"{self.file}: the header is row {header.row}; {above} above left out"
             )
         records = [r for r in table.records if r.cells != header.cells or width == 1]
-        if len(records) > 1 and _is_total(records[-1].cells, records[:-1]):
-            mend = "delete it, or, if it is data, move it up"
-            self.fault(records[-1].line, records[-1].row, None, f"this looks like a total; {mend}")
-            records.pop()
-        last = max(at for at, heading in enumerate(header.cells) if heading)
-        if noted := next((r for r in records if any(r.cells[last + 1 : width])), None):
+        if repeats := len(table.records) - len(records):
+            self.notes.append(f"{self.file}: {counted(repeats, 'repeat')} of the header left out")
+        totals = self.refuse_totals(
+            [(record.line, record.row) for record in records],
+            [{at: cell for at, cell in enumerate(record.cells) if cell} for record in records],
+            next((at for at, heading in enumerate(header.cells) if _is_vouching(heading)), None),
+            f"add a column `{_NOT_A_TOTAL}` with `yes` in this row",
+        )
+        records = [record for at, record in enumerate(records) if at not in totals]
+        extent = header.extent
+        if noted := next((r for r in records if any(r.cells[extent:width])), None):
             self.notes.append(f"{self.file}: row {noted.row}: cells under no heading are left out")
         for record in records:
             record.cells.extend([""] * (width - len(record.cells)))
@@ -182,24 +233,25 @@ class _Reader:
         headings = _distinct(header.cells)
         for row, line, cells in records:
             # A spreadsheet saves the header as wide as its widest row.
-            if len(cells) > width and (stray := next(filter(None, cells[last + 1 :]), None)):
-                mend = (
+            if len(cells) > width and (stray := next(filter(None, cells[extent:]), None)):
+                hint = (
                     f"name its column, or put quotes around a cell that holds `{table.separator}`"
                 )
-                self.fault(line, row, None, f"`{one_line(stray, 40)}` is beyond the header; {mend}")
+                self.error(line, row, None, f"`{one_line(stray, 40)}` is beyond the header; {hint}")
                 continue
             own: Json = dict(empty)
-            faults: dict[str, str] = {}
+            errors: dict[str, str] = {}
             for name, at in positions.items():
                 try:
-                    own |= {name: readers[name](cells[at])} if cells[at] else {}
+                    if cells[at]:
+                        own[name] = readers[name](cells[at])
                 except Ambiguous as error:
-                    faults[name] = str(error)
+                    errors[name] = str(error)
             for name, message in self.misfits(own):
                 missing = "the cell is empty; fill it, or give the input a `default`"
-                faults.setdefault(name, message if name in own else missing)
-            for name, message in faults.items():
-                self.fault(line, row, header.cells[positions[name]], message)
+                errors.setdefault(name, message if name in own else missing)
+            for name, message in errors.items():
+                self.error(line, row, header.cells[positions[name]], message)
             self.add(Row(row, own, {heading: cells[at] for heading, at in headings.items()}))
 
     def _is_null_if_empty(self, name: str) -> bool:
@@ -208,39 +260,50 @@ class _Reader:
 
     def _positions(self, header: Record) -> dict[str, int]:
         """The column of each input that has one."""
-        by_fold = {folded(name): name for name in self.declared}
         positions: dict[str, int] = {}
         unknown = []
         for at, heading in enumerate(header.cells):
-            name = heading if heading in self.declared else by_fold.get(folded(heading))
+            name = self.input_of(heading)
             if name is None:
-                unknown += [heading] if heading else []
+                if heading and not _is_vouching(heading):
+                    unknown.append(heading)
             elif positions.setdefault(name, at) != at:
                 message = f"columns {positions[name] + 1} and {at + 1} are both `{name}`; keep one"
-                self.fault(header.line, header.row, heading, message)
-        for column, message in self.slips(unknown, positions):
-            self.fault(header.line, header.row, column, message)
-        if not (positions or self.faults):
-            self.fault(header.line, header.row, None, self._no_inputs(header.cells))
-        for name, schema in () if self.faults else self.declared.items():
-            if not (name in positions or name in self.shared or "default" in schema):
-                mend = f"add it, or pass `-i {name}=VALUE` for all rows"
-                self.fault(header.line, header.row, name, f"the header lacks this column; {mend}")
+                self.error(header.line, header.row, heading, message)
+        absent = [name for name in self.declared if name not in positions]
+        for heading in unknown:
+            if like := resembled(heading, absent):
+                message = _may_be(like[0], f"add a column `{like[0]}`")
+                self.error(header.line, header.row, heading, message)
+        if not (positions or self.errors):
+            self.error(header.line, header.row, None, self._no_inputs(header.cells))
+        if not self.errors:
+            for name in absent:
+                if not (name in self.shared or "default" in self.declared[name]):
+                    hint = f"add it, or pass `-i {name}=VALUE` for all rows"
+                    message = f"the header lacks this column; {hint}"
+                    self.error(header.line, header.row, name, message)
         self.note_unused(unknown)
         return positions
 
 
-def _is_total(cells: list[str], above: list[Record]) -> bool:
-    """`sum,3` may be data too, so it must add a column up, or leave out one that is always full."""
-    label, *sums = filter(None, cells)
-    if not sums or folded(label) not in _TOTALS or re.search(r"[^\W\d]", "".join(sums)):
-        return False
-    columns = zip_longest(cells, *(record.cells for record in above), fillvalue="")
-    return any(
-        may_be_sum(cell, column) if cell else all(column)
-        for cell, *column in columns
-        if cell != label
+def _may_be(name: str, otherwise: str) -> str:
+    return (
+        f"this may be the input `{name}`, or something else; if it is the input, name it "
+        f"`{name}`; if not, give it a quite different name, or {otherwise}"
     )
+
+
+def _is_vouching(heading: str) -> bool:
+    return folded(heading) == folded(_NOT_A_TOTAL)
+
+
+def _as_cells(written: Json, columns: Mapping[str, int]) -> Cells:
+    return {
+        columns[key]: value if isinstance(value, str) else json.dumps(value)
+        for key, value in written.items()
+        if value not in (None, "")
+    }
 
 
 def _distinct(headings: list[str]) -> dict[str, int]:
