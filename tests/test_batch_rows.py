@@ -54,6 +54,7 @@ def test_a_file_as_people_save_it_gives_the_same_rows(read, content):
         (TEXT, ["007", "TRUE", "1,5", "{{ 1 }}"], ["007", "TRUE", "1,5", "{{ 1 }}"]),
         (NUMBER, ["1,250", "0,5"], [1.25, 0.5]),
         (NUMBER, ["1.250", "2.500", "1.234,5"], [1250, 2500, 1234.5]),
+        (NUMBER, ["1.250", "3,5", "19,99"], [1250, 3.5, 19.99]),
         (NUMBER, ["3,5", "2.5", "1.2500"], [3.5, 2.5, 1.25]),
         (NUMBER, ["1.250", "0.5", "\u22122"], [1.25, 0.5, -2]),
         (WHOLE, ["1.250", "12", "3,0"], [1250, 12, 3]),
@@ -229,6 +230,7 @@ def test_totals_are_refused_wherever_they_stand(read, content, rows):
         "id,x,stars\n1,Fine,2\n2,Good,3\n3,Total waste of money,5\n",
         "x,stars,lang\nBad,1,en\nTotal rubbish,1,\n",
         "id,x,year\n1,Alien,1979\n2,Heat,1995\n3,Total Recall,1990\n",
+        "x,n,id\nAldi,40,1\nLidl,7,2\nTotal Wine,300,3\n",
         "x,country,n\nShell,UK,100\nTotal,France,80\n",
         "x,lang\ncat,en\ntotal,\n",
         "x,price\nGood,50\nTotal waste of money,50\n",
@@ -247,6 +249,10 @@ def test_a_json_line_can_be_marked_as_no_total(read):
 
 def test_a_whole_number_in_json_is_an_integer(read):
     assert repr(read('{"x": 2.0}', {"x": WHOLE})) == "[{'x': 2}]"
+
+
+def test_a_whole_number_with_an_exponent_gains_no_fraction(read):
+    assert repr(read("x\n1.25E+03\n", {"x": NUMBER})) == "[{'x': 1250}]"
 
 
 def test_commas_in_the_prose_of_a_single_column_split_nothing(read):

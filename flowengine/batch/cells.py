@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from flowengine.compiler.given_inputs import from_text
 from flowengine.compiler.shapes import shape_of
 from flowengine.text import one_line
-from flowengine.values import Json
+from flowengine.values import Json, int_if_whole
 
 _TRUTHS = {
     **dict.fromkeys(["true", "yes", "y", "1", "wahr", "vrai", "verdadero", "vero", "waar"], True),
     **dict.fromkeys(["false", "no", "n", "0", "falsch", "faux", "falso", "onwaar"], False),
 }
+_MAX_EXACT_FLOAT = 2**53
 _GROUPING = " \u00a0\u202f'\u2019"
 #: By the decimal mark.
 _NUMBERS = {
@@ -75,7 +76,7 @@ def as_numbers(cell: str) -> dict[str, str]:
 
 
 def _decimal_marks(column: Sequence[str], whole: bool, separator: str) -> _Convention:
-    """`3,5` shows what a comma means, and nothing about the point in `1.250`."""
+    """One `3,5` shows what a comma means, and too little about the point in `1.250`."""
     shown: dict[str, list[str]] = {}
     unclear = 0
     for cell in column:
@@ -94,8 +95,10 @@ def _decimal_marks(column: Sequence[str], whole: bool, separator: str) -> _Conve
             marks["."] = "."
     if len(shown) == 1:
         [(mark, cells)] = shown.items()
+        if mark == usual and len(cells) > 1:
+            marks = dict.fromkeys(".,", mark)
         # One odd cell may be a typo, and does not overrule several.
-        if mark == usual or len(cells) > 1 or unclear == 1:
+        elif mark == usual or len(cells) > 1 or unclear == 1:
             marks |= {sign: mark for sign in ".," if any(sign in cell for cell in cells)}
     return _Convention(marks, {mark: cells[0] for mark, cells in shown.items()})
 
@@ -112,7 +115,11 @@ def _number(cell: str, schema: Json, marks: _Convention, whole: bool) -> Any:
             raise Ambiguous(f"{either}; write {large} or {small}0")
         readings = {mark: readings[mark]}
     value = from_text(next(iter(readings.values()), cell), schema)
-    return cell if isinstance(value, str) else value
+    if isinstance(value, str):
+        return cell
+    if isinstance(value, float) and "e" in cell.lower() and abs(value) <= _MAX_EXACT_FLOAT:
+        return int_if_whole(value)
+    return value
 
 
 def _beside(convention: _Convention) -> str:

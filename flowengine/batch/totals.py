@@ -121,15 +121,35 @@ def _by_sums(
             for mark, amount in _amounts(cell).items()
         }
         if at in labels and at not in totals:
-            for key, amount in amounts.items():
-                if any(sums.match(key, amount, labels[at], side) for sums in (group, everything)):
-                    has = f"it has `{labels[at].text}`, and " if labels[at].text else ""
-                    totals[at] = f"{has}`{rows[at][key[0]]}` is the sum of rows {side}"
+            label = labels[at]
+            added = {
+                key[0]: amount
+                for key, amount in amounts.items()
+                if group.match(key, amount, label, side)
+                or everything.match(key, amount, label, side)
+            }
+            all_add_up = len(added) == len({column for column, _ in amounts})
+            for column, amount in added.items():
+                if _is_telling(label, column, amount, all_add_up):
+                    has = f"it has `{label.text}`, and " if label.text else ""
+                    totals[at] = f"{has}`{rows[at][column]}` is the sum of rows {side}"
         if at in totals:
             group = _Sums()
         else:
             everything.add(amounts)
             group.add(amounts)
+
+
+def _is_telling(label: _Label, column: int, amount: float, all_add_up: bool) -> bool:
+    """Numbers to the left of a text are likely ids, and 1 + 2 = 3."""
+    if amount == 0:
+        return False
+    is_left, is_small = column < label.column, abs(amount) <= _MAX_CHANCE_SUM
+    if label.kind in ("prose", "none"):
+        return not (is_left or is_small)
+    if is_small and (label.kind == "name" or label.text.islower()):
+        return all_add_up and not is_left
+    return True
 
 
 class _Sums:
@@ -145,13 +165,7 @@ class _Sums:
             self.counts[key] += 1
 
     def match(self, key: tuple[int, str], amount: float, label: _Label, side: str) -> bool:
-        # Numbers to the left of a text are likely ids, and 1 + 2 = 3.
-        is_left = key[0] < label.column
-        is_small = abs(amount) <= _MAX_CHANCE_SUM
-        if not amount or (label.kind in ("prose", "none") and (is_left or is_small)):
-            return False
-        if is_left and is_small and (label.kind == "name" or label.text.islower()):
-            return False
         if self.counts[key] == 1:
-            return label.kind in ("bare", "name") and side == "above" and amount == self.sums[key]
+            is_clear = label.kind != "prose" and bool(_PLAINLY_TOTAL.search(label.text))
+            return is_clear and side == "above" and amount == self.sums[key]
         return math.isclose(amount, self.sums[key], rel_tol=_ROUNDING)
