@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -12,10 +13,12 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
 from flowengine.errors import Invalid
+from flowengine.settings import check_settings
 from flowengine.text import one_line
 
 ACTIVITY = "flowengine.advance"
 MOST_ATTEMPTS = 100
+MAX_QUEUE_BYTES = 1000  # Temporal's limit on an id
 _CONNECT_SECONDS = 10
 
 
@@ -45,14 +48,23 @@ class RunWorkflow:
 
 
 def task_queue() -> str:
-    return os.environ.get("FLOW_TASK_QUEUE") or "flowengine"
+    given = os.environ.get("FLOW_TASK_QUEUE") or "flowengine"
+    if not given.isprintable() or given != given.strip() or len(given.encode()) > MAX_QUEUE_BYTES:
+        raise Invalid(
+            f"FLOW_TASK_QUEUE is `{one_line(given)}`, which cannot name a queue. Give printable "
+            f"text of at most {MAX_QUEUE_BYTES} bytes, with no space at either end."
+        )
+    return given
 
 
 def takeover_seconds() -> float:
     given = os.environ.get("FLOW_TAKEOVER_SECONDS") or "30"
-    if not (given.strip().isdecimal() and 3 <= int(given) <= 86_400):
-        raise Invalid(f"FLOW_TAKEOVER_SECONDS is `{given}`. Give a whole number from 3 to 86400.")
-    return int(given)
+    with suppress(ValueError):
+        if 3 <= int(given) <= 86_400:
+            return int(given)
+    raise Invalid(
+        f"FLOW_TAKEOVER_SECONDS is `{one_line(given)}`. Give a whole number from 3 to 86400."
+    )
 
 
 async def connect(address: str) -> Client:
@@ -81,4 +93,8 @@ async def connect(address: str) -> Client:
             f"Cannot reach Temporal at {address}: {one_line(cause or 'no answer', 200)}. "
             "Start it, or give --temporal its HOST:PORT."
         ) from None
+    # A worker would otherwise start, and then refuse every run that it takes.
+    check_settings()
+    task_queue()
+    takeover_seconds()
     return client

@@ -12,7 +12,8 @@ from flowengine.providers.base import (
     Request,
     tool_input,
 )
-from flowengine.providers.native import ENCODED_KEY, origin_of, with_native, without_native
+from flowengine.providers.checks import check_usage, checked_reply, malformed, optional, required
+from flowengine.providers.native import ENCODED_KEY, NATIVE, origin_of, with_native, without_native
 from flowengine.providers.transport import Transport, api_error, broken_stream
 from flowengine.values import Json, encode
 
@@ -33,40 +34,53 @@ class MessageBuilder:
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._final_usage = self._whole = False
 
-    def add(self, data: str) -> None:
+    def add(self, data: str) -> bool:
+        """Whether the event took the reply further."""
         event = json.loads(data) if data.startswith("{") else {}
         kind = event.get("type")
         if kind == "content_block_delta":
-            self._add_delta(event["index"], event["delta"])
-        elif kind == "content_block_start":
-            self._blocks[event["index"]] = dict(event["content_block"])
+            return self._add_delta(event["index"], required(event["delta"], dict, "delta"))
+        if kind == "content_block_start":
+            self._blocks[event["index"]] = required(event["content_block"], dict, "content_block")
         elif kind == "message_start":
-            self._message = dict(event["message"])
+            self._message = required(event["message"], dict, "message")
             self._add_usage(self._message.get("usage"))
         elif kind == "message_delta":
-            self._message |= {**event, **event["delta"]}
-            self._add_usage(event.get("usage"))
-            self._final_usage |= bool(event.get("usage"))
+            before = self._message
+            self._message = {**before, **event, **required(event["delta"], dict, "delta")}
+            self._final_usage |= "output_tokens" in self._add_usage(event.get("usage"))
+            return self._message != before
         elif kind == "message_stop":
             self._whole = True
         elif kind == "error":
             raise api_error(event, self._endpoint)
+        elif kind != "content_block_stop":
+            return False
+        return True
 
-    def _add_usage(self, usage: Json | None) -> None:
-        """Streamed counters are running totals, so each replaces the last."""
-        self._arrival.usage |= {name: n for name, n in (usage or {}).items() if n is not None}
+    def _add_usage(self, reported: Any) -> Json:
+        """Streamed counters are running totals, so each replaces the last. Gives the new ones."""
+        usage = {name: n for name, n in optional(reported, dict, "usage").items() if n is not None}
+        check_usage(usage)
+        self._arrival.usage |= usage
+        return usage
 
-    def _add_delta(self, index: int, delta: Json) -> None:
+    def _add_delta(self, index: int, delta: Json) -> bool:
         block, kind = self._blocks[index], delta.get("type", "")
         if name := _APPENDED.get(kind):
-            piece = delta[name] + ""
+            piece = required(delta[name], str, name)
             self._pieces.setdefault((index, name), []).append(piece)
             if name == "text":
                 self._arrival.on_text(piece)
-        elif kind == "citations_delta":
-            block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+            return bool(piece)
+        if kind == "citations_delta":
+            earlier = optional(block.get("citations"), list, "citations")
+            block["citations"] = [*earlier, delta["citation"]]
         elif kind in ("signature_delta", "compaction_delta"):
             block |= {name: value for name, value in delta.items() if name != "type"}
+        else:
+            return False
+        return True
 
     def reply(self) -> Reply:
         if not self._whole:
@@ -76,18 +90,23 @@ class MessageBuilder:
             if not text.isascii():  # An escaped emoji may be split between two deltas.
                 text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             if name != "partial_json":
-                block[name] = (block.get(name) or "") + text
+                block[name] = optional(block.get(name), str, name) + text
             elif text.strip():
                 block["input"] = tool_input(text)
         content = list(self._blocks.values())
         for block in content:
-            if block.get("type") == "tool_use":
+            if NATIVE in block:
+                raise malformed(f"a block has the key `{NATIVE}`, which flowengine reserves")
+            if block.get("type") == "text":
+                block.setdefault("text", "")
+            elif block.get("type") == "tool_use":
                 if not isinstance(block.setdefault("input", {}), dict):  # llama.cpp sends none.
                     block["input"] = {MALFORMED: json.dumps(block["input"])}
-                if not (isinstance(block.get("id"), str) and isinstance(block.get("name"), str)):
+                if block.get("id") is None or block.get("name") is None:
                     raise broken_stream("held a tool call without an id or a name")
         details = {name: self._message[name] for name in _DETAILS if self._message.get(name)}
-        usage = self._arrival.usage if self._final_usage else {}
+        is_known = self._final_usage and "input_tokens" in self._arrival.usage
+        usage = self._arrival.usage if is_known else {}
         return Reply(content, self._message.get("stop_reason"), usage, details)
 
 
@@ -102,7 +121,7 @@ class Messages(Provider):
         body = self._body({**_fields(request), "stream": True}, request)
         headers = self._headers(request)
         await transport.stream(self.endpoint, self._path, headers, body, arrival, builder.add)
-        reply = builder.reply()
+        reply = checked_reply(builder.reply)
         for at, block in enumerate(reply.content):
             # llama.cpp and Ollama sign no thinking, and Anthropic would refuse theirs.
             if block.get("type") == "thinking" and not block.get("signature"):

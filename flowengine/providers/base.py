@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from flowengine.settings import check_settings
 from flowengine.values import Json, decode
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Arrival:
     """What has come of a reply so far. It outlives a call that breaks or is cancelled."""
 
     on_text: Callable[[str], None]
-    usage: Json = field(default_factory=dict)
+    usage: Json = field(default_factory=dict)  # only counters that have been checked
     billable: bool = False  # the server may have begun to work
 
 
@@ -85,6 +86,7 @@ class ProviderError(Exception):
 
 class Provider(ABC):
     def __init__(self, endpoint: Endpoint) -> None:
+        check_settings()  # Providers are made before a run begins, and the transport during it.
         self.endpoint = endpoint
 
     @abstractmethod

@@ -5,6 +5,7 @@ from collections.abc import Container
 from urllib.parse import urlsplit
 
 from flowengine.providers.base import Arrival, Endpoint, Provider, ProviderError, Reply, Request
+from flowengine.providers.checks import checked_reply
 from flowengine.providers.native import native_fields, origin_of
 from flowengine.providers.openai_chat_stream import CompletionBuilder
 from flowengine.providers.openai_shared import (
@@ -57,7 +58,7 @@ class ChatCompletions(Provider):
                     arrival,
                     builder.add,
                 )
-                return builder.reply()
+                return checked_reply(builder.reply)
             except ProviderError as error:
                 if error.status not in (400, 422) or arrival.billable:
                     raise

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowengine.providers.base import MALFORMED, Arrival, Endpoint, Reply, Request, tool_input
+from flowengine.providers.checks import optional, required
 from flowengine.providers.native import origin_of, with_native
 from flowengine.providers.openai_shared import ToolUses, joined, usage_of
 from flowengine.providers.transport import api_error, broken_stream
@@ -55,38 +56,48 @@ class CompletionBuilder:
         self._by_index: dict[int, _Call] = {}
         self._details: Json = {}
         self._finish = ""
+        self._parts = 0  # of text, reasoning and calls, that have come so far
         self._done = self._final_usage = False
 
-    def add(self, data: str) -> None:
+    def add(self, data: str) -> bool:
+        """Whether the chunk took the reply further. Gateways send empty ones as pings."""
+        before = self._state()
         self._done |= data == "[DONE]"
         chunk = json.loads(data) if data.startswith("{") else {}
-        for choice in (chunk.get("choices") or ())[:1]:
-            self._add_choice(choice)
+        for choice in optional(chunk.get("choices"), list, "choices")[:1]:
+            self._add_choice(required(choice, dict, "choices[]"))
         if usage := chunk.get("usage"):  # Running totals, so each replaces the last.
             self._arrival.usage = usage_of(usage, "prompt_tokens", "completion_tokens")
             self._final_usage = bool(self._finish)
         if chunk.get("error") or chunk.get("object") == "error":
             raise api_error(chunk, self._endpoint)
         self._details |= {name: chunk[name] for name in ("id", "model") if chunk.get(name)}
+        return self._state() != before
+
+    def _state(self) -> tuple[object, ...]:
+        return self._parts, self._finish, self._done, self._arrival.usage, bool(self._details)
 
     def _add_choice(self, choice: Json) -> None:
         if choice.get("error"):
             raise api_error(choice, self._endpoint)
-        delta = choice.get("delta") or {}
+        delta = required(choice.get("delta") or {}, dict, "delta")
         if isinstance(parts := delta.get("content"), list):
             delta["content"] = "".join(part["text"] for part in parts if part["type"] == "text")
         for name in ("content", "refusal", *_REASONING_FIELDS):
-            if piece := delta.get(name):
-                self._pieces.setdefault(name, []).append(piece + "")
+            if piece := optional(delta.get(name), str, name):
+                self._pieces.setdefault(name, []).append(piece)
+                self._parts += 1
                 if name == "content":
                     self._arrival.on_text(piece)
         for detail in delta.get("reasoning_details") or ():
-            self._add_reasoning_detail(detail)
+            self._add_reasoning_detail(required(detail, dict, "reasoning_details[]"))
+            self._parts += 1
         for part in delta.get("tool_calls") or ():
-            self._add_call(part)
+            self._add_call(required(part, dict, "tool_calls[]"))
         if legacy := delta.get("function_call"):
             self._add_call({"index": 0, "function": legacy})
-        self._finish = str(choice.get("finish_reason") or self._finish).lower()
+        finish = optional(choice.get("finish_reason"), str, "finish_reason")
+        self._finish = finish.lower() or self._finish
         if isinstance(matched := choice.get("stop_reason"), str):  # vLLM names the sequence.
             self._details["stop_sequence"] = matched
 
@@ -111,8 +122,12 @@ class CompletionBuilder:
             self._calls.append(call := _Call())
         if index is not None:
             self._by_index[index] = call
-        call.id, call.name = call.id or part.get("id") or "", function.get("name") or call.name
+        given_id = optional(part.get("id"), str, "tool_calls[].id")
+        name = optional(function.get("name"), str, "function.name")
         arguments: Any = function.get("arguments")
+        if arguments or (name and name != call.name):
+            self._parts += 1
+        call.id, call.name = call.id or given_id, name or call.name
         if arguments is not None:
             call.pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
         if extra := part.get("extra_content"):  # Gemini's thought signature

@@ -4,6 +4,7 @@ import json
 import re
 
 from flowengine.providers.base import Arrival, Endpoint, Provider, Reply, Request
+from flowengine.providers.checks import checked_reply, optional, required
 from flowengine.providers.native import NATIVE, native_fields, origin_of, with_native
 from flowengine.providers.openai_shared import (
     ToolUses,
@@ -25,6 +26,8 @@ from flowengine.values import Json, encode
 _NO_REASONING = re.compile(r"gpt-[34]|.*-chat")
 _STOP_REASONS = {"max_output_tokens": "max_tokens", "content_filter": "refusal"}
 _COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "reasoning", "text")
+#: How the types of the events end that take a reply further. `response.in_progress` does not.
+_PROGRESS = (".created", ".added", ".delta", ".searching", ".done", ".completed", ".incomplete")
 _TRANSLATED = ("type", "role", "content", "name", "arguments", "call_id")
 
 
@@ -35,15 +38,19 @@ class ResponseBuilder:
         self._items: list[Json] = []
         self._response: Json | None = None
 
-    def add(self, data: str) -> None:
+    def add(self, data: str) -> bool:
+        """Whether the event took the reply further."""
         event = json.loads(data) if data.startswith("{") else {}
         kind = event.get("type")
         if kind == "response.output_text.delta":
-            self._arrival.on_text(event["delta"] + "")
+            self._arrival.on_text(required(event["delta"], str, "delta"))
         elif kind == "response.output_item.done":
-            self._items.append(dict(event["item"]))
+            self._items.append(required(event["item"], dict, "item"))
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
-            response = {"status": kind.partition(".")[2], **event["response"]}
+            response = {
+                "status": kind.partition(".")[2],
+                **required(event["response"], dict, "response"),
+            }
             if usage := response.get("usage"):
                 self._arrival.usage = usage_of(usage, "input_tokens", "output_tokens")
             if kind == "response.failed" or response.get("error"):
@@ -51,11 +58,13 @@ class ResponseBuilder:
             self._response = response
         elif kind == "error" or event.get("error"):
             raise api_error(event, self._endpoint)
+        return isinstance(kind, str) and kind.endswith(_PROGRESS) and event.get("delta") != ""
 
     def reply(self) -> Reply:
         if (response := self._response) is None:
             raise broken_stream("ended before it was whole")
-        items = max(self._items, response.get("output") or [], key=len)
+        output = optional(response.get("output"), list, "output")
+        items = [required(item, dict, "output[]") for item in max(self._items, output, key=len)]
         usage = self._arrival.usage
         if searches := sum(item.get("type") == "web_search_call" for item in items):
             usage = {**usage, "server_tool_use": {"web_search_requests": searches}}
@@ -77,11 +86,12 @@ class ResponseBuilder:
 
     def _block(self, item: Json, uses: ToolUses) -> Json:
         kind = item["type"]
+        optional(item.get("id"), str, "output[].id")
         rest = {name: value for name, value in item.items() if name not in _TRANSLATED}
         if kind == "function_call":
             return uses.block(item.get("call_id"), item.get("name"), item.get("arguments"), rest)
         if kind == "message":
-            text = joined(part.get("text") or "" for part in item["content"])
+            text = joined(optional(part.get("text"), str, "text") for part in item["content"])
             block: Json = {"type": "text", "text": text}
             if cited := [note for p in item["content"] for note in p.get("annotations") or ()]:
                 rest["annotations"] = cited
@@ -98,10 +108,7 @@ class Responses(Provider):
         builder = ResponseBuilder(self.endpoint, request, arrival)
         body, headers = encode(self.fields(request)), bearer(self.endpoint)
         await transport.stream(self.endpoint, "/responses", headers, body, arrival, builder.add)
-        try:
-            return builder.reply()
-        except (LookupError, TypeError, AttributeError) as error:
-            raise broken_stream(f"held a malformed item ({error!r})") from None
+        return checked_reply(builder.reply)
 
     async def count(self, transport: Transport, request: Request) -> int | None:
         body = encode({name: v for name, v in self.fields(request).items() if name in _COUNTED})

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from flowengine.providers.base import MALFORMED, Endpoint, Request, tool_input
+from flowengine.providers.checks import counter, optional, required
 from flowengine.providers.native import with_native
 from flowengine.providers.transport import broken_stream
 from flowengine.values import Json, digest, encode
@@ -103,9 +104,9 @@ class ToolUses:
         }
 
     def block(self, given_id: Any, name: Any, arguments: Any, native: Json) -> Json:
-        if not name or not isinstance(name, str):
+        if not optional(name, str, "name"):
             raise broken_stream("held a tool call without a name")
-        own_id = given_id = str(given_id or "")
+        own_id = given_id = optional(given_id, str, self._id_field)
         if given_id and not _PORTABLE_ID.fullmatch(given_id):
             own_id = f"call_{digest(encode(given_id))}"
             if own_id not in self._taken:  # Some models read their own ids.
@@ -125,18 +126,22 @@ def _input(arguments: Any) -> Json:
     return {} if arguments.strip() in ("", "null") else tool_input(arguments)
 
 
-def usage_of(reported: Json, input_name: str, output_name: str) -> Json:
-    """In Anthropic's shape, where `input_tokens` leaves out what the cache read or took."""
+def usage_of(reported: Any, input_name: str, output_name: str) -> Json:
+    """In Anthropic's shape, where `input_tokens` leaves out what the cache read or took.
 
-    def number(value: Any) -> int:
-        return max(0, int(value)) if isinstance(value, int | float) else 0
-
-    whole, details = number(reported.get(input_name)), reported.get(f"{input_name}_details") or {}
-    read = details.get("cached_tokens") or reported.get("prompt_cache_hit_tokens")
-    read = min(whole, number(read))
-    written = min(whole - read, number(details.get("cache_write_tokens")))
-    # Gemini counts reasoning only in the total.
-    output = max(number(reported.get(output_name)), number(reported.get("total_tokens")) - whole)
+    Empty if the input or the output is not counted. Raises ProviderError for a bad counter.
+    """
+    required(reported, dict, "usage")
+    whole, output = counter(reported, input_name), counter(reported, output_name)
+    total = counter(reported, "total_tokens")
+    details = required(reported.get(f"{input_name}_details") or {}, dict, f"{input_name}_details")
+    read = counter(details, "cached_tokens") or counter(reported, "prompt_cache_hit_tokens") or 0
+    written = counter(details, "cache_write_tokens") or 0
+    if whole is None or (output is None and total is None):
+        return {}
+    read = min(whole, read)
+    written = min(whole - read, written)
+    output = max(output or 0, (total or 0) - whole)  # Gemini counts reasoning only in the total.
     return {
         "input_tokens": whole - read - written,
         "cache_creation_input_tokens": written,

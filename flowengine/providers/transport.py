@@ -1,28 +1,35 @@
 """HTTP for providers: connections, server-sent events, and which faults pass."""
 
-import json
-import os
+import asyncio
 import re
 import ssl
 import time
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache
 from typing import Any
 
 import httpx
 
-from flowengine.errors import Invalid
 from flowengine.providers.base import Arrival, Endpoint, ProviderError
+from flowengine.providers.checks import SHAPE_ERRORS, is_count, shape_error
 from flowengine.providers.connection import Connection
+from flowengine.settings import idle_timeout
 from flowengine.text import one_line
+from flowengine.values import decode
 
 IDLE_SECONDS = 300.0
+#: A model whose thinking is hidden sends only pings, and Anthropic lets a call last about an hour.
+MAX_PING_SECONDS = 3600.0
+MAX_CONNECT_SECONDS = 10
+MAX_COUNT_SECONDS = 30
 MOST_REPLY_BYTES = 256_000_000
 _MOST_ERROR_BYTES = 64_000
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.WriteError)
+#: A gateway gave up on the server behind it, which may have worked on. 529 is Anthropic's refusal.
+_GATEWAY_STATUSES = (502, 504, *range(520, 529))
 _LASTING_CODES = ("enforced_spend_limit_reached", "insufficient_quota")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -45,14 +52,6 @@ def _tls_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def _idle_seconds() -> float:
-    setting = os.environ.get("FLOW_IDLE_TIMEOUT")
-    with suppress(ValueError):
-        if (seconds := float(setting or IDLE_SECONDS)) > 0:
-            return seconds
-    raise Invalid(f"FLOW_IDLE_TIMEOUT must be a number of seconds, but is `{setting}`.")
-
-
 def _retry_after(headers: Mapping[str, str]) -> float | None:
     readers: list[tuple[str, Callable[[str], float]]] = [
         ("retry-after-ms", lambda text: float(text) / 1000),
@@ -60,14 +59,14 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
     ]
     for name, read in readers:
-        with suppress(KeyError, ValueError):
+        with suppress(KeyError, ValueError, OverflowError):
             if 0 < (seconds := read(headers[name])) < float("inf"):
                 return seconds
     return None
 
 
 def _status_of(kind: str, code: Any) -> int:
-    if isinstance(code, int) and code >= 400:
+    if isinstance(code, int) and 400 <= code < 600:
         return code
     known = _STATUS_OF_TYPE.get(str(code)) or _STATUS_OF_TYPE.get(kind)
     return known or (400 if _CALLERS_FAULT.search(f"{kind} {code}") else 500)
@@ -93,7 +92,7 @@ def api_error(
     said = one_line(str(error.get("message") or error.get("detail") or "no message"), 600).rstrip(
         "."
     )
-    message = f"the API answered {status}{f' {kind}' if kind else ''}: {said}"
+    message = f"the API answered {status}{f' {one_line(kind)}' if kind else ''}: {said}"
     if request_id := headers.get("request-id") or headers.get("x-request-id"):
         message += f" (request {request_id})"
     if status in (401, 403):
@@ -132,6 +131,37 @@ class EventStream:
                 yield data.decode(errors="replace")
 
 
+class _Deadline:
+    """Ends `timeout` once `seconds` pass with no progress.
+
+    Progress only notes the time: moving a timer for each chunk would cost more than parsing it.
+    """
+
+    def __init__(self, timeout: asyncio.Timeout, seconds: float | None) -> None:
+        self._timeout, self._seconds = timeout, seconds
+        self._loop = asyncio.get_running_loop()
+        # A connection that is never made must fail as that, for it cannot be billed.
+        self._since = self._loop.time() + MAX_CONNECT_SECONDS
+        self._timer: asyncio.TimerHandle | None = None
+        self._watch()
+
+    def progress(self) -> None:
+        self._since = self._loop.time()
+
+    def _watch(self) -> None:
+        if self._seconds is None:
+            return
+        left = self._since + self._seconds - self._loop.time()
+        if left > 0:
+            self._timer = self._loop.call_later(min(left, self._seconds), self._watch)
+        else:
+            self._timeout.reschedule(self._loop.time())
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+
 class Transport:
     """Lends each call a connection of its own: httpx's pool slows down with many.
 
@@ -140,8 +170,10 @@ class Transport:
 
     def __init__(self) -> None:
         self._idle: dict[str, list[httpx.AsyncBaseTransport]] = {}
-        self._idle_seconds = _idle_seconds()
-        self._timeout = httpx.Timeout(self._idle_seconds, connect=10).as_dict()
+        setting = idle_timeout()
+        self._idle_seconds = setting or IDLE_SECONDS
+        self._ping_seconds = setting or MAX_PING_SECONDS
+        self._timeout = httpx.Timeout(self._idle_seconds, connect=MAX_CONNECT_SECONDS).as_dict()
 
     @contextmanager
     def _connection(self, url: str) -> Iterator[httpx.AsyncBaseTransport]:
@@ -172,46 +204,45 @@ class Transport:
         headers: Mapping[str, str],
         body: bytes,
         arrival: Arrival,
-        on_data: Callable[[str], None],
+        on_data: Callable[[str], bool],
     ) -> None:
-        """POST, and hand the data of each event to `on_data`. Raises ProviderError."""
+        """POST, and hand the data of each event to `on_data`. Raises ProviderError.
+
+        `on_data` says whether the event took the reply further, which a ping does not.
+        """
         # A processor may take minutes over a long prompt, and no network can lose the reply.
-        timeout = {} if endpoint.server == "embedded" else self._timeout
+        is_embedded = endpoint.server == "embedded"
+        seconds = None if is_embedded else self._ping_seconds
         with self._connection(endpoint.base_url) as connection:
-            request = _post(endpoint, path, headers, body, timeout)
-            arrival.billable = True
+            request = _post(endpoint, path, headers, body, {} if is_embedded else self._timeout)
             try:
-                response = await connection.handle_async_request(request)
-            except _NEVER_SENT:
-                arrival.billable = False
-                raise
-            try:
-                if response.status_code != 200:
-                    arrival.billable = False
-                    refusal = await _body(response.aiter_bytes())
-                    raise api_error(refusal, endpoint, response.status_code, response.headers)
-                if "json" in response.headers.get("content-type", "").partition(";")[0][-5:]:
-                    raise _not_streamed(await _body(response.aiter_bytes()), endpoint)
-                await _read_events(response, on_data)
-            finally:
-                await response.aclose()
-                if response.headers.get("server") == "llama.cpp":  # It hangs up after a stream.
-                    await connection.aclose()
+                async with asyncio.timeout(None) as timeout:
+                    with closing(_Deadline(timeout, seconds)) as deadline:
+                        await _exchange(connection, request, endpoint, arrival, on_data, deadline)
+            except TimeoutError:
+                raise broken_stream(
+                    f"stalled: it made no progress for {seconds:g} s. "
+                    "If the model needs longer, raise FLOW_IDLE_TIMEOUT"
+                ) from None
 
     async def count(
         self, endpoint: Endpoint, path: str, headers: Mapping[str, str], body: bytes
     ) -> int | None:
         """POST a request for a count of input tokens. None for any fault."""
-        with suppress(ProviderError), self._connection(endpoint.base_url) as connection:
-            request = _post(endpoint, path, headers, body, httpx.Timeout(30).as_dict())
-            response = await connection.handle_async_request(request)
-            try:
-                answer = await _body(response.aiter_bytes())
-            finally:
-                await response.aclose()
+        with (
+            suppress(ProviderError, TimeoutError),
+            self._connection(endpoint.base_url) as connection,
+        ):
+            request = _post(endpoint, path, headers, body, {})
+            async with asyncio.timeout(MAX_COUNT_SECONDS):
+                response = await connection.handle_async_request(request)
+                try:
+                    answer = await _body(response.aiter_bytes())
+                finally:
+                    await response.aclose()
             tokens = answer.get("input_tokens") if isinstance(answer, dict) else None
-            if response.status_code == 200 and isinstance(tokens, int) and tokens > 0:
-                return tokens
+            if response.status_code == 200 and tokens and is_count(tokens):
+                return int(tokens)
         return None
 
     async def aclose(self) -> None:
@@ -273,15 +304,49 @@ def _url(base: str, path: str) -> httpx.URL:
     return httpx.URL(address.rstrip("/") + path + mark + query)
 
 
-async def _read_events(response: httpx.Response, on_data: Callable[[str], None]) -> None:
+async def _exchange(
+    connection: httpx.AsyncBaseTransport,
+    request: httpx.Request,
+    endpoint: Endpoint,
+    arrival: Arrival,
+    on_data: Callable[[str], bool],
+    deadline: _Deadline,
+) -> None:
+    arrival.billable = True
+    try:
+        response = await connection.handle_async_request(request)
+    except _NEVER_SENT:
+        arrival.billable = False
+        raise
+    deadline.progress()
+    try:
+        if response.status_code != 200:
+            arrival.billable = response.status_code in _GATEWAY_STATUSES
+            refusal = await _body(response.aiter_bytes())
+            raise api_error(refusal, endpoint, response.status_code, response.headers)
+        if "json" in response.headers.get("content-type", "").partition(";")[0][-5:]:
+            raise _not_streamed(await _body(response.aiter_bytes()), endpoint)
+        await _read_events(response, on_data, deadline)
+    finally:
+        await response.aclose()
+        if response.headers.get("server") == "llama.cpp":  # It hangs up after a stream.
+            await connection.aclose()
+
+
+async def _read_events(
+    response: httpx.Response, on_data: Callable[[str], bool], deadline: _Deadline
+) -> None:
     events, size = EventStream(), 0
 
     def feed(chunk: bytes) -> None:
+        has_progressed = False
         try:
             for data in events.feed(chunk):
-                on_data(data)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise broken_stream(f"held a malformed event ({error!r})") from None
+                has_progressed |= on_data(data)
+        except SHAPE_ERRORS as error:
+            raise shape_error(error) from None
+        if has_progressed:
+            deadline.progress()
 
     async for chunk in response.aiter_bytes():
         size += len(chunk)
@@ -300,8 +365,8 @@ async def _body(chunks: AsyncIterator[bytes]) -> Any:
             if len(data) > _MOST_ERROR_BYTES:
                 break
     try:
-        return json.loads(data)
-    except (ValueError, RecursionError):
+        return decode(data)
+    except ValueError:
         return data.decode(errors="replace")
 
 

@@ -1,0 +1,46 @@
+"""FLOW_… variables that several parts read. Each reader raises Invalid for a malformed value."""
+
+import math
+import os
+import stat
+from contextlib import suppress
+
+from flowengine.errors import Invalid
+from flowengine.text import one_line
+
+
+def idle_timeout() -> float | None:
+    """FLOW_IDLE_TIMEOUT in seconds; None if it is not set."""
+    given = os.environ.get("FLOW_IDLE_TIMEOUT", "").strip()
+    if not given:
+        return None
+    with suppress(ValueError):
+        if 0 < (seconds := float(given)) < math.inf:
+            return seconds
+    raise Invalid(
+        f"FLOW_IDLE_TIMEOUT is `{one_line(given)}`, which is not a finite number of seconds "
+        "above 0. Set it to one, such as 300, or unset it."
+    )
+
+
+def _check_home() -> None:
+    if not (given := os.environ.get("FLOW_HOME")):
+        return
+    try:
+        if stat.S_ISDIR(os.stat(given).st_mode):
+            return
+        cause = "it is a file"
+    except FileNotFoundError:  # The first run makes it.
+        return
+    except OSError as error:
+        cause = str(error.strerror)
+    raise Invalid(
+        f"FLOW_HOME is `{one_line(given)}`, which cannot hold traces: {cause}. "
+        "Set it to a folder that you may write to, or unset it."
+    )
+
+
+def check_settings() -> None:
+    """Refuse now what would otherwise be found only once a run has begun."""
+    idle_timeout()
+    _check_home()
