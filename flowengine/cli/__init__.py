@@ -2,9 +2,10 @@
 
 import gc
 import io
+import os
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -31,7 +32,55 @@ _COMMANDS = (
 )
 
 
+class Output(io.FileIO):
+    """Standard output or error. A write that fails is dropped, so that it ends no run."""
+
+    is_lost = False  # Some of standard output could not be written, so the exit code is 1.
+
+    def write(self, data: Any) -> int:
+        try:
+            return os.write(self.fileno(), data)
+        except OSError as error:
+            if self.fileno() == 1:
+                if isinstance(error, BrokenPipeError):  # click ends quietly when a reader leaves.
+                    raise
+                self.report_loss(error)
+            return len(data)
+
+    @staticmethod
+    def report_loss(error: OSError) -> None:
+        if not Output.is_lost:
+            Output.is_lost = True
+            hint = "Send it elsewhere, or free some space if the disk is full."
+            print(f"Cannot write to standard output: {error.strerror}. {hint}", file=sys.stderr)
+
+
+def _guarded(stream: TextIO | None, descriptor: int) -> TextIO:
+    """What stands in for a standard stream, which is None if it was closed at the start."""
+    if stream is None:
+        # Else the next file to be opened would get its number. A result sent there is still lost.
+        mode = os.O_RDONLY if descriptor == 1 else os.O_WRONLY
+        os.dup2(os.open(os.devnull, mode), descriptor)
+        os.set_inheritable(descriptor, True)
+    else:
+        is_callers_own = stream not in (sys.__stdout__, sys.__stderr__)
+        is_console = os.name == "nt" and stream.isatty()  # which is not written to as a file is
+        if is_callers_own or is_console:
+            return stream
+    buffer = io.BufferedWriter(Output(descriptor, "w", closefd=False))
+    return io.TextIOWrapper(buffer, "utf-8", "replace", line_buffering=True)
+
+
 class _Flow(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        sys.stdout, sys.stderr = _guarded(sys.stdout, 1), _guarded(sys.stderr, 2)
+        try:
+            return super().main(*arguments, **options)
+        except SystemExit:
+            if Output.is_lost:
+                sys.exit(1)
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

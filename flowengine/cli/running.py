@@ -10,10 +10,11 @@ import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NoReturn, Protocol, TextIO, TypeVar
 
 from flowengine import children, threads
+from flowengine.cli import Output
 from flowengine.cli.options import load_env_files
 from flowengine.cli.person import TerminalPerson, describe_wait
 from flowengine.compiler.plan import Plan
@@ -52,9 +53,14 @@ def show_warnings(plan: Plan) -> None:
 
 def write_result(out: TextIO, text: str) -> None:
     """A pipe gets the text as it is; a terminal must not be steered by it."""
-    with suppress(BrokenPipeError):
+    try:
         out.write((printable(text) if out.isatty() else text) + "\n" * (not text.endswith("\n")))
         out.flush()
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            Output.report_loss(error)
+        with open(os.devnull, "wb") as nowhere:  # What is still buffered would fail again.
+            os.dup2(nowhere.fileno(), out.fileno(), inheritable=False)
 
 
 @contextmanager
@@ -85,6 +91,8 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
 
 def leave(code: int) -> NoReturn:
     """Exit in order, so that tools' files are flushed, but not wait long for a stuck thread."""
+    if Output.is_lost:
+        code = EXIT_CODES["failed"]
     atexit._run_exitfuncs()
     children.end_all()
     impatience = threading.Timer(_EXIT_SECONDS, os._exit, [code])
