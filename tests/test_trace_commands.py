@@ -6,7 +6,7 @@ import time
 
 import pytest
 from support.driver import wait_for
-from support.standin import call, say, use
+from support.standin import Error, call, say, use
 from support.traces import NOON, Story
 
 AGENT = """
@@ -63,6 +63,34 @@ def test_diff_ignores_ids_and_leads_with_the_first_difference(flow, api):
     first, removed, added, *_ = flow("trace", "diff", runs[0]).stdout.splitlines()
     assert first == "First difference  main/turn1  reply"
     assert (removed, added) == ('  - mark({"word": "a"})', '  + mark({"word": "b"})')
+
+
+def test_diff_finds_a_setting_that_a_resume_changed(flow, api):
+    replies = [call(use("mark", word="a")), call(use("mark", word="b")), say("ok")]
+    api.play(*replies)
+    plain = flow.run(AGENT)["run"]
+    api.play(replies[0], Error(400, "invalid_request_error"), *replies[1:])
+    flow.run(AGENT, exit=1)
+    flow("resume", "last", "--set", "max_tokens=77")
+    (change,) = flow.json("trace", "diff", plain)["differences"]
+    assert (change["at"], change["what"]) == ("main/turn2", "settings")
+    assert change["b"]["max_tokens"] == 77
+
+
+def test_diff_ignores_the_request_id_and_the_tries_of_an_error(flow, api):
+    workflow = """
+        steps:
+          ask: {prompt: go, on_error: continue}
+          note: {needs: [ask], set: "It said: {{ steps.ask.error }}"}
+    """
+    busy = Error(529, "overloaded_error", headers={"retry-after-ms": "1"})
+    runs = []
+    for tries, message in enumerate(["no", "no", "never"]):
+        refusal = Error(400, "invalid_request_error", message, {"request-id": f"id-{tries}"})
+        api.play(*[busy] * tries, refusal)
+        runs.append(flow.run(workflow)["run"])
+    assert flow.json("trace", "diff", runs[0], runs[1])["same"]
+    assert flow.json("trace", "diff", runs[0], runs[2])["first"]["what"] == "error"
 
 
 def test_list_filters(flow):

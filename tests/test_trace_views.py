@@ -130,6 +130,34 @@ def test_the_first_difference_is_the_cause_even_after_retries():
     assert [(change.at, change.what) for change in changes] == expected
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "is_same"),
+    [
+        ("see run r1", "see run r2", True),
+        ("quote the request ID 4f-a1 to us", "quote the request ID 9c-77 to us", True),
+        ("no result for toolu_01AbCdEfGhIjKl", "no result for toolu_01ZyXwVuTsRqPo", True),
+        ("Used 29,000. Try again in 1m2.5s.", "Used 31. Try again in 20ms.", True),
+        ("down at 2026-01-01T10:00:00Z", "down at 2026-01-02T11:30:07Z", True),
+        ("no room, with 70 of 900 tokens spent", "no room, with 85 of 900 tokens spent", True),
+        ("no room, with 70 of 900 tokens spent", "no room, with 70 of 500 tokens spent", False),
+        ("the API answered 500 (request a)", "the API answered 503 (request b)", False),
+        ("there is no order 1234", "there is no order 1235", False),
+    ],
+)
+def test_ids_and_timings_in_an_error_are_no_difference(one, other, is_same):
+    def failed(run, error):
+        story = Story(run).begin().call("main/call1", output=error, outcome="error")
+        return tree_of(story.end(status="failed", error=error).finish("failed").events)
+
+    changes = compare(failed("r1", one), failed("r2", other)).changes
+    assert [change.what for change in changes] == ([] if is_same else ["result", "error"])
+
+
+def test_a_reply_that_only_looks_like_an_error_is_compared_whole():
+    a, b = (Story().begin().turn("main/turn1", f"I won ({n} tries)").events for n in (2, 3))
+    assert compare(tree_of(a), tree_of(b)).first.what == "reply"
+
+
 def test_a_difference_deep_in_a_long_line_is_shown():
     a, b = (Story().begin().turn("main/turn1", "x" * 9000 + end).report() for end in "AB")
     head = plain(Contrast(a, b).lines(80)).split("\n\n")[0]

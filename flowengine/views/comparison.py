@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,8 +15,33 @@ from flowengine.views.tree import Node, Tree
 
 _RANDOM = ("id", "tool_use_id", "signature", "data", "encrypted_content", "cache_control")
 _ENDINGS = ("status", "reason", "error", "output", "result", "attachments")
+_PARTS = ("settings", "system", "tools")
 _FIRST, _NEVER = -sys.maxsize, sys.maxsize
 _MOST_LINES_MATCHED = 2000  # difflib's time grows with the square
+
+#: What an error holds that is new each time it occurs, each with what is compared in its place.
+_INCIDENTAL = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r" \(request [^()]*\)", ""),
+        (r" \(\d+ tries\)", ""),
+        (r"\breq_\w+", "ID"),
+        (r"\b(msg|toolu|srvtoolu|call|resp|rs|fc|chatcmpl)[_-](?=[a-zA-Z]*\d)\w{12,}", "ID"),
+        (r"(?i)\b((request|trace|correlation|ray)[ _-]?id\W{1,6}(strong\W)?)[\w-]+", r"\1ID"),
+        (r"\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?", "TIME"),
+        (r"(?i)\b(again in|retry in|retry after) (\d[\d.]* ?(ms|h|m|s)?)+(econds?)?", r"\1 TIME"),
+        (r"\b(Used|Requested) [\d,]+", r"\1 N"),  # OpenAI's account of a rate limit
+        (r"\d+ tokens > ", "N tokens > "),
+        (r"with \$?[\d,.]+ of ", "with N of "),  # what a budget had spent
+        (r" at 0x[0-9a-fA-F]+>", ">"),  # a Python object's address
+    ]
+]
+#: An error that a template has put into other text, from its first words to the end of the line.
+_QUOTED_ERROR = re.compile(
+    r"(the API answered \d|llama\.cpp answered \d|the connection to \S+ failed"
+    r"|the reply (stalled|ended before|held a|was given up|is malformed)"
+    r"|has no room for a whole reply).*"
+)
 
 
 @dataclass
@@ -90,15 +116,65 @@ def _changes(row: Row, a: Tree, b: Tree) -> Iterator[tuple[int, Change]]:
     """Each with the lower of its events' numbers: a cause precedes its effect in both runs."""
     if row.a and row.b:
         ours, theirs = _facets(row.a, a), _facets(row.b, b)
+        # A part that neither run has changed since the turn before was compared there.
+        compared = _kept_parts(row.a, a) & _kept_parts(row.b, b)
+        ids = [*_ids(row.a, a), *_ids(row.b, b)]
+        has_failed = row.a.status == row.b.status == "failed"
         for what in ours | theirs:
             (seq_a, one), (seq_b, other) = (f.get(what, (_NEVER, None)) for f in (ours, theirs))
-            if _canonical(one) != _canonical(other):
+            is_error = what == "error" or (what == "result" and has_failed)
+            if what not in compared and _differ(one, other, ids, is_error):
                 yield min(seq_a, seq_b), Change(row.at, what, one, other)
         return
     node, lacking = (row.a, b) if row.a else (row.b, a)
     if node and node.parent and node.parent.at in lacking.nodes:
         seq = next((inner.events[0].seq for inner in node.walk() if inner.events), _NEVER)
         yield seq, Change(row.at, "presence", *(side and side.status for side in (row.a, row.b)))
+
+
+def _kept_parts(node: Node, tree: Tree) -> set[str]:
+    """The parts of a turn's request that are as on the turn before. A resume may change one."""
+    if node.kind != "turn" or node.request is None or node.parent is None:
+        return set()
+    number = int(node.name.removeprefix("turn"))
+    before = tree.nodes.get(f"{node.parent.at}/turn{number - 1}")
+    if before is None or before.request is None:
+        return set()
+    now, then = node.request.parts, before.request.parts
+    return {name for name in _PARTS if now.get(name) == then.get(name)}
+
+
+def _ids(node: Node, tree: Tree) -> list[str]:
+    """The run's id and a call's idempotency key, either of which a tool may repeat."""
+    found = [event.key for event in node.events if isinstance(event, e.ToolStarted)]
+    return [*found, tree.start.run] if tree.start else found
+
+
+def _differ(one: Any, other: Any, ids: list[str], is_error: bool) -> bool:
+    if _canonical(one) == _canonical(other):
+        return False
+    return _canonical(_masked(one, ids, is_error)) != _canonical(_masked(other, ids, is_error))
+
+
+def _masked(value: Any, ids: list[str], is_error: bool) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(inner, ids, is_error) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_masked(inner, ids, is_error) for inner in value]
+    if not isinstance(value, str):
+        return value
+    for known in ids:
+        if known and known in value:
+            value = re.sub(rf"\b{re.escape(known)}\b", "ID", value)
+    if is_error:
+        return _masked_error(value)
+    return _QUOTED_ERROR.sub(lambda found: _masked_error(found[0]), value)
+
+
+def _masked_error(text: str) -> str:
+    for pattern, replacement in _INCIDENTAL:
+        text = pattern.sub(replacement, text)
+    return text
 
 
 def _aligned(a: Node, b: Node) -> Iterator[Row]:
@@ -139,15 +215,13 @@ def _facets(node: Node, tree: Tree) -> dict[str, tuple[int, Any]]:
 
 
 def _request(turn: Node, tree: Tree) -> Json:
-    """What a request adds to those before it, less replies and results, which have addresses."""
+    """A request's parts and new messages, less replies and results, which have addresses."""
     asked = turn.request
     if asked is None:
         return {}
     tries = (event.added for event in reversed(turn.events) if isinstance(event, e.ModelRequested))
     said = [entry for entry in next(filter(None, tries), []) if "text" in entry]
-    found: Json = {}
-    if turn.name == "turn1":
-        found = {name: tree.parts.get(key) for name, key in asked.parts.items()}
+    found = {name: tree.parts.get(key) for name, key in asked.parts.items()}
     found["prompt"] = "\n".join(str(entry["text"]) for entry in said) or None
     found["files"] = [entry["files"] for entry in said if "files" in entry] or None
     return found | {"wrap_up": asked.wrap_up}
