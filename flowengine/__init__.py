@@ -1,13 +1,16 @@
 """LLM agents that live in version control.
 
-The public API is `load`, `run`, `arun`, `resume` and `aresume`. Every submodule is private.
+The public API is `load`, `run`, `arun`, `resume`, `aresume` and `OutcomeUnknown`. Every submodule
+is private.
 """
+
+from flowengine.errors import OutcomeUnknown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from flowengine.api import aresume, arun, load, resume, run
 
-__all__ = ["aresume", "arun", "load", "resume", "run"]
+__all__ = ["OutcomeUnknown", "aresume", "arun", "load", "resume", "run"]
 
 
 def __getattr__(name: str) -> object:

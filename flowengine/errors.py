@@ -7,3 +7,10 @@ class Invalid(ValueError):
 
 class TraceError(Exception):
     """The trace cannot be written, so the run must not go on."""
+
+
+class OutcomeUnknown(Exception):
+    """Raised by a Python tool that cannot tell whether its effect happened.
+
+    The call is then in doubt: `retry` and a resume repeat it only if the tool is `idempotent`.
+    """

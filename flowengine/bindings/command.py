@@ -21,15 +21,16 @@ from flowengine.bindings.arguments import (
 from flowengine.bindings.base import (
     Binding,
     Definition,
-    ResultLost,
     Site,
     Surroundings,
     ToolError,
     ToolResult,
 )
-from flowengine.bindings.output import MOST_OUTPUT_BYTES, too_large
+from flowengine.bindings.outcomes import lost, once_sent, was_cut_short
+from flowengine.bindings.output import MOST_OUTPUT_BYTES, Scrub, too_large
 from flowengine.bindings.processes import Launch, find_program, located, running, warden_of
 from flowengine.bindings.scripts import Word
+from flowengine.children import Warden
 from flowengine.spec.source import Place
 from flowengine.spec.tools import CommandTool
 from flowengine.templates import Scope, Template
@@ -86,6 +87,34 @@ def _check_path(pieces: list[Piece]) -> None:
 
 def _is_path(pieces: list[Piece]) -> bool:
     return any(re.search(r"[/\\]", p.text) for p in pieces if "args" not in p.origins)
+
+
+async def _run(launch: Launch, stdin: str, warden: Warden, scrub: Scrub) -> ToolResult:
+    output, overflow = bytearray(), asyncio.get_running_loop().create_future()
+
+    def collect(chunk: bytes) -> None:
+        if not overflow.done():
+            output.extend(chunk)
+            if len(output) > MOST_OUTPUT_BYTES:
+                overflow.set_result(None)
+
+    async with running(launch, warden, collect) as child:
+        if stdin:
+            child.stdin.write(stdin.encode(errors="replace"))
+        child.stdin.close()
+        await asyncio.wait([child.exited, overflow], return_when=asyncio.FIRST_COMPLETED)
+        if not overflow.done():
+            await asyncio.wait([child.drained], timeout=_LINGER_SECONDS)
+    if overflow.done():
+        raise too_large(output, scrub)
+    if (code := child.transport.get_returncode()) == 0:
+        return ToolResult(output.decode(errors="replace"))
+    said = {"stderr": child.stderr.text(scrub), "stdout": output.decode(errors="replace")}
+    streams = "".join(f"\n{name}:\n{text}" for name, text in said.items() if text.strip())
+    problem = f"`{Path(launch.argv[0]).name}` {child.ending}.{streams}"
+    if code is None or was_cut_short(code):
+        raise lost(problem)
+    raise ToolError(problem)
 
 
 @dataclass
@@ -150,29 +179,9 @@ class CommandBinding(Binding):
         scope, scrub = without_nulls(surroundings.scope), surroundings.scrub
         launch = self._launch(tool, scope, surroundings.directory)
         stdin = if_given(self.stdin, lambda text: text.text(scope)) if self.stdin else []
-        output, overflow = bytearray(), asyncio.get_running_loop().create_future()
-
-        def collect(chunk: bytes) -> None:
-            if not overflow.done():
-                output.extend(chunk)
-                if len(output) > MOST_OUTPUT_BYTES:
-                    overflow.set_result(None)
-
-        async with running(launch, warden_of(surroundings.resources), collect) as child:
-            if stdin:
-                child.stdin.write(stdin[0].encode(errors="replace"))
-            child.stdin.close()
-            await asyncio.wait([child.exited, overflow], return_when=asyncio.FIRST_COMPLETED)
-            if not overflow.done():
-                await asyncio.wait([child.drained], timeout=_LINGER_SECONDS)
-        if overflow.done():
-            raise too_large(output, scrub)
-        if (code := child.transport.get_returncode()) == 0:
-            return ToolResult(output.decode(errors="replace"))
-        said = {"stderr": child.stderr.text(scrub), "stdout": output.decode(errors="replace")}
-        streams = "".join(f"\n{name}:\n{text}" for name, text in said.items() if text.strip())
-        kind = ResultLost if (code or 0) < 0 else ToolError  # A signal may come after the effect.
-        raise kind(f"`{Path(launch.argv[0]).name}` {child.ending}.{streams}")
+        warden = warden_of(surroundings.resources)
+        with once_sent():
+            return await _run(launch, stdin[0] if stdin else "", warden, scrub)
 
 
 def _sketched(binding: CommandBinding, root: str) -> scripts.Misuse | None:

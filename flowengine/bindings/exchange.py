@@ -16,6 +16,12 @@ from flowengine.bindings.base import (
     ToolError,
     ToolResult,
 )
+from flowengine.bindings.outcomes import (
+    is_gateway_failure,
+    is_redirect_to_result,
+    lost,
+    once_sent,
+)
 from flowengine.bindings.output import MOST_OUTPUT_BYTES, media, too_large
 from flowengine.bindings.urls import header_values
 from flowengine.values import as_text, decode
@@ -53,12 +59,15 @@ class _Clients:
 
     @staticmethod
     def _new(url: httpx.URL) -> httpx.AsyncClient:
-        return httpx.AsyncClient(
-            verify=_tls(url.scheme),
-            timeout=None,  # The runtime cancels a call that takes too long.
-            trust_env=not is_loopback(url.host),
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        )
+        try:
+            return httpx.AsyncClient(
+                verify=_tls(url.scheme),
+                timeout=None,  # The runtime cancels a call that takes too long.
+                trust_env=not is_loopback(url.host),
+                cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+            )
+        except Exception as error:  # from the variables for proxies and certificates
+            raise httpx.ConnectError(str(error)) from None
 
     async def aclose(self) -> None:
         for clients in self._idle.values():
@@ -99,10 +108,20 @@ async def _receive(
     return response, data
 
 
-async def _followed(
-    request: httpx.Request, surroundings: Surroundings
-) -> tuple[httpx.Response, bytearray]:
-    host = request.url.netloc.decode()
+def _status_error(response: httpx.Response, data: bytearray, was_acted_on: bool) -> ToolError:
+    status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
+    if wait := response.headers.get("retry-after"):
+        status += f" (Retry-After: {wait})"
+    problem = f"{status}: {as_text(_result(response, data).output)}" if data else status
+    if was_acted_on:
+        return lost(f"The request was answered with a redirect, which ended in {problem}")
+    if is_gateway_failure(response.status_code):
+        return lost(problem)
+    return ToolError(problem)
+
+
+async def _followed(request: httpx.Request, surroundings: Surroundings) -> ToolResult:
+    host, was_acted_on = request.url.netloc.decode(), False
     for redirects in range(_MOST_REDIRECTS + 1):
         try:
             response, data = await _receive(request, surroundings)
@@ -112,8 +131,12 @@ async def _followed(
                 raise ToolError(f"Cannot connect to {host}: {cause}. Nothing was sent.") from None
             problem = f"The connection to {host} broke: {cause}."
             raise ResultLost(f"{problem} {MAY_HAVE_HAPPENED}") from None
+        if response.is_success:
+            return _result(response, data)
+        if is_redirect_to_result(request.method, response.status_code):
+            was_acted_on = True
         if (following := response.next_request) is None:
-            return response, data
+            raise _status_error(response, data, was_acted_on)
         if not _stays_on_host(request.url, following.url):
             elsewhere = f"{following.url.scheme}://{following.url.netloc.decode()}"
             raise ResultLost(
@@ -141,14 +164,5 @@ async def exchange(
         raise ToolError(f"The URL is malformed: {error}. Nothing was sent.") from None
     if request.url.scheme not in ("http", "https") or not request.url.host:
         raise ToolError("The URL must begin with `https://` or `http://` and a host.")
-    response, data = await _followed(request, surroundings)
-    result = _result(response, data)
-    if response.is_success:
-        return result
-    status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
-    if wait := response.headers.get("retry-after"):
-        status += f" (Retry-After: {wait})"
-    problem = f"{status}: {as_text(result.output)}" if data else status
-    if response.status_code == 504:  # A gateway gave up waiting, and knows no more than we do.
-        raise ResultLost(f"{problem}\n{MAY_HAVE_HAPPENED}")
-    raise ToolError(problem)
+    with once_sent():
+        return await _followed(request, surroundings)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowengine.bindings import adapt
 from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
+from flowengine.bindings.outcomes import once_sent
 from flowengine.bindings.output import media
 from flowengine.bindings.urls import checked_headers, checked_url, header_values, render_url
 from flowengine.errors import Invalid
@@ -61,6 +62,15 @@ def _output(text: str, structured: Any, is_declared: bool) -> Any:
     return structured if is_declared or not text.strip() else f"{text}\n{as_text(structured)}"
 
 
+def _result(tool: Definition, result: Json) -> ToolResult:
+    items = [_shown(item) for item in result.get("content", ())]
+    text, structured = "\n".join(text for text, _ in items), result.get("structuredContent")
+    if result.get("isError"):
+        raise ToolError(text.strip() or as_text(structured or "The tool failed."))
+    output = _output(text, structured, tool.details["structured"])
+    return ToolResult(output, [block for _, blocks in items for block in blocks])
+
+
 @dataclass
 class McpBinding(Binding):
     name: str
@@ -112,13 +122,9 @@ class McpBinding(Binding):
         # Last, so that a real name cannot be used to get round a pinned argument.
         given = {name: value for name, value in arguments.items() if name not in renamed}
         given |= {real: arguments[name] for name, real in renamed.items() if name in arguments}
-        result = await self._server(surroundings).call(tool.details["name"], given, surroundings)
-        items = [_shown(item) for item in result.get("content", ())]
-        text, structured = "\n".join(text for text, _ in items), result.get("structuredContent")
-        if result.get("isError"):
-            raise ToolError(text.strip() or as_text(structured or "The tool failed."))
-        output = _output(text, structured, tool.details["structured"])
-        return ToolResult(output, [block for _, blocks in items for block in blocks])
+        server = self._server(surroundings)
+        with once_sent():
+            return _result(tool, await server.call(tool.details["name"], given, surroundings))
 
 
 def bind(spec: McpTool, site: Site) -> Binding | None:

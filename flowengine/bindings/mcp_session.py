@@ -10,8 +10,10 @@ from typing import Any
 
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types import CONNECTION_CLOSED, REQUEST_TIMEOUT
 
 from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost, Surroundings, ToolError
+from flowengine.bindings.mcp_delivery import Delivery, watched
 from flowengine.bindings.mcp_transports import Remote, Signs, stdio, streamable_http
 from flowengine.bindings.processes import Launch, warden_of
 from flowengine.values import Json
@@ -35,6 +37,19 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, ConnectionClosedError) and error.__cause__:
         error = error.__cause__
     return (str(error) or type(error).__name__).rstrip(".")
+
+
+def _is_refusal(error: Exception, signs: Signs, delivery: Delivery) -> bool:
+    """The server itself said no. The SDK makes up errors too, for an answer that it cannot use."""
+    if delivery.has_error_status:
+        return True
+    if not isinstance(error, MCPError) or isinstance(error, ConnectionClosedError):
+        return False
+    # A server that stands before another passes these on. The second code has other uses too.
+    is_closed = error.code == CONNECTION_CLOSED and "connection closed" in error.message.lower()
+    if error.code == REQUEST_TIMEOUT or is_closed:
+        return False
+    return error.error in signs.refusals or delivery.has_brought(error)
 
 
 def _dumped(model: Any) -> Json:
@@ -180,20 +195,28 @@ class Server:
         async with self._in_use(surroundings):
             with suppress(SessionNotFoundError):  # It refused the request unread: it has restarted.
                 return await self._call(name, arguments, surroundings)
-            return await self._call(name, arguments, surroundings)
+            try:
+                return await self._call(name, arguments, surroundings)
+            except SessionNotFoundError as error:
+                raise ToolError(f"The server refused the call: {_cause(error)}.") from None
 
     async def _call(self, name: str, arguments: Json, surroundings: Surroundings) -> Json:
         session, client = await self._opened(surroundings)
+        delivery = Delivery()
         try:
-            result = await client.call_tool(name, arguments)
+            with watched(delivery):
+                result = await client.call_tool(name, arguments)
         except SessionNotFoundError:
             session.signs.is_gone = True
             raise
         except Exception as error:
-            is_answer = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
-            if is_answer and not session.signs.fault:
-                raise ToolError(f"The server refused the call: {_cause(error)}.") from None
-            cause = session.explained(_cause(error), surroundings)
+            cause = f"{delivery.fault}: {_cause(error)}" if delivery.fault else _cause(error)
+            if delivery.was_never_sent(error):
+                problem = f"Cannot connect to the server: {cause}. Nothing was sent."
+                raise ToolError(problem) from None
+            if _is_refusal(error, session.signs, delivery):
+                raise ToolError(f"The server refused the call: {cause}.") from None
+            cause = session.explained(cause, surroundings)
             problem = f"The call got no result. {MAY_HAVE_HAPPENED} Cause: {cause}"
             raise ResultLost(problem) from None
         return _dumped(result) | {"structuredContent": result.structured_content}

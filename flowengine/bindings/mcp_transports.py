@@ -1,6 +1,9 @@
 """The two ways to an MCP server. The SDK's own stdio transport leaves grandchildren alive."""
 
 import asyncio
+import json
+import re
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,11 +17,14 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from flowengine.bindings.exchange import is_loopback
+from flowengine.bindings.mcp_delivery import Delivery, current_delivery
 from flowengine.bindings.output import MOST_OUTPUT_BYTES, Tail
 from flowengine.bindings.processes import Launch, running
 from flowengine.children import Warden
 
+MAX_KEPT_REFUSALS = 1_000
 _EXIT_SECONDS = 1.0
+_ANSWER_START = re.compile(r'\{\s*"jsonrpc":\s*"2.0",\s*"id":\s*(\d{1,18}),\s*"(result|error)"')
 _TOO_LARGE = f"a message passed the limit of {MOST_OUTPUT_BYTES // 1_000_000} MB"
 
 
@@ -34,6 +40,23 @@ class Signs:
     fault: str | None = None
     is_gone: bool = False
     printed: list[Tail] = field(default_factory=list)
+    #: The errors that a server on stdio has sent.
+    refusals: deque[mcp_types.ErrorData] = field(
+        default_factory=lambda: deque(maxlen=MAX_KEPT_REFUSALS)
+    )
+
+
+def _answered_request(line: str) -> int | None:
+    """The id of the request that a line was meant to answer, though it is no valid message."""
+    if start := _ANSWER_START.match(line):
+        return int(start[1])
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(message, dict) or "jsonrpc" not in message or "method" in message:
+        return None
+    return message["id"] if type(message.get("id")) is int else None
 
 
 @asynccontextmanager
@@ -63,7 +86,15 @@ async def stdio(launch: Launch, warden: Warden, signs: Signs) -> AsyncIterator[A
             message = mcp_types.jsonrpc_message_adapter.validate_json(text[start:], by_name=False)
         except ValueError:
             noise.add(text.encode())
-            return
+            if (request := _answered_request(text)) is None:
+                return
+            # No other answer will come, so the call need not wait for its timeout.
+            problem = "its answer cannot be read"
+            error = mcp_types.ErrorData(code=mcp_types.PARSE_ERROR, message=problem)
+            message = mcp_types.JSONRPCError(jsonrpc="2.0", id=request, error=error)
+        else:
+            if isinstance(message, mcp_types.JSONRPCError):
+                signs.refusals.append(message.error)
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             arrive.send_nowait(SessionMessage(message))
 
@@ -93,14 +124,16 @@ async def stdio(launch: Launch, warden: Warden, signs: Signs) -> AsyncIterator[A
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
+    def __init__(self, stream: Any, delivery: Delivery | None) -> None:
+        self._stream, self._delivery = stream, delivery
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
             if (size := size + len(chunk)) > MOST_OUTPUT_BYTES:
                 raise httpx2.ReadError(_TOO_LARGE)
+            if self._delivery:
+                self._delivery.keep(chunk)
             yield chunk
 
     async def aclose(self) -> None:
@@ -111,18 +144,27 @@ class _Bounded(httpx2.AsyncByteStream):
 async def streamable_http(remote: Remote, signs: Signs) -> AsyncIterator[Any]:
     """The SDK follows a redirect only on the same host, so the headers go nowhere else."""
 
+    async def count(request: httpx2.Request) -> None:
+        if delivery := current_delivery.get():
+            delivery.requests += 1
+
     async def note(response: httpx2.Response) -> None:
-        if response.request.method == "POST":
-            status = f"it answered HTTP {response.status_code} {response.reason_phrase}"
-            signs.fault = status if response.is_error else None
-            response.stream = _Bounded(response.stream)
+        status = f"it answered HTTP {response.status_code} {response.reason_phrase}".strip()
+        fault = status if response.is_error else None
+        if delivery := current_delivery.get():
+            delivery.statuses.append(response.status_code)
+            delivery.fault = fault
+            response.stream = _Bounded(response.stream, delivery)
+        elif response.request.method == "POST":
+            signs.fault = fault
+            response.stream = _Bounded(response.stream, None)
 
     client = httpx2.AsyncClient(
         headers=remote.headers,
         timeout=httpx2.Timeout(None, connect=30),
         limits=httpx2.Limits(max_connections=None),
         trust_env=not is_loopback(httpx2.URL(remote.url).host),
-        event_hooks={"response": [note]},
+        event_hooks={"request": [count], "response": [note]},
     )
     client.headers["accept-encoding"] = "identity"  # so that the limit holds
     transport = streamable_http_client(

@@ -16,6 +16,8 @@ from flowengine.bindings.base import (
     ToolResult,
     bad_arguments,
 )
+from flowengine.bindings.outcomes import lost, once_sent
+from flowengine.bindings.python_errors import is_outcome_unknown
 from flowengine.bindings.python_import import Unusable, find_function
 from flowengine.bindings.python_signature import Signature
 from flowengine.bindings.python_values import jsonable, with_numbers
@@ -24,26 +26,43 @@ from flowengine.threads import apart, in_thread
 from flowengine.values import Json
 
 
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
 def _failure(error: BaseException) -> ToolError:
-    return ToolError(f"{type(error).__name__}: {error}" if str(error) else type(error).__name__)
+    if is_outcome_unknown(error):
+        return lost(_described(error))
+    return ToolError(_described(error))
 
 
-def _blocking(call: Callable[[], Any]) -> Any:
+def _result(value: Any) -> ToolResult:
+    try:
+        return ToolResult(jsonable(value))
+    except BaseException as error:
+        raise lost(f"It returned a value that cannot be read: {_described(error)}") from None
+
+
+def _blocking(call: Callable[[], Any], is_generator: bool) -> Any:
     try:
         value = call()
-        return value if inspect.isawaitable(value) else ToolResult(jsonable(value))
+        if is_generator and inspect.isgenerator(value):  # Its body has yet to run.
+            value = list(value)
     except BaseException as error:  # also a tool's `sys.exit`
         raise _failure(error) from None
+    return value if inspect.isawaitable(value) else _result(value)
 
 
 async def _awaited(call: Callable[[], Any]) -> ToolResult:
     try:
         value = call()
         if inspect.isasyncgen(value):
-            return ToolResult(jsonable([item async for item in value]))
-        return ToolResult(jsonable(await value))
+            value = [item async for item in value]
+        else:
+            value = await value
     except BaseException as error:
         raise _failure(error) from None
+    return _result(value)
 
 
 class PythonBinding(Binding):
@@ -70,9 +89,14 @@ class PythonBinding(Binding):
         children.guard()
         typed = self._typed(tool, arguments)
         call = self._signature.bound(typed, surroundings.scope[IDEMPOTENCY_KEY])
+        with once_sent():
+            return await self._run(call)
+
+    async def _run(self, call: Callable[[], Any]) -> ToolResult:
         function = self._function
         if not (inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)):
-            result = await in_thread(partial(_blocking, call))
+            is_generator = inspect.isgeneratorfunction(inspect.unwrap(function))
+            result = await in_thread(partial(_blocking, call, is_generator))
             if isinstance(result, ToolResult):
                 return result
             call = partial(lambda: result)

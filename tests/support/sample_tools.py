@@ -49,7 +49,7 @@ def flaky(word: str, failures: int = 1) -> str:
     """Mark a word, and fail until it has been marked more often than `failures`."""
     mark(word)
     if (FOLDER / "effects.log").read_text(encoding="utf-8").split().count(word) <= failures:
-        raise ConnectionError("the line is busy")
+        raise ConnectionRefusedError("the line is busy")
     return f"marked {word}"
 
 

@@ -1,0 +1,58 @@
+"""What became of one MCP call over HTTP. The SDK raises the same error for very different ends."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import httpx2
+from mcp.shared.exceptions import MCPError
+
+from flowengine.bindings.outcomes import is_gateway_failure
+
+MAX_KEPT_BYTES = 200_000
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+
+
+@dataclass
+class Delivery:
+    requests: int = 0
+    statuses: list[int] = field(default_factory=list)
+    fault: str | None = None
+    end_of_answer: bytearray = field(default_factory=bytearray)
+
+    def keep(self, chunk: bytes) -> None:
+        self.end_of_answer += chunk
+        del self.end_of_answer[:-MAX_KEPT_BYTES]
+
+    def was_never_sent(self, error: Exception) -> bool:
+        is_first = self.requests == 1 and not self.statuses
+        return is_first and isinstance(error.__cause__, _NEVER_SENT)
+
+    @property
+    def has_error_status(self) -> bool:
+        """The call's own request was turned away, and not one that came after it."""
+        answers = [status for status in self.statuses if status not in (307, 308)]
+        if len(answers) != 1 or len(self.statuses) != self.requests:
+            return False
+        return answers[0] >= 400 and not is_gateway_failure(answers[0])
+
+    def has_brought(self, error: MCPError) -> bool:
+        """The server wrote this error, and the SDK did not make it up."""
+        if any(is_gateway_failure(status) for status in self.statuses):
+            return False
+        return bool(re.search(rb'"code"\s*:\s*%d\b' % error.code, self.end_of_answer))
+
+
+#: Calls share a connection. The SDK sends each request in the context of its caller.
+current_delivery: ContextVar[Delivery | None] = ContextVar("delivery", default=None)
+
+
+@contextmanager
+def watched(delivery: Delivery) -> Iterator[None]:
+    token = current_delivery.set(delivery)
+    try:
+        yield
+    finally:
+        current_delivery.reset(token)
