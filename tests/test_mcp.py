@@ -127,6 +127,27 @@ def test_a_resume_connects_when_it_calls_and_a_replay_never_does(here):
     assert here.effects() == ["echo"] and len(started(here)) == 2
 
 
+def test_a_pin_holds_in_nested_arguments(here):
+    order = {"properties": {"who": {"type": "string"}, "n": {}}, "required": ["who"]}
+    schema = {
+        "properties": {"orders": {"type": "array", "items": {"$ref": "#/$defs/Order"}}, "more": {}},
+        "$defs": {"Order": order},
+    }
+    source = Path(json.loads(SERVER)).read_text(encoding="utf-8")
+    here.write(source.replace("TOOLS = {", f"TOOLS = {{'place': {schema},"), "server.py")
+    bound = f"s: {{mcp: {{command: [{PYTHON}, -S, server.py]}}, with: {{who: me}}}}"
+    place = use("s__place", orders=[{"n": 1}, {"who": "you"}], more={"a": {"who": "you"}})
+    run(here, agent(bound), [place, use("s__echo", text="a"), use("s__echo", who="you")])
+    placed, plain, refused = last_results(here.api)
+    assert json.loads(placed.text.removeprefix("place ")) == {
+        "orders": [{"n": 1, "who": "me"}, {"who": "me"}],
+        "more": {"a": {"who": "me"}},
+    }
+    assert plain.text == 'echo {"text": "a"}'
+    assert refused.failed and "`who` cannot be chosen" in refused.text
+    assert '"who"' not in json.dumps(here.api.requests[0]["tools"])
+
+
 def test_slips_in_a_server_are_named(flow):
     message = flow.refuses(
         agent("""

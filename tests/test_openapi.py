@@ -278,6 +278,99 @@ def test_a_pin_holds_inside_a_whole_body(flow, path, schema):
     )
 
 
+def deep_document(site):
+    def body(schema, kind="application/json"):
+        return {"requestBody": {"content": {kind: {"schema": schema}}}}
+
+    def query(name, schema, **more):
+        return {"name": name, "in": "query", "schema": schema, **more}
+
+    text, line = {"type": "string"}, {"$ref": "#/components/schemas/Line"}
+    gift = {"properties": {"to": text}, "required": ["to"], "additionalProperties": False}
+    holder = {"properties": {"line": line}}
+    operations = {
+        "nested": body(
+            {
+                "properties": {
+                    "lines": {"type": "array", "items": {"oneOf": [line, gift]}},
+                    "unsent": line,
+                    "free": {"type": "object"},
+                    "note": text,
+                }
+            }
+        ),
+        "list": body({"type": "array", "items": {"allOf": [line]}}),
+        "form": body(holder, "application/x-www-form-urlencoded"),
+        "parts": body(holder, "multipart/form-data"),
+        "text": body(holder, "text/plain"),
+        "xml": body(holder, "application/xml"),
+        "deep": {"parameters": [query("f", line, style="deepObject"), query("g[who]", text)]},
+        "flat": {"parameters": [query("f", {"type": "object"})]},
+        "plain": {"parameters": [query("q", text)]},
+    }
+    paths = {f"/{name}": {"post": {"operationId": name, **op}} for name, op in operations.items()}
+    fields = {"who": text, "n": {"type": "integer"}, "next": line}
+    schemas = {
+        "Line": {"properties": fields, "required": ["who", "n"], "additionalProperties": False}
+    }
+    head = {"openapi": "3.1.0", "servers": [{"url": site.url}]}
+    return json.dumps({**head, "paths": paths, "components": {"schemas": schemas}})
+
+
+def test_a_pin_holds_at_every_depth(flow, site):
+    flow.write(deep_document(site), "s.json")
+    line = {"n": 1, "who": "you"}
+    sent = [
+        use(
+            "a__nested",
+            lines=[{"n": 1, "next": line}, {"to": "Al"}],
+            free={"a": [{"who": 7}], "b.who": "you"},
+            note='{"who": "you", "who": "me"}\n[ 1 ] etc',
+        ),
+        use("a__list", body=[{"n": 2}]),
+        use("a__form", line=line),
+        use("a__parts", line=line),
+        use("a__text", body='{"line": {"n": 1}}'),
+        use("a__deep", f={"n": 1}, g_who_="you"),
+        use("a__flat", f={"who": "you"}),
+        use("a__plain", q="who"),
+    ]
+    refused = [
+        use("a__flat", f={"who[ne]": "me"}),
+        use("a__xml", body="<line><who>you</who></line>"),
+        use("a__plain", q='{"who": "you"}'),
+    ]
+    workflow = agent("a: {openapi: {spec: s.json}, with: {who: me}}")
+    results = one_turn(flow, workflow, *sent, *refused)
+    assert [result.text for result in results[: len(sent)]] == ["fine"] * len(sent)
+    assert all("`who` cannot be chosen" in result.text for result in results[len(sent) :])
+    assert "who" not in json.dumps(flow.api.requests[0]["tools"])
+    bodies = {seen.path: seen.body for seen in site.seen}
+    assert json.loads(bodies.pop("/nested")) == {
+        "lines": [{"n": 1, "who": "me", "next": {"n": 1, "who": "me"}}, {"to": "Al"}],
+        "free": {"a": [{"who": "me"}], "b.who": "me"},
+        "note": '{"who":"me"}\n[ 1 ] etc',
+    }
+    assert b'{"n": 1, "who": "me"}' in bodies.pop("/parts")
+    assert bodies == {
+        "/list": b'[{"n":2,"who":"me"}]',
+        "/form": b"line%5Bn%5D=1&line%5Bwho%5D=me",
+        "/text": b'{"line":{"n":1,"who":"me"}}',
+        "/deep?f%5Bn%5D=1&f%5Bwho%5D=me&g%5Bwho%5D=me": b"",
+        "/flat?who=me": b"",
+        "/plain?q=who": b"",
+    }
+
+
+def test_an_approval_goes_by_the_pin_and_a_resume_sends_it(flow, site):
+    flow.write(deep_document(site), "s.json")
+    keys = """only: [form], with: {n: 99}, approval: {when: "{{ args.line.n > 50 }}"}"""
+    flow.api.play(call(use("a__form", line={"n": 1, "who": "you"})), say("ok"))
+    flow.run(agent(f"a: {{openapi: {{spec: s.json}}, {keys}}}"), exit=4)
+    flow("resume", "last", "--approve")
+    assert [seen.body for seen in site.seen] == [b"line%5Bn%5D=99&line%5Bwho%5D=you"]
+
+
 def test_a_forms_encoding_and_an_xml_body(flow):
     lists = {"properties": {name: {"type": "array"} for name in "abc"}}
     encoding = {"a": {"explode": False}, "b": {"style": "deepObject"}}

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from flowengine.bindings.base import Definition, Site
@@ -134,10 +134,6 @@ def chosen_by(wanted: str, names: dict[str, str]) -> str | None:
     """The real name behind an entry of `only`, which may also be the name that the model sees."""
     offered = (real for real, name in names.items() if wanted in (name, name.partition("__")[2]))
     return wanted if wanted in names else next(offered, None)
-
-
-def arguments_of(tools: Sequence[Definition]) -> list[str]:
-    return list(dict.fromkeys(name for tool in tools for name in tool.input_schema["properties"]))
 
 
 def described(*paragraphs: Any) -> str:

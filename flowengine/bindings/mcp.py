@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flowengine.bindings import adapt
+from flowengine.bindings import adapt, pins
 from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
 from flowengine.bindings.outcomes import once_sent
 from flowengine.bindings.output import media
@@ -34,6 +34,11 @@ def _definition(tool: Json, name: str, preface: str | None) -> Definition:
     description = adapt.described(preface, tool.get("description") or tool.get("title"))
     details["structured"] = bool(tool.get("outputSchema"))
     return Definition(name, description, adapt.without_faults(schema), details=details)
+
+
+def _renamed(tool: Definition) -> dict[str, str]:
+    real_names: dict[str, str] = tool.details.get("arguments", {})
+    return real_names
 
 
 def _shown(item: Json) -> tuple[str, list[Json]]:
@@ -72,7 +77,7 @@ def _result(tool: Definition, result: Json) -> ToolResult:
 
 
 @dataclass
-class McpBinding(Binding):
+class McpBinding(pins.PinnedBinding):
     name: str
     spec: McpTool
     only: list[str] | None
@@ -109,16 +114,18 @@ class McpBinding(Binding):
             _definition(tools[real], names[real], self.spec.description)
             for real in sorted(filter(None, chosen))
         ]
-        arguments = adapt.arguments_of(definitions)
+        arguments = dict.fromkeys(
+            name for tool in definitions for name in pins.pinnable(tool, _renamed(tool))
+        )
         for pinned in (name for name in self.spec.with_ if name not in arguments):
             mend = suggest(pinned, arguments, "arguments")
             raise ToolError(f"`with` pins `{pinned}`, which none of its tools takes: {mend}")
-        return definitions
+        return [pins.with_pins(tool, self.spec.with_, _renamed(tool)) for tool in definitions]
 
     async def call(
         self, tool: Definition, arguments: Json, surroundings: Surroundings
     ) -> ToolResult:
-        renamed = tool.details.get("arguments", {})
+        renamed, arguments = _renamed(tool), pins.as_sent(tool, arguments)
         # Last, so that a real name cannot be used to get round a pinned argument.
         given = {name: value for name, value in arguments.items() if name not in renamed}
         given |= {real: arguments[name] for name, real in renamed.items() if name in arguments}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from flowengine.bindings import adapt
+from flowengine.bindings import adapt, pins
 from flowengine.bindings.arguments import check_stays_below
 from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
 from flowengine.bindings.openapi_document import Schemas, Unsupported, items, mapping, read_document
@@ -76,9 +76,12 @@ def _path(template: str, given: list[tuple[Json, Any]]) -> str:
 
 def _query(given: list[tuple[Json, Any]], tool: Definition) -> list[tuple[str, Any]]:
     declared = {s["name"] for s in tool.details["arguments"].values() if s["in"] == "query"}
+    own = [(sent["name"], value) for sent, value in given]
     pairs = []
     for sent, value in given:
         for name, item in _pairs(value, sent):
+            if name != sent["name"] and (name, item) in own:  # It is sent anyway.
+                continue
             if name != sent["name"] and name in declared:  # It may be a pinned one.
                 raise ToolError(f"`{name}` cannot be a key of `{sent['name']}`. Nothing was sent.")
             pairs.append((name, item))
@@ -94,6 +97,7 @@ def _body(tool: Definition, arguments: Json) -> tuple[dict[str, str], Json]:
     if not (whole or fields or how.get("required")):
         return {}, {}
     value, kind = whole[0] if whole else fields, how["type"]
+    # Only a definition in an older trace has `pinned`.
     if whole and (pinned := {name: arguments[name] for name in how.get("pinned", ())}):
         value = mapping(value) | pinned
     present = {name: child for name, child in mapping(value).items() if child is not None}
@@ -114,12 +118,14 @@ def _body(tool: Definition, arguments: Json) -> tuple[dict[str, str], Json]:
             pairs += _pairs(child, {"style": style, **written, "name": name})
         content = with_query("", pairs).removeprefix("?").encode()
     else:
+        if "xml" in kind:
+            pins.check_xml(tool, as_text(value))
         content = encode(value) if "json" in kind else as_text(value).encode(errors="replace")
     return {"content-type": kind}, {"content": content}
 
 
 @dataclass
-class OpenApiBinding(Binding):
+class OpenApiBinding(pins.PinnedBinding):
     base_url: Template
     headers: dict[str, Template]
 
@@ -127,6 +133,8 @@ class OpenApiBinding(Binding):
         self, tool: Definition, arguments: Json, surroundings: Surroundings
     ) -> ToolResult:
         from flowengine.bindings.exchange import exchange
+
+        arguments = pins.as_sent(tool, arguments)
 
         def given_in(place: str) -> list[tuple[Json, Any]]:
             given = ((tool.details["arguments"][name], value) for name, value in arguments.items())
@@ -190,6 +198,10 @@ def _definitions(spec: OpenApiTool, document: Json, site: Site) -> list[Definiti
     return list(tools.values())
 
 
+def _real_names(tool: Definition) -> dict[str, str]:
+    return {argument: sent["name"] for argument, sent in tool.details["arguments"].items()}
+
+
 def bind(spec: OpenApiTool, site: Site) -> Binding | None:
     spot, errors = site.spot / "openapi", site.faults.errors
     name = site.files.beside(site.file, spec.openapi.spec)
@@ -204,7 +216,9 @@ def bind(spec: OpenApiTool, site: Site) -> Binding | None:
         mend_for_missing = site.files.mend_for_missing(name)
         site.faults.error((spot / "spec").place, f"cannot read `{name}`: {cause}", mend_for_missing)
         return None
-    arguments = adapt.arguments_of(definitions)
+    arguments = dict.fromkeys(
+        name for tool in definitions for name in pins.pinnable(tool, _real_names(tool))
+    )
     for pinned in spec.with_ if site.faults.errors == errors else ():
         if pinned not in arguments:
             message = f"no operation of `{site.name}` takes `{pinned}`"
@@ -212,5 +226,8 @@ def bind(spec: OpenApiTool, site: Site) -> Binding | None:
             site.faults.error((site.spot / "with" / pinned).key, message, mend)
     headers = checked_headers(spec.openapi.headers, spot / "headers", site)
     binding = OpenApiBinding(_base_url(spec, document, site), headers)
-    binding.definitions = definitions
+    binding.definitions = [
+        pins.with_pins(tool, spec.with_, _real_names(tool), has_body=bool(tool.details["body"]))
+        for tool in definitions
+    ]
     return binding

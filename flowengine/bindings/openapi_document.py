@@ -20,7 +20,10 @@ MOST_VALUES = 10_000_000
 MOST_DEPTH = 100
 MOST_SCHEMA_USES = 100_000
 
-_ONE = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_ONE = (
+    "items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames",
+    "contentSchema",
+)  # fmt: skip
 _LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
 _MAPS = ("properties", "patternProperties", "dependentSchemas")
 _PLAIN = (

@@ -8,7 +8,6 @@ from flowengine.bindings import adapt
 from flowengine.bindings.base import Definition
 from flowengine.bindings.openapi_document import MOST_DEPTH, Schemas, Unsupported, items, mapping
 from flowengine.bindings.urls import ROUTING_HEADERS
-from flowengine.schemas import without_pinned
 from flowengine.spec.tools import OpenApiTool
 from flowengine.values import Json, as_text
 
@@ -124,21 +123,6 @@ def _fields(schema: Any, schemas: Schemas, depth: int = 0) -> tuple[Json, list[A
     return properties, required
 
 
-def _whole_body(
-    schema: Json, is_required: bool, schemas: Schemas, taken: Collection[str], pins: Collection[str]
-) -> tuple[list[str], list[_Argument]]:
-    """The fields that a pin fills, and `body` with an argument for each pin that lacks one."""
-    pinned = {name: about for name, about in schemas.properties(schema).items() if name in pins}
-    if "properties" in schema:
-        schema = without_pinned(schema | {"properties": mapping(schema["properties"])}, pinned)
-    hidden = [
-        _Argument(about, False, {"in": "pin", "name": name})
-        for name, about in pinned.items()
-        if name not in taken
-    ]
-    return list(pinned), [_Argument(schema, is_required, {"in": "body", "name": "body"}), *hidden]
-
-
 def _body(
     operation: Operation, schemas: Schemas, taken: Collection[str], pins: Collection[str]
 ) -> tuple[Json, list[_Argument]]:
@@ -155,12 +139,14 @@ def _body(
         how["encoding"] = encoding
     if not re.search(rf"json|\*|{FORM}|{MULTIPART}", kind, re.I) and schemas.properties(schema):
         shape = f"A {kind} document with {', '.join(schemas.properties(schema))}."
-        schema = {"type": "string", "description": shape}
+        text: Json = {"type": "string", "description": shape}
+        if pins and "xml" not in kind.lower():  # The text may be JSON, with fields for them.
+            text["contentSchema"] = schema
+        schema = text
     properties, required = _fields(schema, schemas) or ({}, [])
     if not properties or not properties.keys().isdisjoint(taken):
         whole = _described(schemas.resolved(schema), body)
-        pinned, arguments = _whole_body(whole, is_required, schemas, taken, pins)
-        return how | {"pinned": pinned}, arguments
+        return how, [_Argument(whole, is_required, {"in": "body", "name": "body"})]
     fields = []
     for name, about in properties.items():
         target = schemas.resolved(about)
