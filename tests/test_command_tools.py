@@ -148,6 +148,20 @@ def test_a_shell_that_only_the_run_reveals_is_refused_then(flow):
     assert not (flow.folder / "made").exists()
 
 
+def test_a_missing_cwd_is_an_error_unless_a_tool_could_create_it(flow):
+    (flow.folder / "build").mkdir()
+    tools = tool("a", "[pwd]", cwd="biuld") + "s: {mcp: {command: [cat], cwd: biuld/}}"
+    message = flow.refuses(agent(tools))
+    assert "w.yaml:8:10: error: there is no directory `biuld`" in message
+    assert "error: there is no directory `biuld/`" in message and "mean `build`?" in message
+    tools = tool("make", "[mkdir, out]", "{type: object}") + tool("a", "[pwd]", cwd="out")
+    steps = "steps: {one: {call: make}, two: {needs: [one], call: a, with: {text: x}}}"
+    flow.write(agent(tools, steps).removeprefix("prompt: go\n"))
+    done = flow("run", "w.yaml")
+    assert done.stdout.strip().endswith("/out")
+    assert "warning: there is no directory `out`" in done.stderr
+
+
 def test_slips_in_a_command_are_named(flow):
     optional = "{properties: {n: {type: integer}}}"
     tools = (

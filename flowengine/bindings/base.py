@@ -93,6 +93,9 @@ class Binding(ABC):
     #: None if only a server can tell.
     definitions: list[Definition] | None = None
 
+    def check(self, scope: Scope) -> None:  # noqa: B027
+        """At a run's start, with `inputs`, `env` and `secrets`. Raises RenderError."""
+
     async def connect(self, surroundings: Surroundings) -> list[Definition]:
         """The tools, in a stable order. Raises ToolError. It may be called more than once."""
         return self.definitions or []

@@ -26,6 +26,7 @@ from flowengine.bindings.base import (
     ToolError,
     ToolResult,
 )
+from flowengine.bindings.cwd import RequiredDirectory, checked_cwd
 from flowengine.bindings.outcomes import lost, once_sent, was_cut_short
 from flowengine.bindings.output import MOST_OUTPUT_BYTES, Scrub, too_large
 from flowengine.bindings.processes import Launch, find_program, located, running, warden_of
@@ -125,6 +126,11 @@ class CommandBinding(Binding):
     cwd: Template | None
     folder: Path  # of the workflow file
     pinned: Json  # as written
+    required_cwd: RequiredDirectory | None
+
+    def check(self, scope: Scope) -> None:
+        if self.required_cwd:
+            self.required_cwd.check(scope)
 
     @property
     def pipes_args(self) -> bool:
@@ -238,13 +244,15 @@ def bind(spec: CommandTool, site: Site) -> Binding | None:
     def template(text: str, *path: str | int) -> Template:
         return site.template(text, site.spot.down(path), schema)
 
+    cwd = None if spec.cwd is None else template(spec.cwd, "cwd")
     binding = CommandBinding(
         argv=[template(word, "command", at) for at, word in enumerate(spec.command)],
         stdin=None if spec.stdin is None else template(spec.stdin, "stdin"),
         env={name: template(value, "env", name) for name, value in spec.env.items()},
-        cwd=None if spec.cwd is None else template(spec.cwd, "cwd"),
+        cwd=cwd,
         folder=site.files.path(site.file).parent,
         pinned=spec.with_,
+        required_cwd=checked_cwd(cwd, site),
     )
     binding.definitions = [definition]
     _check_code(binding, site)

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from flowengine.bindings import adapt, pins
 from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
+from flowengine.bindings.cwd import RequiredDirectory, checked_cwd
 from flowengine.bindings.outcomes import once_sent
 from flowengine.bindings.output import media
 from flowengine.bindings.urls import checked_headers, checked_url, header_values, render_url
 from flowengine.errors import Invalid
 from flowengine.extras import require_extra
 from flowengine.spec.tools import McpTool
-from flowengine.templates import Template
+from flowengine.templates import Scope, Template
 from flowengine.text import suggest
 from flowengine.values import Json, as_text, decode
 
@@ -87,6 +88,11 @@ class McpBinding(pins.PinnedBinding):
     cwd: Template | None
     url: Template | None
     headers: dict[str, Template]
+    required_cwd: RequiredDirectory | None
+
+    def check(self, scope: Scope) -> None:
+        if self.required_cwd:
+            self.required_cwd.check(scope)
 
     def _server(self, surroundings: Surroundings) -> "Server":
         """Runs whose settings come out the same share one."""
@@ -148,6 +154,7 @@ def bind(spec: McpTool, site: Site) -> Binding | None:
     except Invalid as error:
         site.faults.error(spot.key, str(error))
     words = enumerate(server.command or ())
+    cwd = None if server.cwd is None else site.template(server.cwd, spot / "cwd")
     return McpBinding(
         name=site.name,
         spec=spec,
@@ -155,7 +162,8 @@ def bind(spec: McpTool, site: Site) -> Binding | None:
         folder=site.files.path(site.file).parent,
         argv=[site.template(word, spot / "command" / at) for at, word in words],
         env={name: site.template(text, spot / "env" / name) for name, text in server.env.items()},
-        cwd=None if server.cwd is None else site.template(server.cwd, spot / "cwd"),
+        cwd=cwd,
+        required_cwd=checked_cwd(cwd, site) if server.command else None,
         url=None if server.url is None else checked_url(server.url, spot / "url", site),
         headers=checked_headers(server.headers, spot / "headers", site),
     )
