@@ -9,6 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import machinery
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,7 +20,6 @@ from flowengine.values import digest
 
 _loaded: dict[Path, tuple[int, ModuleType]] = {}
 _shared_names: set[Path] = set()  # files whose name another folder of tools has too
-_plain_import = builtins.__import__
 _importing = threading.RLock()
 
 
@@ -27,8 +27,32 @@ class Unusable(Exception):
     """Its arguments are the message and the mend."""
 
 
+class _Builtins(dict[str, Any]):
+    """A tool module's builtins: the host's as they are at the time, but for `__import__`."""
+
+    __missing__ = vars(builtins).__getitem__
+
+
+def _tool_builtins() -> _Builtins:
+    # To pickle an iterator or a method, CPython reads these without asking `__missing__`.
+    return _Builtins(__import__=_import_beside, iter=iter, reversed=reversed, getattr=getattr)
+
+
+class _ToolLoader(machinery.SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        # A function keeps the builtins that it was defined with, so this cannot wait for a clash.
+        vars(module)["__builtins__"] = _tool_builtins()
+        super().exec_module(module)
+
+
 def _search_first(folder: Path) -> None:
     """Let the folder's files import each other, even if another folder has the same names."""
+    sys.path_importer_cache[str(folder)] = machinery.FileFinder(
+        str(folder),
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (_ToolLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    )
     if str(folder) in sys.path:
         return
     tool_folders = {path.parent for path in _loaded}
@@ -43,8 +67,6 @@ def _search_first(folder: Path) -> None:
             for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
                 del sys.modules[loaded]
             _shared_names.update((twin, package))
-    if _shared_names:
-        builtins.__import__ = _import_beside
     # After the installed packages, so that a tool file named `email.py` hides nothing.
     others = [at for at, entry in enumerate(sys.path) if Path(entry) in tool_folders]
     sys.path.insert(min(others, default=len(sys.path)), str(folder))
@@ -63,6 +85,8 @@ def _import_beside(
     name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
 ) -> ModuleType:
     """An import inside a function runs after every folder is on the path, and must get its own."""
+    if not _shared_names:
+        return builtins.__import__(name, globals, locals, fromlist, level)
     importer = globals.get("__file__") if isinstance(globals, dict) and not level else None
     if importer and (own := Path(importer).parent / f"{name}.py") in _shared_names:
         with _importing:
@@ -74,7 +98,7 @@ def _import_beside(
             f"another folder of tools has a package `{top}` too; rename one of them, "
             "or import it at the top of the file"
         )
-    return _plain_import(name, globals, locals, fromlist, level)
+    return builtins.__import__(name, globals, locals, fromlist, level)
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -91,6 +115,7 @@ def _import_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    vars(module)["__builtins__"] = _tool_builtins()
     _loaded[path] = changed, module  # already, for a neighbour that imports it back
     try:
         # From source: cached bytecode misses an edit that keeps the size within one second.
