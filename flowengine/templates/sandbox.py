@@ -2,29 +2,32 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, wraps
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import jinja2
 from jinja2 import nodes
 from jinja2.runtime import LoopContext
 from jinja2.sandbox import SandboxedEnvironment, safe_range
 from jinja2.utils import Namespace
-from jinja2.visitor import NodeTransformer
 
+from flowengine.templates import costs, limits
+from flowengine.templates.limits import CALL_COST, check_size, made, measure, spend, usage
+from flowengine.templates.rewrite import _Narrow
 from flowengine.text import listed
 from flowengine.values import as_text, decode, int_if_whole, type_name
 
-MOST_CHARACTERS = 50_000_000
-MOST_LOOP_TURNS = 5_000_000
 TEXT_FILTERS = (
     "upper", "lower", "title", "capitalize", "trim", "replace", "truncate", "indent", "format",
     "center", "wordwrap", "safe", "e", "escape", "forceescape", "striptags",
 )  # fmt: skip
 
-_loop_turns = ContextVar("loop_turns", default=0)
+_COMPARISONS = {
+    "eq": operator.eq, "ne": operator.ne, "gt": operator.gt, "gteq": operator.ge,
+    "lt": operator.lt, "lteq": operator.le,
+}  # fmt: skip
 
 
 class Missing(jinja2.StrictUndefined):
@@ -38,12 +41,30 @@ class Missing(jinja2.StrictUndefined):
         return self
 
 
-def _too_large() -> NoReturn:
-    raise ValueError(f"it grows past the limit of {MOST_CHARACTERS:,} characters or items")
+class _MissingKey(Missing):
+    __slots__ = ()
+
+    @property
+    def _undefined_message(self) -> str:
+        """Made only when it is shown, since it reads every key."""
+        obj = self._undefined_obj
+        if isinstance(obj, Mapping):
+            has = f"the keys are {listed(obj)}" if obj else "the object is empty"
+        else:
+            has = f"the list holds {len(obj)}" if isinstance(obj, list) else ""
+        hint = f"there is no `{self._undefined_name}`: {has or f'the value is {type_name(obj)}'}"
+        return f"{hint}. Use `| default(…)` for what may be missing"
 
 
 def plain(value: Any) -> Any:
     """The JSON value for whatever an expression gave."""
+    kind = type(value)
+    if kind is str or kind is int or kind is bool:
+        return value
+    if kind is list:
+        return [plain(child) for child in value]
+    if kind is dict:
+        return {as_text(name): plain(child) for name, child in value.items()}
     if type(value) is jinja2.Undefined:  # from an `if` with no `else`
         return ""
     if isinstance(value, jinja2.Undefined):
@@ -62,18 +83,62 @@ def plain(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    text = as_text(plain(value))
-    if len(text) > MOST_CHARACTERS:
-        _too_large()
+    if type(value) is str:
+        text = value
+    elif type(value) is int:
+        text = str(made(value))
+    else:
+        spend(measure(value, is_written=True).size // 2 + 4 * CALL_COST)
+        text = as_text(plain(value))
+    check_size(len(text))
     return text
 
 
-def _counted(iterable: Any) -> list[Any]:
-    items = list(iterable)
-    _loop_turns.set(_loop_turns.get() + len(items))
-    if _loop_turns.get() > MOST_LOOP_TURNS:
-        raise ValueError(f"its loops pass the limit of {MOST_LOOP_TURNS:,} turns")
-    return items
+@jinja2.pass_context  # so that Jinja works out no constant as it compiles, outside the limits
+def _written(context: Any, value: Any) -> str:
+    text, used = _text(value), usage.get()
+    spend(CALL_COST)
+    used.buffered += len(text)
+    check_size(used.buffered)
+    return text
+
+
+def _joined(values: Iterable[Any], separator: str = "") -> str:
+    texts, size = [], -len(separator)
+    for value in values:
+        texts.append(_text(value))
+        size += len(texts[-1]) + len(separator)
+        check_size(size)
+    spend(CALL_COST + 20 * len(texts))
+    text: str = made(separator.join(texts))
+    return text
+
+
+def _end_block(pieces: Iterable[str]) -> str:
+    text, used = _joined(pieces), usage.get()
+    used.buffered = max(used.buffered - len(text), 0)
+    return text
+
+
+def _counted(iterable: Any, cost_of_turn: int) -> list[Any]:
+    limits.count_turns(operator.length_hint(iterable), cost_of_turn)
+    return list(iterable)
+
+
+def _to_json(value: Any, indent: int | str | None = None) -> str:
+    extent = measure(value, is_written=True)
+    spend(extent.size // 2 + 4 * CALL_COST)
+    if isinstance(indent, int | str):
+        width = len(indent) if isinstance(indent, str) else indent
+        check_size(extent.size + extent.indents * width)
+        spend((extent.values + 10) * CALL_COST + extent.indents * 10)
+    return json.dumps(plain(value), ensure_ascii=False, indent=indent)
+
+
+def _range(*ends: Any) -> range:
+    numbers = safe_range(*map(int_if_whole, ends))
+    spend(len(numbers) * (max(numbers.start.bit_length(), numbers.stop.bit_length()) // 64 * 16))
+    return numbers
 
 
 def _from_json(text: Any) -> Any:
@@ -101,6 +166,27 @@ def _searchable(container: Any) -> Any:
     return _Keys(container) if isinstance(container, Mapping) else container
 
 
+def _compare(left: Any, name: str, right: Any) -> Any:
+    spend(CALL_COST)
+    if name in _COMPARISONS:
+        costs.check_comparison(left, right)
+        return _COMPARISONS[name](left, right)
+    costs.check_search(left, right)
+    is_found = left in _searchable(right)
+    return is_found if name == "in" else not is_found
+
+
+def _measured(value: Any) -> Any:
+    """For a value that Python is about to compare or hash."""
+    spend(measure(value).size // 4)
+    return value
+
+
+def _sliced(value: Any, has_step: bool) -> Any:
+    spend(CALL_COST + (len(value) // 4 if has_step else 0))
+    return made(value)
+
+
 class _Truth(int):
     def __str__(self) -> str:
         return as_text(bool(self))
@@ -118,38 +204,53 @@ def _formattable(value: Any, pattern: str) -> Any:
 
 
 class _Sandbox(SandboxedEnvironment):
-    intercepted_binops = frozenset(("*", "**", "%"))
+    intercepted_binops = frozenset(("+", "-", "*", "/", "//", "**", "%"))
+    concat = staticmethod(_end_block)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
+        if type(argument) is str:
+            spend(CALL_COST // 2 + len(argument) // 8)
+            if type(obj) is dict and argument in obj:
+                return obj[argument]
+        elif type(argument) is not int:
+            _measured(argument)
+        spend(2 * CALL_COST)
         if isinstance(obj, jinja2.Undefined):
             return obj
         if isinstance(obj, LoopContext | Namespace) or hasattr(obj, "_fields"):
+            spend(2 * CALL_COST)
             return super().getattr(obj, argument)
         try:
-            return obj[_as_key(argument, obj)]
+            return obj[_as_key(made(argument), obj)]
         except (LookupError, TypeError):
-            if isinstance(obj, Mapping):
-                has = f"the keys are {listed(obj)}" if obj else "the object is empty"
-            else:
-                has = f"the list holds {len(obj)}" if isinstance(obj, list) else ""
-            hint = f"there is no `{argument}`: {has or f'the value is {type_name(obj)}'}"
-            return self.undefined(hint=f"{hint}. Use `| default(…)` for what may be missing")
+            return _MissingKey(obj=obj, name=argument)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """A dot reads data keys only, so `x.items` is the key."""
         return self.getitem(obj, attribute)
 
-    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if operator == "%":
-            right = _formattable(right, left) if isinstance(left, str) else right
-        elif operator == "**":
-            if abs(right) * math.log2(abs(left) + 1) > 10_000:
-                _too_large()
+    def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        spend((6 + 4 * len(options)) * CALL_COST)
+        if isinstance(function, LoopContext) and arguments:  # in a recursive loop
+            arguments = (_counted(arguments[0], usage.get().dearest_turn), *arguments[1:])
+        elif function is dict or function is Namespace:
+            for source in arguments:
+                if isinstance(source, dict):
+                    spend(3 * len(source))
+                else:
+                    _measured(source)
         else:
-            sizes = [len(side) if isinstance(side, str | list) else side for side in (left, right)]
-            if sizes != [left, right] and sizes[0] * sizes[1] > MOST_CHARACTERS:
-                _too_large()
-        return super().call_binop(context, operator, left, right)
+            for argument in arguments:
+                _measured(argument)
+        return super().call(context, function, *arguments, **options)
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        spend(CALL_COST + CALL_COST // 2)
+        if operator == "%" and isinstance(left, str):
+            measure(right, is_written=True)
+            right = _formattable(right, left)
+        costs.check_operator(operator, left, right)
+        return made(self.binop_table[operator](left, right))
 
 
 def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -177,57 +278,45 @@ def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _join(items: Any, d: str = "", attribute: str | None = None) -> str:
     chosen = (item if attribute is None else ENVIRONMENT.getitem(item, attribute) for item in items)
-    return _text(d.join(map(_text, chosen)))
+    return _joined(chosen, _text(d))
 
 
-ENVIRONMENT = _Sandbox(undefined=Missing, keep_trailing_newline=True, finalize=_text)
-ENVIRONMENT.globals = {
-    "range": lambda *ends: safe_range(*map(int_if_whole, ends)),
-    "namespace": Namespace,
-    "dict": dict,
-}
-ENVIRONMENT.filters = {
+ENVIRONMENT = _Sandbox(
+    undefined=Missing, keep_trailing_newline=True, finalize=_written, optimized=False
+)
+ENVIRONMENT.globals = {"range": _range, "namespace": Namespace, "dict": dict}
+_FILTERS = {
     **{
-        name: _eager(function)
+        name: function if name in TEXT_FILTERS else _eager(function)
         for name, function in ENVIRONMENT.filters.items()
         if name not in ("random", "attr", "pprint")
     },
-    **{name: _on_text(ENVIRONMENT.filters[name]) for name in TEXT_FILTERS},
+    "map": _eager(costs.limited_map(ENVIRONMENT.filters["map"])),
     "string": _text,
     "join": _join,
-    "tojson": lambda value, indent=None: json.dumps(
-        plain(value), ensure_ascii=False, indent=indent
-    ),
+    "tojson": _to_json,
     "lines": lambda text: [
         line.removesuffix("\r") for line in _text(text).split("\n") if line.strip()
     ],
     "from_json": _from_json,
-    "_counted": _counted,
-    "_searchable": _searchable,
 }
-ENVIRONMENT.tests["in"] = lambda value, container: value in _searchable(container)
-
-
-def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
-    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
-
-
-class _Narrow(NodeTransformer):
-    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        self.generic_visit(node)
-        node.nodes = [_filtered(piece, "string") for piece in node.nodes]
-        return node
-
-    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
-        self.generic_visit(node)
-        if (last := node.ops[-1]).op in ("in", "notin"):
-            last.expr = _filtered(last.expr, "_searchable")
-        return node
-
-    def visit_For(self, node: nodes.For) -> nodes.Node:
-        self.generic_visit(node)
-        node.iter = _filtered(node.iter, "_counted")
-        return node
+_LIMITED = {name: costs.limited_filter(ENVIRONMENT, name, _FILTERS[name]) for name in _FILTERS}
+ENVIRONMENT.filters = {
+    **_LIMITED,
+    **{name: _on_text(_LIMITED[name]) for name in TEXT_FILTERS},
+    "_compare": _compare,
+    "_counted": _counted,
+    "_joined": _joined,
+    "_measured": _measured,
+    "_searchable": _searchable,
+    "_sliced": _sliced,
+    "_stored": limits.stored,
+}
+_TESTS: dict[str, Any] = {
+    **ENVIRONMENT.tests,
+    "in": lambda value, container: value in _searchable(container),
+}
+ENVIRONMENT.tests = {name: costs.limited_test(name, _TESTS[name]) for name in _TESTS}
 
 
 def parse(source: str) -> nodes.Template:
@@ -248,32 +337,40 @@ def sole_expression(tree: nodes.Template) -> nodes.Expr | None:
 
 
 @lru_cache(maxsize=4096)
-def _compiled(source: str, typed: bool) -> tuple[jinja2.Template, bool]:
+def _compiled(source: str, typed: bool) -> tuple[jinja2.Template, nodes.Expr | None]:
     tree = parse(source)
     expression = sole_expression(tree) if typed else None
     if expression:
         tree = nodes.Template([nodes.Assign(nodes.Name("value", "store"), expression)], lineno=1)
-    return compile_tree(tree), expression is not None
+    return compile_tree(tree), expression
 
 
 def compile_tree(tree: nodes.Template) -> jinja2.Template:
     return ENVIRONMENT.from_string(_Narrow().visit(tree).set_lineno(1).set_environment(ENVIRONMENT))
 
 
+def _is_reference(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.Getattr | nodes.Getitem):
+        return _is_reference(node.node)
+    return isinstance(node, nodes.Name)
+
+
 def render(source: str, scope: Mapping[str, Any], typed: bool) -> Any:
-    template, is_expression = _compiled(source, typed)
-    if is_expression:
-        _loop_turns.set(0)
-        return plain(vars(template.make_module(dict(scope)))["value"])
-    return render_text(template, scope)
+    template, expression = _compiled(source, typed)
+    if expression is None:
+        return render_text(template, scope)
+    usage.set(limits.Usage())
+    value = vars(template.make_module(dict(scope)))["value"]
+    if not _is_reference(expression):  # An input may be larger than a template may make a value.
+        measure(value, is_written=True)
+    return plain(value)
 
 
 def render_text(template: jinja2.Template, scope: Mapping[str, Any]) -> str:
-    _loop_turns.set(0)
+    usage.set(limits.Usage())
     pieces, size = [], 0
     for piece in template.generate(scope):
         pieces.append(piece)
         size += len(piece)
-        if size > MOST_CHARACTERS:
-            _too_large()
+        check_size(size)
     return "".join(pieces)
