@@ -7,6 +7,7 @@ from flowengine.compiler.guards import constant_key, dotted, guarded_by, spelt
 from flowengine.compiler.markup import locate, syntax_tree, word
 from flowengine.compiler.names import Names
 from flowengine.compiler.shapes import ANY, BOOLEAN, INTEGER, NUMBER, TEXT, Shape
+from flowengine.compiler.signatures import argument_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.templates import Template
 from flowengine.templates.sandbox import ENVIRONMENT, TEXT_FILTERS, sole_expression
@@ -18,6 +19,7 @@ _GIVES = {
     **dict.fromkeys(["string", "join", "tojson", "urlencode", *TEXT_FILTERS], TEXT),
     "lines": shapes.list_of(TEXT),
 }
+_FILTERS = [name for name in ENVIRONMENT.filters if not name.startswith("_")]
 _SELECTS = ("select", "reject", "selectattr", "rejectattr")
 _KEEPS_ITEMS = (*_SELECTS, "sort", "unique", "list", "reverse")
 _GIVES_AN_ITEM = ("first", "last", "min", "max")
@@ -50,6 +52,10 @@ class Checker:
     def fault(self, node: nodes.Node, name: object, message: str, mend: str | None) -> Shape:
         self.faults.error(locate(self.template, node.lineno or 1, word(name)), message, mend)
         return ANY
+
+    def check_arguments(self, node: nodes.Filter | nodes.Test | nodes.Call) -> None:
+        for error in argument_errors(node):
+            self.fault(node, error.word, error.message, error.hint)
 
     def block(self, body: list[nodes.Node], names: Names) -> Names:
         for node in body:
@@ -93,6 +99,8 @@ class Checker:
                 self.block(node.body, inside)
             case nodes.AssignBlock():
                 self.block(node.body, names)
+                if node.filter:
+                    self.shape(node.filter, names)
                 return self.assign(node.target, ANY, names)
             case _:
                 place = locate(self.template, node.lineno, r"\{%")
@@ -121,6 +129,7 @@ class Checker:
                     self.fault(node, node.name, f"unknown test `{node.name}`", mend)
                 self.shape(node.node, names, node.name in ("defined", "undefined"))
                 self.each([*node.args, *node.kwargs], names)
+                self.check_arguments(node)
                 return BOOLEAN
             case nodes.CondExpr():
                 self.shape(node.test, names)
@@ -270,10 +279,11 @@ class Checker:
         name = node.name
         given = self.shape(node.node, names, name in ("default", "d")) if node.node else ANY
         arguments = self.each([*node.args, *node.kwargs], names)
-        if name not in ENVIRONMENT.filters or name.startswith("_"):
-            close = nearest(name, ENVIRONMENT.filters)
+        if name not in _FILTERS:
+            close = nearest(name, _FILTERS)
             mend = f"did you mean `{close}`?" if close else "use Jinja's, `lines` or `from_json`"
             return self.fault(node, name, f"unknown filter `{name}`", mend)
+        self.check_arguments(node)
         if name in ("default", "d"):
             return shapes.union([given, arguments[0] if node.args else TEXT])
         if name in ("length", "count") and not given.may_be("array", "string", "object"):
@@ -293,7 +303,7 @@ class Checker:
         if node.name in ("selectattr", "rejectattr", "groupby") and texts:
             options["attribute"] = texts.pop(0)
         if node.name == "map" or node.name in _SELECTS:
-            known = ENVIRONMENT.filters if node.name == "map" else ENVIRONMENT.tests
+            known = _FILTERS if node.name == "map" else ENVIRONMENT.tests
             if texts and isinstance(texts[0], str) and texts[0] not in known:
                 mend = suggest(texts[0], filter(str.isalpha, known), "names")
                 self.fault(node, texts[0], f"`{node.name}` knows no `{texts[0]}`", mend)
@@ -346,6 +356,7 @@ class Checker:
 
     def called(self, node: nodes.Call, names: Names) -> Shape:
         self.each([*node.args, *node.kwargs], names)
+        self.check_arguments(node)
         path = dotted(node.node)
         if path == ["range"]:
             ends = [end.value for end in node.args if isinstance(end, nodes.Const)]
@@ -357,7 +368,7 @@ class Checker:
             self.shape(node.node.node, names)
         name = getattr(node.node, "attr", None) or getattr(node.node, "name", "this")
         better = {"len": "length", "strip": "trim", "split": "lines", "get": "default"}
-        close = better.get(name) or nearest(name, ENVIRONMENT.filters)
+        close = better.get(name) or nearest(name, _FILTERS)
         mend = f"use the filter `| {close}`" if close else "use a filter, or a `call` step"
         return self.fault(node, name, f"`{name}(…)`: templates call no functions or methods", mend)
 
