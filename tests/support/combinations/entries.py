@@ -1,0 +1,226 @@
+"""The entry points. Each keeps `results`: how its runs stand, in the shape of `--json`."""
+
+import http.client
+import json
+import re
+import time
+
+from support.combinations.plan import MAIN
+
+EXITS = {"completed": 0, "failed": 1, "invalid": 2, "stopped": 3, "waiting": 4}
+
+
+def cut_off(run=None):
+    return {"run": run, "status": "interrupted"}
+
+
+class Run:
+    """`flow run` and `flow resume`."""
+
+    def __init__(self, world, chance):
+        self.world, self.chance, self.file = world, chance, MAIN
+        self.rows, self.results = world.plan.rows[:1], []
+
+    def settings(self):
+        limits = self.world.plan.limits
+        return {limit.setting: limit.amount for limit in limits if limit.raised and limit.setting}
+
+    def set_flags(self):
+        return [f"--set={path}={amount}" for path, amount in self.settings().items()]
+
+    def command(self, *words):
+        process = self.world.flow(*words, "--json", "--quiet")
+        if process.killed:
+            return cut_off()
+        result = json.loads(process.out)
+        assert process.child.exitcode == EXITS[result["status"]], process.out
+        return result
+
+    def is_refused(self):
+        self.start()
+        return self.results[0]["status"] == "invalid"
+
+    def start(self):
+        self.results = [self.command("run", self.file, "-i", f"word={self.rows[0]}")]
+
+    def resumed(self, result, **options):
+        flags = [f"--{k}" if value is True else f"--{k}={value}" for k, value in options.items()]
+        return self.command("resume", result["run"] or "last", *flags, *self.set_flags())
+
+    def go_on(self, result, **options):
+        """`options` are those of `flowengine.resume`."""
+        self.results = [self.resumed(result, **options)]
+
+    def fork(self):
+        self.world.model.begin_fork()
+        source = self.results[0]["run"] or "last"
+        self.results = [self.command("fork", source, "--workflow", self.file, *self.set_flags())]
+
+    def after_edit(self):
+        pass
+
+    def prune(self):
+        """Keeps the run that is still needed, unless the engine promises to."""
+        keep = int(self.results[0]["status"] != "waiting")
+        return self.world.flow("trace", "prune", "--keep", keep)
+
+
+class Python(Run):
+    """`flowengine.run` and `flowengine.resume`."""
+
+    def _call(self, *arguments, **options):
+        process = self.world.python(*arguments, **options)
+        return cut_off() if process.killed else json.loads(process.out)
+
+    def start(self):
+        self.results = [self._call("run", self.file, {"word": self.rows[0]})]
+
+    def resumed(self, result, **options):
+        return self._call("resume", result["run"] or "last", **options, set=self.settings())
+
+
+class Batch(Run):
+    """`flow batch`, with `flow resume` for a row that waits."""
+
+    def __init__(self, world, chance):
+        super().__init__(world, chance)
+        self.rows, self.amount = world.plan.rows[:2], "2"
+        self.flags = ["--concurrency", chance.choice([1, 8])]
+
+    def _batch(self, *flags):
+        lines = ["word,amount", *(f"{row},{self.amount}" for row in self.rows)]
+        self.world.write("rows.csv", "\n".join(lines))
+        for limit in self.world.plan.limits:
+            if not limit.setting:
+                flags += (f"--{limit.key.replace('_', '-')}={limit.amount}",)
+        words = ("batch", self.file, "rows.csv", "-o", "out.jsonl", "--quiet")
+        return self.world.flow(*words, *self.flags, *flags, *self.set_flags())
+
+    def is_refused(self):
+        return self._batch().child.exitcode == EXITS["invalid"]
+
+    def start(self, *flags):
+        self._read(self._batch(*flags))
+
+    def _read(self, process):
+        if process.killed:
+            self.results = [cut_off()]
+            return
+        assert process.child.exitcode in (0, 1), process.err
+        lines = (self.world.folder / "out.jsonl").read_text(encoding="utf-8").splitlines()
+        self.results = [json.loads(line) for line in lines]
+        assert len(self.results) == len(self.rows)
+        is_done = all(result["status"] == "completed" for result in self.results)
+        assert is_done == (process.child.exitcode == 0)
+
+    def go_on(self, result, **options):
+        if not options:
+            return self.start(*["--retry-failed"] * (result["status"] in ("failed", "stopped")))
+        after = self.resumed(result, **options)
+        # Only the batch can tell how the row stands now, unless it waits again.
+        is_known = after["status"] in ("waiting", "invalid")
+        self.results[self.results.index(result)] = after if is_known else cut_off()
+        return None
+
+    def after_edit(self):
+        if "--if-changed" not in self.flags and self.chance.random() < 0.5:
+            process = self._batch()
+            if process.child.exitcode != EXITS["invalid"]:
+                self._read(process)
+        self.flags[2:] = ["--if-changed", "keep"]
+        self.world.model.begin_fork()
+        self.start()
+
+    def prune(self):
+        return self.world.flow("trace", "prune", "--keep", 0)
+
+
+class Serve(Run):
+    """`flow serve`, with `flow resume` for what only the operator may do."""
+
+    def __init__(self, world, chance):
+        super().__init__(world, chance)
+        self.server = self.port = self.run = None
+        self.inputs = list(world.plan.files[MAIN]["inputs"])
+
+    def _listen(self):
+        self.server = self.world.start("serve", self.file, "--port", 0)
+        self.port = None
+        for _ in range(12_000):
+            if found := re.search(r"http://127\.0\.0\.1:(\d+)\D", self.server.err):
+                self.port = int(found[1])
+            if found or not self.server.child.is_alive():
+                return
+            time.sleep(0.005)
+        raise AssertionError(f"the server gave no address\n{self.server.err}")
+
+    def _request(self, method, path, body=None, codes=(200,)):
+        self.world.tell(f"{method} {path} {json.dumps(body) if body else ''}")
+        headers = {"Content-Type": "application/json", "Idempotency-Key": "the-key"}
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        try:
+            if self.port is None:
+                raise ConnectionRefusedError
+            connection.request(method, f"{path}?wait=30", body and json.dumps(body), headers)
+            response = connection.getresponse()
+            answer = json.loads(response.read())
+        except (ConnectionError, http.client.IncompleteRead):
+            assert self.server.wait().killed, self.server.err
+            self.world.after_kill()
+            self.results = [cut_off(self.run)]
+            return
+        finally:
+            connection.close()
+        assert response.status in codes, f"HTTP {response.status}: {answer}"
+        if response.status == 409:
+            self._request("GET", f"/runs/{self.run}")
+            return
+        assert self.run in (None, answer["run"]), "one key started two runs"
+        self.run, self.results = answer["run"], [answer]
+
+    def is_refused(self):
+        self._listen()
+        return not self.port and self.server.wait().child.exitcode == EXITS["invalid"]
+
+    def start(self):
+        self._listen()
+        self._post(202)
+
+    def _post(self, *codes):
+        self._request("POST", "/workflows/w/runs", {"inputs": {"word": self.rows[0]}}, codes)
+
+    def send_again(self):
+        if self.server.ended:
+            return self.restart()
+        # A new default makes them other inputs.
+        has_more_inputs = self.inputs != list(self.world.plan.files[MAIN]["inputs"])
+        return self._post(200, *[409] * has_more_inputs)
+
+    def restart(self):
+        if not self.server.ended:
+            self.chance.choice([self.server.child.kill, self.server.child.terminate])()
+            self.server.wait()
+        if not self.run:
+            (listed,) = json.loads(self.world.flow("trace", "list", "--json").out)
+            self.run = listed["run"]
+        self._listen()
+        self.send_again()
+
+    after_edit = restart
+
+    def go_on(self, result, **options):
+        if result["status"] == "interrupted":
+            self.restart()
+        elif result["status"] == "waiting":
+            self._decide(result, **options)
+        else:
+            super().go_on(result, **options)
+
+    def _decide(self, result, at=None, all=False, **decision):
+        ((verdict, text),) = decision.items()
+        body = {"at": at or [pending["at"] for pending in result["pending"]]}
+        body |= {} if text is True else {"text": text}
+        self._request("POST", f"/runs/{self.run}/{verdict}", body)
+
+
+ENTRIES = [Run, Python, Batch, Serve]

@@ -1,0 +1,137 @@
+"""The stand-in API. It answers as the plan says, and checks each request as it arrives."""
+
+import json
+import socket
+import threading
+from collections import Counter, defaultdict
+
+from support.combinations.plan import within
+from support.combinations.workflows import MAX_TOKENS, PRICES, TOOLS
+from support.standin import Error, StandIn, blocks, call, say, use
+
+OUTPUT_TOKENS = MAX_TOKENS - 10  # Near what is reserved, so that an overrun shows.
+FAULTS = ("400", "billed 504", "cut stream", "kill")
+
+
+def _since_prompt(plan, request):
+    """The last prompt, and the blocks of each message after it."""
+    messages = [blocks(message["content"]) for message in request["messages"]]
+    for at in reversed(range(len(messages))):
+        for block in reversed(messages[at]):
+            if block.get("text") in plan.turns:
+                return block["text"], messages[at + 1 :]
+    raise LookupError(f"no prompt of the plan is in {request['messages']}")
+
+
+def _is_wrap_up(request):
+    return request.get("tool_choice", {}).get("type") == "none"
+
+
+def reply_to(plan, request):
+    """A call that gave an error is asked for once more, as a real model might."""
+    prompt, messages = _since_prompt(plan, request)
+    uses = {b["id"]: b for message in messages for b in message if b["type"] == "tool_use"}
+    asked = Counter(block["input"]["word"] for block in uses.values())
+    errors = [uses[b["tool_use_id"]] for m in messages[-1:] for b in m if b.get("is_error")]
+    again = [(block["name"], block["input"]["word"]) for block in errors]
+    again = [(tool, word) for tool, word in again if tool in TOOLS and asked[word] == 1]
+    calls = again or next((calls for calls in plan.turns[prompt] if not asked[calls[0][1]]), None)
+    if not calls or _is_wrap_up(request):
+        return say(f"done with {prompt}", output_tokens=OUTPUT_TOKENS)
+    content = [
+        use(tool, word=word) | {"id": f"toolu_{word.replace('.', '_')}_{asked[word]}"}
+        for tool, word in calls
+    ]
+    return call(*content, output_tokens=OUTPUT_TOKENS)
+
+
+class Model(StandIn):
+    def __init__(self, plan):
+        super().__init__(self._answer)
+        self.plan, self.world = plan, None
+        self.faults = {}  # (prompt, replies so far): one of FAULTS
+        self.broken = []  # promises, since an assertion in a handler's thread would be lost
+        self.spent = defaultdict(Counter)  # (a limit's setting, scope): the bill by its key
+        self.replies = defaultdict(list)  # request: the ids of its whole replies
+        self.recorded = set()
+        self._handlers = []
+
+    def _answer(self, request):
+        prompt, messages = _since_prompt(self.plan, request)
+        turn = len(messages) // 2
+        if earlier := self.replies.get(self._identity(request)):
+            self.note_recorded()
+            if self.recorded.intersection(earlier):
+                self.broken.append(f"turn {turn + 1} of {prompt} was recorded, and sent again")
+        if _is_wrap_up(request):
+            self.world.log("wrapped", prompt)
+        for limit in self.plan.limits:
+            applies = limit.key == "max_turns" and prompt in limit.scopes
+            if applies and turn >= limit.amount + _is_wrap_up(request):
+                self.broken.append(f"{prompt} took turn {turn + 1} under {limit}")
+        reply = reply_to(self.plan, request)
+        match self.faults.pop((prompt, turn), None):
+            case "400":
+                self.world.log("rejected", prompt)
+                return Error(400, "invalid_request_error")
+            case "billed 504":
+                self.bill(request, reply)
+                return Error(504, "timeout_error", headers={"retry-after-ms": "1"})
+            case "cut stream":
+                reply.fault = "cut"
+            case "kill":
+                self.world.kill()
+        return reply
+
+    def _identity(self, request):
+        return json.dumps([request["messages"], _is_wrap_up(request)])
+
+    def bill(self, request, reply):
+        message = super().bill(request, reply)
+        usage, (prompt, _) = message["usage"], _since_prompt(self.plan, request)
+        dollars = (
+            usage["input_tokens"] * PRICES["input"]
+            + usage["output_tokens"] * PRICES["output"]
+            + usage["cache_read_input_tokens"] * PRICES["cache_read"]
+            + usage["cache_creation_input_tokens"] * PRICES["cache_write"]
+        ) / 1e6
+        charge = {"token_budget": sum(usage.values()), "cost_budget": dollars}
+        with self.lock:
+            if message["stop_reason"] != "max_tokens" and not reply.fault:
+                self.replies[self._identity(request)].append(message["id"])
+            for limit in self.plan.limits:
+                for scope in limit.scopes:
+                    if limit.key in charge and within(prompt, scope):
+                        spent = self.spent[limit.setting, scope]
+                        spent[limit.key] += charge[limit.key]
+                        if spent[limit.key] > limit.amount + 1e-9:
+                            self.broken.append(f"{spent[limit.key]} was billed under {limit}")
+        return message
+
+    def note_recorded(self):
+        """Remembers which replies the store holds, since a prune may take them."""
+        stored = self.world.stored()
+        with self.lock:
+            ids = [id for ids in self.replies.values() for id in ids]
+        self.recorded.update(id for id in ids if id.encode() in stored)
+
+    def begin_fork(self):
+        """A fork has the workflow's budgets afresh, but not a batch's."""
+        for setting, scope in list(self.spent):
+            if setting:
+                del self.spent[setting, scope]
+
+    def process_request(self, request, client_address):
+        work = self.process_request_thread
+        handler = threading.Thread(target=work, args=(request, client_address), daemon=True)
+        handler.start()
+        self._handlers.append(handler)
+
+    def drain(self):
+        """Waits until all that dead processes sent is billed. Connections are accepted in order."""
+        for _ in range(2):
+            with socket.create_connection(self.server_address) as probe:
+                probe.shutdown(socket.SHUT_WR)
+                probe.recv(1)
+        while self._handlers:
+            self._handlers.pop().join()

@@ -1,0 +1,37 @@
+"""What a drawn workflow should do.
+
+Each effect and each prompt is a word that says where it belongs, such as `r2.a.i1.b.t1.c2`: row 2,
+step a, its item 1, step b in that, turn 1, call 2. So the start of a word names a scope.
+"""
+
+from dataclasses import dataclass, field
+
+MAIN = "w.yaml"
+
+
+def within(word, scope):
+    return not scope or f"{word}.".startswith(f"{scope}.")
+
+
+@dataclass
+class Limit:
+    key: str
+    amount: float
+    scopes: list  # each has the whole amount
+    setting: str | None  # its path for --set; None for a batch's
+    raised: bool = False
+
+
+@dataclass
+class Plan:
+    rows: list
+    files: dict = field(default_factory=dict)
+    effects: dict = field(default_factory=dict)  # word: tool
+    turns: dict = field(default_factory=dict)  # prompt: the (tool, word) calls of each reply
+    order: list = field(default_factory=list)  # (earlier scope, later scope)
+    tolerant: list = field(default_factory=list)  # scopes that may end early while the run goes on
+    limits: list = field(default_factory=list)
+    messages: list = field(default_factory=list)  # of a chat, after its prompt
+
+    def asked_by_model(self, word):
+        return any(word == w for turns in self.turns.values() for t in turns for _, w in t)
