@@ -30,7 +30,8 @@ def test_the_promises_hold_for_more_seeds(seed, tmp_path):
 
 def main(first, last):
     os.environ["PYTHONPATH"] = str(Path(__file__).parent)
-    multiprocessing.set_forkserver_preload(["support.preload", "support.combinations.history"])
+    preload = ["support.preload", "support.combinations.history", "fastapi", "uvicorn"]
+    multiprocessing.set_forkserver_preload(preload)
     failed = {}
     for seed in range(first, last + 1):
         with tempfile.TemporaryDirectory() as folder:

@@ -8,7 +8,9 @@ import sys
 FIELDS = ("run", "status", "reason", "output", "error", "pending")
 
 
-def enter(folder, env, streams, work, *arguments):
+def enter(folder, env, streams, bytecode, work, *arguments):
+    if sys.dont_write_bytecode:  # Compiling what is not preloaded would take most of the time.
+        sys.dont_write_bytecode, sys.pycache_prefix = False, bytecode
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)

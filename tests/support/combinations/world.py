@@ -1,7 +1,7 @@
 """A seed's folder, with its files, its effects log and its processes."""
 
 import io
-import multiprocessing
+import multiprocessing.util
 import shlex
 import shutil
 import signal
@@ -23,7 +23,8 @@ class Process:
         self._streams = [stem.with_suffix(".out"), stem.with_suffix(".err")]
         for path in self._streams:
             path.touch()
-        arguments = (str(world.folder), world.env, list(map(str, self._streams)), *work)
+        bytecode = f"{multiprocessing.util.get_temp_dir()}/bytecode"
+        arguments = (str(world.folder), world.env, list(map(str, self._streams)), bytecode, *work)
         context = multiprocessing.get_context("forkserver")
         self.child = context.Process(target=child.enter, args=arguments)
         self.ended = False
