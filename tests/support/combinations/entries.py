@@ -115,7 +115,7 @@ class Batch(Run):
 
     def go_on(self, result, **options):
         if not options:
-            return self.start(*["--retry-failed"] * (result["status"] in ("failed", "stopped")))
+            return self.start(*["--retry-failed"] * (result["status"] == "failed"))
         after = self.resumed(result, **options)
         # Only the batch can tell how the row stands now, unless it waits again.
         is_known = after["status"] in ("waiting", "invalid")
