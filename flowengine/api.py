@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import weakref
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
@@ -13,11 +14,15 @@ from flowengine.compiler.workflows import compile_file
 from flowengine.errors import Invalid
 from flowengine.runtime import launch
 from flowengine.runtime.decisions import Decisions
-from flowengine.runtime.run import Result, refusal
+from flowengine.runtime.run import Result, Run, refusal
+from flowengine.trace.store import TraceStore, default_store, locate
 from flowengine.values import as_text, encode
 
 PathLike = str | os.PathLike[str]
 P = ParamSpec("P")
+
+#: The store of each living result, by its `id`, since the program may change its directory.
+_stores: dict[int, TraceStore] = {}
 
 
 class Workflow:
@@ -60,10 +65,11 @@ async def arun(
             raise Invalid("Pass `model` and `set` to `load`, which has checked this workflow.")
         workflow = path if isinstance(path, Workflow) else load(path, model=model, set=set)
         given = {name: jsonable(value) for name, value in (inputs or {}).items()}
-        started = launch.start(workflow._plan, given, launch.Setup())
+        store = default_store()
+        started = launch.start(workflow._plan, given, launch.Setup(store=store))
     except Invalid as error:
         return refusal(error)
-    return await started.execute()
+    return await _executed(started, store)
 
 
 async def aresume(
@@ -86,10 +92,19 @@ async def aresume(
         approve=approve, deny=deny, answer=answer, rerun=rerun, skip=skip, at=at, all=all
     )
     try:
-        resumed = await launch.resume(reference, launch.Setup(), decisions, _overrides(set), say)
+        store, run_id = locate(reference, _stores.get(id(run)))
+        setup = launch.Setup(store=store)
+        resumed = await launch.resume(run_id, setup, decisions, _overrides(set), say)
     except Invalid as error:
         return refusal(error)
-    return await resumed.execute()
+    return await _executed(resumed, store)
+
+
+async def _executed(run: Run, store: TraceStore) -> Result:
+    result = await run.execute()
+    _stores[id(result)] = store
+    weakref.finalize(result, _stores.pop, id(result)).atexit = False
+    return result
 
 
 def _blocking(function: Callable[P, Coroutine[Any, Any, Result]]) -> Callable[P, Result]:

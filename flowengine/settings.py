@@ -4,6 +4,7 @@ import math
 import os
 import stat
 from contextlib import suppress
+from pathlib import Path
 
 from flowengine.errors import Invalid
 from flowengine.text import one_line
@@ -23,24 +24,17 @@ def idle_timeout() -> float | None:
     )
 
 
-def _check_home() -> None:
-    if not (given := os.environ.get("FLOW_HOME")):
-        return
+def flow_home() -> Path:
+    given = os.environ.get("FLOW_HOME") or ".flow"
     try:
         if stat.S_ISDIR(os.stat(given).st_mode):
-            return
+            return Path(given)
         cause = "it is a file"
     except FileNotFoundError:  # The first run makes it.
-        return
+        return Path(given)
     except OSError as error:
         cause = str(error.strerror)
     raise Invalid(
         f"FLOW_HOME is `{one_line(given)}`, which cannot hold traces: {cause}. "
         "Set it to a folder that you may write to, or unset it."
     )
-
-
-def check_settings() -> None:
-    """Refuse now what would otherwise be found only once a run has begun."""
-    idle_timeout()
-    _check_home()

@@ -4,6 +4,7 @@ import pytest
 from support.driver import KEY
 from support.standin import Reply, call, prompt, results, say, text, thinking, use, words
 
+MAY_HAVE_HAPPENED = "Its effect may have happened, so check before you call it again."
 MARK = "prompt: go\ntools:\n  mark: {python: kit.py:mark}\n"
 
 
@@ -127,9 +128,10 @@ def test_arguments_and_results_of_any_type(flow, api):
     assert rest == ["null", "a?b", "SystemExit: 7"]
 
 
-def test_the_calls_of_a_turn_overlap_and_keep_their_order(flow, api):
+@pytest.mark.parametrize("key", ["concurrent", "idempotent"])
+def test_calls_that_may_overlap_do_and_keep_their_order(flow, api, key):
     api.play(call(use("pair", word="a"), use("pair", word="b")), say("ok"))
-    flow.run("prompt: go\ntools: {pair: {python: kit.py:pair}}")
+    flow.run(f"prompt: go\ntools: {{pair: {{python: kit.py:pair, {key}: true}}}}")
     assert answers(api) == ["a", "b"]
 
 
@@ -315,6 +317,8 @@ def python_tool(flow, api, code, **arguments):
     ],
 )
 def test_collections_and_generators_as_results(flow, api, value, told):
+    if "Error" in told:  # The function has run.
+        told = f"It returned a value that cannot be read: {told}\n{MAY_HAVE_HAPPENED}"
     assert python_tool(flow, api, f"def f(): return {value}") == told
 
 

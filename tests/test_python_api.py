@@ -13,7 +13,7 @@ ASK = "inputs: {n: {type: integer}}\nsteps: {q: {ask: 'Is it {{ inputs.n }}?'}}"
 
 
 def test_the_public_names():
-    assert flowengine.__all__ == ["aresume", "arun", "load", "resume", "run"]
+    assert flowengine.__all__ == ["OutcomeUnknown", "aresume", "arun", "load", "resume", "run"]
 
 
 def test_a_result_has_the_fields_of_json(here):

@@ -64,8 +64,8 @@ def test_every_run_shows_and_replays(flow, api, runs):
 
 def test_every_run_resumes(flow, api, runs):
     assert flow.json("resume", runs["chat"], "--say", "fourth")["output"].endswith("first:4>")
+    assert flow.json("resume", runs["fork"], "--deny", "no", exit=1)["turns"] == 2
     assert flow.json("resume", runs["approval"], "--approve")["output"] == "<paid red:0>"
-    assert flow.json("resume", runs["fork"], "--deny", "no", exit=1)["turns"] == 1
     assert flow.json("resume", runs["stopped"], "--set", "stop.max_turns=2")["turns"] == 2
     assert flow.json("resume", runs["failed"])["turns"] == 2
     assert flow.json("resume", runs["doubt"], "--skip")["output"] == "<dies 1:0>"

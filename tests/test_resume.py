@@ -192,8 +192,8 @@ def test_a_torn_line_is_dropped_and_other_damage_is_named(flow, api):
         trace.write_bytes(b"".join(broken))
         assert "trace.jsonl:6:" in flow("resume", "last", exit=2).stderr
         assert trace.read_bytes() == b"".join(broken)
-    trace.write_bytes(b"".join(lines).replace(b'"format":1', b'"format":2'))
-    assert "format 2" in flow("replay", "last", exit=2).stderr
+    trace.write_bytes(b"".join(lines).replace(b'"format":2', b'"format":3'))
+    assert "format 3" in flow("replay", "last", exit=2).stderr
 
 
 @posix_only

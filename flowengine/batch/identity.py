@@ -1,35 +1,54 @@
-"""Which run belongs to a row. The id says it all, so a batch keeps no state beside its traces.
+"""What makes two batches, two versions of a workflow, or two rows the same."""
 
-An id is three digests in a row: of the batch (OUT and the workflow's name), of the row (its
-inputs, and how many equal rows came before it), and of the workflow's version. A batch that one
-release began must be found by the next, so what goes into them cannot change.
-"""
-
+import hashlib
 import json
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from flowengine.compiler.plan import Plan
+from flowengine.runtime.world import recorded_env
+from flowengine.spec.credentials import redacted_override, redacted_source
 from flowengine.spec.overrides import parse_override
 from flowengine.spec.workflow import Stop
-from flowengine.text import listed
-from flowengine.trace.events import RunStarted
-from flowengine.trace.store import TraceStore
-from flowengine.values import Json, digest
+from flowengine.trace.batches import RowRun, Version
+from flowengine.values import Json, digest, int_if_whole
 
-_BATCH, _ROW, _VERSION = 8, 10, 6  # hexadecimal digits
-
-
-def _digest(value: Any, digits: int) -> str:
-    return digest(json.dumps(value, sort_keys=True).encode())[:digits]
+#: A digest of each input, by its name.
+Digests = dict[str, str]
 
 
-def batch_of(run: str) -> str:
-    return run[:_BATCH]
+def id_of(*values: Any) -> str:
+    return digest(json.dumps(values, sort_keys=True).encode())
+
+
+def seen_from(folder: Path, path: Path) -> str:
+    """So that a project can move."""
+    with suppress(ValueError):  # No path leads to another drive.
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    return path.resolve().as_posix()
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(child) for child in value]
+    return int_if_whole(value)
+
+
+def digests_of(inputs: Mapping[str, Any]) -> Digests:
+    """`10.0` is `10`, and so is the text that it was before its input got another type."""
+    found = {}
+    for name, value in inputs.items():
+        text = (
+            value if isinstance(value, str) else json.dumps(_whole_numbers(value), sort_keys=True)
+        )
+        found[name] = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+    return found
 
 
 def limit_overrides(overrides: Iterable[str]) -> list[str]:
@@ -38,43 +57,92 @@ def limit_overrides(overrides: Iterable[str]) -> list[str]:
     return [text for text in overrides if parse_override(text).path[-2:] in limits]
 
 
-def _other_overrides(overrides: Sequence[str]) -> list[str]:
-    return [text for text in overrides if not limit_overrides([text])]
+def version_of(
+    files: Mapping[str, str],
+    model: str | None,
+    overrides: Sequence[str],
+    env: Mapping[str, str | None],
+    fallbacks: Json,
+) -> Version:
+    """`files` are texts, by their paths as seen from OUT. A credential is no part of a version."""
+    edits = [redacted_override(text) for text in overrides if not limit_overrides([text])]
+    given: Json = {name: redacted_source(text) for name, text in files.items()}
+    given |= {"--model": model, "--set": edits} | {f"env.{name}": env[name] for name in env}
+    parts = {name: id_of(value) for name, value in given.items() if value is not None}
+    digests = digests_of(fallbacks)
+    return Version(id_of(parts, digests), parts, digests)
 
 
-class RunIds:
-    def __init__(self, plan: Plan, out: Path, store: TraceStore) -> None:
-        self._plan = plan
-        self._env = {name: os.environ[name] for name in plan.env if name in os.environ}
-        place = out.resolve()
-        with suppress(ValueError):  # Seen from the store, so that a project can move.
-            place = Path(os.path.relpath(place, store.home.resolve()))
-        self._batch = _digest([place.as_posix(), plan.root.name], _BATCH)
-        texts = sorted(source.text for source in plan.files.sources.values())
-        version = [texts, plan.model, _other_overrides(plan.overrides), self._env]
-        self._version = _digest(version, _VERSION)
-        self._stored: dict[str, list[str]] = {}
-        for run in store.ids(self._batch):
-            if len(run) == _BATCH + _ROW + _VERSION:
-                self._stored.setdefault(run[:-_VERSION], []).append(run)
+def todays_version(plan: Plan, out: Path, shared: Json) -> Version:
+    files = {
+        seen_from(out.parent, plan.files.path(name)): source.text
+        for name, source in plan.files.sources.items()
+    }
+    declared = plan.root.inputs.items()
+    defaults = {name: schema["default"] for name, schema in declared if "default" in schema}
+    return version_of(files, plan.model, plan.overrides, recorded_env(plan), defaults | shared)
 
-    def of(self, rows: Iterable[Json]) -> Iterator[str]:
-        """The id of each row's run under today's workflow."""
-        seen: Counter[str] = Counter()
-        for inputs in rows:
-            content = _digest(inputs, 24)
-            seen[content] += 1
-            yield self._batch + _digest([content, seen[content]], _ROW) + self._version
 
-    def stored(self, run: str) -> list[str]:
-        """The runs that exist of the same row, under any version of the workflow."""
-        return self._stored.get(run[:-_VERSION], [])
+class RowMatcher:
+    """Finds each row of ROWS among those that the record knows, which are each found once."""
 
-    def changes_since(self, started: RunStarted) -> str:
-        plan, before = self._plan, set(started.sources.values())
-        changed = [name for name, found in plan.files.sources.items() if found.text not in before]
-        changed += ["--model"] * (plan.model != started.model)
-        if _other_overrides(plan.overrides) != _other_overrides(started.overrides):
-            changed.append("--set")
-        changed += [f"env.{n}" for n in plan.env if self._env.get(n) != started.env.get(n)]
-        return listed(changed) or "the workflow"
+    def __init__(self, rows: Sequence[Digests], today: Version, shared: Iterable[str]) -> None:
+        """`rows` hold what each row itself gives, and `shared` names the inputs of `-i`."""
+        self._rows, self._today, self._shared = rows, today, set(shared)
+        self._own = {name for row in rows for name in row}
+        self._found: dict[int, str] = {}
+        self._taken: set[str] = set()
+
+    def match(self, runs: Iterable[RowRun], versions: Mapping[str, Version]) -> dict[int, str]:
+        """The id of each known row, by its index."""
+        by_version: dict[str, list[RowRun]] = defaultdict(list)
+        for run in runs:
+            by_version[run.version].append(run)
+        nearest_first = sorted(by_version, key=lambda version: version == self._today.id)[::-1]
+        for version in nearest_first:
+            self._match_across_change(by_version[version], versions[version])
+        for version in nearest_first:  # A cell may spell out what was the default.
+            self._pair(by_version[version], versions[version], _all_inputs)
+        return self._found
+
+    def _match_across_change(self, runs: Sequence[RowRun], then: Version) -> None:
+        """By what the row itself gives, of the inputs that both versions have."""
+        now, own_then = self._today, {name for run in runs for name in run.inputs}
+        names_then, names_now = own_then | set(then.fallbacks), self._own | set(now.fallbacks)
+        common = names_then & names_now
+        changed = {name for name in common if then.fallbacks.get(name) != now.fallbacks.get(name)}
+        # A column has taken the place of a value for all rows, or `-i` that of a column.
+        compared = sorted(common - (changed - own_then) - (changed & self._shared - self._own))
+
+        def by_common(own: Digests, fallbacks: Digests) -> tuple[Hashable, ...]:
+            return tuple(own.get(n, None if n in changed else fallbacks.get(n)) for n in compared)
+
+        def by_values(own: Digests, fallbacks: Digests) -> Hashable:
+            return by_common(own, fallbacks), *sorted(own[n] for n in own if n not in common)
+
+        may_be_renamed = bool(own_then - common and self._own - common)
+        if may_be_renamed and self._pair(runs, then, by_values):
+            return
+        if not may_be_renamed or self._own.intersection(compared):
+            self._pair(runs, then, by_common)
+
+    def _pair(
+        self, runs: Sequence[RowRun], then: Version, key: Callable[[Digests, Digests], Hashable]
+    ) -> bool:
+        """Equal rows are paired in their order. Gives whether any row was found."""
+        waiting: dict[Hashable, list[str]] = defaultdict(list)
+        for run in reversed(runs):
+            waiting[key(run.inputs, then.fallbacks)].append(run.row)
+        before = len(self._found)
+        for index, own in enumerate(self._rows):
+            equal = [] if index in self._found else waiting.get(key(own, self._today.fallbacks), [])
+            while equal and equal[-1] in self._taken:
+                equal.pop()
+            if equal:
+                self._found[index] = equal.pop()
+                self._taken.add(self._found[index])
+        return len(self._found) > before
+
+
+def _all_inputs(own: Digests, fallbacks: Digests) -> Hashable:
+    return frozenset((fallbacks | own).items())

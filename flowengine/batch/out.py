@@ -1,6 +1,7 @@
 """OUT: claimed by one batch at a time, and replaced whole."""
 
 import csv
+import json
 import os
 import re
 import shutil
@@ -15,10 +16,12 @@ from flowengine.batch.results import Results
 from flowengine.batch.rows import WORKBOOKS, Row
 from flowengine.errors import Invalid
 from flowengine.runtime.run import Result
+from flowengine.trace.tally import Tally
 from flowengine.values import Json, as_text
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _MOST_OUTPUT_COLUMNS = 200
+_MAX_HEADER_CHARACTERS, _MAX_CELL_CHARACTERS = 1_000_000, 2**31 - 1
 _PLAIN_NUMBER = re.compile(r"-\d+([.,]\d+)?")
 _FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\ufeff\u200b]*[-=+@\uff0d\uff1d\uff0b\uff20]")
 #: A spreadsheet that expects another separator starts new cells inside ours.
@@ -50,6 +53,32 @@ class Out:
 
     def _beside(self, ending: str) -> Path:
         return self.path.with_name(f".{self.path.name}.{ending}")
+
+    @property
+    def marker(self) -> Path:
+        """Names the batch from its start until OUT is written, for a start in another store."""
+        return self._beside("batch")
+
+    def unfinished_batch(self) -> str | None:
+        with suppress(FileNotFoundError):
+            return self.marker.read_text("utf-8", "replace").strip()
+        return None
+
+    def results(self) -> Results:
+        """Those that OUT holds, of rows that began. Whatever else it holds is passed over."""
+        found = Results(0, self.path.parent)
+        if self.path.exists():
+            with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+                for fields in _read_table(file) if self._suffix in _SEPARATORS else file:
+                    with suppress(ValueError, TypeError, LookupError, RecursionError):
+                        result = (
+                            _from_cells(fields)
+                            if isinstance(fields, dict)
+                            else Result(**json.loads(fields))
+                        )
+                        if isinstance(result.run, str) and re.fullmatch("[0-9a-f]{24}", result.run):
+                            found.append(result)
+        return found
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -85,6 +114,7 @@ class Out:
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(self.path)
+            self.marker.unlink(missing_ok=True)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -127,6 +157,31 @@ def _columns(result: Result, keys: Sequence[str]) -> Json:
         "run": result.run,
         "trace": result.trace,
     }
+
+
+def _read_table(file: TextIO) -> Iterator[dict[str, str]]:
+    """A spreadsheet may have saved it again, with another separator."""
+    csv.field_size_limit(_MAX_CELL_CHARACTERS)
+    if found := re.search(r'cost_usd"?(.)"?run', file.read(_MAX_HEADER_CHARACTERS)):
+        file.seek(0)
+        yield from csv.DictReader(file, delimiter=found[1])
+
+
+def _from_cells(cells: dict[str, str]) -> Result:
+    """The result that `_columns` would write as these cells."""
+    fields: Json = {
+        key: cells[key] or None for key in ("run", "status", "reason", "error", "trace")
+    }
+    fields["output"] = cells["output"] or None
+    if any(text for key, text in cells.items() if key and key.startswith("output.")):
+        fields["output"] = json.loads(cells["output"])
+    return Result(
+        **fields,
+        pending=json.loads(cells["pending"] or "[]"),
+        turns=int(cells["turns"]),
+        usage={counter: int(cells[f"usage.{counter}"]) for counter in Tally().usage},
+        cost_usd=float(cells["cost_usd"].replace(",", ".")) if cells["cost_usd"] else None,
+    )
 
 
 def _cell(value: Any) -> str:

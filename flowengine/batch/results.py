@@ -39,6 +39,10 @@ class Results:
         self._offsets[index] = self._file.seek(0, 2)
         self._file.write(json.dumps(vars(result)).encode() + b"\n")
 
+    def append(self, result: Result) -> None:
+        self._offsets.append(-1)
+        self.put(len(self) - 1, result)
+
     def _count(self, result: Result, sign: int) -> None:
         self.statuses[result.status] += sign
         self.turns += sign * result.turns

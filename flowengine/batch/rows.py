@@ -26,8 +26,14 @@ _NOT_A_TOTAL = "not_a_total"  # the column in which a user vouches for a row
 
 class Row(NamedTuple):
     number: int  # as a spreadsheet or an editor shows it
-    inputs: Json  # without defaults
+    own: Json  # the inputs that it gives itself
     written: Json  # every column, as the file has it
+    shared: Json  # the inputs of `-i`
+
+    @property
+    def inputs(self) -> Json:
+        """Without defaults."""
+        return self.shared | self.own
 
 
 class Rows(NamedTuple):
@@ -86,10 +92,10 @@ class _Reader:
             raise Invalid(f"{self.file} has no rows. Give each run's inputs a row of their own.")
         return Rows(self.rows, self.notes)
 
-    def add(self, row: Row) -> None:
+    def add(self, number: int, own: Json, written: Json) -> None:
         if len(self.rows) == MAX_ROWS:
             raise Invalid(f"{self.file} has over {MAX_ROWS:,} rows. Split it into several.")
-        self.rows.append(row._replace(inputs=self.shared | row.inputs))
+        self.rows.append(Row(number, own, written, self.shared))
 
     def misfits(self, own: Json) -> list[tuple[str, str]]:
         """Shared inputs may be large, and were checked once."""
@@ -151,7 +157,7 @@ class _Reader:
                 own[name] = self._whole(name, value)
             for name, message in self.misfits(own):
                 self.error(number, number, name, message)
-            self.add(Row(number, own, written))
+            self.add(number, own, written)
         if unused and not (self.errors or names):
             raise Invalid(f"{self.file}: {self._no_inputs(unused)}")
         self.note_unused(unused)
@@ -252,7 +258,7 @@ class _Reader:
                 errors.setdefault(name, message if name in own else missing)
             for name, message in errors.items():
                 self.error(line, row, header.cells[positions[name]], message)
-            self.add(Row(row, own, {heading: cells[at] for heading, at in headings.items()}))
+            self.add(row, own, {heading: cells[at] for heading, at in headings.items()})
 
     def _is_null_if_empty(self, name: str) -> bool:
         schema = self.declared[name]

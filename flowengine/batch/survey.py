@@ -1,25 +1,35 @@
 """What the store already holds of each row, and so what is left to do."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Literal, NamedTuple
 
-from flowengine.batch.identity import RunIds, limit_overrides
+from flowengine.batch.identity import Digests, RowMatcher, digests_of, id_of, limit_overrides
+from flowengine.batch.results import Results
 from flowengine.batch.rows import Row
 from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
+from flowengine.runtime.attachments import Attachments
 from flowengine.runtime.ledger import Spend
 from flowengine.runtime.recording import Recording
 from flowengine.runtime.run import Result, result_of
 from flowengine.runtime.runner import ending_of
-from flowengine.text import counted
+from flowengine.text import counted, listed
+from flowengine.trace.batches import BatchRecord, RowRun, Spent, Version
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import ModelReply, RunFinished, ToolStarted
+from flowengine.trace.events import SUPERSEDED, FileAttached, ModelReply, RunFinished, ToolStarted
 from flowengine.trace.store import TraceStore
 from flowengine.trace.tally import Tally
 
 IfChanged = Literal["stop", "keep", "rerun"]
+
 UNFINISHED = "The batch ended before this row did. The same command goes on with it."
+_GONE = (
+    "This row ran before, and neither its trace nor its result in OUT is left. "
+    "To run it afresh, name another OUT."
+)
 
 
 class Standing(NamedTuple):
@@ -28,9 +38,8 @@ class Standing(NamedTuple):
     run: str
     result: Result | None = None  # None if it never started
     is_due: bool = True
-    spent: Spend = Spend()  # with `earlier`
-    earlier: Sequence[str] = ()  # the row's runs under other versions of the workflow
     overrides: Sequence[str] = ()  # limits that it does not know yet
+    supersedes: str | None = None  # the run that it goes on from, as a fork
 
 
 def met_batch_budget(finished: RunFinished) -> bool:
@@ -48,76 +57,163 @@ def result_so_far(trace: Trace, run: str) -> Result:
     return replace(cut_off, turns=tally.turns, usage=tally.usage, cost_usd=tally.cost_usd)
 
 
+def read_if_begun(store: TraceStore, run: str) -> Trace | None:
+    """None also for a start that was killed before its first line was whole."""
+    if not store.exists(run):
+        return None
+    trace = store.read(run)  # If this fails, what it spent is unknown, and no budget can be held.
+    return trace if trace.events or trace.damage else None
+
+
+def spent_by(run: str, trace: Trace, recording: Recording) -> Spent:
+    attachments: dict[str, list[str]] = defaultdict(list)
+    for event in trace.events:
+        if isinstance(event, FileAttached):
+            attachments[event.path].append(event.part)
+    return Spent(run, *recording[""].spent, dict(attachments))
+
+
+class _Begun(NamedTuple):
+    entry: RowRun
+    spent: Spent
+    trace: Trace | None  # None once it is pruned
+    recording: Recording
+
+    @property
+    def is_superseded(self) -> bool:
+        return self.recording.finished is not None and self.recording.finished.reason == SUPERSEDED
+
+    @property
+    def did_work(self) -> bool:
+        """Else starting over repeats nothing, as after a misspelt model."""
+        if self.trace is None:
+            return True
+        return any(isinstance(event, ModelReply | ToolStarted) for event in self.trace.events)
+
+
 @dataclass
 class Survey:
     plan: Plan
-    store: TraceStore
-    ids: RunIds
+    record: BatchRecord
+    today: Version
+    in_out: Results  # what OUT held at the start
     retry_failed: bool
     if_changed: IfChanged
-    _outdated: int = field(default=0, init=False)
-    _changes: str = field(default="", init=False)
 
-    def standings(self, rows: Sequence[Row]) -> Iterator[Standing]:
+    def __post_init__(self) -> None:
+        self.spent: dict[str, Spend] = {}  # by every run of the batch
+        self.new_runs: list[RowRun] = []
+        self._store, self._attachments = self.record.store, Attachments(self.plan)
+        self._outdated, self._changes = 0, dict[str, None]()
+        self._index_in_out = {result.run: at for at, result in enumerate(self.in_out)}
+
+    def standings(self, rows: Sequence[Row], shared: Collection[str]) -> Iterator[Standing]:
         """One a row. Raises Invalid at the end if rows ran under another workflow."""
-        for run in self.ids.of(row.inputs for row in rows):
-            stored = self.ids.stored(run)
-            if run in stored and (trace := self._read(run)):
-                standing = self._standing(run, trace)
-            else:
-                standing = self._from_other_version(stored) or Standing(run)
-            earlier, spent = [other for other in stored if other != standing.run], standing.spent
-            for trace in filter(None, map(self._read, earlier)):
-                spent = spent.plus(Recording(trace.events)[""].spent)
-            yield standing._replace(spent=spent, earlier=earlier)
+        runs_of: dict[str, list[RowRun]] = defaultdict(list)
+        for entry in self.record.runs.values():
+            runs_of[entry.row].append(entry)
+        own = [digests_of(row.own) for row in rows]
+        matcher = RowMatcher(own, self.today, shared)
+        known = matcher.match(self.record.runs.values(), self.record.versions)
+        new_ids = _NewRowIds(runs_of)
+        for index, row in enumerate(rows):
+            name = known.get(index) or new_ids.take(own[index])
+            begun = [found for entry in runs_of.pop(name, ()) if (found := self._begun(entry))]
+            yield self._standing(row, name, own[index], begun)
+        for entries in runs_of.values():  # Rows that were taken out of ROWS have spent too.
+            for entry in entries:
+                self._begun(entry)
         if self._outdated:
             raise Invalid(
                 f"{counted(self._outdated, 'row')} of this batch ran before a change to "
-                f"{self._changes}. Nothing ran now. Undo the change, or add one of:\n"
-                "  --if-changed keep   those runs stand; only new, failed and stopped rows "
-                "start under the change\n"
-                "  --if-changed rerun  every row starts over, and its calls and tools run again"
+                f"{listed(self._changes)}. Nothing ran now. Undo the change, or add one of:\n"
+                "  --if-changed keep   completed rows stand, and the others go on under the "
+                "change, repeating nothing\n"
+                "  --if-changed rerun  those rows start over, and their calls and tools run again"
             )
 
-    def _read(self, run: str) -> Trace | None:
-        """None for a start that was killed before its first line was whole."""
-        try:
-            trace = self.store.read(run)
-        except Invalid as error:
-            if isinstance(error.__context__, FileNotFoundError):
-                return None
-            raise  # What it spent is unknown, so no budget could be held.
-        return trace if trace.events or trace.damage else None
+    def _begun(self, entry: RowRun) -> _Begun | None:
+        trace = read_if_begun(self._store, entry.run)
+        recording = Recording(trace.events if trace else ())
+        spent = spent_by(entry.run, trace, recording) if trace else self.record.spent.get(entry.run)
+        if spent is None and (result := self._result_in_out(entry.run)):
+            spent = Spent(entry.run, result.usage["total_tokens"], result.cost_usd or 0.0)
+        if spent is None:
+            return None
+        self.spent[entry.run] = Spend(spent.tokens, spent.dollars)
+        return _Begun(entry, spent, trace, recording)
 
-    def _standing(self, run: str, trace: Trace) -> Standing:
-        recording, result = Recording(trace.events), result_so_far(trace, run)
-        finished = ending_of(trace)
-        limits = [t for t in limit_overrides(self.plan.overrides) if t not in recording.overrides]
+    def _result_in_out(self, run: str) -> Result | None:
+        return self.in_out.get(self._index_in_out[run]) if run in self._index_in_out else None
+
+    def _standing(self, row: Row, name: str, own: Digests, begun: list[_Begun]) -> Standing:
+        changes: list[str] = []
+        for found in reversed(begun):
+            differences = self._differences(found, row, own)
+            if not (differences or found.is_superseded):
+                return self._as_it_is(found)
+            changes = changes or differences
+        # The id leaves the version out, so a start that never reached a row takes nothing up.
+        fresh = Standing(id_of(self.record.id, name, len(begun)))
+        last = begun[-1] if begun else None
+        if last and self.if_changed != "rerun":
+            if self.if_changed == "stop" and changes and any(found.did_work for found in begun):
+                self._outdated += 1
+                self._changes |= dict.fromkeys(changes)
+                return fresh
+            if self._stays(last):
+                return self._as_it_is(last, goes_on=True)
+            if last.recording.finished is None or last.recording.finished.status != "completed":
+                fresh = fresh._replace(supersedes=last.entry.run)
+        self.new_runs.append(RowRun(fresh.run, name, self.today.id, own))
+        return fresh
+
+    def _differences(self, found: _Begun, row: Row, own: Digests) -> list[str]:
+        then, now = self.record.versions[found.entry.version], self.today
+        parts = {**now.parts, **then.parts}
+        changed = [name for name in parts if then.parts.get(name) != now.parts.get(name)]
+        before, inputs = then.fallbacks | found.entry.inputs, now.fallbacks | own
+        names = {**inputs, **before}
+        changed += [f"inputs.{name}" for name in names if before.get(name) != inputs.get(name)]
+        if found.spent.attachments:
+            changed += self._attachments.edited(row.inputs, found.spent.attachments)
+        return changed
+
+    def _stays(self, found: _Begun) -> bool:
+        """Whether `keep` leaves the row with this run."""
+        if found.trace is None or found.trace.damage or self._store.is_running(found.entry.run):
+            return True
+        if found.recording.finished and found.recording.finished.status == "completed":
+            return found.did_work
+        # The changed workflow might never come to a call in doubt, so a person decides it first.
+        found.recording.reopen_failures()
+        return any(waiting.kind == "in_doubt" for waiting in found.recording.pending())
+
+    def _as_it_is(self, found: _Begun, goes_on: bool = False) -> Standing:
+        run, trace = found.entry.run, found.trace
+        if trace is None:
+            gone = Result(run=run, status="failed", error=_GONE)
+            return Standing(run, self._result_in_out(run) or gone, is_due=False)
+        finished, retry = ending_of(trace), self.retry_failed or goes_on
+        recorded = found.recording.overrides
+        limits = [text for text in limit_overrides(self.plan.overrides) if text not in recorded]
         if finished is None:
             is_due = True
         elif finished.status == "stopped":
-            is_due = self.retry_failed or bool(limits) or met_batch_budget(finished)
+            is_due = retry or bool(limits) or met_batch_budget(finished)
         else:
-            is_due = self.retry_failed and finished.status not in ("completed", "waiting")
-        return Standing(run, result, is_due, recording[""].spent, overrides=limits)
-
-    def _from_other_version(self, runs: Sequence[str]) -> Standing | None:
-        if self.if_changed == "rerun":
-            return None
-        traces = [(run, trace) for run in runs if (trace := self._read(run)) and _did_work(trace)]
-        if not traces:
-            return None
-        run, trace = max(traces, key=lambda found: found[1].events[0].time)
-        if self.if_changed == "stop":
-            self._outdated += 1
-            self._changes = self._changes or self.ids.changes_since(trace.start)
-            return None
-        last = trace.events[-1]
-        if isinstance(last, RunFinished) and last.status in ("failed", "stopped"):
-            return self._standing(run, trace) if met_batch_budget(last) else None
-        return self._standing(run, trace)
+            is_due = retry and finished.status not in ("completed", "waiting")
+        return Standing(run, result_so_far(trace, run), is_due, limits)
 
 
-def _did_work(trace: Trace) -> bool:
-    """Else starting over repeats nothing, as after a misspelt model."""
-    return any(isinstance(event, ModelReply | ToolStarted) for event in trace.events)
+class _NewRowIds:
+    """They follow from the rows, so two machines that start one batch at once agree on them."""
+
+    def __init__(self, known: Collection[str]) -> None:
+        self._known = set(known)
+        self._numbers: dict[str, Iterator[int]] = defaultdict(count)
+
+    def take(self, own: Digests) -> str:
+        content = id_of(own)
+        names = (id_of(content, number) for number in self._numbers[content])
+        return next(name for name in names if name not in self._known)

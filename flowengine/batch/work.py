@@ -1,31 +1,35 @@
 """The rows that are due, run side by side under the batch's budgets."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 
-from flowengine.batch.identity import batch_of
 from flowengine.batch.results import Results
 from flowengine.batch.rows import Row
-from flowengine.batch.survey import UNFINISHED, Standing, met_batch_budget, result_so_far
+from flowengine.batch.survey import UNFINISHED, Standing, Survey, met_batch_budget, result_so_far
 from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
 from flowengine.providers.retries import Pacer, PatientPacer
+from flowengine.runtime.launch import check_files
 from flowengine.runtime.ledger import Budget, Spend, batch_budget, flag_of
 from flowengine.runtime.run import Result
-from flowengine.runtime.runner import Job, Runner
+from flowengine.runtime.runner import GRACE_SECONDS, Job, Runner
+from flowengine.runtime.world import Environment, recorded_env
+from flowengine.trace.batches import BatchRecord, Line, Spent, State
 from flowengine.trace.events import RunFinished, RunStatus
-from flowengine.trace.store import RunBusy, TraceStore
+from flowengine.trace.store import RunBusy
 from flowengine.trace.tally import Tally
+from flowengine.values import Json
 
 
 class Batch:
     def __init__(
-        self, plan: Plan, store: TraceStore, rows: Sequence[Row], results: Results, out: str
+        self, plan: Plan, record: BatchRecord, rows: Sequence[Row], results: Results, out: str
     ) -> None:
-        self.plan, self.store, self.rows, self.results = plan, store, rows, results
-        self.out = out
+        self.plan, self.record, self.rows, self.results = plan, record, rows, results
+        self.store, self.out = record.store, out
         self.due: dict[int, Standing] = {}  # by the row's index, until it has had its turn
         self.running: dict[int, tuple[Result | None, Tally]] = {}  # with its result before
         self.pacers: list[Pacer] = []
@@ -33,8 +37,8 @@ class Batch:
         self.refusal: Invalid | None = None  # why no run can start
         self.advanced = 0
         self.was_interrupted = False
-        self._spent = Spend()
-        self._runs: set[str] = set()
+        self._advanced_runs: set[str] = set()
+        self._runner: Runner | None = None
         self._budgets: list[Budget] = []
         self._workers: list[asyncio.Task[None]] = []
 
@@ -42,14 +46,50 @@ class Batch:
         self.pacers.append(PatientPacer())
         return self.pacers[-1]
 
-    def take_stock(self, standings: Iterable[Standing]) -> None:
-        for index, standing in enumerate(standings):
-            self._spent = self._spent.plus(standing.spent)
-            self._runs.update((standing.run, *standing.earlier))
+    def begin(
+        self, survey: Survey, shared: Json, limits: Mapping[str, float], is_local: bool
+    ) -> None:
+        """Find what is due, and record this start. Raises Invalid."""
+        for index, standing in enumerate(survey.standings(self.rows, shared)):
             if standing.result:
                 self.results.put(index, standing.result)
             if standing.is_due:
-                self.due[index] = standing._replace(result=None, earlier=())
+                self.due[index] = standing._replace(result=None)
+        if is_local and self.due:  # Else the keys and files are on the workers.
+            Environment(self.plan, {})  # A missing key is one error, and not one a row.
+            self._check_files()
+        new = [run for run in survey.new_runs if self.record.runs.get(run.run) != run]
+        self.record.write([survey.today, *new, State(list(limits), is_finished=False)])
+        spent = reduce(Spend.plus, survey.spent.values(), Spend())
+        self._budgets = [batch_budget(key, most, spent) for key, most in limits.items()]
+        for budget in self._budgets:
+            budget.runs = survey.spent
+
+    def _check_files(self) -> None:
+        env = recorded_env(self.plan)
+        for index, standing in self.due.items():
+            try:
+                if not (self.results.get(index) or standing.supersedes):
+                    check_files(self.plan, self.rows[index].inputs, env)
+            except Invalid as error:
+                raise Invalid(f"In row {self.rows[index].number}:\n{error}") from None
+
+    def end(self) -> None:
+        """Record what the rows have used, in case somebody deletes their traces."""
+        lines: list[Line] = []
+        for result in self.results:
+            if result.run and result.run in self._advanced_runs:
+                tokens, dollars = result.usage["total_tokens"], result.cost_usd or 0.0
+                lines.append(Spent(result.run, tokens, dollars))
+        is_finished = self.results.statuses["completed"] == len(self.rows)
+        self.record.write([*lines, State([budget.key for budget in self._budgets], is_finished)])
+
+    def wind_down(self) -> bool:
+        """Start nothing new. Gives whether the calls in flight get some time to finish."""
+        self.was_interrupted = True
+        is_patient = self._runner is not None and self._runner.wind_down()
+        asyncio.get_running_loop().call_later(GRACE_SECONDS if is_patient else 0, self.interrupt)
+        return is_patient
 
     def interrupt(self) -> None:
         self.was_interrupted = True
@@ -60,13 +100,10 @@ class Batch:
         self,
         runner: Runner,
         concurrency: int,
-        limits: Mapping[str, float],
         on_result: Callable[[Row, Result], None],
     ) -> None:
         """Afterwards every row has a result, however far it came."""
-        self._budgets = [batch_budget(key, most, self._spent) for key, most in limits.items()]
-        for budget in self._budgets:
-            budget.runs = self._runs
+        self._runner = runner
         # Rows that have begun come first, so that a tight budget finishes what it has paid for.
         queue = iter(sorted(self.due, key=lambda index: self.results.get(index) is None))
         self._workers = [
@@ -98,10 +135,12 @@ class Batch:
             plan=self.plan,
             run=standing.run,
             inputs=row.inputs,
-            labels={"batch": batch_of(standing.run), "out": self.out, "row": str(row.number)},
+            labels={"batch": self.record.id, "out": self.out, "row": str(row.number)},
             again=before is not None and (before.status, before.reason) != ("interrupted", None),
             overrides=standing.overrides,
+            supersedes=standing.supersedes,
         )
+        self._advanced_runs.add(job.run)
         self.running[index] = before, (tally := Tally())
         try:
             result = await runner.advance(job, [tally], self._budgets)
@@ -111,8 +150,10 @@ class Batch:
                 del self.running[index]
                 return None
             status: RunStatus = "interrupted" if isinstance(error, RunBusy) else "failed"
-            known = before or Result(run=job.run, status=status)
+            known = before or Result(status=status)
             return replace(known, status=status, reason=None, error=str(error))
+        if result.status == "interrupted" and self.was_interrupted:
+            return None  # `_close_rows` reads how far it came.
         if result.status == "stopped" and result.reason in BUDGETS and self._budgets:
             last = self.store.read(job.run).events[-1]
             if isinstance(last, RunFinished) and met_batch_budget(last):

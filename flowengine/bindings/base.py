@@ -92,9 +92,8 @@ class Site(Protocol):
 class Binding(ABC):
     #: None if only a server can tell.
     definitions: list[Definition] | None = None
-
-    def check(self, scope: Scope) -> None:  # noqa: B027
-        """At a run's start, with `inputs`, `env` and `secrets`. Raises RenderError."""
+    #: Where its program runs, seen from the workflow file.
+    cwd: Template | None = None
 
     async def connect(self, surroundings: Surroundings) -> list[Definition]:
         """The tools, in a stable order. Raises ToolError. It may be called more than once."""

@@ -26,7 +26,6 @@ from flowengine.bindings.base import (
     ToolError,
     ToolResult,
 )
-from flowengine.bindings.cwd import RequiredDirectory, checked_cwd
 from flowengine.bindings.outcomes import lost, once_sent, was_cut_short
 from flowengine.bindings.output import MOST_OUTPUT_BYTES, Scrub, too_large
 from flowengine.bindings.processes import Launch, find_program, located, running, warden_of
@@ -118,7 +117,7 @@ async def _run(launch: Launch, stdin: str, warden: Warden, scrub: Scrub) -> Tool
     raise ToolError(problem)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class CommandBinding(Binding):
     argv: list[Template]
     stdin: Template | None
@@ -126,11 +125,6 @@ class CommandBinding(Binding):
     cwd: Template | None
     folder: Path  # of the workflow file
     pinned: Json  # as written
-    required_cwd: RequiredDirectory | None
-
-    def check(self, scope: Scope) -> None:
-        if self.required_cwd:
-            self.required_cwd.check(scope)
 
     @property
     def pipes_args(self) -> bool:
@@ -252,7 +246,6 @@ def bind(spec: CommandTool, site: Site) -> Binding | None:
         cwd=cwd,
         folder=site.files.path(site.file).parent,
         pinned=spec.with_,
-        required_cwd=checked_cwd(cwd, site),
     )
     binding.definitions = [definition]
     _check_code(binding, site)

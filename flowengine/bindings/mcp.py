@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from flowengine.bindings import adapt, pins
 from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
-from flowengine.bindings.cwd import RequiredDirectory, checked_cwd
 from flowengine.bindings.outcomes import once_sent
 from flowengine.bindings.output import media
 from flowengine.bindings.urls import checked_headers, checked_url, header_values, render_url
 from flowengine.errors import Invalid
 from flowengine.extras import require_extra
 from flowengine.spec.tools import McpTool
-from flowengine.templates import Scope, Template
+from flowengine.templates import Template
 from flowengine.text import suggest
 from flowengine.values import Json, as_text, decode
 
@@ -77,7 +76,7 @@ def _result(tool: Definition, result: Json) -> ToolResult:
     return ToolResult(output, [block for _, blocks in items for block in blocks])
 
 
-@dataclass
+@dataclass(kw_only=True)
 class McpBinding(pins.PinnedBinding):
     name: str
     spec: McpTool
@@ -88,11 +87,6 @@ class McpBinding(pins.PinnedBinding):
     cwd: Template | None
     url: Template | None
     headers: dict[str, Template]
-    required_cwd: RequiredDirectory | None
-
-    def check(self, scope: Scope) -> None:
-        if self.required_cwd:
-            self.required_cwd.check(scope)
 
     def _server(self, surroundings: Surroundings) -> "Server":
         """Runs whose settings come out the same share one."""
@@ -163,7 +157,6 @@ def bind(spec: McpTool, site: Site) -> Binding | None:
         argv=[site.template(word, spot / "command" / at) for at, word in words],
         env={name: site.template(text, spot / "env" / name) for name, text in server.env.items()},
         cwd=cwd,
-        required_cwd=checked_cwd(cwd, site) if server.command else None,
         url=None if server.url is None else checked_url(server.url, spot / "url", site),
         headers=checked_headers(server.headers, spot / "headers", site),
     )

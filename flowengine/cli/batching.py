@@ -8,7 +8,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
-from flowengine.batch.identity import RunIds
+from flowengine.batch.identity import todays_version
+from flowengine.batch.opening import open_record
 from flowengine.batch.out import Out
 from flowengine.batch.progress import BatchProgress
 from flowengine.batch.results import Results
@@ -26,7 +27,8 @@ from flowengine.compiler.workflows import compile_file
 from flowengine.errors import Invalid
 from flowengine.runtime.ledger import flag_of
 from flowengine.runtime.run import EXIT_CODES
-from flowengine.runtime.world import Connections, Environment
+from flowengine.runtime.runner import GRACE_SECONDS
+from flowengine.runtime.world import Connections
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.text import counted, dollars
 from flowengine.trace.store import default_store
@@ -91,14 +93,16 @@ class BatchCommand:
             say(note)
         store = default_store()
         with out.claimed():
-            ids = RunIds(plan, out.path, store)
-            batch = Batch(plan, store, rows, Results(len(rows), out.path.parent), self.out)
-            survey = Survey(plan, store, ids, self.retry_failed, self.if_changed)
-            batch.take_stock(survey.standings(rows))
-            await self._run(batch, limits)
+            in_out, today = out.results(), todays_version(plan, out.path, shared)
+            record = open_record(store, out, plan.root.name, [r.run for r in in_out if r.run])
+            batch = Batch(plan, record, rows, Results(len(rows), out.path.parent), self.out)
+            survey = Survey(plan, record, today, in_out, self.retry_failed, self.if_changed)
+            batch.begin(survey, shared, limits, is_local=self.temporal is None)
+            await self._run(batch, out)
             if batch.refusal and not batch.advanced:
                 raise batch.refusal
             out.write(rows, batch.results)
+            batch.end()
         if not self.quiet:
             say(_totals(batch))
         is_whole = batch.results.statuses["completed"] == len(rows)
@@ -106,21 +110,25 @@ class BatchCommand:
         error = "\n".join(_advice(batch)) or None
         return {"status": status, "error": error, "out": self.out, **batch.results.totals()}
 
-    async def _run(self, batch: Batch, limits: dict[str, float]) -> None:
+    async def _run(self, batch: Batch, out: Out) -> None:
         if (settled := len(batch.rows) - len(batch.due)) and not self.quiet:
             say(f"{settled:,} of {counted(len(batch.rows), 'row')} ran before; none is repeated.")
         if not batch.due:
             return
-        if self.temporal is None:
-            Environment(batch.plan, {})  # A missing key is one fault, and not one a row.
         _allow_open_files(self.concurrency * _FILES_A_ROW + _SPARE_FILES)
         runner = await open_runner(batch.store, self.temporal, Connections(batch.new_pacer))
         progress = BatchProgress(batch)
         on_result = (lambda row, result: None) if self.quiet else progress.row_ended
-        with running.interrupting(batch.interrupt):
+        out.marker.write_text(batch.record.id, "utf-8")
+
+        def wind_down() -> None:
+            if batch.wind_down():
+                say(f"Waiting up to {GRACE_SECONDS:g} s for the calls in flight")
+
+        with running.interrupting(batch.interrupt, wind_down):
             try:
                 with nullcontext() if self.quiet else progress.shown():
-                    await batch.run(runner, self.concurrency, limits, on_result)
+                    await batch.run(runner, self.concurrency, on_result)
             finally:
                 await runner.aclose()
 

@@ -15,8 +15,8 @@ _MOST_RUNS = 50
 
 def runs(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
     """The latest runs that begin with what is typed, or else files."""
+    from flowengine.settings import flow_home
     from flowengine.trace.files import FileStore
-    from flowengine.trace.store import flow_home
 
     found = [CompletionItem("last", help="the latest run")] if "last".startswith(typed) else []
     with suppress(Invalid):

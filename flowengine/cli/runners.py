@@ -15,6 +15,7 @@ from flowengine.runtime.recording import Recording
 from flowengine.runtime.run import Result
 from flowengine.runtime.runner import CANCELLED, Job, LocalRunner, Runner
 from flowengine.runtime.world import Connections
+from flowengine.spec.credentials import restored_sources
 from flowengine.spec.source import Files
 from flowengine.trace.events import Event
 from flowengine.trace.journal import Observer
@@ -91,7 +92,7 @@ async def resume_on_worker(
     runner = await open_runner(store, address)
     trace = store.read(run).whole()
     started, before = trace.start, Recording(trace.events)
-    files = Files(Path.cwd(), before.sources)
+    files = Files(Path.cwd(), restored_sources(before.sources, Files(Path.cwd())))
     plan = compile_plan(files, started.workflow, started.model, before.overrides)
     job = Job(
         plan=plan,

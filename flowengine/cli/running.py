@@ -22,12 +22,14 @@ from flowengine.errors import Invalid
 from flowengine.runtime.launch import Setup
 from flowengine.runtime.run import EXIT_CODES, Result, refusal
 from flowengine.text import counted, dollars, printable
+from flowengine.trace.requests import excerpt
 from flowengine.values import as_text
 from flowengine.views.progress import Progress, progress_for_stderr
 from flowengine.views.wording import DECISION_FLAGS
 
 T = TypeVar("T")
 _MOST_WAITS_SHOWN = 20
+_MAX_ERROR_CHARACTERS = 10_000
 _EXIT_SECONDS = 2
 
 
@@ -64,15 +66,18 @@ def write_result(out: TextIO, text: str) -> None:
 
 
 @contextmanager
-def interrupting(interrupt: Callable[[], None]) -> Iterator[None]:
-    """Call `interrupt` on the running loop at SIGINT or SIGTERM. A second signal ends at once."""
+def interrupting(
+    interrupt: Callable[[], None], terminate: Callable[[], None] | None = None
+) -> Iterator[None]:
+    """Call these on the running loop at SIGINT and at SIGTERM. A second signal ends at once."""
     loop = asyncio.get_running_loop()
     numbers = [signal.SIGINT, signal.SIGTERM]
 
-    def handle(*_: object) -> None:
+    def handle(received: int, _: object) -> None:
         for number in numbers:
             signal.signal(number, lambda *_: os._exit(EXIT_CODES["interrupted"]))
-        loop.call_soon_threadsafe(interrupt)
+        is_gentle = received == signal.SIGTERM
+        loop.call_soon_threadsafe(terminate if terminate and is_gentle else interrupt)
 
     before = [signal.signal(number, handle) for number in numbers]
     try:
@@ -153,7 +158,9 @@ def _shown(output: Any) -> str:
 
 
 def _report(result: Result, reference: str, quiet: bool) -> None:
-    if result.error:
+    if result.error and result.status == "failed":
+        say(excerpt(result.error, _MAX_ERROR_CHARACTERS) or result.error)
+    elif result.error:
         say(result.error)
     for item in result.pending[:_MOST_WAITS_SHOWN]:
         say(describe_wait(item))
@@ -162,7 +169,7 @@ def _report(result: Result, reference: str, quiet: bool) -> None:
             say(f"  flow resume {shlex.quote(reference)} {flag}{at}")
     if len(result.pending) > 1:
         say(f"{len(result.pending):,} wait in all; --all in place of --at decides all of a kind.")
-    if result.run and not quiet:
+    if result.run and (Output.is_lost or not quiet):
         cost = "cost unknown" if result.cost_usd is None else dollars(result.cost_usd)
         used = f"{counted(result.turns, 'turn')}, {counted(result.usage['total_tokens'], 'token')}"
         status = result.status + (f" ({result.reason})" if result.reason else "")

@@ -11,6 +11,7 @@ from flowengine.compiler.plan import (
     Call,
     Graph,
     Group,
+    Limit,
     Limits,
     Step,
     SubWorkflow,
@@ -19,7 +20,10 @@ from flowengine.compiler.plan import (
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.workflow import Stop
 from flowengine.text import counted, dollars
-from flowengine.values import Json, as_text
+from flowengine.values import Json
+
+#: For an agent that has no budget around it. The tokens count where a price is unknown.
+DEFAULT_DOLLARS, DEFAULT_TOKENS = 25, 20_000_000
 
 
 def _workflows_of(step: Step) -> Iterator[Workflow]:
@@ -34,6 +38,38 @@ def _workflows_of(step: Step) -> Iterator[Workflow]:
 
 def _given(limits: Limits, key: str) -> float:
     return limits[key].value if key in limits and limits[key].value is not None else math.inf
+
+
+def _agents_of(step: Step, seen: set[Workflow]) -> Iterator[Agent]:
+    """Those that may run inside a step, at any depth."""
+    graphs = [step.action.graph] if isinstance(step.action, Group) else []
+    if isinstance(step.action, Agent):
+        yield step.action
+    for workflow in _workflows_of(step):
+        if workflow not in seen:
+            seen.add(workflow)
+            graphs.append(workflow.graph)
+    for graph in graphs:
+        for inner in graph.steps:
+            yield from _agents_of(inner, seen)
+
+
+def default_budget(step: Step, around: Limits, has_budget: bool) -> Limits:
+    """The budget of an agent that nobody gave one. `cost_budget: null` asks for none."""
+    is_given = "cost_budget" in {**around, **step.limits} or _has_budget(step.limits)
+    if has_budget or is_given or not isinstance(step.action, Agent):
+        return {}
+    priced = {agent.model.price is not None for agent in _agents_of(step, set())}
+    limits = {}
+    if True in priced:
+        limits["cost_budget"] = Limit(DEFAULT_DOLLARS, None, f"{step.setting}stop.cost_budget")
+    if False in priced:
+        limits["token_budget"] = Limit(DEFAULT_TOKENS, None, f"{step.setting}stop.token_budget")
+    return limits
+
+
+def _has_budget(limits: Limits) -> bool:
+    return any(_given(limits, key) < math.inf for key in BUDGETS)
 
 
 def check_budgets(
@@ -74,7 +110,7 @@ def _check_agent(agent: Agent, needs_price: bool, faults: Diagnostics) -> None:
         if use.tool.kind == "server":
             mend = "set its `max_uses`, and leave room in the budget"
             faults.warn(use.tool.spot.key, f"what a server tool uses {overshoot}", mend)
-    if "compact" in as_text([agent.params.get("context_management"), list(agent.params)]):
+    if agent.compacts:
         message = f"server-side compaction {overshoot}"
         faults.warn(agent.spots["params"].key, message, "leave room in the budget")
 
@@ -102,7 +138,9 @@ class WorstCase(NamedTuple):
     def under(self, limits: Limits) -> "WorstCase":
         tokens = min(self.tokens, _given(limits, "token_budget"))
         by_tokens = tokens * self.dearest if tokens and self.dearest else 0
-        cost = min(self.dollars, _given(limits, "cost_budget"), by_tokens)
+        cost = min(self.dollars, by_tokens)
+        if self.dearest < math.inf:  # A cost budget cannot see what has no price.
+            cost = min(cost, _given(limits, "cost_budget"))
         return self._replace(tokens=tokens, dollars=cost)
 
     def as_json(self) -> Json:
@@ -132,30 +170,40 @@ def worst_case(root: Workflow) -> WorstCase:
     def turns_under(limits: Limits, inherited: int) -> int:
         return int(limits["max_turns"].value) if "max_turns" in limits else inherited
 
-    @cache
-    def of_workflow(workflow: Workflow, turns: int, is_forced: bool = False) -> WorstCase:
-        turns = turns if is_forced else turns_under(workflow.limits, turns)
-        return of_graph(workflow.graph, turns).under(workflow.limits)
+    def is_covered(limits: Limits, outside: bool) -> bool:
+        """Whether the agents inside get no default budget."""
+        return outside or "cost_budget" in limits or _has_budget(limits)
 
-    def of_graph(graph: Graph, turns: int) -> WorstCase:
+    @cache
+    def of_workflow(
+        workflow: Workflow, turns: int, covered: bool, is_forced: bool = False
+    ) -> WorstCase:
+        turns = turns if is_forced else turns_under(workflow.limits, turns)
+        covered = is_covered(workflow.limits, covered)
+        return of_graph(workflow.graph, turns, covered).under(workflow.limits)
+
+    def of_graph(graph: Graph, turns: int, covered: bool) -> WorstCase:
         total = WorstCase()
         for step in graph.steps:
-            one = of_step(step, turns_under(step.limits, turns)).under(step.limits)
+            limits = {**default_budget(step, {}, covered), **step.limits}
+            one = of_step(step, turns_under(limits, turns), is_covered(limits, covered))
+            one = one.under(limits)
             if step.for_each:
                 items = math.inf if step.for_each.most is None else step.for_each.most
                 one = one.times(items, f"the list of `{step.name}` has no `maxItems`")
             total = total.plus(one)
         return total
 
-    def of_step(step: Step, turns: int) -> WorstCase:
+    def of_step(step: Step, turns: int, covered: bool) -> WorstCase:
         action, total = step.action, WorstCase()
         for workflow in _workflows_of(step):
             if isinstance(action, SubWorkflow):
-                total = of_workflow(workflow, turns, "max_turns" in step.limits)
+                total = of_workflow(workflow, turns, covered, "max_turns" in step.limits)
             else:
-                total = total.plus(of_workflow(workflow, default_turns))
+                total = total.plus(of_workflow(workflow, default_turns, covered))
         if isinstance(action, Group):
-            total = of_graph(action.graph, turns).times(action.rounds.value if action.rounds else 1)
+            rounds = action.rounds.value if action.rounds else 1
+            total = of_graph(action.graph, turns, covered).times(rounds)
         elif isinstance(action, Agent):
             price = action.model.price
             dearest = max(price.under(action.params).ceiling(math.inf)) if price else math.inf
@@ -167,4 +215,4 @@ def worst_case(root: Workflow) -> WorstCase:
             total = total._replace(calls=total.calls + again * step.retry)
         return total
 
-    return of_workflow(root, default_turns)
+    return of_workflow(root, default_turns, False)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flowengine.compiler.plan import Plan, Tool
+from flowengine.spec.credentials import redacted_value
 from flowengine.values import Json, decode, digest, encode, texts_in
 
 
@@ -64,4 +65,4 @@ def identity_before_move(tool: Tool, plan: Plan, then: Path) -> bytes:
                 path = Path(os.path.relpath(folder / path, before)).as_posix()
         return path + colon + function
 
-    return identity_of(tool.kind, tool.spot.value, respell)
+    return identity_of(tool.kind, redacted_value(tool.spot.value, tool.spot.path), respell)

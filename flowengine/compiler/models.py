@@ -56,7 +56,7 @@ class Models:
         key = values.template(spec.api_key, spot / "api_key", key_names) if spec.api_key else None
         url = values.template(spec.base_url, spot / "base_url", names) if spec.base_url else None
         if key and key.is_literal and len(key.source) >= 16:
-            message = "a key written here goes into version control and into every trace"
+            message = "a key written here goes into version control"
             mend = 'list its variable under `secrets`, and write "{{ secrets.NAME }}"'
             self.faults.warn((spot / "api_key").key, message, mend)
         if url and url.is_literal and not re.match("https?://", url.source):

@@ -1,5 +1,6 @@
 """A checked workflow, as the runtime takes it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,9 +12,9 @@ from flowengine.providers.routes import KEY_VARIABLES, Route
 from flowengine.spec.diagnostics import Diagnostic
 from flowengine.spec.nodes import Spot
 from flowengine.spec.source import Files, Place
-from flowengine.spec.tools import ToolSpec
+from flowengine.spec.tools import ServerTool, ToolSpec
 from flowengine.templates import Template
-from flowengine.values import Json
+from flowengine.values import Json, as_text
 
 BUDGETS = ("token_budget", "cost_budget")
 #: These cover everything inside their step. The other `stop` keys are defaults for each agent.
@@ -80,6 +81,11 @@ class Tool:
     pinned: Json
     approval: Condition
 
+    @property
+    def is_concurrent(self) -> bool:
+        """Whether a call may run beside its neighbours in a turn."""
+        return self.spec.idempotent or self.spec.concurrent or self.workflow is not None
+
 
 class ToolUse(NamedTuple):
     tool: Tool
@@ -100,6 +106,21 @@ class Agent:
     params: Json
     file: str
     spots: Mapping[str, Spot]  # where each key that was given stands
+
+    @property
+    def compacts(self) -> bool:
+        """Whether the server may summarize the conversation inside a call."""
+        return "compact" in as_text([self.params.get("context_management"), list(self.params)])
+
+    @property
+    def provider_uses(self) -> float:
+        """The most times that the provider may run a tool or compact, inside one call."""
+        uses: float = math.inf if self.params.get("mcp_servers") else int(self.compacts)
+        for tool, _ in self.tools:
+            if isinstance(tool.spec, ServerTool):
+                most = tool.spec.server.get("max_uses")
+                uses += most if isinstance(most, int) else math.inf
+        return uses
 
 
 class Call(NamedTuple):
@@ -149,6 +170,7 @@ class Step:
     action: Action
     spot: Spot
     limits: Limits
+    setting: str  # what the paths of its keys begin with, for --set
     needs: tuple[str, ...] = ()
     when: Condition = True
     for_each: ForEach | None = None

@@ -95,6 +95,7 @@ def _step(
         action=action or plan.SetValue(None),  # Only a plan with errors lacks one.
         spot=spot,
         limits=limits,
+        setting=f"{context.setting(spot)}.",
         needs=needs,
         when=when,
         for_each=for_each,

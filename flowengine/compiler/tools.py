@@ -12,6 +12,7 @@ from flowengine.compiler.identity import identity_of
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Condition, Tool, ToolUse, Workflow
+from flowengine.spec.credentials import redacted_value
 from flowengine.spec.nodes import Spot
 from flowengine.spec.parse import parse_by_kind
 from flowengine.spec.tools import TOOL_KINDS, ToolSpec
@@ -88,7 +89,7 @@ def compile_tool(spot: Spot, context: FileContext, names: Names) -> Tool | None:
         kind=kind,
         spec=spec,
         spot=spot,
-        identity=identity_of(kind, spot.value),
+        identity=identity_of(kind, redacted_value(spot.value, spot.path)),
         binding=binding,
         workflow=workflow,
         definitions=definitions,

@@ -9,6 +9,7 @@ from flowengine.compiler import shapes
 from flowengine.compiler.agents import AgentDraft
 from flowengine.compiler.budgets import check_budgets
 from flowengine.compiler.context import FileContext
+from flowengine.compiler.directories import check_directories
 from flowengine.compiler.drafts import draft_steps
 from flowengine.compiler.models import Models
 from flowengine.compiler.names import Names, Reads, StepFacts
@@ -82,6 +83,7 @@ class _Compiler:
                 mend = suggest(override.file, self.workflows, "files")
                 self.faults.error(override.place, f"`{override.file}` is not used here", mend)
         self.check_env()
+        check_directories(self.used_tools, self.files, self.faults)
         if root:
             check_budgets(root, self.faults, priced=not self.files.offline)
         self.faults.raise_errors()
@@ -230,7 +232,10 @@ def _single_agent(spec: WorkflowSpec, root: Spot, names: Names, context: FileCon
     draft = AgentDraft([(spec.model_copy(update={"tools": []}), root)], context)
     agent, schema = draft.compile(context, names, [ToolUse(tool, None) for tool in tools])
     facts = StepFacts(shapes.TEXT if schema is None else shapes.shape_of(schema))
-    steps = [Step(f"{context.file}#main", "main", "agent", agent, root, {})] if agent else []
+    setting = context.setting(root)
+    steps = (
+        [Step(f"{context.file}#main", "main", "agent", agent, root, {}, setting)] if agent else []
+    )
     return with_result(steps, facts, root, replace(names, steps={"main": facts}), context)
 
 

@@ -1,7 +1,7 @@
 """A batch's budget across workers: each call's reservation is confirmed in PostgreSQL."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from decimal import Decimal
 from typing import Any, NamedTuple, TypedDict
@@ -19,9 +19,7 @@ _LOOK_SECONDS = 0.1
 _PLACES, _ROUNDING = 9, 1e-8
 _SHARE = """SELECT * FROM flow_share(%(batch)s, %(key)s, %(run)s, %(spent)s, %(reserved)s, %(held)s,
     %(most)s, %(handover)s, %(attempt)s)"""
-_AT_REST = """SELECT run FROM flow_runs WHERE batch = %(batch)s
-    UNION SELECT run FROM flow_shares WHERE batch = %(batch)s
-    EXCEPT SELECT run FROM flow_handovers"""
+_HANDED_OVER = "SELECT run FROM flow_handovers"
 
 
 class Terms(TypedDict):
@@ -125,13 +123,14 @@ async def shared(
 
 
 def count_earlier_runs(
-    store: PostgresStore, all_terms: Sequence[Terms], covered: Collection[str]
+    store: PostgresStore, all_terms: Sequence[Terms], spent: Mapping[str, Spend]
 ) -> None:
-    """Set the shares of a batch's runs from their traces, since some may have run on no worker.
+    """Set the shares of a batch's runs, since some may have run on no worker.
 
     What an earlier submitter left to the workers is theirs to count.
     """
-    for (run,) in store.reading.rows(_AT_REST, {"batch": all_terms[0]["batch"]}):
-        events = store.events(run) if run in covered or not covered else []
+    for run in spent.keys() - {run for (run,) in store.reading.rows(_HANDED_OVER)}:
+        # A worker may have gone on with it since the batch looked.
+        used = Recording(events)[""].spent if (events := store.events(run)) else spent[run]
         for terms in all_terms:
-            SharedBudget(store, terms, run, Recording(events)[""].spent).exchange()
+            SharedBudget(store, terms, run, used).exchange()

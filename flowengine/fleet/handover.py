@@ -42,6 +42,7 @@ class Handover:
     later_overrides: list[str]
     seen: int  # the events that the trace had; the three above are meant for that moment
     budgets: list[Terms]
+    supersedes: str | None = None
 
     @classmethod
     def of(cls, job: Job, seen: int, budgets: Sequence[Budget]) -> "Handover":
@@ -57,11 +58,14 @@ class Handover:
             later_overrides=list(job.overrides),
             seen=seen,
             budgets=[terms_of(budget, job) for budget in budgets],
+            supersedes=job.supersedes,
         )
 
     def job(self, plan: Plan, run: str, events: Sequence[Event]) -> Job:
         """What is left to do. An approval that is recorded must not approve the next thing too."""
-        job = Job(plan=plan, run=run, inputs=self.inputs, labels=self.labels)
+        job = Job(
+            plan=plan, run=run, inputs=self.inputs, labels=self.labels, supersedes=self.supersedes
+        )
         if has_moved_on(events, self.seen):
             return job
         decisions = Decisions(**self.decisions) if self.decisions else None

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -19,7 +19,7 @@ from flowengine.fleet.follower import Follower
 from flowengine.fleet.handover import Handover, Handovers, has_moved_on
 from flowengine.fleet.temporal import RunWorkflow, Ticket, takeover_seconds, task_queue
 from flowengine.runtime import launch
-from flowengine.runtime.ledger import Budget
+from flowengine.runtime.ledger import Budget, Spend
 from flowengine.runtime.recording import Recording
 from flowengine.runtime.run import Result
 from flowengine.runtime.runner import (
@@ -112,10 +112,10 @@ class TemporalRunner(Runner):
         before.reopen_failures()
         job.decisions.for_pending(before.pending())
 
-    async def _count(self, budgets: list[Terms], covered: Collection[str]) -> None:
+    async def _count(self, budgets: list[Terms], spent: Mapping[str, Spend]) -> None:
         async with self._counting:
             if budgets[0]["batch"] not in self._counted:
-                await _stored(partial(count_earlier_runs, self._store, budgets, covered))
+                await _stored(partial(count_earlier_runs, self._store, budgets, spent))
                 self._counted.add(budgets[0]["batch"])
 
     async def _outcome(self, run: str, handover: Handover) -> Result:

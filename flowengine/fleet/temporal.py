@@ -13,7 +13,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
 from flowengine.errors import Invalid
-from flowengine.settings import check_settings
+from flowengine.settings import idle_timeout
 from flowengine.text import one_line
 
 ACTIVITY = "flowengine.advance"
@@ -94,7 +94,7 @@ async def connect(address: str) -> Client:
             "Start it, or give --temporal its HOST:PORT."
         ) from None
     # A worker would otherwise start, and then refuse every run that it takes.
-    check_settings()
+    idle_timeout()
     task_queue()
     takeover_seconds()
     return client

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from flowengine.settings import check_settings
 from flowengine.values import Json, decode
 
 if TYPE_CHECKING:
@@ -86,7 +85,6 @@ class ProviderError(Exception):
 
 class Provider(ABC):
     def __init__(self, endpoint: Endpoint) -> None:
-        check_settings()  # Providers are made before a run begins, and the transport during it.
         self.endpoint = endpoint
 
     @abstractmethod

@@ -42,6 +42,7 @@ class Price:
     web_search: float = 0.01
     factor: float = 1.0
     long_cache: bool = False
+    context_window: int | None = None  # the most input tokens that one call can be billed for
 
     def under(self, params: Json) -> "Price":
         """This price, with the request fields that raise it."""
@@ -118,11 +119,12 @@ def listed_price(route: Route, api: str) -> Price | None:
     vendors = [route.provider, "anthropic" if api == "anthropic" else None]
     for vendor in vendors if route.provider != "openai" else ["openai"]:
         try:
-            found = vars(calc_price(Usage(), route.model, provider_id=vendor).model_price)
+            listing = calc_price(Usage(), route.model, provider_id=vendor)
         except LookupError:
             continue
+        found = vars(listing.model_price)
         if found.get("input_mtok") is not None and found.get("output_mtok") is not None:
-            return _from_table(found)
+            return replace(_from_table(found), context_window=listing.model.context_window)
     return None
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from flowengine.bindings.base import ToolError, ToolResult
+from flowengine.bindings.base import ResultLost, ToolError, ToolResult
 from flowengine.compiler.inputs import with_defaults
 from flowengine.compiler.plan import (
     Agent,
@@ -22,12 +22,15 @@ from flowengine.errors import Invalid
 from flowengine.runtime.agent import Outcome, run_agent
 from flowengine.runtime.endings import failure, limit_reached
 from flowengine.runtime.frame import Frame
-from flowengine.runtime.scheduler import Scheduler, holds, limits_of
+from flowengine.runtime.scheduler import Scheduler, limits_of
 from flowengine.runtime.tool_calls import ToolCalls
-from flowengine.templates import Scope, render_tree
-from flowengine.text import counted, one_line
-from flowengine.trace.events import StepStarted, Waiting
+from flowengine.templates import Scope, holds, render_tree
+from flowengine.text import counted
+from flowengine.trace.events import StepStarted, Waiting, is_within
+from flowengine.trace.requests import excerpt
 from flowengine.values import Json, as_text, digest, encode
+
+MAX_ERROR_CHARACTERS = 1_000_000
 
 
 async def perform(scheduler: Scheduler, step: Step, frame: Frame, scope: Scope) -> Outcome:
@@ -66,7 +69,8 @@ async def _call(step: Step, action: Call, calls: ToolCalls, scope: Scope) -> Out
     if result.outcome == "skipped":  # A person has said to go on without it.
         return Outcome(None)
     how = "was not run" if result.outcome == "denied" else "failed"
-    message = f"`{name}` {how}: {one_line(as_text(result.output), 2000)}"
+    cause = (excerpt(result.output, MAX_ERROR_CHARACTERS) or as_text(result.output)).rstrip()
+    message = calls.gate.recorded_error(calls.frame.at, result) or f"`{name}` {how}: {cause}"
     ending = failure(message, calls.frame.at, step.spot.key, at)
     ending.is_worth_a_retry = result.outcome != "denied"
     raise ending
@@ -136,4 +140,8 @@ async def _workflow_tool(
         return ToolResult(finished.output)
     partial_answer = f" Its last text: {as_text(finished.output)}" if finished.output else ""
     effects = " Its effects may have happened." * (not tool.spec.idempotent)
-    raise ToolError(f"The workflow {finished.status}: {finished.error}.{effects}{partial_answer}")
+    message = f"The workflow {finished.status}: {finished.error}.{effects}{partial_answer}"
+    holds_unknown = any(is_within(inner, at) for inner in scheduler.gate.own.unknown)
+    if not tool.spec.idempotent and (finished.reason == "timeout" or holds_unknown):
+        raise ResultLost(message)
+    raise ToolError(message)

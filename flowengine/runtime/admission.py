@@ -52,7 +52,8 @@ class Purse:
             return min(most, max(tokens + spent_on_thinking, floor))
 
         if not wrap_up:
-            floor = least(_LEAST_WORKING_REPLY if self.wraps else _LEAST_REPLY)
+            usual = max(_LEAST_WORKING_REPLY, self.conversation.longest_reply)
+            floor = least(usual if self.wraps else _LEAST_REPLY)
             tokens, need = await self._need(most, floor, keep=self.wraps)
             self.hold(tokens)
             found = await reserve(need)
@@ -68,18 +69,15 @@ class Purse:
             wrap_up = found.key
         floor = beyond_cut if cut and cut.request.wrap_up else 0
         answer = least(self._answer_tokens(), floor)
-        attempts = [(False, most, answer, True), (True, most, least(_LEAST_REPLY, floor), True)]
+        shortest = least(_LEAST_REPLY, floor)
         # Holds are a courtesy between agents, and must not stop them all.
-        attempts.append((True, answer, least(_LEAST_REPLY, floor), False))
-        for shorten, highest, lowest, spare_holds in attempts:
+        attempts = [(False, answer, True), (True, shortest, True), (True, shortest, False)]
+        for shorten, lowest, spare_holds in attempts:
             if shorten:
                 self.conversation.shorten()
-            tokens, need = await self._need(highest, lowest, keep=False)
+            tokens, need = await self._need(most, lowest, keep=False)
             if isinstance(found := await reserve(need, spare_holds), Grant):
-                lowered_by = found.lowered_by or (
-                    self.frame.budgets[-1] if highest < most else None
-                )
-                return self._admission(found._replace(lowered_by=lowered_by), tokens, wrap_up)
+                return self._admission(found, tokens, wrap_up)
         assert isinstance(found, Budget)
         raise self._exhausted(found, at, need)
 
@@ -99,13 +97,25 @@ class Purse:
 
     def _admission(self, grant: Grant, tokens: int, wrap_up: str | None) -> Admission:
         per_input, per_output = self._rates(tokens)
-        most = Spend().plus(per_input, tokens).plus(per_output, grant.max_tokens)
+        most = grant.extra.plus(per_input, tokens).plus(per_output, grant.max_tokens)
         return Admission(grant, most, wrap_up)
 
     def _rates(self, tokens: float) -> tuple[Spend, Spend]:
         """The most that one input token and one output token take."""
         per_input, per_output = (self.price or FREE).ceiling(tokens)
         return Spend(1, per_input), Spend(1, per_output)
+
+    @cached_property
+    def _added_by_provider(self) -> Spend:
+        """Each use of a provider's tool is one more model call, which may fill the window."""
+        uses, price = self.agent.provider_uses, self.price or FREE
+        if not uses:
+            return Spend()
+        if uses == math.inf or not price.context_window:
+            return Spend(math.inf, 0 if price.is_free else math.inf)
+        per_input, per_output = self._rates(price.context_window)
+        one = Spend(0, price.web_search).plus(per_input, price.context_window)
+        return Spend().plus(one.plus(per_output, self.agent.max_tokens), uses)
 
     def _answer_tokens(self) -> int:
         """A tenth of the budget, which the agents that hold from it share."""
@@ -130,11 +140,9 @@ class Purse:
 
         def need(tokens: int) -> Need:
             per_input, per_output = self._rates(tokens)
-            found = Need(Spend().plus(per_input, tokens), per_output, most, least)
-            if not keep:
-                return found
-            fixed = found.fixed.plus(self._wrap_up_reserve(tokens))
-            return found._replace(fixed=fixed, each=per_output.plus(per_input))
+            spare = self._wrap_up_reserve(tokens + least) if keep else Spend()
+            fixed = Spend().plus(per_input, tokens)
+            return Need(fixed, per_output, most, least, spare, self._added_by_provider)
 
         tokens = self.conversation.input_bound
         if not self.frame.budgets:
@@ -148,7 +156,9 @@ class Purse:
     def _exhausted(self, budget: Budget, at: str, need: Need) -> Ending:
         amounts = budget.spent, budget.limit.value
         spent = "{:,.0f} of {:,.0f} tokens".format(*amounts)
-        enough = budget.spent + budget.share(need.fixed.plus(need.each, _MOST_ANSWER))
+        enough = budget.spent + budget.share(
+            need.fixed.plus(need.spare).plus(need.each, _MOST_ANSWER)
+        )
         enough = (
             math.ceil(enough / 100) * 100
             if budget.key == "token_budget"

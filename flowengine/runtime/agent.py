@@ -2,10 +2,12 @@
 
 import json
 import re
+from functools import partial
 from typing import Any, NamedTuple
 
 from flowengine.compiler.plan import Agent
 from flowengine.runtime.attachments import attachments
+from flowengine.runtime.call_order import CallOrder
 from flowengine.runtime.conversation import Conversation
 from flowengine.runtime.endings import Ending, failure, limit_reached
 from flowengine.runtime.model_calls import ModelCalls
@@ -92,7 +94,7 @@ class _Loop:
             if wraps and not turns_left:
                 wrap_up = wrap_up or "max_turns"
             request, reply = await self.model.ask(f"{self.frame.at}/turn{self.turn}", wrap_up)
-            self.conversation.add_reply(reply)
+            self.conversation.add_reply(reply, request.model)
             wrap_up, content = request.wrap_up, content + reply.content
             uses = [block for block in reply.content if block.get("type") == "tool_use"]
             if reply.stop_reason == "tool_use" and uses:
@@ -112,10 +114,20 @@ class _Loop:
         raise self._out_of("max_turns", reply)
 
     async def _run_tools(self, uses: list[Json], turn: str) -> list[ToolFinished]:
+        called = [self.tools.get(use["name"]) for use in uses]
+        order = CallOrder([offered is None or offered.tool.is_concurrent for offered in called])
+
         async def run(index: int, use: Json) -> ToolFinished:
-            at, offered = f"{turn}/call{index + 1}", self.tools.get(use["name"])
+            at, offered, result = f"{turn}/call{index + 1}", called[index], None
             place = offered.tool.spot.key if offered else self.place
-            return await self.calls.call(at, use["name"], use["input"], self.tools, place)
+            its_turn = partial(order.wait, index)
+            try:
+                result = await self.calls.call(
+                    at, use["name"], use["input"], self.tools, place, its_turn
+                )
+            finally:
+                order.end(index, result is not None)
+            return result
 
         results = await together(run, uses, _MOST_CALLS_AT_ONCE)
         gate, next_turn = self.calls.gate, f"{self.frame.at}/turn{self.turn + 1}"

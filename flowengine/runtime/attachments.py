@@ -3,36 +3,60 @@
 import base64
 import json
 import os
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
-from flowengine.compiler.plan import Agent
+from flowengine.compiler.foresight import foreseen_agents
+from flowengine.compiler.plan import Agent, Plan
 from flowengine.runtime.endings import failure
 from flowengine.runtime.frame import Frame
 from flowengine.runtime.gate import Gate
+from flowengine.runtime.world import Environment, recorded_env
 from flowengine.spec.attachment import read_attachment
+from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Unreadable
-from flowengine.templates import Scope, Template
-from flowengine.values import Json, as_text, texts_in
+from flowengine.templates import RenderError, Scope, Template
+from flowengine.values import Json, as_text, digest, encode, texts_in
 
 
 def attachments(agent: Agent, gate: Gate, frame: Frame, scope: Scope) -> list[tuple[str, Json]]:
     """Each file's block, with the key under which the trace stores it."""
-    found = []
-    for template in agent.attach:
-        value = template.value(scope)
-        for path in map(as_text, filter(None, value if isinstance(value, list) else [value])):
-            read = partial(_read, path, template, agent, gate, frame)
-            found.append(gate.attachment(frame, path, template.place, read))
-    return found
+
+    def read(file: _File) -> Json:
+        try:
+            return _block(file, gate.plan, gate.inputs, gate.environment.scrub.text)
+        except ValueError as cause:
+            message = f"cannot attach `{file.path}`: {cause}"
+            raise failure(message, frame.at, file.template.place) from None
+
+    return [
+        gate.attachment(frame, file.path, template.place, partial(read, file))
+        for template in agent.attach
+        for file in _files(agent, template, scope)
+    ]
 
 
-def _locate(path: str, template: Template, agent: Agent, gate: Gate) -> Path:
-    files = gate.plan.files
+class _File(NamedTuple):
+    path: str
+    template: Template
+    agent: Agent
+
+
+def _files(agent: Agent, template: Template, scope: Scope) -> list[_File]:
+    value = template.value(scope)
+    paths = value if isinstance(value, list) else [value]
+    return [_File(as_text(path), template, agent) for path in paths if path]
+
+
+def _locate(file: _File, plan: Plan, inputs: Json) -> Path:
+    (path, template, agent), files = file, plan.files
     beside, here = files.path(files.beside(agent.file, path)), files.path(path)
     if template.is_literal:
         return beside
-    if path in texts_in(gate.inputs):  # The caller typed it, from the caller's directory.
+    if path in texts_in(inputs):  # The caller typed it, from the caller's directory.
         return here if os.path.exists(here) else beside
     if path in texts_in(agent.spots[""].node.value):  # such as an item of its own `for_each`
         return beside
@@ -45,14 +69,61 @@ def _locate(path: str, template: Template, agent: Agent, gate: Gate) -> Path:
     return chosen
 
 
-def _read(path: str, template: Template, agent: Agent, gate: Gate, frame: Frame) -> Json:
-    try:
-        content = read_attachment(_locate(path, template, agent, gate))
-    except ValueError as cause:
-        raise failure(f"cannot attach `{path}`: {cause}", frame.at, template.place) from None
+def _block(file: _File, plan: Plan, inputs: Json, scrub: Callable[[str], str]) -> Json:
+    """Raises ValueError."""
+    content = read_attachment(_locate(file, plan, inputs))
     if not isinstance(content, str):
         media, data = content
         source = {"type": "base64", "media_type": media, "data": base64.b64encode(data).decode()}
         return {"type": "image" if media.startswith("image") else "document", "source": source}
-    text = gate.environment.scrub.text(content)
-    return {"type": "text", "text": f"<file name={json.dumps(Path(path).name)}>\n{text}\n</file>"}
+    name = json.dumps(Path(file.path).name)
+    return {"type": "text", "text": f"<file name={name}>\n{scrub(content)}\n</file>"}
+
+
+class Attachments:
+    """The files that a run's inputs name, before it starts."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._keys: dict[tuple[Path, str], str] = {}
+
+    def _named(self, inputs: Json, env: Mapping[str, str]) -> Iterator[tuple[_File, bool]]:
+        """Each with whether the run needs it to be there already."""
+        if not any(agent.attach for agent in self._plan.agents):
+            return
+        for agent, scope, is_needed in foreseen_agents(self._plan.root, inputs, env):
+            for template in agent.attach:
+                with suppress(RenderError):  # It reads a step.
+                    yield from ((file, is_needed) for file in _files(agent, template, scope))
+
+    def check(self, inputs: Json, env: Mapping[str, str]) -> None:
+        """Raises Invalid."""
+        faults = Diagnostics()
+        for file, is_needed in self._named(inputs, env):
+            try:
+                if is_needed and not file.template.is_literal:
+                    read_attachment(_locate(file, self._plan, inputs))
+            except ValueError as cause:
+                mend = self._plan.files.mend_for_missing(file.path) or "check the input"
+                faults.error(file.template.place, f"cannot attach `{file.path}`: {cause}", mend)
+        faults.raise_errors()
+
+    def edited(self, inputs: Json, attached: Mapping[str, Sequence[str]]) -> list[str]:
+        """The paths whose content is not what a run attached, given as the keys of its parts."""
+        changed = []
+        for file, _ in self._named(inputs, recorded_env(self._plan)):
+            with suppress(ValueError):  # What is gone has not changed.
+                if file.path in attached and self._key(file, inputs) not in attached[file.path]:
+                    changed.append(file.path)
+        return changed
+
+    def _key(self, file: _File, inputs: Json) -> str:
+        place = _locate(file, self._plan, inputs), file.path
+        if place not in self._keys:
+            self._keys[place] = digest(encode(_block(file, self._plan, inputs, self._scrub)))
+        return self._keys[place]
+
+    @cached_property
+    def _scrub(self) -> Callable[[str], str]:
+        plan = self._plan
+        return Environment(plan, {}, tools=False, models=False, unneeded=plan.env).scrub.text

@@ -80,7 +80,7 @@ class Toolbox:
             policy=Policy(),
             journal=Journal(None, [], 0),
             own=Recording([]),
-            environment=Environment(needs, {}, models=False),
+            environment=Environment(needs, {}, inputs, models=False),
             connections=self._connections,
             person=_Caller(),
         )

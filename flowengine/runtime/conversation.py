@@ -38,6 +38,7 @@ class Conversation:
         self.shortened = False
         self.correcting = False  # the last message says how the answer missed `output`
         self.holds_document = False  # a PDF may take more tokens than it has bytes
+        self.longest_reply = 0  # in tokens
         self._encoded: list[bytes] = []
         self._last_results: Sequence[tuple[str, ToolFinished]] = ()
         self._container: str | None = None
@@ -68,10 +69,13 @@ class Conversation:
         blocks = [block for _, block in files]
         self._append(user_message(text, blocks), entry, blocks)
 
-    def add_reply(self, reply: ModelReply) -> None:
+    def add_reply(self, reply: ModelReply, model: str) -> None:
+        """`model` wrote it. Another model may count the same text as more tokens."""
         self.added, self._last_results = [], ()
         self.shortened = self.correcting = False
-        if total_tokens(reply.usage) > reply.usage.get("output_tokens", 0):
+        output = reply.usage.get("output_tokens", 0)
+        self.longest_reply = max(self.longest_reply, output)
+        if model == self.agent.model.name and total_tokens(reply.usage) > output:
             self._tokens, self.holds_document = total_tokens(reply.usage), False
         if isinstance(container := reply.details.get("container"), dict):
             self._container = container.get("id")

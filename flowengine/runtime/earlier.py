@@ -11,6 +11,7 @@ from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
 from flowengine.runtime.recording import Recording
 from flowengine.runtime.source import SourceRun
+from flowengine.spec.credentials import restored_sources
 from flowengine.spec.overrides import is_outdated, parse_override
 from flowengine.spec.source import Files
 from flowengine.trace.codec import Trace
@@ -43,8 +44,17 @@ def forked_from(started: RunStarted, store: TraceStore, edited: bool = False) ->
         return None
     source = fork_source(trace.whole(), edited or started.forked_edited, started.forked_at)
     link_to_earlier(source, store)
-    source.folder = _folder(trace.start, store)
+    source.folder, source.keeps_effects = folder_of(trace.start, store), "batch" in started.labels
     return source
+
+
+def recorded_files(
+    started: RunStarted, recording: Recording, store: TraceStore, offline: bool = False
+) -> Files:
+    directory = directory_of(started, store)
+    if offline:
+        return Files(directory, recording.sources, offline=True)
+    return Files(directory, restored_sources(recording.sources, Files(directory)))
 
 
 def plan_for(
@@ -62,12 +72,9 @@ def plan_for(
         source.recording.overrides,
     )
     if workflow is None:
-        files, name = (
-            Files(directory_of(started, store), sources, offline=offline),
-            started.workflow,
-        )
+        files, name = recorded_files(started, source.recording, store, offline), started.workflow
     else:
-        files, source.folder = Files(Path.cwd()), _folder(started, store)
+        files, source.folder = Files(Path.cwd()), folder_of(started, store)
         name = files.name_of(workflow)
         earlier = [
             text
@@ -114,5 +121,5 @@ def directory_of(started: RunStarted, store: TraceStore) -> Path:
     return recorded if os.path.exists(recorded / started.workflow) else Path.cwd()
 
 
-def _folder(started: RunStarted, store: TraceStore) -> Path:
+def folder_of(started: RunStarted, store: TraceStore) -> Path:
     return (directory_of(started, store) / started.workflow).parent

@@ -7,17 +7,18 @@ differ in their Policy alone.
 
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from flowengine.bindings.base import Definition, Surroundings, ToolError
-from flowengine.compiler.identity import call_digest, identity_before_move
 from flowengine.compiler.plan import Plan, Step, Tool
+from flowengine.runtime.approvals import added_approvals
 from flowengine.runtime.conversation import Conversation
 from flowengine.runtime.difference import Difference, diff, request_difference
 from flowengine.runtime.endings import Ending, failure, waiting
 from flowengine.runtime.frame import Frame
 from flowengine.runtime.policy import Policy
-from flowengine.runtime.recording import Entry, Recording, Turn
+from flowengine.runtime.recording import Entry, Recording, Turn, in_doubt
 from flowengine.runtime.source import SourceRun
 from flowengine.runtime.world import Connections, Environment, Person
 from flowengine.spec.source import Place
@@ -29,6 +30,8 @@ from flowengine.values import Json, digest, encode
 
 E = TypeVar("E", bound=e.Event)
 T = TypeVar("T")
+#: Whether a recorded digest is this call's. The path is where a workflow was before it moved.
+IsSame = Callable[[str, Path | None], bool]
 
 
 @dataclass
@@ -45,6 +48,10 @@ class Gate:
 
     def __post_init__(self) -> None:
         self._stored = set(self.own.parts)
+        self._doubts_asked: set[int] = set()
+        #: The addresses of the tool calls that this process is running.
+        self.in_flight: set[str] = set()
+        self.added_approvals = {} if self.plan.files.offline else added_approvals(self.plan)
         self._definitions: dict[Tool, list[Definition]] = {}
         #: Calls of workflows that only another run had approval for: they may reuse, and no more.
         self.unapproved: set[str] = set()
@@ -174,20 +181,25 @@ class Gate:
             raise failure(message, step, tool.spot.key, external=True) from None
 
     def recorded_result(
-        self, frame: Frame, call: e.ToolStarted, place: Place, tool: Tool | None, inputs: Json
+        self, frame: Frame, call: e.ToolStarted, place: Place, tool: Tool | None, is_same: IsSame
     ) -> e.ToolFinished | None:
         """The recorded result of a call; None if it may be run."""
         if result := self.own[call.at].tool_finished:
-            if result.digest != call.digest:
+            if not is_same(result.digest, None):
                 raise self._changed(frame, call.at, place)
             return result
         entry = self.source_entry(call.at)
         earlier = entry.tool_finished or entry.tool_started or entry.waiting
-        is_same = earlier and self._is_same(earlier.digest, call, tool, inputs)
-        if is_same and self.policy.reuse_tools:
-            as_ours: Json = {"digest": call.digest, "reused": self.policy.live_models}
+        matches = earlier and is_same(earlier.digest, self._source().holder_of(call.at).folder)
+        source = self.policy.source
+        if source and source.keeps_effects and (entry.had_effect or not matches):
+            found = self._unclaimed_effect(call, entry if matches else None)
+            entry, matches = found or entry, found is not None
+        if matches and self.policy.reuse_tools:
+            as_ours: Json = {"at": call.at, "digest": call.digest}
+            as_ours["reused"] = self.policy.live_models
             if entry.tool_started and not self.own[call.at].tool_started:
-                self.record(replace(entry.tool_started, **as_ours))
+                self.record(replace(entry.tool_started, arguments=call.arguments, **as_ours))
             was_denied = entry.tool_finished and entry.tool_finished.outcome == "denied"
             if tool and tool.workflow and entry.tool_started and not was_denied:
                 return None  # Its own calls are looked up one by one.
@@ -208,13 +220,47 @@ class Gate:
             raise self._source().lacks(frame, call.at, "tool call", place)
         return None
 
-    def _is_same(self, recorded: str, call: e.ToolStarted, tool: Tool | None, inputs: Json) -> bool:
-        """A workflow that has moved spells its paths anew, and still means the same tools."""
-        folder = self._source().holder_of(call.at).folder
-        if recorded == call.digest or tool is None or folder is None:
-            return recorded == call.digest
-        identity = identity_before_move(tool, self.plan, folder)
-        return recorded == call_digest(call.tool, call.arguments, identity, inputs)
+    def _unclaimed_effect(self, call: e.ToolStarted, here: Entry | None) -> Entry | None:
+        """An edit may move a call to another address. Each recorded effect stands for one call."""
+        recorded = here.tool_started.digest if here and here.tool_started else call.digest
+        effects = self._source().effects.get(recorded, [])
+        claimed = len(self.own.reused.get(call.digest, ()))
+        return (here or effects[claimed]) if claimed < len(effects) else None
+
+    def may_repeat_an_effect(self, call: e.ToolStarted, step: str) -> bool:
+        """Whether a batch's row has made this step's call before, and an edit has changed it."""
+        source = self.policy.source
+        if call.idempotent or not (source and source.keeps_effects):
+            return False
+        return any(
+            started.tool == call.tool or started.at == call.at
+            for recorded, entries in source.effects.items()
+            if len(self.own.reused.get(recorded, ())) < len(entries)
+            for entry in entries
+            if (started := entry.tool_started) and e.is_within(started.at, step)
+        )
+
+    def recorded_error(self, step: str, result: e.ToolFinished) -> str | None:
+        """What the source's step made of the same failure. Later calls were built on that text."""
+        if self.policy.source is None:
+            return None
+        recording = self.policy.source.holder_of(result.at).recording
+        finished, before = recording[step].finished, recording[result.at].tool_finished
+        is_same = before and (before.tool, before.output) == (result.tool, result.output)
+        if is_same and finished and finished.cause and finished.cause.call == result.at:
+            return finished.error
+        return None
+
+    def ask_about_doubts(self, within: str = "") -> list[Json]:
+        """The calls in doubt inside an address, as entries of `pending`."""
+        return [self.ask_about(started) for started in self.own.doubts(within)]
+
+    def ask_about(self, started: e.ToolStarted) -> Json:
+        asked = in_doubt(started)
+        if started.seq not in self._doubts_asked:
+            self._doubts_asked.add(started.seq)
+            self.record(asked)
+        return asked.pending()
 
     # People and files
 

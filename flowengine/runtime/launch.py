@@ -12,12 +12,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from flowengine.compiler.inputs import input_faults, with_defaults
+from flowengine.compiler.directories import check_directories
+from flowengine.compiler.inputs import input_faults
 from flowengine.compiler.outline import limit_values, outline
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
 from flowengine.runtime import earlier
+from flowengine.runtime.attachments import Attachments
+from flowengine.runtime.credentials import is_hidden, without_credentials
 from flowengine.runtime.decisions import Decisions
 from flowengine.runtime.gate import Gate
 from flowengine.runtime.ledger import Budget, Spend, batch_budget
@@ -26,11 +29,20 @@ from flowengine.runtime.recording import Recording
 from flowengine.runtime.run import Run
 from flowengine.runtime.source import SourceRun
 from flowengine.runtime.world import Connections, Environment, Person
+from flowengine.spec.credentials import redacted_override, redacted_source
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.source import Files
 from flowengine.text import suggest
+from flowengine.trace.batches import BatchRecord
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import FORMAT, Event, RunResumed, RunStarted, StepFinished, StepOutline
+from flowengine.trace.events import (
+    FORMAT,
+    SUPERSEDED,
+    Event,
+    RunResumed,
+    RunStarted,
+    StepFinished,
+    StepOutline,
+)
 from flowengine.trace.files import LooseFile
 from flowengine.trace.journal import Journal, Observer
 from flowengine.trace.otel import otel_observers
@@ -50,6 +62,9 @@ class Setup:
     budgets: Sequence[Budget] = ()  # around the run, such as a batch's
     run_id: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    #: For a resume: the inputs and the --set as they were given, with what the trace hides of them.
+    given_inputs: Mapping[str, Any] = field(default_factory=dict)
+    given_overrides: Sequence[str] = ()
 
 
 class _OneMessage(Person):
@@ -66,19 +81,26 @@ class _OneMessage(Person):
 
 
 def checked_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
+    """With their defaults. Raises Invalid."""
     faults, declared = Diagnostics(), plan.root.inputs
     for name, message in input_faults(declared, given):
-        mend = f"pass `-i {name}=VALUE`, or give it a `default`" if name not in given else None
-        faults.error((plan.root.spot / "inputs" / name).key, message, mend)
+        if not is_hidden(name, given.get(name)):
+            mend = f"pass `-i {name}=VALUE`, or give it a `default`" if name not in given else None
+            faults.error((plan.root.spot / "inputs" / name).key, message, mend)
     faults.raise_errors()
-    return with_defaults(declared, given)
+    return {name: given.get(name, schema.get("default")) for name, schema in declared.items()}
 
 
 def first_event(
-    plan: Plan, inputs: Json, store: TraceStore, run: str | None, labels: Mapping[str, str]
+    plan: Plan,
+    given: Mapping[str, Any],
+    store: TraceStore,
+    run: str | None,
+    labels: Mapping[str, str],
 ) -> RunStarted:
-    """A run's `run_started`, without the `env` that whoever executes it reads."""
+    """A run's `run_started`, without the `env` that whoever executes it reads. Raises Invalid."""
     commit, steps = _provenance(plan)
+    inputs = without_credentials(plan, "inputs", checked_inputs(plan, given))
     return RunStarted(
         format=FORMAT,
         run=run or os.urandom(6).hex(),
@@ -86,14 +108,20 @@ def first_event(
         workflow=plan.root.file,
         directory=_relative(plan.files.directory, store.home),
         inputs=inputs,
-        sources={name: found.text for name, found in plan.files.sources.items()},
+        defaulted=[name for name in inputs if name not in given],
+        sources=_sources(plan),
         commit=commit,
         model=plan.model,
-        overrides=list(plan.overrides),
+        overrides=[redacted_override(text) for text in plan.overrides],
         limits=limit_values(plan.root.limits),
         outline=steps,
         labels=dict(labels),
     )
+
+
+def _sources(plan: Plan) -> dict[str, str]:
+    texts = {name: source.text for name, source in plan.files.sources.items()}
+    return texts | {flow.file: redacted_source(texts[flow.file]) for flow in plan.workflows}
 
 
 def start(
@@ -109,20 +137,22 @@ def start(
         raise Invalid(f"{plan.root.file} has `steps`, and a chat is with a single agent.")
     if agent and agent.prompt is None and not (chat or policy.source):
         raise Invalid(f"{plan.root.file} has no `prompt`. Add one, or use `flow chat`.")
-    source, refusals = policy.source, []
+    source, refusals, values = policy.source, [], {}
     try:
         values = checked_inputs(plan, inputs)
     except Invalid as error:
         refusals.append(str(error))
     try:
-        environment = environment_for(plan, source.recording.env if source else {}, policy)
+        environment = environment_for(plan, source.recording.env if source else {}, policy, values)
     except Invalid as error:
         refusals.append(str(error))
     if refusals:
         raise Invalid("\n\n".join(refusals))
+    if source is None:  # A fork has what its source attached and ran.
+        check_files(plan, values, environment.env, runs_tools="test" not in setup.labels)
     store = setup.store or default_store()
-    started = first_event(plan, values, store, setup.run_id, setup.labels)
-    started.env, started.defaulted = environment.to_record, [n for n in values if n not in inputs]
+    started = first_event(plan, inputs, store, setup.run_id, setup.labels)
+    started.env = environment.to_record
     started.batch_budgets = [budget.key for budget in setup.budgets]
     if source and policy.live_models:
         started.forked_from, started.forked_at = source.trace.start.run, source.fresh_from
@@ -143,24 +173,36 @@ async def resume(
     try:
         started, before = _real(trace).start, Recording(trace.events)
         finished = before.finished
+        if finished and finished.reason == SUPERSEDED:
+            raise Invalid(f"{finished.error} Resume that one, or run the batch's command again.")
         before.reopen_failures()
         decided = (decisions or Decisions()).for_pending(before.pending())
         is_over = finished is not None and finished.status == "completed" and say is None
-        files = Files(earlier.directory_of(started, store), before.sources, offline=is_over)
+        files = earlier.recorded_files(started, before, store, offline=is_over)
         model = earlier.forced_model(started, before, overrides)
-        plan = compile_plan(files, started.workflow, model, [*before.overrides, *overrides])
+        as_given = {redacted_override(text): text for text in setup.given_overrides}
+        recorded = [as_given.get(text, text) for text in before.overrides]
+        plan = compile_plan(files, started.workflow, model, [*recorded, *overrides])
         if say is not None:
             setup = replace(setup, person=_speaker(say, plan, before, bool(decided), setup.person))
         policy = Policy(None if is_over else earlier.forked_from(started, store))
-        environment = environment_for(plan, before.env, _REPLAY if is_over else policy)
+        given = setup.given_inputs
+        hidden = {name: given[name] for name in given if is_hidden(name, started.inputs.get(name))}
+        inputs = started.inputs | hidden
+        environment = environment_for(plan, before.env, _REPLAY if is_over else policy, inputs)
+        if len(trace.events) == 1:  # It was only queued.
+            check_files(plan, inputs, environment.env)
         if overrides and not is_over:
             await _check_overrides(plan, trace)
-        if "batch" not in setup.labels:  # Only the batch knows how much its budgets have left.
-            closed = [batch_budget(key, 0, Spend()) for key in before.batch_budgets]
-            setup = replace(setup, budgets=setup.budgets or closed)
+        if "batch" in started.labels and "batch" not in setup.labels:
+            # Only the batch knows how much its budgets have left.
+            state = BatchRecord(store, started.labels["batch"]).state
+            keys = state.budgets if state else before.batch_budgets
+            setup = replace(setup, budgets=[batch_budget(key, 0, Spend()) for key in keys])
         resumed = RunResumed(
-            overrides=list(overrides),
-            sources={n: s.text for n, s in files.sources.items() if n not in before.sources},
+            format=FORMAT,
+            overrides=[redacted_override(text) for text in overrides],
+            sources={n: text for n, text in _sources(plan).items() if n not in before.sources},
             env=dict(environment.to_record.items() - before.env.items()),
             limits=limit_values(plan.root.limits),
             outline=outline(plan) if overrides else [],
@@ -214,12 +256,35 @@ def fork(
     )
 
 
+def supersede(run: str, plan: Plan, inputs: Json, setup: Setup) -> Run:
+    """Go on with a batch's row under a changed workflow, in a fork of its superseded run."""
+    store = setup.store or default_store()
+    source = earlier.fork_source(store.read(run).whole(), edited=True, at=None)
+    earlier.link_to_earlier(source, store)
+    source.folder, source.keeps_effects = earlier.folder_of(source.trace.start, store), True
+    source.recording.env = {}  # Another value may be the very change.
+    before = source.trace.start.inputs  # `10.0` stays so, though a spreadsheet has made it `10`.
+    spelled = {name: before[name] for name in inputs if before.get(name, ...) == inputs[name]}
+    return start(plan, inputs | spelled, setup, Policy(source))
+
+
 _REPLAY = Policy(live_models=False, live_tools=False)
 
 
-def environment_for(plan: Plan, recorded: Mapping[str, str | None], policy: Policy) -> Environment:
-    models, unneeded = policy.calls_models, policy.stubs.unneeded
-    return Environment(plan, recorded, tools=policy.live_tools, models=models, unneeded=unneeded)
+def environment_for(
+    plan: Plan, recorded: Mapping[str, str | None], policy: Policy, inputs: Json | None = None
+) -> Environment:
+    tools, models, unneeded = policy.live_tools, policy.calls_models, policy.stubs.unneeded
+    return Environment(plan, recorded, inputs, tools=tools, models=models, unneeded=unneeded)
+
+
+def check_files(plan: Plan, inputs: Json, env: Mapping[str, str], runs_tools: bool = True) -> None:
+    """The attachments and directories that the inputs name. Raises Invalid."""
+    Attachments(plan).check(inputs, env)
+    if runs_tools:
+        faults, scope = Diagnostics(), {"inputs": inputs, "env": env}
+        check_directories(plan.used_tools, plan.files, faults, scope)
+        faults.raise_errors()
 
 
 def _assemble(
@@ -257,7 +322,7 @@ def _replay_of(plan: Plan, source: SourceRun, setup: Setup) -> Run:
         source.trace.start, inputs=checked_inputs(plan, earlier.inputs_for(plan, source))
     )
     started.outline = outline(plan)
-    environment = environment_for(plan, source.recording.env, policy)
+    environment = environment_for(plan, source.recording.env, policy, started.inputs)
     run = _assemble(plan, started, [], [started], None, environment, setup, policy)
     run.location = source.trace.location
     return run

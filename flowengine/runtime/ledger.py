@@ -5,7 +5,7 @@ Everything here runs on one event loop, so a check and the reservation after it 
 
 import asyncio
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from flowengine.compiler.plan import Limit
@@ -26,14 +26,20 @@ class Need(NamedTuple):
     each: Spend
     most: int
     least: int  # fewer output tokens would be of no use
+    spare: Spend = Spend()  # must be free as well, for a wrap-up, and is not reserved
+    #: What the provider may add, as by its own tools. A call that has no room for it runs alone.
+    extra: Spend = Spend()
 
 
 class Budget:
-    runs: Collection[str] = ()  # of a budget around several runs: those that it was charged with
+    runs: Mapping[str, Spend] = {}  # of a budget around several runs: what each had spent
 
     def __init__(self, key: str, limit: Limit, owner: str, spent: Spend, title: str = "") -> None:
         self.key, self.limit, self.owner = key, limit, owner
+        self.is_default = bool(owner) and limit.place is None
         self.title = title or (f"`{key}` of `{owner}`" if owner else f"`{key}`")
+        if self.is_default:
+            self.title = f"the default {self.title}"
         self.spent = self.share(spent)
         self.reserved = 0.0  # by calls in flight
         self.held = 0.0  # for wrap-ups; it is not in flight, so nobody waits for it
@@ -60,8 +66,9 @@ def batch_budget(key: str, most: float, spent: Spend) -> Budget:
 
 class Grant(NamedTuple):
     max_tokens: int
-    reserved: Spend
+    reserved: list[float]  # of each budget
     lowered_by: Budget | None
+    extra: Spend  # what counts of the need's, if the call's usage never arrives
 
 
 class Account:
@@ -86,15 +93,17 @@ class Account:
             budget.changed.set()
         self._held = spend
 
-    def _affordable(self, budget: Budget, need: Need, spare_holds: bool = True) -> float:
-        """The largest `max_tokens` that fits."""
+    def _room(self, budget: Budget, need: Need, max_tokens: int) -> float:
+        """What a call would leave of the budget."""
+        used = budget.spent + budget.reserved + budget.share(need.fixed.plus(need.each, max_tokens))
+        return float(budget.limit.value - used)
+
+    def _has_room(self, budget: Budget, need: Need, max_tokens: int, spare_holds: bool) -> bool:
         held = budget.held - budget.share(self._held) if spare_holds else 0
-        room = budget.limit.value - budget.spent - budget.reserved - held - budget.share(need.fixed)
-        each = budget.share(need.each)
-        return math.floor(room / each) if each else math.copysign(math.inf, room)
+        return self._room(budget, need, max_tokens) >= held + budget.share(need.spare)
 
     def fits(self, need: Need) -> bool:
-        return all(self._affordable(budget, need) >= need.most for budget in self.budgets)
+        return all(self._has_room(budget, need, need.most, True) for budget in self.budgets)
 
     async def reserve(
         self, need: Need, check: Callable[[], None], spare_holds: bool = True
@@ -104,8 +113,12 @@ class Account:
         It waits only for calls in flight, which wait for nothing here, so it cannot deadlock.
         """
 
+        whole = need._replace(fixed=need.fixed.plus(need.extra))
+
         def must_wait(budget: Budget) -> bool:
-            return budget.in_flight > 0 and self._affordable(budget, need, spare_holds) < need.most
+            return budget.in_flight > 0 and not self._has_room(
+                budget, whole, need.most, spare_holds
+            )
 
         while True:
             while tight := next(filter(must_wait, self.budgets), None):
@@ -122,26 +135,33 @@ class Account:
             await asyncio.sleep(0)
 
     def _grant(self, need: Need, spare_holds: bool) -> Grant | Budget:
+        """What is held or spared decides whether a call is made, but never cuts its reply."""
         max_tokens, lowered_by = need.most, None
         for budget in self.budgets:
-            if (affordable := self._affordable(budget, need, spare_holds)) < need.least:
+            if not self._has_room(budget, need, need.least, spare_holds):
                 return budget
-            if affordable < max_tokens:
-                max_tokens, lowered_by = int(affordable), budget
-        grant = Grant(max_tokens, need.fixed.plus(need.each, max_tokens), lowered_by)
+            if self._room(budget, need, max_tokens) < 0:
+                affordable = self._room(budget, need, 0) / budget.share(need.each)
+                max_tokens, lowered_by = max(need.least, math.floor(affordable)), budget
+        reserved, least_extra = [], dict[str, float]()
         for budget in self.budgets:
-            budget.reserved += budget.share(grant.reserved)
+            extra = min(budget.share(need.extra), max(0.0, self._room(budget, need, max_tokens)))
+            if not budget.is_default:
+                least_extra[budget.key] = min(extra, least_extra.get(budget.key, extra))
+            reserved.append(budget.share(need.fixed.plus(need.each, max_tokens)) + extra)
+            budget.reserved += reserved[-1]
             budget.in_flight += 1
             budget.holders_at_work += self._holds and not self.is_at_work
         self.is_at_work = self._holds
-        return grant
+        counted = Spend(least_extra.get("token_budget", 0), least_extra.get("cost_budget", 0.0))
+        return Grant(max_tokens, reserved, lowered_by, counted)
 
     def settle(self, grant: Grant, spent: Spend) -> None:
         self.charge(spent)
-        for budget in self.budgets:
+        for budget, reserved in zip(self.budgets, grant.reserved, strict=True):
             budget.in_flight -= 1
             # Exactly zero when idle, so that rounding cannot add up.
-            budget.reserved = budget.in_flight and budget.reserved - budget.share(grant.reserved)
+            budget.reserved = budget.reserved - reserved if budget.in_flight else 0.0
             budget.changed.set()
 
     def charge(self, spent: Spend) -> None:

@@ -157,7 +157,8 @@ class ModelCalls:
         return asked
 
     async def _send(self, asked: ModelRequested, arrival: Arrival) -> Reply:
-        if self.frame.budgets:  # Else a power cut could lose the reservation.
+        # Else a power cut could lose the reservation. A default is not worth a sync a call.
+        if not all(budget.is_default for budget in self.frame.budgets):
             await self.gate.journal.sync()
         request = self.conversation.request(asked.max_tokens, asked.wrap_up is not None)
         if script := self.gate.policy.script:

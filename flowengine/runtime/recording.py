@@ -49,6 +49,7 @@ class Entry:
     waiting: e.Waiting | None = None
     decided: e.Decided | None = None  # on `waiting`
     doubt_decided: e.Decided | None = None
+    is_reopened = False  # its call had no known outcome, and a retry or a resume came back to it
     said: e.UserSaid | None = None
 
     def __init__(self) -> None:
@@ -62,6 +63,13 @@ class Entry:
     @property
     def unfinished_tool(self) -> e.ToolStarted | None:
         return None if self.tool_finished else self.tool_started
+
+    @property
+    def had_effect(self) -> bool:
+        """Whether it holds an unsafe call that has ended, and is not known to have failed."""
+        if not (self.tool_started and self.tool_finished) or self.tool_started.idempotent:
+            return False
+        return self.tool_finished.outcome in ("ok", *e.UNKNOWN_OUTCOMES)
 
 
 _NOTHING = Entry()
@@ -79,6 +87,11 @@ class Recording:
         self.was_changed = False  # by a resume with --set
         self.finished: e.RunFinished | None = None
         self.last_text: str | None = None
+        #: By address, the calls that are not known to have succeeded or failed.
+        self.unknown: dict[str, e.ToolStarted] = {}
+        #: By digest, the addresses of the unsafe calls that were taken from another run.
+        self.reused: dict[str, set[str]] = {}
+        self.resumed_seq = 0
         self._clock = self._last_time = 0.0
         self._running: dict[str, float] = {}  # the clock when each began
         for event in events:
@@ -119,9 +132,12 @@ class Recording:
         self._stop_clocks()
         self.reopen_failures()
         self.was_changed |= bool(event.overrides)
+        self.resumed_seq = event.seq
         self._run_started(event, entry)
 
     def _run_finished(self, event: e.RunFinished, entry: Entry) -> None:
+        if event.reason == e.SUPERSEDED:
+            self.reopen_failures()
         self.finished = event
         self._stop_clocks()
 
@@ -158,9 +174,18 @@ class Recording:
 
     def _tool_started(self, event: e.ToolStarted, entry: Entry) -> None:
         entry.tool_started, entry.tool_finished, entry.doubt_decided = event, None, None
+        entry.is_reopened = False
+        if not event.idempotent:
+            self.unknown[event.at] = event
 
     def _tool_finished(self, event: e.ToolFinished, entry: Entry) -> None:
-        entry.tool_finished = event
+        entry.tool_finished, started = event, entry.tool_started
+        if event.outcome not in e.UNKNOWN_OUTCOMES:
+            self.unknown.pop(event.at, None)
+        elif started:
+            self.unknown[event.at] = started
+        if event.reused and entry.had_effect:
+            self.reused.setdefault(event.digest, set()).add(event.at)
 
     def _waiting(self, event: e.Waiting, entry: Entry) -> None:
         if event.kind != "in_doubt":
@@ -218,7 +243,7 @@ class Recording:
                     caller.tool_started = caller.waiting = caller.decided = None
         # A call with no answer may have had its effect, so it stays started: it is in doubt.
         entry.tool_started = started if finished.outcome in ("timeout", "lost") else None
-        entry.tool_finished = None
+        entry.tool_finished, entry.is_reopened = None, True
 
     def drop_inside(self, at: str) -> None:
         """Free what a settled step holds; only its own result is ever looked up again."""
@@ -227,6 +252,25 @@ class Recording:
             self.drop_inside(inner)
             del self.entries[inner]
         entry.inside, entry.files = [], {}
+
+    def doubts(self, within: str = "") -> list[e.ToolStarted]:
+        """The unsafe calls that an earlier process, run or try left, and nobody has decided."""
+        return [
+            started
+            for at, started in self.unknown.items()
+            if e.is_within(at, within)
+            and not started.idempotent
+            and (entry := self[at]).unfinished_tool
+            and not entry.doubt_decided
+            and (started.seq < self.resumed_seq or started.reused or entry.is_reopened)
+            and not self._is_closed(at)
+        ]
+
+    def _is_closed(self, at: str) -> bool:
+        while at := e.parent_of(at):
+            if self[at].is_settled:
+                return True
+        return False
 
     def pending(self) -> list[e.Waiting]:
         """What waits for a person."""

@@ -204,6 +204,8 @@ class Run:
         status: RunStatus = "interrupted" if ending.status == "cancelled" else ending.status
         finished = self._finished(status, message)
         finished.reason, finished.cause, finished.pending = ending.reason, cause, ending.pending
+        if status in ("failed", "stopped"):
+            finished.pending = self.gate.ask_about_doubts()
         if status == "stopped":
             finished.output = self.gate.own.last_text if ending.output is None else ending.output
         return finished

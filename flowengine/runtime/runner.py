@@ -13,7 +13,7 @@ from flowengine.runtime.ledger import Budget
 from flowengine.runtime.run import Result, Run, result_of
 from flowengine.runtime.world import Connections
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import Event, RunFinished, RunStatus
+from flowengine.trace.events import SUPERSEDED, Event, RunFinished, RunStatus
 from flowengine.trace.journal import Journal, Observer
 from flowengine.trace.store import RunExists, TraceStore, TraceWriter
 from flowengine.trace.tally import Tally
@@ -21,6 +21,8 @@ from flowengine.values import Json
 
 #: The `reason` of an `interrupted` run that somebody ended on purpose.
 CANCELLED = "cancelled"
+#: For calls in flight at a shutdown. Docker kills a process 10 seconds after SIGTERM.
+GRACE_SECONDS = 8.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,7 @@ class Job:
     decisions: Decisions | None = None
     again: bool = False  # go on even though the run has failed, stopped or been cancelled
     overrides: Sequence[str] = ()  # a --set for a run that goes on; a new run has the plan's
+    supersedes: str | None = None  # the run that a new one goes on from, as a fork
 
 
 class Runner(ABC):
@@ -52,6 +55,10 @@ class Runner(ABC):
 
     def let_go(self) -> None:  # noqa: B027
         """From now on, a cancelled `advance` leaves its run going, if it can go on without us."""
+
+    def wind_down(self) -> bool:
+        """Let each run end once its calls in flight are recorded. False if they run elsewhere."""
+        return False
 
     @abstractmethod
     async def aclose(self) -> None: ...
@@ -74,11 +81,18 @@ class LocalRunner(Runner):
             budgets=budgets,
             run_id=job.run,
             labels=job.labels,
+            given_inputs=job.inputs,
+            given_overrides=job.plan.overrides,
         )
         run = None
         if not (job.decisions or first_line(self._store, job.run)):
             with suppress(RunExists):
-                run = launch.start(job.plan, job.inputs, setup)
+                if job.supersedes:
+                    message = f"Its batch has gone on with this row in the run {job.run}."
+                    record_ending(self._store, job.supersedes, "interrupted", SUPERSEDED, message)
+                    run = launch.supersede(job.supersedes, job.plan, job.inputs, setup)
+                else:
+                    run = launch.start(job.plan, job.inputs, setup)
         if run is None:
             if not (job.decisions or job.again) and (
                 result := recorded_result(self._store, job.run)
@@ -96,10 +110,10 @@ class LocalRunner(Runner):
             self._running[run].interrupt(CANCELLED)
         return run in self._running
 
-    def wind_down(self) -> None:
-        """Let each run end as `interrupted` once its calls in flight are recorded."""
+    def wind_down(self) -> bool:
         for run in self._running.values():
             run.wind_down()
+        return True
 
     async def aclose(self) -> None:
         await self._connections.aclose()
@@ -140,7 +154,9 @@ def record_ending(
     """End a run that is queued, cut off or waiting. Raises RunBusy if it is being executed."""
     trace, writer = store.reopen(run)
     with closing(writer):
-        if (before := ending_of(trace)) is None or before.status == "waiting":
+        before = ending_of(trace)
+        supersedes = reason == SUPERSEDED and before and before.reason != SUPERSEDED
+        if before is None or before.status == "waiting" or supersedes:
             used = Tally()
             used.history(trace.events)
             finished = RunFinished(

@@ -7,23 +7,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from flowengine.compiler.plan import SCOPED, Condition, Graph, Limit, Limits, Step, Workflow
+from flowengine.compiler.budgets import default_budget
+from flowengine.compiler.plan import SCOPED, Graph, Limit, Limits, Step, Workflow
 from flowengine.runtime.agent import Outcome
 from flowengine.runtime.endings import Ending, combined, failure, waiting
 from flowengine.runtime.frame import Frame
 from flowengine.runtime.gate import Gate
 from flowengine.runtime.together import together
 from flowengine.spec.workflow import Stop
-from flowengine.templates import RenderError, Scope, Template, render_tree
+from flowengine.templates import RenderError, Scope, Template, holds, render_tree
 from flowengine.trace.events import StepFinished, StepRetried, StepStarted
 from flowengine.values import Json, type_name
 
 Work = Callable[[Frame], Awaitable[Outcome]]
 Perform = Callable[["Scheduler", Step, Frame, Scope], Awaitable[Outcome]]
-
-
-def holds(condition: Condition, scope: Scope) -> bool:
-    return condition if isinstance(condition, bool) else condition.condition(scope)
 
 
 def limits_of(workflow: Workflow, is_root: bool, around: Limits, step: Limits) -> Limits:
@@ -145,7 +142,8 @@ class Scheduler:
     async def _one(self, step: Step, parent: Frame, at: str, scope: Scope) -> StepFinished:
         started = StepStarted(at=at, step=step.id, kind=step.kind)
         work = partial(self._tries, step, scope)
-        return await self.unit(started, parent, step.limits, work, tolerant=step.tolerant)
+        limits = {**default_budget(step, parent.limits, bool(parent.budgets)), **step.limits}
+        return await self.unit(started, parent, limits, work, tolerant=step.tolerant)
 
     async def _tries(self, step: Step, scope: Scope, frame: Frame) -> Outcome:
         """A further try is a resume in small: recorded calls are read, and the failed one made."""
@@ -187,6 +185,8 @@ class Scheduler:
         except asyncio.CancelledError:
             gate.record(replace(finished, status="cancelled", settled=False))
             raise
+        if ending and frame.tolerates(ending) and (doubts := gate.ask_about_doubts(at)):
+            ending = waiting(doubts)  # Settling the step would close them unseen.
         if ending:
             finished.status = "cancelled" if ending.status == "diverged" else ending.status
             finished.settled, finished.cause = frame.tolerates(ending), ending.cause

@@ -6,6 +6,10 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+_SHORTEST_UNIQUE = 16
+#: Also after an escape, such as `%3D` or `\n`, whose last character is a letter or a digit.
+_WORD_START = r"(?a:(?<!\w)|(?<=%[0-9A-Fa-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4}))"
+
 
 def placeholder(name: str) -> str:
     return f"[secret {name}]"
@@ -26,11 +30,23 @@ def _any_spelling(character: str) -> str:
     return f"(?:(?i:{'|'.join(coded)})|{'|'.join(map(re.escape, longest_first))})"
 
 
+def _pattern_of(secret: str) -> str:
+    """A short secret may be part of an ordinary word, and is found only as a whole one."""
+    pattern = "".join(map(_any_spelling, secret))
+    if len(secret) < _SHORTEST_UNIQUE:
+        if re.match(r"\w", secret[0]):
+            pattern = _WORD_START + pattern
+        if re.match(r"\w", secret[-1]):
+            pattern += r"(?a:(?!\w))"
+    return pattern
+
+
 class Scrubber:
     def __init__(self, secrets: Mapping[str, str]) -> None:
+        """`secrets` gives each one's name, by its text."""
         self._names = {
             text.encode(errors="replace").decode(): name
-            for name, value in secrets.items()
+            for value, name in secrets.items()
             for text in (value, value.strip())
             if text
         }
@@ -40,7 +56,7 @@ class Scrubber:
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
-        return re.compile("|".join(f"({''.join(map(_any_spelling, t))})" for t in self._texts))
+        return re.compile("|".join(f"({_pattern_of(text)})" for text in self._texts))
 
     def text(self, text: str) -> str:
         if not any(sign in text for sign in self._signs):

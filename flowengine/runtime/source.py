@@ -36,6 +36,7 @@ class SourceRun:
 
     def __post_init__(self) -> None:
         self.recording = Recording(self.trace.events)
+        self.keeps_effects = False  # the fork goes on with a batch's row
         self.differences: list[Difference] = []
         self._used: set[str] = set()
         self._steps = {step.id.partition("#")[2] for step in self.trace.start.outline}
@@ -47,6 +48,17 @@ class SourceRun:
     @cached_property
     def _earlier(self) -> "SourceRun | None":
         return self.load_earlier()
+
+    @cached_property
+    def effects(self) -> dict[str, list[Entry]]:
+        """By digest, the unsafe calls of this run, or those of an earlier one if it made more."""
+        found: dict[str, list[Entry]] = {}
+        for entry in self.recording.entries.values():
+            if entry.had_effect and entry.tool_started:
+                found.setdefault(entry.tool_started.digest, []).append(entry)
+        for call, entries in (self._earlier.effects if self._earlier else {}).items():
+            found[call] = max(found.get(call, []), entries, key=len)
+        return found
 
     def holder_of(self, at: str) -> "SourceRun":
         """This run; or, if it is a fork that did not get so far, the run that it would reuse."""
@@ -109,6 +121,11 @@ class SourceRun:
             at = parent_of(at)
         return self.recording[at].finished if at else self.recording.finished
 
+    def _is_outdated(self, ended: StepFinished | RunFinished) -> bool:
+        """Whether a resume would have opened the step again, and did not get so far."""
+        is_open = isinstance(ended, StepFinished) and not ended.settled
+        return is_open and ended.seq < self.recording.resumed_seq
+
     def was_held_back(self, at: str, step: Step) -> bool:
         """Whether the step was ready to start when the work around it was halted."""
         entry, prefix = self.recording[at], at.rpartition("/")[0]
@@ -128,7 +145,7 @@ class SourceRun:
 
     def _explains_a_gap(self, frame: Frame) -> bool:
         ended = self._ending_around(frame.at)
-        if ended is None:
+        if ended is None or self._is_outdated(ended):
             return True
         if not self.edited:
             return ended.status != "completed" or self.recording.was_changed
@@ -145,8 +162,15 @@ class SourceRun:
         recorded = self.recording[derived.at].finished
         if recorded is None or derived.status == recorded.status == "completed":
             return derived
+        if self._is_outdated(recorded):
+            return StepFinished(at=derived.at, step=derived.step, status="cancelled")
         is_external = recorded.cause is not None and recorded.reason == "timeout"
-        if derived.status == "cancelled" or (not self.edited and (is_external or derived.error)):
+        is_in_doubt = recorded.reason == "in_doubt" and derived.error
+        if (
+            derived.status == "cancelled"
+            or is_in_doubt
+            or (not self.edited and (is_external or derived.error))
+        ):
             return replace(recorded, step=derived.step)
         return derived
 

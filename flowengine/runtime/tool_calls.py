@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from flowengine.bindings.base import (
@@ -16,17 +18,17 @@ from flowengine.bindings.base import (
     ToolResult,
     bad_arguments,
 )
-from flowengine.compiler.identity import call_digest
+from flowengine.compiler.identity import call_digest, identity_before_move, identity_of
 from flowengine.compiler.inputs import input_faults, with_defaults
 from flowengine.compiler.plan import Tool, ToolUse
 from flowengine.providers.base import MALFORMED
 from flowengine.runtime.endings import Ending, failure, waiting
 from flowengine.runtime.frame import Frame
 from flowengine.runtime.gate import Gate
-from flowengine.runtime.recording import in_doubt
 from flowengine.runtime.scrub import placeholder
+from flowengine.spec.credentials import redacted_value
 from flowengine.spec.source import Place
-from flowengine.templates import RenderError, render_tree
+from flowengine.templates import RenderError, holds, render_tree
 from flowengine.text import one_line, suggest
 from flowengine.trace.events import Outcome, ToolFinished, ToolStarted, Waiting
 from flowengine.trace.requests import excerpt
@@ -36,6 +38,13 @@ MOST_RESULT_CHARACTERS = 100_000_000
 
 #: Runs a workflow that is a tool, at the call's address and with these inputs.
 Descend = Callable[[Tool, str, Json], Awaitable[ToolResult]]
+#: Waits for the calls that come before this one in a model's turn.
+ItsTurn = Callable[[], Awaitable[None]]
+
+_NOT_REPEATED = (
+    "This call was not run: the same call was made before, and its outcome is unknown, so its "
+    "effect may have happened. Check for that effect, or tell the user."
+)
 
 
 class Offered(NamedTuple):
@@ -45,7 +54,9 @@ class Offered(NamedTuple):
 
 def surroundings_of(gate: Gate, tool: Tool, inputs: Json, **call: Any) -> Surroundings:
     environment = gate.environment
-    scope = {"inputs": inputs, "env": environment.env, "secrets": environment.secrets, **call}
+    if inputs is gate.inputs:
+        inputs = environment.tool_inputs
+    scope = {"inputs": inputs, "env": environment.tool_env, "secrets": environment.secrets, **call}
     directory, resources = gate.plan.files.directory, gate.connections.resources
     return Surroundings(scope, directory, tool.spec.timeout, resources, environment.scrub.text)
 
@@ -76,24 +87,52 @@ class ToolCalls:
                     raise failure(message, self.frame.at, tool.spot.key)
         return found
 
-    def _pinned(self, offered: Offered, *, shown: bool) -> Json:
-        """`shown`: as the trace and a person see them, with no secret."""
+    def _pinned(self, offered: Offered, pins: Json, **scope: Any) -> Json:
+        """The values of those `pins` that the tool takes. `scope` replaces parts of its own."""
         tool, properties = offered.tool, offered.definition.input_schema.get("properties", {})
-        if not tool.pinned:
+        if not pins:
             return {}
-        scope = dict(self.surroundings(tool).scope)
-        if shown:
-            scope["secrets"] = {name: placeholder(name) for name in self.gate.plan.secrets}
         is_one_tool = offered.definition.name == tool.name
-        pins = {name: pin for name, pin in tool.pinned.items() if is_one_tool or name in properties}
-        return dict(render_tree(pins, scope))
+        taken = {name: pin for name, pin in pins.items() if is_one_tool or name in properties}
+        return dict(render_tree(taken, {**self.surroundings(tool).scope, **scope}))
+
+    @property
+    def _placeholders(self) -> Json:
+        return {name: placeholder(name) for name in self.gate.plan.secrets}
+
+    def _shown(self, offered: Offered, given: Json) -> Json:
+        """The arguments as the trace and a person see them, with no secret."""
+        pins = redacted_value(offered.tool.pinned, (*offered.tool.spot.path, "with"))
+        scope = {"inputs": self.inputs, "env": self.gate.environment.env}
+        return given | self._pinned(offered, pins, secrets=self._placeholders, **scope)
+
+    def _is_same(
+        self, call: ToolStarted, offered: Offered | None, recorded: str, folder: Path | None
+    ) -> bool:
+        if recorded == call.digest or offered is None:
+            return recorded == call.digest
+        tool = offered.tool
+        if folder:  # A workflow that has moved spells its paths anew, and means the same tools.
+            identity = identity_before_move(tool, self.gate.plan, folder)
+            if recorded == call_digest(call.tool, call.arguments, identity, self.inputs):
+                return True
+        # In format 1, the digest covers the credentials that no `secrets` lists.
+        arguments = call.arguments | self._pinned(offered, tool.pinned, secrets=self._placeholders)
+        identity, inputs = identity_of(tool.kind, tool.spot.value), self.surroundings(tool).scope
+        return recorded == call_digest(call.tool, arguments, identity, inputs["inputs"])
 
     async def call(
-        self, at: str, name: str, given: Json, tools: dict[str, Offered], place: Place
+        self,
+        at: str,
+        name: str,
+        given: Json,
+        tools: dict[str, Offered],
+        place: Place,
+        its_turn: ItsTurn | None = None,
     ) -> ToolFinished:
         """`place` is where the arguments come from. Any fault of the call is in its result."""
         gate, offered = self.gate, tools.get(name)
-        arguments = given | self._pinned(offered, shown=True) if offered else given
+        arguments = self._shown(offered, given) if offered else given
         identity = offered.tool.identity if offered else b""
         request = call_digest(name, arguments, identity, self.inputs)
         descends = offered is not None and offered.tool.workflow is not None
@@ -105,14 +144,15 @@ class ToolCalls:
             key=digest(gate.run.encode(), at.encode(), request.encode()),
             idempotent=descends or (offered is not None and offered.tool.spec.idempotent),
         )
-        tool = offered.tool if offered else None
-        if recorded := gate.recorded_result(self.frame, started, place, tool, self.inputs):
+        tool, is_same = offered.tool if offered else None, partial(self._is_same, started, offered)
+        if recorded := gate.recorded_result(self.frame, started, place, tool, is_same):
             return recorded
         gate.check(self.frame)
         if offered is None:
             problem = f"There is no tool `{name}`: {suggest(name, tools, 'tools')}."
             return self._finish(started, None, "rejected", problem)
-        return await self._run(started, offered, given | self._pinned(offered, shown=False), place)
+        arguments = given | self._pinned(offered, offered.tool.pinned)
+        return await self._run(started, offered, arguments, place, its_turn)
 
     def cut_anew(self, result: ToolFinished, tools: dict[str, Offered]) -> ToolFinished:
         """A result under today's `max_result`, which a resume may have lowered to make it fit."""
@@ -122,13 +162,18 @@ class ToolCalls:
         return result if now == result.excerpt else self.gate.record(replace(result, excerpt=now))
 
     async def _run(
-        self, started: ToolStarted, offered: Offered, arguments: Json, place: Place
+        self,
+        started: ToolStarted,
+        offered: Offered,
+        arguments: Json,
+        place: Place,
+        its_turn: ItsTurn | None,
     ) -> ToolFinished:
         gate, tool, entry = self.gate, offered.tool, self.gate.own[started.at]
         earlier = entry.unfinished_tool
         if earlier and not started.idempotent:
             if entry.doubt_decided is None:
-                raise waiting([gate.record(in_doubt(earlier)).pending()])
+                raise waiting([gate.ask_about(earlier)])
             if entry.doubt_decided.verdict == "skip":
                 problem = f"The call was interrupted, and was not run again. {MAY_HAVE_HAPPENED}"
                 return self._finish(started, tool, "skipped", problem)
@@ -136,30 +181,72 @@ class ToolCalls:
             accepted = _accept(offered, arguments)
         except ToolError as error:
             return self._finish(started, tool, "rejected", str(error))
-        is_same_call = earlier is not None and earlier.digest == started.digest
+        is_new_from_a_model = its_turn is not None and earlier is None
+        if is_new_from_a_model and self._repeats_unknown(started, offered):
+            return self._finish(started, tool, "rejected", _NOT_REPEATED)
+        is_same_call = earlier is not None and self._is_same(started, offered, earlier.digest, None)
         key = earlier.key if earlier and is_same_call else started.key
         surroundings = self.surroundings(tool, **{"args": accepted, IDEMPOTENCY_KEY: key})
         is_reused = tool.workflow is not None and earlier is not None and earlier.reused
         if not is_reused:
             gate.check_approved(started.at)
-        if (is_reused or not is_same_call) and _needs_approval(tool, surroundings):
+        is_decided = is_same_call and (entry.doubt_decided is not None or gate.policy.offline)
+        if not is_decided and self._needs_approval(started, tool, surroundings):
             if is_reused and (done := await self._reuse(started, offered, arguments, surroundings)):
                 return done
             about: Json = {"tool": started.tool, "arguments": started.arguments}
             asked = Waiting(at=started.at, kind="approval", digest=started.digest, **about)
+            if entry.waiting and self._is_same(started, offered, entry.waiting.digest, None):
+                asked.digest = entry.waiting.digest
             decided = await gate.decision(self.frame, asked, place)
             if decided.verdict != "approve":
                 why = f": {decided.text}" if decided.text else "."
                 return self._finish(started, tool, "denied", f"A person denied this call{why}")
+        if not gate.policy.offline:  # A replay runs nothing, and has copied the event.
+            if its_turn:
+                await its_turn()
             gate.check(self.frame)
-        if not gate.policy.offline:  # A replay has copied it.
+            if is_new_from_a_model and self._repeats_unknown(started, offered):
+                return self._finish(started, tool, "rejected", _NOT_REPEATED)
             gate.record(replace(started, key=key))
-        if not started.idempotent:
-            await gate.journal.sync()
-        began = time.monotonic()
-        outcome, result = await self._perform(started, offered, arguments, surroundings)
+        gate.in_flight.add(started.at)
+        try:
+            if not started.idempotent:
+                await gate.journal.sync()
+            began = time.monotonic()
+            outcome, result = await self._perform(started, offered, arguments, surroundings)
+        finally:
+            gate.in_flight.discard(started.at)
         seconds = round(time.monotonic() - began, 3)
         return self._finish(started, tool, outcome, result.output, result.blocks, seconds)
+
+    def _repeats_unknown(self, call: ToolStarted, offered: Offered) -> bool:
+        """Whether the run has made this very call before, and nobody knows how that ended."""
+        gate, tool = self.gate, offered.tool
+        if tool.spec.idempotent or gate.policy.offline:
+            return False
+        for at, other in gate.own.unknown.items():
+            if at in gate.in_flight or other.tool != call.tool:
+                continue
+            as_ours = call_digest(call.tool, other.arguments, tool.identity, self.inputs)
+            as_called = replace(other, digest=as_ours)
+            if self._is_same(as_called, offered, other.digest, None) and _mean_the_same(
+                offered, other.arguments, call.arguments
+            ):
+                return True
+        return False
+
+    def _needs_approval(self, call: ToolStarted, tool: Tool, surroundings: Surroundings) -> bool:
+        gate = self.gate
+        if gate.own[call.at].waiting and not gate.policy.offline:  # A person has been asked.
+            return True
+        if gate.may_repeat_an_effect(call, self.frame.at):
+            return True
+        try:
+            conditions = [tool.approval, *gate.added_approvals.get(tool, ())]
+            return any(holds(condition, surroundings.scope) for condition in conditions)
+        except RenderError:  # A condition that cannot be decided is for a person to decide.
+            return True
 
     async def _reuse(
         self, started: ToolStarted, offered: Offered, arguments: Json, surroundings: Surroundings
@@ -187,7 +274,7 @@ class ToolCalls:
                 inputs = with_defaults(tool.workflow.inputs, arguments)
                 return "ok", await self.descend(tool, started.at, inputs)
         except ToolError as error:
-            return "error", ToolResult(str(error))
+            return "lost" if isinstance(error, ResultLost) else "error", ToolResult(str(error))
         assert tool.binding
         try:
             with self.frame.working():
@@ -198,8 +285,8 @@ class ToolCalls:
         except (ToolError, RenderError) as error:
             return "error", ToolResult(getattr(error, "message", str(error)))
         except Exception as error:
-            if not timer.expired():
-                return "error", ToolResult(f"{type(error).__name__}: {error}")
+            if not timer.expired():  # A binding knows of no such failure, nor of the outcome.
+                return "lost", ToolResult(f"{type(error).__name__}: {error}")
         problem = f"The call timed out after {surroundings.timeout:g} s."
         return "timeout", ToolResult(
             f"{problem} {MAY_HAVE_HAPPENED * (not started.idempotent)}".strip()
@@ -247,9 +334,9 @@ def _accept(offered: Offered, arguments: Json) -> Json:
     return with_defaults(tool.workflow.inputs, arguments)
 
 
-def _needs_approval(tool: Tool, surroundings: Surroundings) -> bool:
+def _mean_the_same(offered: Offered, first: Json, second: Json) -> bool:
+    """A default may be left out in one, and a number be spelled another way."""
     try:
-        approval = tool.approval
-        return approval if isinstance(approval, bool) else approval.condition(surroundings.scope)
-    except RenderError:  # A condition that cannot be decided is for a person to decide.
-        return True
+        return first == second or _accept(offered, first) == _accept(offered, second)
+    except ToolError:
+        return False

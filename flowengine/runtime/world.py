@@ -14,16 +14,17 @@ from flowengine.providers.routes import (
     built_in_endpoint,
     check_endpoint,
 )
+from flowengine.runtime.credentials import find_credentials, is_hidden, without_credentials
 from flowengine.runtime.scrub import Scrubber, placeholder
+from flowengine.settings import idle_timeout
+from flowengine.spec.credentials import REDACTED, Setting
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.templates import RenderError
 from flowengine.trace.events import Decided, Waiting
+from flowengine.values import Json
 
 if TYPE_CHECKING:
     from flowengine.providers.transport import Transport
-
-#: A shorter key is a stand-in such as `test`, and scrubbing it would spoil ordinary text.
-_SHORTEST_REAL_KEY = 8
 
 
 class Person:
@@ -75,12 +76,15 @@ class Environment:
         self,
         plan: Plan,
         recorded: Mapping[str, str | None],
+        inputs: Json | None = None,
         *,
         tools: bool = True,
         models: bool = True,
         unneeded: Collection[str] = (),
     ) -> None:
         """`tools` and `models`: whether the run will call them. `unneeded` may be unset."""
+        idle_timeout()  # A malformed one is refused now, and not at the first call.
+        faults, inputs, is_live = Diagnostics(), inputs or {}, tools or models
         # What was unset stays unset, unless an edit has made it necessary.
         kept = {
             name: recorded[name]
@@ -88,42 +92,88 @@ class Environment:
             if name in recorded and (recorded[name] is not None or not needed)
         }
         self.to_record = {**dict.fromkeys(plan.env), **_read(plan.env), **kept}
-        self.env = {name: value for name, value in self.to_record.items() if value is not None}
+        #: As tools and providers see it. What the trace hides is read afresh.
+        self.tool_env = {name: value for name, value in self.to_record.items() if value is not None}
+        for name, value in kept.items():
+            if is_live and is_hidden(name, value) and name not in unneeded:
+                del self.tool_env[name]
+                self.tool_env |= _read([name])
+        #: As tools see them.
+        self.tool_inputs = dict(inputs)
+        for name, value in inputs.items():
+            if tools and is_hidden(name, value):
+                self.tool_inputs[name] = _hidden_input(plan, name, faults)
         self.secrets = _read(plan.secrets)
-        keys = _read(plan.key_env)
-        faults = Diagnostics()
         for name, place in plan.env.items():
-            if place and name not in self.env and name not in unneeded:
+            if place and name not in self.tool_env and name not in unneeded:
                 mend = "set it, pass `--env-file`, or add `| default(…)`"
                 faults.error(place, f"the environment variable `{name}` is not set", mend)
         for name, place in plan.secrets.items():
             if tools and not self.secrets.get(name) and name not in unneeded:
                 mend = "set it in the environment, or pass `--env-file`"
                 faults.error(place, f"the secret `{name}` is not set", mend)
+
+        keys = _read(plan.key_env)
+        real = {"env": self.tool_env | keys, "inputs": self.tool_inputs, "secrets": self.secrets}
+        found = find_credentials(plan, real)
+        # What is recorded already stands as it is, since requests were made from it.
+        fresh = {name: value for name, value in self.tool_env.items() if name not in kept}
+        self.to_record |= without_credentials(plan, "env", fresh)
+        #: As steps see it.
+        self.env = {name: value for name, value in self.to_record.items() if value is not None}
+        for literal, spot in found.literals:
+            if is_live and literal == REDACTED:
+                mend = f"put it back into the file, or pass `--set {spot.dotted}=…`"
+                faults.error(spot.place, "a trace holds no credential, and this one is gone", mend)
         faults.raise_errors()
-        self._providers: dict[Model, Provider] = {}
-        scope = {"env": {**self.env, **keys}, "secrets": self.secrets}
-        shared: dict[object, Provider] = {}
-        for model in (agent.model for agent in plan.agents if models):
-            kind = model.route, id(model.provider)
-            try:
-                shared[kind] = shared.get(kind) or provider_for(_endpoint(model, scope))
-                self._providers[model] = shared[kind]
-            except RenderError as error:
-                faults.error(error.place, error.message, "set the variable that it reads")
-        faults.raise_errors()
-        self.providers = list(shared.values())
+
+        self._providers = _providers_for(plan, real) if models else {}
+        self.providers = list(dict.fromkeys(self._providers.values()))
         keys |= {p.endpoint.key_source.strip("`"): p.endpoint.api_key or "" for p in self.providers}
-        keys |= _read(dict.fromkeys(CREDENTIALS))
-        real_keys = {name: key for name, key in keys.items() if len(key) >= _SHORTEST_REAL_KEY}
-        self.scrub = Scrubber(real_keys | self.secrets)
+        for name, key in (keys | _read(CREDENTIALS)).items():
+            found.add(name, key)
+        for provider in self.providers:
+            found.add_logins("password", provider.endpoint.base_url)
+            for name, value in provider.endpoint.headers.items():
+                for literal in Setting(("providers", "headers", name), value).literals():
+                    found.add(name, literal)
+        found.secrets.pop(REDACTED, None)
+        self.scrub = Scrubber(found.secrets | {text: name for name, text in self.secrets.items()})
         self.secrets |= {name: placeholder(name) for name in unneeded if name in plan.secrets}
 
     def provider(self, model: Model) -> Provider:
         return self._providers[model]
 
 
-def _read(names: Mapping[str, object]) -> dict[str, str]:
+def recorded_env(plan: Plan) -> Json:
+    """The variables that a run would record if it started now."""
+    return without_credentials(plan, "env", _read(plan.env))
+
+
+def _hidden_input(plan: Plan, name: str, faults: Diagnostics) -> str:
+    variable = f"FLOW_INPUT_{name.upper()}"
+    if not os.environ.get(variable):
+        message = f"the input `{name}` holds a credential, so the trace does not hold it"
+        mend = f"give it again, in the environment variable {variable}"
+        faults.error((plan.root.spot / "inputs" / name).key, message, mend)
+    return os.environ.get(variable, "")
+
+
+def _providers_for(plan: Plan, scope: Mapping[str, Any]) -> dict[Model, Provider]:
+    faults, providers = Diagnostics(), {}
+    shared: dict[object, Provider] = {}
+    for agent in plan.agents:
+        kind = agent.model.route, id(agent.model.provider)
+        try:
+            shared[kind] = shared.get(kind) or provider_for(_endpoint(agent.model, scope))
+            providers[agent.model] = shared[kind]
+        except RenderError as error:
+            faults.error(error.place, error.message, "set the variable that it reads")
+    faults.raise_errors()
+    return providers
+
+
+def _read(names: Collection[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
 from flowengine.runtime import launch
+from flowengine.runtime.credentials import without_credentials
 from flowengine.runtime.runner import append_durably, first_line
 from flowengine.serving.catalog import Catalog
 from flowengine.serving.refusal import Refusal
@@ -22,20 +23,22 @@ _RUN_ID = re.compile(r"[0-9a-f]{12,24}")
 _PAGE_BYTES = 4_000_000
 
 
-def keyed_id(plan: Plan, key: str) -> str:
-    """The store creates an id only once, and that is all there is to idempotency."""
-    return digest(encode([plan.root.name, plan.root.file, key]))
-
-
 class Archive:
     def __init__(self, store: TraceStore, catalog: Catalog, protocol: str) -> None:
         self.store, self.catalog, self._protocol = store, catalog, protocol
-        self._names = {(plan.root.name, plan.root.file): name for name, plan in catalog.items()}
+        self._names = {plan.root.name: name for name, plan in catalog.items()}
 
     def _name(self, run: RunStarted | RunSummary) -> str | None:
         labels: Mapping[str, str] = run.labels
         is_served = labels.get(SERVED) == self._protocol
-        return self._names.get((run.name, run.workflow)) if is_served else None
+        return self._names.get(run.name) if is_served else None
+
+    def keyed_id(self, plan: Plan, key: str) -> str:
+        """The store creates an id only once, and that is all there is to idempotency."""
+        in_format_1 = digest(encode([plan.root.name, plan.root.file, key]))
+        return (
+            in_format_1 if self.store.exists(in_format_1) else digest(encode([plan.root.name, key]))
+        )
 
     def enroll(self, plan: Plan, inputs: Json, run: str | None) -> tuple[str, bool]:
         """Write a run's first event. Gives its id, and whether it is new."""
@@ -43,18 +46,23 @@ class Archive:
         try:
             writer = self.store.create(started.run)
         except (RunExists, RunBusy):
-            if self.is_enrolled(started.run, inputs):
+            if self.is_enrolled(started.run, plan, inputs):
                 return started.run, False
             raise
         with closing(writer):
             append_durably(writer, [started], 0)
         return started.run, True
 
-    def is_enrolled(self, run: str, inputs: Json) -> bool:
+    def is_enrolled(self, run: str, plan: Plan, given: Json) -> bool:
         """Raises Refusal if it is, but with other inputs."""
         if (line := first_line(self.store, run)) is None:
             return False
-        if _canonical(json.loads(line)["inputs"]) != _canonical(inputs):
+        started, inputs = json.loads(line), launch.checked_inputs(plan, given)
+        if started["format"] > 1:
+            inputs = without_credentials(plan, "inputs", inputs)
+        # An edit of the defaults does not make a repeated request another one.
+        names = given.keys() | (started["inputs"].keys() - set(started.get("defaulted", ())))
+        if any(started["inputs"].get(n) != inputs.get(n) for n in names):
             raise Refusal(
                 "conflict",
                 f"This Idempotency-Key started the run {run}, with other inputs. "
@@ -107,7 +115,3 @@ class Archive:
             if self._name(summary) and (summary.is_owed or summary.status in ("waiting", "running"))
         ]
         return dict(reversed(found))
-
-
-def _canonical(inputs: Json) -> str:
-    return json.dumps(inputs, sort_keys=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from flowengine.compiler.inputs import input_faults, with_defaults
+from flowengine.compiler.inputs import input_faults
 from flowengine.compiler.plan import Graph, Group, Plan, Step
 from flowengine.compiler.shapes import Shape
 from flowengine.errors import Invalid
@@ -53,7 +53,7 @@ def _check_servable(plan: Plan) -> None:
 
 
 def accepted_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
-    """The inputs as the trace will hold them. Raises Refusal."""
+    """Those that were given, as the trace will hold them. Raises Refusal."""
     declared = plan.root.inputs
     unknown = islice((name for name in given if name not in declared), _MOST_UNKNOWN_NAMES)
     checked = {name: given[name] for name in declared if name in given}
@@ -69,7 +69,7 @@ def accepted_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
     checked = decode(text) | {name[:100]: None for name in unknown}
     if faults := input_faults(declared, checked):
         raise invalid(*((f"inputs.{one_line(name)}", message) for name, message in faults))
-    return with_defaults(declared, checked)
+    return dict(checked)
 
 
 def _is_too_deep(value: Any) -> bool:

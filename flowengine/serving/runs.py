@@ -15,8 +15,10 @@ from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from flowengine.errors import Invalid, TraceError
+from flowengine.runtime.credentials import without_credentials
 from flowengine.runtime.runner import (
     CANCELLED,
+    GRACE_SECONDS,
     Job,
     LocalRunner,
     Runner,
@@ -24,7 +26,7 @@ from flowengine.runtime.runner import (
     recorded_result,
 )
 from flowengine.serving import verdicts
-from flowengine.serving.archive import Archive, keyed_id
+from flowengine.serving.archive import Archive
 from flowengine.serving.catalog import accepted_inputs
 from flowengine.serving.refusal import Refusal
 from flowengine.text import counted, one_line, printable, suggest
@@ -38,8 +40,6 @@ T = TypeVar("T")
 #: A caller who saw the event `waiting` may be a moment ahead of the run's own end.
 _SETTLE_SECONDS = 2.0
 _STOP_SECONDS = 15.0
-#: For calls in flight at a shutdown. Docker kills a process 10 seconds after SIGTERM.
-_GRACE_SECONDS = 8.0
 _RECOUNT_SECONDS = 5.0
 _LONGEST_RETRY_SECONDS = 10.0
 
@@ -90,6 +90,7 @@ class Runs:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._advancing: set[str] = set()
         self._parked: set[str] = set()  # they wait for a person
+        self._credentials: dict[str, Json] = {}  # the inputs that a run's trace hides
         self._enrolling, self._recounted = 0, -_RECOUNT_SECONDS
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._bells: WeakValueDictionary[str, Bell] = WeakValueDictionary()
@@ -119,9 +120,10 @@ class Runs:
             mend = suggest(name, self.archive.catalog, "workflows")
             raise Refusal("not_found", f"There is no workflow `{name}`: {mend}.")
         inputs = accepted_inputs(plan, given)
-        run = None if key is None else keyed_id(plan, key)
+        with store_faults():
+            run = None if key is None else await blocking(self.archive.keyed_id, plan, key)
         async with self._alone(run):
-            if run is not None and await blocking(self.archive.is_enrolled, run, inputs):
+            if run is not None and await blocking(self.archive.is_enrolled, run, plan, inputs):
                 is_new = False
             else:
                 await self._check_room()
@@ -131,6 +133,9 @@ class Runs:
                 finally:
                     self._enrolling -= 1
             if is_new:
+                shown = without_credentials(plan, "inputs", inputs)
+                if hidden := {name: inputs[name] for name in inputs if shown[name] != inputs[name]}:
+                    self._credentials[run] = hidden
                 log(f"run {run}: {workflow}")
             # Also for a repeat: the first request may have failed after its line was written.
             if is_new or (await self.status(run))["status"] == "queued":
@@ -199,6 +204,7 @@ class Runs:
                 self._schedule(run)  # It is not cancelled, so it must not be forgotten.
                 raise
             self._parked.discard(run)
+            self._credentials.pop(run, None)
             self.bell(run).ring()
             status = await self.status(run)
         if status["reason"] != CANCELLED:
@@ -233,6 +239,8 @@ class Runs:
             pause = min(pause * 2, _LONGEST_RETRY_SECONDS)
         if result.status == "waiting":
             self._parked.add(run)
+        else:
+            self._credentials.pop(run, None)
         log(f"run {run}: {result.status}" + (f" ({result.reason})" if result.reason else ""))
         if result.status in ("failed", "stopped"):
             log(result.error or "")
@@ -244,7 +252,12 @@ class Runs:
         if self._local is not None and await blocking(self._store.is_running, run):
             raise RunBusy
         plan = self.archive.catalog[name]
-        job = Job(plan=plan, run=run, inputs=started.inputs, labels=started.labels)
+        job = Job(
+            plan=plan,
+            run=run,
+            inputs=started.inputs | self._credentials.get(run, {}),
+            labels=started.labels,
+        )
         self._advancing.add(run)
         try:
             await self._runner.advance(job, [bell])
@@ -270,9 +283,9 @@ class Runs:
             if not (self._local and run in self._advancing):
                 task.cancel()
         if self._local and self._advancing:
-            log(f"Waiting up to {_GRACE_SECONDS:g} s for the calls in flight")
+            log(f"Waiting up to {GRACE_SECONDS:g} s for the calls in flight")
             self._local.wind_down()
-            await asyncio.wait(self._tasks.values(), timeout=_GRACE_SECONDS)
+            await asyncio.wait(self._tasks.values(), timeout=GRACE_SECONDS)
         for task in self._tasks.values():
             task.cancel()
         if self._tasks:

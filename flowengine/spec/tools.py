@@ -47,6 +47,7 @@ class ToolSpec(Model):
         "The most characters of a result that the model gets. The trace keeps the whole.", 100_000
     )
     idempotent: bool = key("A call is safe to run again, as after a crash.", False)
+    concurrent: bool = key("Its calls may run beside other such calls of the same turn.", False)
     approval: Annotated[
         Approval | None, BeforeValidator(_approval), WithJsonSchema(_APPROVAL_SCHEMA)
     ] = key("`required`, or `{when: CONDITION}`: a person approves each such call.")

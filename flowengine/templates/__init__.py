@@ -64,6 +64,10 @@ class Template:
         return kind(self.place, f"the template failed: {error}")
 
 
+def holds(condition: Template | bool, scope: Scope) -> bool:
+    return condition if isinstance(condition, bool) else condition.condition(scope)
+
+
 def render_tree(tree: Any, scope: Scope) -> Any:
     """A value of the file, with each Template in it replaced by what it gives."""
     if isinstance(tree, Template):

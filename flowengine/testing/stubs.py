@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from flowengine.bindings.base import Definition, ToolError, ToolResult
+from flowengine.bindings.base import Definition, ResultLost, ToolError, ToolResult
 from flowengine.compiler.outline import outline
 from flowengine.compiler.plan import Plan, Tool
 from flowengine.runtime.difference import Difference, diff
@@ -15,7 +15,7 @@ from flowengine.testing.patterns import check_pattern, matches
 from flowengine.testing.spec import StubSpec, items
 from flowengine.testing.targets import Targets
 from flowengine.text import nearest
-from flowengine.trace.events import ToolStarted
+from flowengine.trace.events import UNKNOWN_OUTCOMES, ToolStarted
 from flowengine.values import as_text
 
 _FORMS = "write `real`, `live`, `{returns: VALUE}` or `{fails: MESSAGE}`"
@@ -143,6 +143,8 @@ def _recorded(source: SourceRun, tool: Tool, call: ToolStarted) -> ToolResult:
     if before != now:
         message, changes = "the tool call differs", diff(before, now)
         raise source.differs(Difference(call.at, earlier.seq, tool.spot.key, message, changes))
+    if result.outcome in UNKNOWN_OUTCOMES:
+        raise ResultLost(as_text(result.output))
     if result.outcome != "ok":
         raise ToolError(as_text(result.output))
     return ToolResult(result.output, result.blocks)

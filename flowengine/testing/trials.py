@@ -13,6 +13,7 @@ from flowengine.errors import Invalid
 from flowengine.runtime import launch
 from flowengine.runtime.policy import Policy
 from flowengine.runtime.run import Result, Run
+from flowengine.settings import flow_home
 from flowengine.testing.cases import Case
 from flowengine.testing.expectations import Witness, error_of, judge
 from flowengine.testing.failures import Failure, Failures
@@ -22,7 +23,6 @@ from flowengine.testing.script import ScriptedModel
 from flowengine.testing.stubs import CaseStubs
 from flowengine.trace.files import FileStore
 from flowengine.trace.journal import Observer
-from flowengine.trace.store import flow_home
 
 MOST_KEPT_TRACES = 200
 

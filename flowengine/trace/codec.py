@@ -56,8 +56,9 @@ def from_line(line: bytes) -> Event:
         raise ValueError("it is not JSON") from None
     if not isinstance(data, dict):
         raise ValueError("it is not an event")
-    if data.get("type") == "run_started" and data.get("format") != FORMAT:
-        raise _OtherFormat(data.get("format"))
+    opens = data.get("type") in ("run_started", "run_resumed")
+    if opens and data.get("format", 1) not in range(1, FORMAT + 1):
+        raise _OtherFormat(data["format"])
     kind = str(data.get("type"))
     if kind not in EVENT_TYPES:
         raise ValueError(f"its type {data.get('type')!r} is unknown")
@@ -123,8 +124,8 @@ def read_lines(lines: Iterable[bytes], location: str) -> Trace:
             event = from_line(line)
         except _OtherFormat as found:
             raise Invalid(
-                f"{location} is in trace format {found}, and this flowengine reads format "
-                f"{FORMAT}. Upgrade flowengine to open it."
+                f"{location} is in trace format {found}, and this flowengine reads formats "
+                f"up to {FORMAT}. Upgrade flowengine to open it."
             ) from None
         except ValueError as error:
             if line.endswith(b"\n"):

@@ -1,4 +1,4 @@
-"""The events of trace format 1. A field that holds its default is left out of the line.
+"""The events of a trace. A field that holds its default is left out of the line.
 
 `at` is a structural address, such as `check[3]/turn2/call1`; the run's own is empty. An address
 recurs when a call or step is tried again, and the last event of a type is then the one in force.
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 from flowengine.values import Json
 
-FORMAT = 1
+FORMAT = 2
 
 RunStatus = Literal[
     "completed", "failed", "invalid", "stopped", "waiting", "diverged", "interrupted"
@@ -17,7 +17,11 @@ RunStatus = Literal[
 StepStatus = Literal["completed", "skipped", "failed", "stopped", "waiting", "cancelled"]
 #: `lost`: the call was made, but its result never came, as over a broken connection.
 Outcome = Literal["ok", "error", "timeout", "lost", "rejected", "denied", "skipped"]
+#: After these, nobody knows whether the call had its effect.
+UNKNOWN_OUTCOMES = ("timeout", "lost", "skipped")
 FAILED_OUTCOMES = ("error", "timeout", "lost", "rejected")
+#: The `reason` of an `interrupted` run whose batch has gone on with the row in another run.
+SUPERSEDED = "superseded"
 WaitKind = Literal["approval", "question", "in_doubt"]
 Verdict = Literal["approve", "deny", "answer", "rerun", "skip"]
 COUNTERS = (
@@ -83,6 +87,7 @@ class RunStarted(Event):
 @dataclass(kw_only=True)
 class RunResumed(Event):
     type = "run_resumed"
+    format: int = 1  # of the events that follow
     overrides: list[str] = field(default_factory=list)  # on top of the earlier ones
     sources: dict[str, str] = field(default_factory=dict)  # files that the overrides bring in
     env: dict[str, str | None] = field(default_factory=dict)  # None: it was not set

@@ -4,11 +4,12 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
+from urllib.parse import quote
 
 from flowengine.errors import Invalid, TraceError
 from flowengine.trace.codec import Trace, read_lines
@@ -48,9 +49,9 @@ def _last_line(file: BinaryIO) -> bytes:
 
 
 class FileWriter(TraceWriter):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, patience: float = 0.5) -> None:
         self.location = str(path)
-        self._lock = _lock(path, patience=0.5)  # `is_running` holds it for an instant
+        self._lock = _lock(path, patience)  # `is_running` holds it for an instant
         try:
             self.file = open(  # noqa: SIM115
                 path, "a+b", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)
@@ -89,18 +90,18 @@ class FileWriter(TraceWriter):
 
 class FileStore(TraceStore):
     def __init__(self, home: Path) -> None:
-        self.home = home
         # A tool may change the working directory.
-        self._runs = home.absolute() / "runs"
+        self.home, self._shown = home.absolute(), home
+        self._runs = self.home / "runs"
 
     def __str__(self) -> str:
-        return str(self.home)
+        return str(self._shown)
 
     def path(self, run: str) -> Path:
         return self._runs / run / "trace.jsonl"
 
     def location(self, run: str) -> str:
-        return str(self.home / "runs" / run / "trace.jsonl")
+        return str(self._shown / "runs" / run / "trace.jsonl")
 
     def _writer(self, run: str) -> FileWriter:
         writer = FileWriter(self.path(run))
@@ -117,13 +118,16 @@ class FileStore(TraceStore):
                 "Mend its permissions, or set FLOW_HOME to a folder that you may write to."
             ) from None
 
+    def _make(self, folder: Path) -> None:
+        if not folder.exists():
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            with suppress(FileExistsError), open(self.home / ".gitignore", "x") as file:
+                file.write("*\n")
+
     def create(self, run: str) -> TraceWriter:
         with self._reporting("write a trace"):
-            if not self._runs.exists():
-                self._runs.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._runs.mkdir(mode=0o700, exist_ok=True)
-                with suppress(FileExistsError), open(self._runs.parent / ".gitignore", "x") as file:
-                    file.write("*\n")
+            self._make(self._runs)
             self.path(run).parent.mkdir(mode=0o700, exist_ok=True)
             writer = self._writer(run)
             if writer.file.tell():
@@ -151,6 +155,29 @@ class FileStore(TraceStore):
     def lines(self, run: str, after: int = 0) -> Iterator[bytes]:
         with self._reporting(f"read the run {run}"), self.path(run).open("rb") as file:
             yield from (line for line in islice(file, after, None) if line.endswith(b"\n"))
+
+    def exists(self, run: str) -> bool:
+        with self._reporting(f"read the run {run}"):
+            return self.path(run).exists()
+
+    def _record(self, batch: str) -> Path:
+        return self.home / "batches" / f"{quote(batch, safe='')}.jsonl"
+
+    def batch_lines(self, batch: str) -> Iterator[bytes]:
+        reading = self._reporting("read a batch's record")
+        with reading, suppress(FileNotFoundError), self._record(batch).open("rb") as file:
+            yield from (line for line in file if line.endswith(b"\n"))
+
+    def add_batch_lines(self, batch: str, lines: Sequence[bytes]) -> None:
+        with self._reporting("write a batch's record"):
+            self._make(self._record(batch).parent)
+            with closing(FileWriter(self._record(batch), patience=10)) as writer:
+                writer.end_last_line(torn=not _last_line(writer.file).endswith(b"\n"))
+                try:
+                    writer.append(0, b"".join(lines))
+                    writer.sync()
+                except TraceError as error:
+                    raise Invalid(f"{error}. Free some space, and try again.") from None
 
     def find(self, reference: str) -> str:
         """An exact id needs no listing, which a server would pay for with every run."""

@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from datetime import UTC, datetime
@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, NamedTuple, Self
 
 from flowengine.errors import Invalid, TraceError
+from flowengine.settings import flow_home
 from flowengine.trace.codec import Trace, read_lines
 from flowengine.trace.events import Event
 from flowengine.trace.postgres_schema import prepare
@@ -21,10 +22,10 @@ from flowengine.trace.store import (
     RunSummary,
     TraceStore,
     TraceWriter,
-    flow_home,
 )
 
 _PAGE = 500
+_RECORD_LINES_A_ROW = 10_000
 _LIVE = "coalesce(flow_runs.writer IN (SELECT writer FROM flow_live_writers), false)"
 _IS_NEWEST = """(%(handover)s::text IS NULL OR EXISTS (
     SELECT FROM flow_handovers WHERE id = %(handover)s AND attempt = %(attempt)s::timestamptz))"""
@@ -111,7 +112,7 @@ class PostgresWriter(TraceWriter):
 class PostgresStore(TraceStore):
     def __init__(self, address: Address, reading: Session, writing: Session) -> None:
         """Two sessions, so that a long read holds up no run."""
-        self.home, self._address = flow_home(), address
+        self.home, self._address = flow_home().absolute(), address
         self.reading, self.writing = reading, writing
         self.attempt: Attempt | None = None
 
@@ -190,6 +191,21 @@ class PostgresStore(TraceStore):
                 break
         if not after:
             self._require(run)
+
+    def exists(self, run: str) -> bool:
+        return self.length(run) > 0
+
+    def batch_lines(self, batch: str) -> Iterator[bytes]:
+        statement = "SELECT lines FROM flow_batch_records WHERE batch = %(batch)s ORDER BY seq"
+        for (lines,) in self.reading.rows(statement, {"batch": batch}):
+            yield from lines.splitlines(keepends=True)
+
+    def add_batch_lines(self, batch: str, lines: Sequence[bytes]) -> None:
+        """A statement that is sent twice stores them twice, which changes nothing."""
+        statement = "INSERT INTO flow_batch_records (batch, lines) VALUES (%(batch)s, %(lines)s)"
+        for start in range(0, len(lines), _RECORD_LINES_A_ROW):
+            some = b"".join(lines[start : start + _RECORD_LINES_A_ROW])
+            self.writing.rows(statement, {"batch": batch, "lines": some})
 
     def ids(self, prefix: str = "") -> list[str]:
         if not prefix.isprintable():

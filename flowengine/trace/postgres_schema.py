@@ -3,8 +3,6 @@
 from flowengine.errors import Invalid
 from flowengine.trace.postgres_session import Address, Session
 
-VERSION = 1
-
 _TABLES = """
 CREATE TABLE flow_runs (
     run text COLLATE "C" PRIMARY KEY,
@@ -102,26 +100,45 @@ BEGIN
 END $share$;
 """
 
-# One statement, so that of several first starts one creates everything and the others wait.
-_CREATE = f"""
-DO $create$ BEGIN
-    PERFORM pg_advisory_xact_lock(hashtext('flowengine'), 0);
-    CREATE TABLE IF NOT EXISTS flow_schema (version integer NOT NULL);
-    IF NOT EXISTS (SELECT FROM flow_schema) THEN
-        {_TABLES}
-        INSERT INTO flow_schema VALUES ({VERSION});
-    END IF;
-END $create$
+_BATCH_RECORDS = """
+CREATE TABLE flow_batch_records (
+    batch text,
+    seq bigint GENERATED ALWAYS AS IDENTITY,
+    lines bytea NOT NULL,
+    PRIMARY KEY (batch, seq)
+);
 """
+
+#: Each leads from the version before it to its own, which is its position from 1.
+_MIGRATIONS = (_TABLES, _BATCH_RECORDS)
+VERSION = len(_MIGRATIONS)
+
+
+def _migration() -> str:
+    """One statement, so that of several first starts one does everything and the others wait."""
+    steps = "".join(
+        f"""IF coalesce((SELECT max(version) FROM flow_schema), 0) < {version} THEN
+            {statements}
+            INSERT INTO flow_schema VALUES ({version});
+        END IF;"""
+        for version, statements in enumerate(_MIGRATIONS, 1)
+    )
+    return f"""DO $migrate$ BEGIN
+        PERFORM pg_advisory_xact_lock(hashtext('flowengine'), 0);
+        CREATE TABLE IF NOT EXISTS flow_schema (version integer NOT NULL);
+        {steps}
+    END $migrate$"""
 
 
 def prepare(session: Session, address: Address) -> None:
-    """Create the tables if there are none. Raises Invalid if they are of another version."""
-    if session.rows("SELECT to_regclass('flow_schema') IS NULL")[0][0]:
-        session.rows(_CREATE)
-    [(found,)] = session.rows("SELECT max(version) FROM flow_schema")
-    if found != VERSION:
+    """Create or migrate the tables. Raises Invalid if they are of a later version."""
+    found = 0
+    if session.rows("SELECT to_regclass('flow_schema') IS NOT NULL")[0][0]:
+        [(found,)] = session.rows("SELECT coalesce(max(version), 0) FROM flow_schema")
+    if found > VERSION:
         raise Invalid(
             f"The database {address} has schema version {found}, and this flowengine reads "
             f"version {VERSION}. Upgrade flowengine to use it."
         )
+    if found < VERSION:
+        session.rows(_migration())

@@ -87,7 +87,10 @@ class Session:
 
     def _connect(self) -> psycopg.Connection[Any]:
         options: dict[str, Any] = {**_DEFAULTS, **self._address.options, "client_encoding": "UTF8"}
-        connection = psycopg.connect(autocommit=True, **options)
+        try:
+            connection = psycopg.connect(autocommit=True, **options)
+        except UnicodeError:  # The host is no name.
+            raise Invalid(_BAD_URL) from None
         connection.execute(_SETTINGS)
         relock = "SELECT pg_advisory_lock_shared(key) FROM unnest(%s::bigint[]) AS key"
         connection.execute(relock, [list(self._held)])

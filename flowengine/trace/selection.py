@@ -1,14 +1,12 @@
-"""Choosing among the stored runs, and deleting those that nothing needs."""
+"""Choosing among the stored runs."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from flowengine.errors import Invalid
-from flowengine.trace.store import RunBusy, RunSummary, TraceStore
+from flowengine.trace.store import RunSummary
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -53,48 +51,3 @@ class Selection:
                 and self.labels.items() <= run.labels.items()
             ):
                 yield run
-
-
-@dataclass
-class Pruned:
-    deleted: list[RunSummary] = field(default_factory=list)
-    spared: dict[str, str] = field(default_factory=dict)  # why, by the run
-
-
-def prune(
-    store: TraceStore, selection: Selection, *, idle_since: str | None, keep: int, dry_run: bool
-) -> Pruned:
-    """A waiting or queued run is deleted only where the selection names that status."""
-    runs, pruned = list(store.summaries()), Pruned()
-    chosen = list(selection.of(runs))[keep:]
-    due = {run.run for run in chosen if idle_since is None or run.updated < idle_since}
-    needed: set[str | None] = set()
-    for run in runs if due else ():  # A fork comes before its source.
-        if run.run not in due:
-            pass
-        elif run.status == "running":
-            pruned.spared[run.run] = "running"
-        elif run.status == "waiting" and "waiting" not in selection.statuses:
-            pruned.spared[run.run] = "waiting"
-        elif run.is_owed and run.status not in selection.statuses:
-            pruned.spared[run.run] = "queued"
-        elif run.run in needed:
-            pruned.spared[run.run] = "forked"
-        else:
-            try:
-                if not dry_run:
-                    store.delete(run.run)
-                pruned.deleted.append(run)
-                continue
-            except RunBusy:
-                pruned.spared[run.run] = "running"
-        if run.status != "completed":
-            # Resumed without its source, a fork would repeat the calls that it has yet to reuse.
-            needed.add(_forked_from(store, run.run))
-    return pruned
-
-
-def _forked_from(store: TraceStore, run: str) -> str | None:
-    with suppress(ValueError, KeyError, TypeError, StopIteration):
-        return str(json.loads(next(store.lines(run)))["forked_from"])
-    return None

@@ -2,12 +2,13 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from flowengine.errors import Invalid
 from flowengine.extras import require_extra
+from flowengine.settings import flow_home
 from flowengine.text import listed
 from flowengine.trace.codec import Trace
 
@@ -85,6 +86,17 @@ class TraceStore(ABC):
         """The complete lines that follow the first `after`, as stored."""
 
     @abstractmethod
+    def exists(self, run: str) -> bool: ...
+
+    @abstractmethod
+    def batch_lines(self, batch: str) -> Iterator[bytes]:
+        """The lines of a batch's record; none if there is no such batch."""
+
+    @abstractmethod
+    def add_batch_lines(self, batch: str, lines: Sequence[bytes]) -> None:
+        """On return, they outlive this machine."""
+
+    @abstractmethod
     def ids(self, prefix: str = "") -> list[str]: ...
 
     @abstractmethod
@@ -113,10 +125,6 @@ class TraceStore(ABC):
             f"There is no run or trace file `{reference}` in {self}. "
             "`flow trace list` shows the runs."
         )
-
-
-def flow_home() -> Path:
-    return Path(os.environ.get("FLOW_HOME") or ".flow")
 
 
 def default_store() -> TraceStore:

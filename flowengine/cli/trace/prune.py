@@ -9,6 +9,7 @@ _WHY_SPARED = {
     "running": "still running",
     "waiting": "waiting for a person (--status waiting deletes those)",
     "queued": "that a server is yet to finish (--status unfinished or interrupted deletes those)",
+    "batch": "of a batch that is not finished (--label batch=ID deletes those)",
     "forked": "needed by a fork that can be resumed",
 }
 
@@ -30,10 +31,11 @@ def command(
     """
     from collections import Counter
 
+    from flowengine.batch.pruning import prune
     from flowengine.cli.trace import output
     from flowengine.errors import Invalid
     from flowengine.text import counted
-    from flowengine.trace.selection import moment, prune
+    from flowengine.trace.selection import moment
     from flowengine.trace.store import default_store
     from flowengine.views.listing import run_table
 

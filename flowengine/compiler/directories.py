@@ -1,0 +1,41 @@
+"""A missing `cwd`, found before a model call is paid for."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+
+from flowengine.compiler.plan import Tool
+from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.source import Files
+from flowengine.templates import RenderError, Scope, Template
+
+
+def _cwd(tool: Tool) -> Template | None:
+    return tool.binding.cwd if tool.binding else None
+
+
+def _could_create(tool: Tool, cwd: Template) -> bool:
+    """A program that needs the same directory cannot."""
+    if own := _cwd(tool):
+        return os.path.normpath(own.source) != os.path.normpath(cwd.source)
+    return tool.kind in ("python", "command", "mcp")
+
+
+def check_directories(
+    tools: Collection[Tool], files: Files, faults: Diagnostics, scope: Scope | None = None
+) -> None:
+    """With no `scope`, no run is starting, and the machine that runs it may be another."""
+    for tool in tools:
+        cwd = _cwd(tool)
+        if cwd is None or not (cwd.is_literal or (scope and tool.id == tool.name)):
+            continue
+        if scope and any(_could_create(other, cwd) for other in tools):
+            continue
+        with suppress(RenderError):  # It reads an argument or a secret.
+            path = cwd.text(scope or {})
+            name = files.beside(tool.id.rpartition("#")[0] or next(iter(files.sources)), path)
+            if not os.path.isdir(files.path(name)):
+                hint = "create it, or correct the path, which is relative to the workflow file"
+                report = faults.error if scope else faults.warn
+                message = f"there is no directory `{path}` to run the tool in"
+                report(cwd.place, message, files.mend_for_missing(name) or hint)

@@ -1,0 +1,157 @@
+"""Where a workflow file gives a credential, and its text without those that it spells out."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from flowengine.spec.diagnostics import Diagnostics, Faulty
+from flowengine.spec.document import read_document
+from flowengine.spec.nodes import Key, Spot
+from flowengine.spec.overrides import parse_override
+from flowengine.spec.source import Files, Source, Unreadable, read_text
+
+#: What a trace holds in place of a literal credential. It is valid anywhere in YAML and in a URL.
+REDACTED = "REDACTED"
+#: A shorter key is a stand-in, such as `ollama`.
+SHORTEST_REAL_KEY = 8
+
+_MARKUP = r"\{\{[^{}]*\}\}"
+LOGIN = re.compile(rf"://((?:{_MARKUP}|[^\s/?#:@{{])*):((?:{_MARKUP}|[^\s/?#{{])+)@")
+_ALWAYS = re.compile(r"(?i)(.*[-_])?(authorization|api[-_]?key)")
+_IN_HEADERS_AND_ENV = re.compile(r"(?i)(.*[-_])?(token|secret|password|cookie)")
+_SIGN = re.compile(r"(?i)authorization|api[-_]?key|token|secret|password|cookie|://\S*:\S*@")
+_DEFAULT = re.compile(r"""\b(?:default|d)\(\s*(['"])(.*?)\1""")
+_FOR_THE_MODEL = ("description", "input_schema", "server")
+
+Path = tuple[Key, ...]
+
+
+class Setting(NamedTuple):
+    """A text under `tools` or `providers`."""
+
+    path: Path
+    text: str
+
+    @property
+    def is_credential(self) -> bool:
+        if len(self.path) < 3:  # The name of a tool says nothing.
+            return False
+        parent, key = map(str, self.path[-2:])
+        is_named = parent in ("headers", "env") and _IN_HEADERS_AND_ENV.fullmatch(key)
+        return bool(is_named or _ALWAYS.fullmatch(key))
+
+    def literals(self) -> list[str]:
+        """The credentials that it spells out."""
+        found = [login[2] for login in LOGIN.finditer(self.text) if "{{" not in login[2]]
+        if self.is_credential:
+            if "{{" in self.text or "{%" in self.text:
+                keys = [default[2] for default in _DEFAULT.finditer(self.text)]
+            else:
+                keys = [re.sub(r"^[A-Za-z-]+ +", "", self.text.strip())]  # after `Bearer`
+            found += [key for key in keys if len(key) >= SHORTEST_REAL_KEY]
+        return found
+
+    def redacted(self, spelling: str | None = None) -> str:
+        """`spelling` is the text as the file has it, with its quotes."""
+        text = self.text if spelling is None else spelling
+        for literal in self.literals():
+            if f":{literal}@" in text:
+                text = text.replace(f":{literal}@", f":{REDACTED}@")
+            else:
+                text = text.replace(literal, REDACTED)
+        return text
+
+
+def settings_in(value: Any, path: Path = ()) -> Iterator[Setting]:
+    """`value` stands at `path` of a workflow file."""
+    if path[:1] not in ((), ("tools",), ("providers",)):
+        return
+    if len(path) > 2 and path[2] in _FOR_THE_MODEL:
+        return
+    if isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from settings_in(child, (*path, key))
+    elif type(value) in (str, int):
+        yield Setting(path, str(value))
+
+
+def redacted_value(value: Any, path: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: redacted_value(child, (*path, key)) for key, child in value.items()}
+    if isinstance(value, list):
+        return [redacted_value(child, (*path, at)) for at, child in enumerate(value)]
+    for setting in settings_in(value, path):
+        if setting.literals():
+            return setting.redacted()
+    return value
+
+
+def redacted_override(text: str) -> str:
+    """A `--set` as a trace records it."""
+    override = parse_override(text)
+    target, _, value = text.partition("=")
+    path = tuple(override.path)
+    if (redacted := redacted_value(override.value.value, path)) != override.value.value:
+        value = redacted if isinstance(redacted, str) else json.dumps(redacted)
+    return f"{target}={value}"
+
+
+def _with_literals(text: str) -> dict[Setting, Spot]:
+    try:
+        node = read_document(Source("", text), Diagnostics()) if _SIGN.search(text) else None
+    except Faulty:
+        return {}
+    settings = settings_in(node.value) if node else ()
+    return {s: Spot.root(node).down(s.path) for s in settings if node and s.literals()}
+
+
+def _rewritten(text: str, spellings: Mapping[tuple[int, int], str]) -> str:
+    for (start, end), spelling in sorted(spellings.items(), reverse=True):
+        text = text[:start] + spelling + text[end:]
+    return text
+
+
+def _quoted(value: str, old: str) -> str:
+    """A scalar to put in the place of `old`, which keeps its anchor and its last line break."""
+    anchor = re.match(r"(&\S+\s+)?", old)
+    assert anchor
+    return anchor[0] + json.dumps(value) + old[len(old.rstrip()) :]
+
+
+@lru_cache(maxsize=64)
+def redacted_source(text: str) -> str:
+    """A workflow file as a trace records it."""
+    spellings = {}
+    for setting, spot in _with_literals(text).items():
+        _, start, end = spot.place
+        old = text[start:end]
+        is_spelled_out = all(literal in old for literal in setting.literals())  # with no escapes
+        new = setting.redacted(old) if is_spelled_out else _quoted(setting.redacted(), old)
+        spellings[start, end] = new
+    return _rewritten(text, spellings)
+
+
+def restored_sources(recorded: Mapping[str, str], files: Files) -> dict[str, str]:
+    """A trace's files, with the literal credentials that today's copies have in the same places."""
+    restored = dict(recorded)
+    for name, text in recorded.items():
+        if REDACTED in text:
+            try:
+                restored[name] = _restored(text, read_text(files.path(name)))
+            except Unreadable:
+                continue
+    return restored
+
+
+def _restored(recorded: str, today: str) -> str:
+    if redacted_source(today) == recorded:
+        return today
+    known = {Setting(found.path, found.redacted()): found for found in _with_literals(today)}
+    spellings = {}
+    for setting, spot in _with_literals(recorded).items():
+        if setting in known:
+            _, start, end = spot.place
+            spellings[start, end] = _quoted(known[setting].text, recorded[start:end])
+    return _rewritten(recorded, spellings)

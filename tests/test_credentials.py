@@ -1,0 +1,114 @@
+"""What fills a credential is a secret, however it was written."""
+
+import base64
+import json
+
+import pytest
+from support.served import Served
+from support.standin import call, say, use
+from support.tooling import Site
+
+TOKEN = "made-up-0123456789abcdef"
+BASIC = base64.b64encode(f"ann:{TOKEN}".encode()).decode()
+WORKFLOW = """
+    inputs: {token: {type: string, default: none}}
+    prompt: go
+    tools:
+      shop:
+        description: Ask the shop.
+        approval: required
+        input_schema: {type: object, properties: {key: {type: string}}}
+        %s
+"""
+HEADER = "http: {url: 'http://HOST/', headers: {Authorization: %s}}"
+BEARER = f"Bearer {TOKEN}"
+WAYS = {
+    "literal": (HEADER % BEARER, BEARER),
+    "escaped": (HEADER % f'"Bearer \\x6d{TOKEN[1:]}"', BEARER),
+    "env": (HEADER % "'Bearer {{ env.SHOP_TOKEN }}'", BEARER),
+    "default": (HEADER % f"\"Bearer {{{{ env.UNSET | default('{TOKEN}') }}}}\"", BEARER),
+    "input": (HEADER % "'Bearer {{ inputs.token }}'", BEARER),
+    "pin": (
+        HEADER % "'Bearer {{ args.key }}'" + "\n        with: {key: '{{ env.SHOP_TOKEN }}'}",
+        BEARER,
+    ),
+    "password": (f"http: {{url: 'http://ann:{TOKEN}@HOST/'}}", f"Basic {BASIC}"),
+    "env password": ("http: {url: 'http://ann:{{ env.SHOP_TOKEN }}@HOST/'}", f"Basic {BASIC}"),
+    "env URL": ("http: {url: '{{ env.SHOP_URL }}/'}", f"Basic {BASIC}"),
+}
+
+
+@pytest.fixture
+def site(flow, api):
+    """It answers with the credential that it got."""
+    api.play(call(use("shop")), say("ok"))
+    with Site() as site:
+        site.answer = lambda request: (200, {}, request.headers["authorization"].encode())
+        flow.env |= {"SHOP_TOKEN": TOKEN, "SHOP_URL": site.url.replace("//", f"//ann:{TOKEN}@")}
+        yield site
+
+
+def write(flow, site, way):
+    return flow.write(
+        WORKFLOW % WAYS[way][0].replace("http://HOST", site.url).replace("HOST", site.url[7:])
+    )
+
+
+def assert_no_leak(flow, api):
+    seen = flow.stored().decode() + json.dumps(api.requests)
+    assert TOKEN[1:] not in seen and BASIC not in seen
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_credential_reaches_its_server_after_a_resume_and_no_trace(flow, api, site, way):
+    path = write(flow, site, way)
+    flow("run", "w.yaml", *(["-i", f"token={TOKEN}"] if way == "input" else []), exit=4)
+    if way == "input":
+        assert "FLOW_INPUT_TOKEN" in flow("resume", "last", "--approve", exit=2).stderr
+        flow.env["FLOW_INPUT_TOKEN"] = TOKEN
+    path.write_text(path.read_text() + "# An edit elsewhere.\n")
+    flow("resume", "last", "--approve")
+    flow("replay", "last", "--workflow", "w.yaml")
+    assert [request.headers["authorization"] for request in site.seen] == [WAYS[way][1]]
+    assert_no_leak(flow, api)
+    path.unlink()
+    del flow.env["SHOP_TOKEN"], flow.env["SHOP_URL"]
+    flow("replay", "last")
+
+
+def test_a_literal_key_that_is_gone_from_the_file_is_asked_for(flow, api):
+    provider = f"providers: {{own: {{api: anthropic, base_url: '{api.url}', api_key: {TOKEN}}}}}"
+    flow.run(f"prompt: go\n{provider}", "--model", "own/m")
+    flow.write("prompt: go")
+    message = flow("resume", "last", "--say", "more", exit=2).stderr
+    assert "--set providers.own.api_key=" in message
+    flow("resume", "last", "--say", "more", "--set", f"providers.own.api_key={TOKEN}")
+    assert [headers["x-api-key"] for headers in api.headers] == [TOKEN, TOKEN]
+    assert_no_leak(flow, api)
+
+
+def test_a_server_keeps_a_callers_credential_in_memory_alone(flow, api, site):
+    write(flow, site, "input")
+    server = Served(flow, "w.yaml")
+    run = server.run("w", key="k", token=TOKEN)
+    assert server.start("w", key="k", token=TOKEN).status_code == 200
+    assert server.decide(run, "approve", at="main/turn1/call1").json()["output"] == "ok"
+    assert site.seen[0].headers["authorization"] == BEARER
+    assert_no_leak(flow, api)
+
+
+def test_a_credential_cannot_be_read_by_a_prompt(flow, site):
+    text = write(flow, site, "env").read_text().partition("\n")[2]
+    message = flow.refuses(text.replace("prompt: go", "prompt: '{{ env.SHOP_TOKEN }}'"))
+    assert "`env.SHOP_TOKEN` holds a credential" in message
+
+
+def test_a_short_secret_is_scrubbed_as_a_whole_word(flow):
+    flow.env["PASSWORD"] = "postgres"
+    text = r"https://www.postgresql.org/ postgres password%3Dpostgres a\npostgres."
+    flow.write(f"def f():\n    return {text!r}", "docs.py")
+    run = flow.run("secrets: [PASSWORD]\ntools: {f: {python: docs.py:f}}\nsteps: {a: {call: f}}")
+    hidden = "[secret PASSWORD]"
+    assert (
+        run["output"] == rf"https://www.postgresql.org/ {hidden} password%3D{hidden} a\n{hidden}."
+    )
