@@ -116,8 +116,10 @@ class ToolCalls:
             identity = identity_before_move(tool, self.gate.plan, folder)
             if recorded == call_digest(call.tool, call.arguments, identity, self.inputs):
                 return True
-        # In format 1, the digest covers the credentials that no `secrets` lists.
+        # In format 1, the digest covers the credentials that no `secrets` lists, and no deep pin.
         arguments = call.arguments | self._pinned(offered, tool.pinned, secrets=self._placeholders)
+        for deep in offered.definition.details.get("pins", {}).get("added", ()):
+            arguments.pop(deep, None)
         identity, inputs = identity_of(tool.kind, tool.spot.value), self.surroundings(tool).scope
         return recorded == call_digest(call.tool, arguments, identity, inputs["inputs"])
 
