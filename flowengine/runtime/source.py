@@ -108,7 +108,8 @@ class SourceRun:
             return True
         if request.wrap_up in BUDGETS and wrap_up is None:
             wraps = frame.limits["on_limit"].value == "wrap_up"
-            ends_alike = wraps and request.wrapped_under == frame.budget_limits
+            is_alike = self.keeps_effects or request.wrapped_under == frame.budget_limits
+            ends_alike = wraps and is_alike
         else:
             ends_alike = request.wrap_up == wrap_up
         settings = conversation.part_keys["settings"]

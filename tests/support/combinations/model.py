@@ -75,6 +75,7 @@ class Model(StandIn):
                 self.world.log("rejected", prompt)
                 return Error(400, "invalid_request_error")
             case "billed 504":
+                reply.fault = "cut"  # Nobody gets it.
                 self.bill(request, reply)
                 return Error(504, "timeout_error", headers={"retry-after-ms": "1"})
             case "cut stream":
