@@ -12,9 +12,9 @@ from flowengine.bindings.python_values import jsonable
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_file
 from flowengine.errors import Invalid
-from flowengine.runtime import launch
-from flowengine.runtime.decisions import Decisions
-from flowengine.runtime.run import Result, Run, refusal
+from flowengine.runs import launch
+from flowengine.runs.decisions import Decisions
+from flowengine.runs.run import Result, Run, refusal
 from flowengine.trace.store import TraceStore, default_store, locate
 from flowengine.values import as_text, encode
 

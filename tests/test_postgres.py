@@ -13,7 +13,7 @@ from support.standin import call, say, use
 
 from flowengine.compiler.workflows import compile_file
 from flowengine.errors import TraceError
-from flowengine.runtime import launch
+from flowengine.runs import launch
 from flowengine.trace.journal import Observer
 from flowengine.trace.postgres import open_store
 from flowengine.trace.postgres_schema import prepare

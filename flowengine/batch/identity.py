@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flowengine.compiler.plan import Plan
-from flowengine.runtime.world import recorded_env
+from flowengine.runtime.gate.environment import recorded_env
 from flowengine.spec.credentials import redacted_override, redacted_source
 from flowengine.spec.overrides import parse_override
 from flowengine.spec.workflow import Stop

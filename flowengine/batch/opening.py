@@ -6,8 +6,8 @@ from collections.abc import Collection
 from flowengine.batch.identity import digests_of, id_of, seen_from, version_of
 from flowengine.batch.out import Out
 from flowengine.errors import Invalid
-from flowengine.runtime.earlier import directory_of
-from flowengine.runtime.runner import first_line
+from flowengine.runs.executor import first_line
+from flowengine.runtime.replay.restore import directory_of
 from flowengine.trace.batches import BatchRecord, Line, Moved, RowRun
 from flowengine.trace.codec import from_line
 from flowengine.trace.events import RunStarted

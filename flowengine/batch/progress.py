@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from flowengine.batch.rows import Row
 from flowengine.batch.work import Batch
-from flowengine.runtime.run import Result
+from flowengine.runs.run import Result
 from flowengine.text import counted, dollars, one_line
 
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 10.0

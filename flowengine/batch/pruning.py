@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from flowengine.batch.survey import read_if_begun, spent_by
-from flowengine.runtime.recording import Recording
 from flowengine.trace.batches import BatchRecord
 from flowengine.trace.selection import Selection
+from flowengine.trace.state import Recording
 from flowengine.trace.store import RunBusy, RunSummary, TraceStore
 
 

@@ -11,15 +11,15 @@ from flowengine.batch.results import Results
 from flowengine.batch.rows import Row
 from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
-from flowengine.runtime.attachments import Attachments
-from flowengine.runtime.ledger import Spend
-from flowengine.runtime.recording import Recording
-from flowengine.runtime.run import Result, result_of
-from flowengine.runtime.runner import ending_of
+from flowengine.runs.executor import ending_of
+from flowengine.runs.run import Result, result_of
+from flowengine.runtime.agent.attachments import Attachments
+from flowengine.runtime.budget.ledger import Spend
 from flowengine.text import counted, listed
 from flowengine.trace.batches import BatchRecord, RowRun, Spent, Version
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import SUPERSEDED, FileAttached, ModelReply, RunFinished, ToolStarted
+from flowengine.trace.state import Recording
 from flowengine.trace.store import TraceStore
 from flowengine.trace.tally import Tally
 

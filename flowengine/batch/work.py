@@ -12,11 +12,11 @@ from flowengine.batch.survey import UNFINISHED, Standing, Survey, met_batch_budg
 from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
 from flowengine.providers.retries import Pacer, PatientPacer
-from flowengine.runtime.launch import check_files
-from flowengine.runtime.ledger import Budget, Spend, batch_budget, flag_of
-from flowengine.runtime.run import Result
-from flowengine.runtime.runner import GRACE_SECONDS, Job, Runner
-from flowengine.runtime.world import Environment, recorded_env
+from flowengine.runs.executor import GRACE_SECONDS, Job, Runner
+from flowengine.runs.launch import check_files
+from flowengine.runs.run import Result
+from flowengine.runtime.budget.ledger import Budget, Spend, batch_budget, flag_of
+from flowengine.runtime.gate.environment import Environment, recorded_env
 from flowengine.trace.batches import BatchRecord, Line, Spent, State
 from flowengine.trace.events import RunFinished, RunStatus
 from flowengine.trace.store import RunBusy

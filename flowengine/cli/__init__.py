@@ -93,7 +93,7 @@ class _Flow(click.Group):
             return super().invoke(ctx)
         except click.UsageError as error:
             if wants_json and ctx.invoked_subcommand in ("run", "chat", "resume", "replay", "fork"):
-                from flowengine.runtime.run import refusal
+                from flowengine.runs.run import refusal
                 from flowengine.values import as_text
 
                 click.echo(as_text(vars(refusal(Invalid(error.format_message())))))

@@ -25,10 +25,10 @@ from flowengine.compiler.given_inputs import read_inputs
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_file
 from flowengine.errors import Invalid
-from flowengine.runtime.ledger import flag_of
-from flowengine.runtime.run import EXIT_CODES
-from flowengine.runtime.runner import GRACE_SECONDS
-from flowengine.runtime.world import Connections
+from flowengine.runs.executor import GRACE_SECONDS
+from flowengine.runs.run import EXIT_CODES
+from flowengine.runtime.budget.ledger import flag_of
+from flowengine.runtime.gate.environment import Connections
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.text import counted, dollars
 from flowengine.trace.store import default_store

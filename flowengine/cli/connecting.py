@@ -12,10 +12,10 @@ from flowengine.compiler.given_inputs import read_inputs
 from flowengine.compiler.plan import Agent, Call, Graph, Group, Plan, ToolUse
 from flowengine.compiler.workflows import compile_file
 from flowengine.errors import Invalid
-from flowengine.runtime.agent import as_offered
-from flowengine.runtime.by_hand import Toolbox, Unreachable, missing_inputs
-from flowengine.runtime.tool_calls import Offered
-from flowengine.runtime.world import Connections
+from flowengine.runs.toolbox import Toolbox, Unreachable, missing_inputs
+from flowengine.runtime.agent.loop import as_offered
+from flowengine.runtime.gate.environment import Connections
+from flowengine.runtime.gate.tools import Offered
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Place
 from flowengine.text import counted, suggest

@@ -25,7 +25,7 @@ def command(
 
     from flowengine.cli.running import drive
     from flowengine.compiler.given_inputs import read_inputs
-    from flowengine.runtime import launch
+    from flowengine.runs import launch
 
     inputs = partial(read_inputs, pairs=pairs, file=inputs_file)
     drive(lambda setup: launch.fork(run, setup, workflow, at, inputs, model, overrides), **shown)

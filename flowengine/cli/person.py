@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
-from flowengine.runtime.decisions import chosen_answer
-from flowengine.runtime.world import Person
+from flowengine.runs.decisions import chosen_answer
+from flowengine.runtime.gate.environment import Person
 from flowengine.text import listed, printable
 from flowengine.threads import in_thread
 from flowengine.trace.events import Decided, Waiting

@@ -16,8 +16,8 @@ def command(run: str, workflow: str | None, as_json: bool, quiet: bool) -> None:
     from dataclasses import replace
 
     from flowengine.cli.running import drive
-    from flowengine.runtime import launch
-    from flowengine.runtime.world import Person
+    from flowengine.runs import launch
+    from flowengine.runtime.gate.environment import Person
 
     drive(
         lambda setup: launch.replay(run, replace(setup, person=Person()), workflow),

@@ -37,8 +37,8 @@ def command(
     import shlex
 
     from flowengine.cli import running
-    from flowengine.runtime import launch
-    from flowengine.runtime.decisions import Decisions
+    from flowengine.runs import launch
+    from flowengine.runs.decisions import Decisions
     from flowengine.text import listed
 
     async def begin(setup: launch.Setup) -> running.Driven:

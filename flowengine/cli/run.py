@@ -31,7 +31,7 @@ def start(
     from flowengine.cli.running import Driven, drive, show_warnings
     from flowengine.compiler.given_inputs import read_inputs
     from flowengine.compiler.workflows import compile_file
-    from flowengine.runtime import launch
+    from flowengine.runs import launch
 
     async def begin(setup: launch.Setup) -> Driven:
         plan = compile_file(file, model, overrides)

@@ -9,16 +9,16 @@ from flowengine.cli.running import say
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
-from flowengine.runtime.decisions import Decisions
-from flowengine.runtime.launch import Setup
-from flowengine.runtime.recording import Recording
-from flowengine.runtime.run import Result
-from flowengine.runtime.runner import CANCELLED, Job, LocalRunner, Runner
-from flowengine.runtime.world import Connections
+from flowengine.runs.decisions import Decisions
+from flowengine.runs.executor import CANCELLED, Job, LocalRunner, Runner
+from flowengine.runs.launch import Setup
+from flowengine.runs.run import Result
+from flowengine.runtime.gate.environment import Connections
 from flowengine.spec.credentials import restored_sources
 from flowengine.spec.source import Files
 from flowengine.trace.events import Event
 from flowengine.trace.journal import Observer
+from flowengine.trace.state import Recording
 from flowengine.trace.store import TraceStore, default_store, locate
 from flowengine.values import Json
 

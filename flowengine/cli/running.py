@@ -19,8 +19,8 @@ from flowengine.cli.options import load_env_files
 from flowengine.cli.person import TerminalPerson, describe_wait
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
-from flowengine.runtime.launch import Setup
-from flowengine.runtime.run import EXIT_CODES, Result, refusal
+from flowengine.runs.launch import Setup
+from flowengine.runs.run import EXIT_CODES, Result, refusal
 from flowengine.text import counted, dollars, printable
 from flowengine.trace.requests import excerpt
 from flowengine.values import as_text

@@ -74,7 +74,7 @@ def command(
     from flowengine.cli.runners import open_runner
     from flowengine.compiler.workflows import compile_file
     from flowengine.extras import require_extra
-    from flowengine.runtime.world import Environment
+    from flowengine.runtime.gate.environment import Environment
     from flowengine.serving.access import Access, take_token
     from flowengine.serving.archive import Archive
     from flowengine.serving.catalog import catalog_of

@@ -19,7 +19,7 @@ from flowengine.cli.running import (
     write_result,
 )
 from flowengine.errors import Invalid
-from flowengine.runtime.run import EXIT_CODES
+from flowengine.runs.run import EXIT_CODES
 from flowengine.testing import reports
 from flowengine.testing.cases import Case, Options, find_test_files, read_cases
 from flowengine.testing.trials import Runner, Verdict, check_environment

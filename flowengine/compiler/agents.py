@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from flowengine.compiler.context import FileContext
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Agent, Model, ToolUse
 from flowengine.compiler.tools import find_tool
+from flowengine.compiler.unit import FileContext
 from flowengine.spec.attachment import read_attachment
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import Spot

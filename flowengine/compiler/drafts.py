@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from flowengine.compiler.agents import AgentDraft
-from flowengine.compiler.context import FileContext
+from flowengine.compiler.unit import FileContext
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import Spot
 from flowengine.spec.parse import parse_by_kind

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from jinja2 import TemplateSyntaxError, nodes
 
-from flowengine.compiler.guards import dotted, step_reads
+from flowengine.compiler.conditions import dotted, step_reads
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Place
 from flowengine.templates import Template, sandbox

@@ -3,7 +3,7 @@
 from jinja2 import nodes
 
 from flowengine.compiler import shapes
-from flowengine.compiler.guards import constant_key, dotted, guarded_by, spelt
+from flowengine.compiler.conditions import constant_key, dotted, guarded_by, spelt
 from flowengine.compiler.markup import locate, syntax_tree, word
 from flowengine.compiler.names import Names
 from flowengine.compiler.shapes import ANY, BOOLEAN, INTEGER, NUMBER, TEXT, Shape

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jinja2 import nodes
 from jinja2.runtime import LoopContext
 
-from flowengine.compiler.guards import dotted
+from flowengine.compiler.conditions import dotted
 from flowengine.templates.sandbox import ENVIRONMENT
 from flowengine.text import counted, listed, suggest
 

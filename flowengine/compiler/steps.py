@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from flowengine.compiler import plan, shapes
-from flowengine.compiler.context import FileContext
 from flowengine.compiler.drafts import Draft, in_order
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.names import RESERVED, Names, StepFacts
 from flowengine.compiler.shapes import ANY, INTEGER, TEXT, NullIf, Shape
 from flowengine.compiler.tools import callable_definition, find_tool
+from flowengine.compiler.unit import FileContext
 from flowengine.schemas import without_pinned
 from flowengine.spec import workflow as specs
 from flowengine.spec.nodes import Spot

@@ -7,11 +7,11 @@ from typing import Any
 from flowengine import bindings
 from flowengine.bindings.base import IDEMPOTENCY_KEY, Binding, Definition
 from flowengine.compiler import shapes
-from flowengine.compiler.context import FileContext
 from flowengine.compiler.identity import identity_of
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Condition, Tool, ToolUse, Workflow
+from flowengine.compiler.unit import FileContext
 from flowengine.spec.credentials import redacted_value
 from flowengine.spec.nodes import Spot
 from flowengine.spec.parse import parse_by_kind

@@ -8,7 +8,6 @@ from pathlib import Path, PurePosixPath
 from flowengine.compiler import shapes
 from flowengine.compiler.agents import AgentDraft
 from flowengine.compiler.budgets import check_budgets
-from flowengine.compiler.context import FileContext
 from flowengine.compiler.directories import check_directories
 from flowengine.compiler.drafts import draft_steps
 from flowengine.compiler.models import Models
@@ -16,6 +15,7 @@ from flowengine.compiler.names import Names, Reads, StepFacts
 from flowengine.compiler.plan import CREDENTIALS, Agent, Plan, Step, Tool, ToolUse, Workflow
 from flowengine.compiler.steps import Compiled, compile_graph, with_result
 from flowengine.compiler.tools import compile_tool
+from flowengine.compiler.unit import FileContext
 from flowengine.compiler.values import Values
 from flowengine.errors import Invalid
 from flowengine.providers.prices import listed_price

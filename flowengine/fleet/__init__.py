@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from flowengine.errors import Invalid
 from flowengine.extras import require_extra
-from flowengine.runtime.runner import Runner
+from flowengine.runs.executor import Runner
 from flowengine.trace.store import TraceStore
 
 if TYPE_CHECKING:

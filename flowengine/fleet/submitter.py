@@ -16,13 +16,10 @@ from temporalio.service import RPCError, RPCStatusCode
 from flowengine.errors import Invalid, TraceError
 from flowengine.fleet.budgets import Terms, count_earlier_runs
 from flowengine.fleet.follower import Follower
-from flowengine.fleet.handover import Handover, Handovers, has_moved_on
+from flowengine.fleet.submission import Handover, Handovers, has_moved_on
 from flowengine.fleet.temporal import RunWorkflow, Ticket, takeover_seconds, task_queue
-from flowengine.runtime import launch
-from flowengine.runtime.ledger import Budget, Spend
-from flowengine.runtime.recording import Recording
-from flowengine.runtime.run import Result
-from flowengine.runtime.runner import (
+from flowengine.runs import launch
+from flowengine.runs.executor import (
     CANCELLED,
     Job,
     Runner,
@@ -30,12 +27,15 @@ from flowengine.runtime.runner import (
     record_ending,
     recorded_result,
 )
+from flowengine.runs.run import Result
+from flowengine.runtime.budget.ledger import Budget, Spend
 from flowengine.threads import in_thread
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import Event
 from flowengine.trace.journal import Observer
 from flowengine.trace.postgres import PostgresStore
 from flowengine.trace.postgres_session import DatabaseFault
+from flowengine.trace.state import Recording
 from flowengine.trace.store import RunBusy
 from flowengine.trace.tally import Tally
 

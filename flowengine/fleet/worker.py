@@ -18,15 +18,15 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from flowengine.errors import Invalid, TraceError
 from flowengine.fleet.budgets import shared
 from flowengine.fleet.copies import Copies
-from flowengine.fleet.handover import Handovers
+from flowengine.fleet.submission import Handovers
 from flowengine.fleet.temporal import ACTIVITY, RunWorkflow, Ticket, task_queue
 from flowengine.providers.retries import PatientPacer
-from flowengine.runtime.recording import Recording
-from flowengine.runtime.run import Result
-from flowengine.runtime.runner import LocalRunner, recorded_result
-from flowengine.runtime.world import Connections
+from flowengine.runs.executor import LocalRunner, recorded_result
+from flowengine.runs.run import Result
+from flowengine.runtime.gate.environment import Connections
 from flowengine.trace.postgres import Attempt, PostgresStore
 from flowengine.trace.postgres_session import DatabaseFault
+from flowengine.trace.state import Recording
 
 #: For calls in flight at a shutdown. Kubernetes kills a process 30 seconds after SIGTERM.
 _GRACE = timedelta(seconds=25)

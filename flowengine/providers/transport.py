@@ -13,9 +13,9 @@ from typing import Any
 
 import httpx
 
+from flowengine.net.connection import Connection
 from flowengine.providers.base import Arrival, Endpoint, ProviderError
 from flowengine.providers.checks import SHAPE_ERRORS, is_count, shape_error
-from flowengine.providers.connection import Connection
 from flowengine.settings import idle_timeout
 from flowengine.text import one_line
 from flowengine.values import decode

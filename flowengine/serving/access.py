@@ -10,7 +10,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from flowengine.errors import Invalid
-from flowengine.serving.refusal import Refusal
+from flowengine.serving.errors import Refusal
 from flowengine.text import one_line
 
 TOKEN_VARIABLE = "FLOW_SERVE_TOKEN"

@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
-from flowengine.runtime import launch
-from flowengine.runtime.credentials import without_credentials
-from flowengine.runtime.runner import append_durably, first_line
+from flowengine.runs import launch
+from flowengine.runs.executor import append_durably, first_line
+from flowengine.runtime.gate.credentials import without_credentials
 from flowengine.serving.catalog import Catalog
-from flowengine.serving.refusal import Refusal
+from flowengine.serving.errors import Refusal
 from flowengine.serving.status import status_of
 from flowengine.text import one_line
 from flowengine.trace.codec import Trace, from_line

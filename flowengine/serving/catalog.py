@@ -9,7 +9,7 @@ from flowengine.compiler.inputs import input_faults
 from flowengine.compiler.plan import Graph, Group, Plan, Step
 from flowengine.compiler.shapes import Shape
 from flowengine.errors import Invalid
-from flowengine.serving.refusal import invalid
+from flowengine.serving.errors import invalid
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import MOST_DEPTH
 from flowengine.text import one_line

@@ -18,8 +18,8 @@ from mcp.server.stdio import stdio_server
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.schemas import misfits
 from flowengine.serving.catalog import result_schema
+from flowengine.serving.errors import Refusal
 from flowengine.serving.following import follow
-from flowengine.serving.refusal import Refusal
 from flowengine.serving.runs import Runs, log
 from flowengine.serving.status import status_schema
 from flowengine.text import listed, one_line

@@ -7,7 +7,7 @@ from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.plan import Plan
 from flowengine.serving import requests
 from flowengine.serving.catalog import Catalog, result_schema
-from flowengine.serving.refusal import STATUS_OF
+from flowengine.serving.errors import STATUS_OF
 from flowengine.serving.status import status_schema
 from flowengine.values import Json
 

@@ -8,7 +8,7 @@ from fastapi import Request
 
 from flowengine.schemas import misfits
 from flowengine.serving.catalog import MOST_BODY_BYTES
-from flowengine.serving.refusal import Refusal, invalid
+from flowengine.serving.errors import Refusal, invalid
 from flowengine.spec.document import MOST_DEPTH
 from flowengine.text import one_line, suggest
 from flowengine.trace.events import Verdict

@@ -16,9 +16,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from flowengine.serving import requests
 from flowengine.serving.access import Access
+from flowengine.serving.errors import Refusal, invalid
 from flowengine.serving.following import follow
 from flowengine.serving.openapi import document
-from flowengine.serving.refusal import Refusal, invalid
 from flowengine.serving.runs import Runs, blocking, store_faults
 from flowengine.serving.verdicts import Decision
 from flowengine.trace.events import Verdict

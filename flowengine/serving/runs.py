@@ -15,8 +15,7 @@ from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from flowengine.errors import Invalid, TraceError
-from flowengine.runtime.credentials import without_credentials
-from flowengine.runtime.runner import (
+from flowengine.runs.executor import (
     CANCELLED,
     GRACE_SECONDS,
     Job,
@@ -25,10 +24,11 @@ from flowengine.runtime.runner import (
     record_ending,
     recorded_result,
 )
+from flowengine.runtime.gate.credentials import without_credentials
 from flowengine.serving import verdicts
 from flowengine.serving.archive import Archive
 from flowengine.serving.catalog import accepted_inputs
-from flowengine.serving.refusal import Refusal
+from flowengine.serving.errors import Refusal
 from flowengine.text import counted, one_line, printable, suggest
 from flowengine.threads import in_thread
 from flowengine.trace.events import Event

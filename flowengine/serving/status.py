@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 
-from flowengine.runtime.runner import ending_of
+from flowengine.runs.executor import ending_of
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import COUNTERS, Decided, RunFinished, RunStarted
 from flowengine.trace.tally import Tally

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from flowengine.runtime.decisions import KIND_OF, VERDICTS_OF, chosen_answer
-from flowengine.runtime.runner import append_durably, ending_of
-from flowengine.serving.refusal import Refusal, invalid
+from flowengine.runs.decisions import KIND_OF, VERDICTS_OF, chosen_answer
+from flowengine.runs.executor import append_durably, ending_of
+from flowengine.serving.errors import Refusal, invalid
 from flowengine.text import listed, one_line
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import Decided, Verdict

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flowengine.compiler.shapes import ANY
-from flowengine.runtime.run import Result
+from flowengine.runs.run import Result
 from flowengine.spec.nodes import Node, Spot
 from flowengine.spec.parse import parse
 from flowengine.testing.failures import Failures, shown

@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from flowengine.runtime.endings import Ending
+from flowengine.runtime.halts import Ending
 from flowengine.spec.source import Place
 from flowengine.text import one_line
 from flowengine.values import Json

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from flowengine.runtime.decisions import chosen_answer
-from flowengine.runtime.world import Person
+from flowengine.runs.decisions import chosen_answer
+from flowengine.runtime.gate.environment import Person
 from flowengine.spec.nodes import Spot
 from flowengine.spec.parse import parse
 from flowengine.spec.source import Place

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
-from flowengine.runtime.source import SourceRun
+from flowengine.runtime.replay.recorded_run import SourceRun
 from flowengine.spec.source import Files
 from flowengine.trace import events as e
 from flowengine.trace.codec import Trace, to_line

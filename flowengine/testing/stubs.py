@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 from flowengine.bindings.base import Definition, ResultLost, ToolError, ToolResult
 from flowengine.compiler.outline import outline
 from flowengine.compiler.plan import Plan, Tool
-from flowengine.runtime.difference import Difference, diff
-from flowengine.runtime.policy import Stubs
-from flowengine.runtime.source import SourceRun
+from flowengine.runtime.gate.modes import Stubs
+from flowengine.runtime.replay.difference import Difference, diff
+from flowengine.runtime.replay.recorded_run import SourceRun
 from flowengine.spec.nodes import Spot
 from flowengine.spec.parse import parse
 from flowengine.testing.failures import Failures, shown

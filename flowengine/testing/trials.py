@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from flowengine.errors import Invalid
-from flowengine.runtime import launch
-from flowengine.runtime.policy import Policy
-from flowengine.runtime.run import Result, Run
+from flowengine.runs import launch
+from flowengine.runs.run import Result, Run
+from flowengine.runtime.gate.modes import Policy
 from flowengine.settings import flow_home
 from flowengine.testing.cases import Case
 from flowengine.testing.expectations import Witness, error_of, judge

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from flowengine.runtime.ledger import Spend
+from flowengine.runtime.budget.ledger import Spend
 from flowengine.trace import events as e
 from flowengine.trace.journal import seconds_of
 from flowengine.trace.requests import reply_text

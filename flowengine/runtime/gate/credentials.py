@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from flowengine.compiler.plan import Plan, Workflow
-from flowengine.runtime.scrub import placeholder
+from flowengine.runtime.gate.scrub import placeholder
 from flowengine.spec.credentials import LOGIN, SHORTEST_REAL_KEY, Setting, settings_in
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import Spot

@@ -19,11 +19,11 @@ from flowengine.compiler.plan import (
     Workflow,
 )
 from flowengine.errors import Invalid
-from flowengine.runtime.agent import Outcome, run_agent
-from flowengine.runtime.endings import failure, limit_reached
-from flowengine.runtime.frame import Frame
-from flowengine.runtime.scheduler import Scheduler, limits_of
-from flowengine.runtime.tool_calls import ToolCalls
+from flowengine.runtime.agent.loop import Outcome, run_agent
+from flowengine.runtime.gate.tools import ToolCalls
+from flowengine.runtime.halts import failure, limit_reached
+from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.steps.scheduler import Scheduler, limits_of
 from flowengine.templates import Scope, holds, render_tree
 from flowengine.text import counted
 from flowengine.trace.events import StepStarted, Waiting, is_within

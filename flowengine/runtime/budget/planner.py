@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from flowengine.providers.prices import FREE, Price
+from flowengine.runtime.budget.ledger import Account, Budget, Grant, Need, Spend
 from flowengine.runtime.conversation import Conversation
-from flowengine.runtime.endings import Ending, limit_reached
-from flowengine.runtime.frame import Frame
-from flowengine.runtime.ledger import Account, Budget, Grant, Need, Spend
-from flowengine.runtime.recording import Turn
+from flowengine.runtime.halts import Ending, limit_reached
+from flowengine.runtime.limit_scope import Frame
 from flowengine.text import dollars
+from flowengine.trace.state import Turn
 
 _LEAST_REPLY = 16
 _COUNT_FACTOR, _COUNT_MARGIN = 1.02, 16  # A count is an estimate.

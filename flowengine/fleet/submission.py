@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, replace
 from flowengine.compiler.plan import Plan
 from flowengine.fleet.budgets import Terms, terms_of
 from flowengine.fleet.copies import fingerprint
-from flowengine.runtime.decisions import Decisions
-from flowengine.runtime.ledger import Budget
-from flowengine.runtime.runner import Job
+from flowengine.runs.decisions import Decisions
+from flowengine.runs.executor import Job
+from flowengine.runtime.budget.ledger import Budget
 from flowengine.trace.events import Event, RunResumed
 from flowengine.trace.postgres import Attempt, PostgresStore
 from flowengine.values import Json, decode, encode

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 
 from flowengine.compiler.plan import BUDGETS, Limit, Limits
-from flowengine.runtime.endings import Ending, limit_reached
-from flowengine.runtime.ledger import Budget
-from flowengine.runtime.recording import Entry
+from flowengine.runtime.budget.ledger import Budget
+from flowengine.runtime.halts import Ending, limit_reached
+from flowengine.trace.state import Entry
 
 _WAKE_SECONDS = 0.2
 

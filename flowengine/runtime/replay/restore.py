@@ -9,14 +9,14 @@ from pathlib import Path
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
-from flowengine.runtime.recording import Recording
-from flowengine.runtime.source import SourceRun
+from flowengine.runtime.replay.recorded_run import SourceRun
 from flowengine.spec.credentials import restored_sources
 from flowengine.spec.overrides import is_outdated, parse_override
 from flowengine.spec.source import Files
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import RunStarted
 from flowengine.trace.files import LooseFile
+from flowengine.trace.state import Recording
 from flowengine.trace.store import TraceStore
 from flowengine.values import Json
 

@@ -12,20 +12,20 @@ from typing import Any, TypeVar
 
 from flowengine.bindings.base import Definition, Surroundings, ToolError
 from flowengine.compiler.plan import Plan, Step, Tool
-from flowengine.runtime.approvals import added_approvals
 from flowengine.runtime.conversation import Conversation
-from flowengine.runtime.difference import Difference, diff, request_difference
-from flowengine.runtime.endings import Ending, failure, waiting
-from flowengine.runtime.frame import Frame
-from flowengine.runtime.policy import Policy
-from flowengine.runtime.recording import Entry, Recording, Turn, in_doubt
-from flowengine.runtime.source import SourceRun
-from flowengine.runtime.world import Connections, Environment, Person
+from flowengine.runtime.gate.approvals import added_approvals
+from flowengine.runtime.gate.environment import Connections, Environment, Person
+from flowengine.runtime.gate.modes import Policy
+from flowengine.runtime.halts import Ending, failure, waiting
+from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.replay.difference import Difference, diff, request_difference
+from flowengine.runtime.replay.recorded_run import SourceRun
 from flowengine.spec.source import Place
 from flowengine.templates import RenderError
 from flowengine.trace import events as e
 from flowengine.trace.journal import Journal
 from flowengine.trace.requests import excerpt
+from flowengine.trace.state import Entry, Recording, Turn, in_doubt
 from flowengine.values import Json, digest, encode
 
 E = TypeVar("E", bound=e.Event)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from flowengine.compiler.foresight import foreseen_agents
 from flowengine.compiler.plan import Agent, Plan
-from flowengine.runtime.endings import failure
-from flowengine.runtime.frame import Frame
-from flowengine.runtime.gate import Gate
-from flowengine.runtime.world import Environment, recorded_env
+from flowengine.runtime.gate.environment import Environment, recorded_env
+from flowengine.runtime.gate.gate import Gate
+from flowengine.runtime.halts import failure
+from flowengine.runtime.limit_scope import Frame
 from flowengine.spec.attachment import read_attachment
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Unreadable

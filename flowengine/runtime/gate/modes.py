@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from flowengine.bindings.base import Definition, ToolResult
 from flowengine.compiler.plan import Tool
 from flowengine.providers.base import Reply, Request
-from flowengine.runtime.source import SourceRun
+from flowengine.runtime.replay.recorded_run import SourceRun
 from flowengine.trace import events as e
 
 

@@ -18,17 +18,16 @@ from flowengine.compiler.outline import limit_values, outline
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
-from flowengine.runtime import earlier
-from flowengine.runtime.attachments import Attachments
-from flowengine.runtime.credentials import is_hidden, without_credentials
-from flowengine.runtime.decisions import Decisions
-from flowengine.runtime.gate import Gate
-from flowengine.runtime.ledger import Budget, Spend, batch_budget
-from flowengine.runtime.policy import Policy
-from flowengine.runtime.recording import Recording
-from flowengine.runtime.run import Run
-from flowengine.runtime.source import SourceRun
-from flowengine.runtime.world import Connections, Environment, Person
+from flowengine.runs.decisions import Decisions
+from flowengine.runs.run import Run
+from flowengine.runtime.agent.attachments import Attachments
+from flowengine.runtime.budget.ledger import Budget, Spend, batch_budget
+from flowengine.runtime.gate.credentials import is_hidden, without_credentials
+from flowengine.runtime.gate.environment import Connections, Environment, Person
+from flowengine.runtime.gate.gate import Gate
+from flowengine.runtime.gate.modes import Policy
+from flowengine.runtime.replay import restore
+from flowengine.runtime.replay.recorded_run import SourceRun
 from flowengine.spec.credentials import redacted_override, redacted_source
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.text import suggest
@@ -46,6 +45,7 @@ from flowengine.trace.events import (
 from flowengine.trace.files import LooseFile
 from flowengine.trace.journal import Journal, Observer
 from flowengine.trace.otel import otel_observers
+from flowengine.trace.state import Recording
 from flowengine.trace.store import TraceStore, TraceWriter, default_store, locate
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
@@ -178,14 +178,14 @@ async def resume(
         before.reopen_failures()
         decided = (decisions or Decisions()).for_pending(before.pending())
         is_over = finished is not None and finished.status == "completed" and say is None
-        files = earlier.recorded_files(started, before, store, offline=is_over)
-        model = earlier.forced_model(started, before, overrides)
+        files = restore.recorded_files(started, before, store, offline=is_over)
+        model = restore.forced_model(started, before, overrides)
         as_given = {redacted_override(text): text for text in setup.given_overrides}
         recorded = [as_given.get(text, text) for text in before.overrides]
         plan = compile_plan(files, started.workflow, model, [*recorded, *overrides])
         if say is not None:
             setup = replace(setup, person=_speaker(say, plan, before, bool(decided), setup.person))
-        policy = Policy(None if is_over else earlier.forked_from(started, store))
+        policy = Policy(None if is_over else restore.forked_from(started, store))
         given = setup.given_inputs
         hidden = {name: given[name] for name in given if is_hidden(name, started.inputs.get(name))}
         inputs = started.inputs | hidden
@@ -222,7 +222,7 @@ async def resume(
 def replay(reference: str, setup: Setup, workflow: str | None = None) -> Run:
     store, run_id = locate(reference, setup.store)
     source = SourceRun(store.read(run_id).whole(), edited=workflow is not None)
-    plan = earlier.plan_for(source, store, workflow, None, (), offline=True)
+    plan = restore.plan_for(source, store, workflow, None, (), offline=True)
     run = _replay_of(plan, source, setup)
     run.reference = run_id
     return run
@@ -241,16 +241,16 @@ def fork(
     if store.is_running(run_id):
         raise Invalid(f"{reference} is still running, and a fork could repeat what it does next.")
     edited = bool(workflow or model or overrides)
-    source = earlier.fork_source(_real(store.read(run_id).whole()), edited, at)
-    earlier.link_to_earlier(source, store)
+    source = restore.fork_source(_real(store.read(run_id).whole()), edited, at)
+    restore.link_to_earlier(source, store)
     source.file = reference if isinstance(store, LooseFile) else None
     if at is not None and (not at or at not in source.recording.entries):
         mend = suggest(at, filter(None, source.recording.entries), "addresses")
         raise Invalid(f"The run has no address `{at}`: {mend}.")
-    plan = earlier.plan_for(source, store, workflow, model, overrides, offline=False)
+    plan = restore.plan_for(source, store, workflow, model, overrides, offline=False)
     return start(
         plan,
-        {**earlier.inputs_for(plan, source), **inputs(plan.root.inputs)},
+        {**restore.inputs_for(plan, source), **inputs(plan.root.inputs)},
         setup,
         Policy(source),
     )
@@ -259,9 +259,9 @@ def fork(
 def supersede(run: str, plan: Plan, inputs: Json, setup: Setup) -> Run:
     """Go on with a batch's row under a changed workflow, in a fork of its superseded run."""
     store = setup.store or default_store()
-    source = earlier.fork_source(store.read(run).whole(), edited=True, at=None)
-    earlier.link_to_earlier(source, store)
-    source.folder, source.keeps_effects = earlier.folder_of(source.trace.start, store), True
+    source = restore.fork_source(store.read(run).whole(), edited=True, at=None)
+    restore.link_to_earlier(source, store)
+    source.folder, source.keeps_effects = restore.folder_of(source.trace.start, store), True
     source.recording.env = {}  # Another value may be the very change.
     before = source.trace.start.inputs  # `10.0` stays so, though a spreadsheet has made it `10`.
     spelled = {name: before[name] for name in inputs if before.get(name, ...) == inputs[name]}
@@ -319,7 +319,7 @@ def _assemble(
 def _replay_of(plan: Plan, source: SourceRun, setup: Setup) -> Run:
     policy = replace(_REPLAY, source=source)
     started = replace(
-        source.trace.start, inputs=checked_inputs(plan, earlier.inputs_for(plan, source))
+        source.trace.start, inputs=checked_inputs(plan, restore.inputs_for(plan, source))
     )
     started.outline = outline(plan)
     environment = environment_for(plan, source.recording.env, policy, started.inputs)
@@ -330,7 +330,7 @@ def _replay_of(plan: Plan, source: SourceRun, setup: Setup) -> Run:
 
 async def _check_overrides(plan: Plan, trace: Trace) -> None:
     """A resume may change what is to come, never a call that is recorded."""
-    source = earlier.fork_source(trace, edited=False, at=None)
+    source = restore.fork_source(trace, edited=False, at=None)
     ended = _SettledSteps()
     await _replay_of(plan, source, Setup(observers=[ended])).execute()
     changes = [(d.seq, d.at, f"{d.message}\n{d.diff}") for d in source.differences if not d.is_gap]

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
-from flowengine.runtime import launch
-from flowengine.runtime.decisions import Decisions
-from flowengine.runtime.ledger import Budget
-from flowengine.runtime.run import Result, Run, result_of
-from flowengine.runtime.world import Connections
+from flowengine.runs import launch
+from flowengine.runs.decisions import Decisions
+from flowengine.runs.run import Result, Run, result_of
+from flowengine.runtime.budget.ledger import Budget
+from flowengine.runtime.gate.environment import Connections
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import SUPERSEDED, Event, RunFinished, RunStatus
 from flowengine.trace.journal import Journal, Observer

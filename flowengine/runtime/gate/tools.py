@@ -22,10 +22,10 @@ from flowengine.compiler.identity import call_digest, identity_before_move, iden
 from flowengine.compiler.inputs import input_faults, with_defaults
 from flowengine.compiler.plan import Tool, ToolUse
 from flowengine.providers.base import MALFORMED
-from flowengine.runtime.endings import Ending, failure, waiting
-from flowengine.runtime.frame import Frame
-from flowengine.runtime.gate import Gate
-from flowengine.runtime.scrub import placeholder
+from flowengine.runtime.gate.gate import Gate
+from flowengine.runtime.gate.scrub import placeholder
+from flowengine.runtime.halts import Ending, failure, waiting
+from flowengine.runtime.limit_scope import Frame
 from flowengine.spec.credentials import redacted_value
 from flowengine.spec.source import Place
 from flowengine.templates import RenderError, holds, render_tree

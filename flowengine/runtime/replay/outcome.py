@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from flowengine.compiler.plan import Group, SubWorkflow, Workflow
-from flowengine.runtime.difference import Difference, diff
-from flowengine.runtime.source import SourceRun
+from flowengine.runtime.replay.difference import Difference, diff
+from flowengine.runtime.replay.recorded_run import SourceRun
 from flowengine.spec.source import Place
 from flowengine.trace.events import Cause, RunFinished
 

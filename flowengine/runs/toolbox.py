@@ -8,18 +8,18 @@ from typing import NoReturn
 
 from flowengine.compiler.plan import Plan, Tool, ToolUse, Workflow
 from flowengine.errors import Invalid
-from flowengine.runtime.endings import Ending
-from flowengine.runtime.frame import Frame
-from flowengine.runtime.gate import Gate
-from flowengine.runtime.policy import Policy
-from flowengine.runtime.recording import Recording
-from flowengine.runtime.tool_calls import Offered, ToolCalls
-from flowengine.runtime.world import Connections, Environment, Person
+from flowengine.runtime.gate.environment import Connections, Environment, Person
+from flowengine.runtime.gate.gate import Gate
+from flowengine.runtime.gate.modes import Policy
+from flowengine.runtime.gate.tools import Offered, ToolCalls
+from flowengine.runtime.halts import Ending
+from flowengine.runtime.limit_scope import Frame
 from flowengine.schemas import misfits
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.text import suggest
 from flowengine.trace.events import Decided, ToolFinished, Waiting
 from flowengine.trace.journal import Journal
+from flowengine.trace.state import Recording
 from flowengine.values import Json, as_text
 
 

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from flowengine.compiler.plan import Agent
-from flowengine.runtime.attachments import attachments
-from flowengine.runtime.call_order import CallOrder
+from flowengine.runtime.agent.attachments import attachments
+from flowengine.runtime.agent.call_order import CallOrder
+from flowengine.runtime.branches import together
 from flowengine.runtime.conversation import Conversation
-from flowengine.runtime.endings import Ending, failure, limit_reached
-from flowengine.runtime.model_calls import ModelCalls
-from flowengine.runtime.together import together
-from flowengine.runtime.tool_calls import Offered, ToolCalls
+from flowengine.runtime.gate.models import ModelCalls
+from flowengine.runtime.gate.tools import Offered, ToolCalls
+from flowengine.runtime.halts import Ending, failure, limit_reached
 from flowengine.schemas import misfits, without_pinned
 from flowengine.templates import Scope
 from flowengine.text import counted, listed, one_line

@@ -9,11 +9,11 @@ from typing import Any
 
 from flowengine.compiler.budgets import default_budget
 from flowengine.compiler.plan import SCOPED, Graph, Limit, Limits, Step, Workflow
-from flowengine.runtime.agent import Outcome
-from flowengine.runtime.endings import Ending, combined, failure, waiting
-from flowengine.runtime.frame import Frame
-from flowengine.runtime.gate import Gate
-from flowengine.runtime.together import together
+from flowengine.runtime.agent.loop import Outcome
+from flowengine.runtime.branches import together
+from flowengine.runtime.gate.gate import Gate
+from flowengine.runtime.halts import Ending, combined, failure, waiting
+from flowengine.runtime.limit_scope import Frame
 from flowengine.spec.workflow import Stop
 from flowengine.templates import RenderError, Scope, Template, holds, render_tree
 from flowengine.trace.events import StepFinished, StepRetried, StepStarted

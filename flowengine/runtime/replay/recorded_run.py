@@ -8,10 +8,9 @@ from pathlib import Path
 
 from flowengine.compiler.plan import BUDGETS, Step
 from flowengine.runtime.conversation import Conversation
-from flowengine.runtime.difference import Difference
-from flowengine.runtime.endings import Ending
-from flowengine.runtime.frame import Frame
-from flowengine.runtime.recording import Entry, Recording
+from flowengine.runtime.halts import Ending
+from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.replay.difference import Difference
 from flowengine.spec.source import Place
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import (
@@ -23,6 +22,7 @@ from flowengine.trace.events import (
     parent_of,
 )
 from flowengine.trace.requests import Requests
+from flowengine.trace.state import Entry, Recording
 
 
 @dataclass

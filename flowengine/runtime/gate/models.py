@@ -9,16 +9,16 @@ from flowengine.compiler.plan import BUDGETS
 from flowengine.providers.base import Arrival, Provider, ProviderError, Reply
 from flowengine.providers.prices import counters
 from flowengine.providers.retries import Pacer, PatientPacer
-from flowengine.runtime.admission import Admission, Purse
+from flowengine.runtime.budget.ledger import Account, Spend
+from flowengine.runtime.budget.planner import Admission, Purse
 from flowengine.runtime.conversation import Conversation
-from flowengine.runtime.difference import Difference
-from flowengine.runtime.endings import failure
-from flowengine.runtime.frame import Frame
-from flowengine.runtime.gate import Gate
-from flowengine.runtime.ledger import Account, Spend
-from flowengine.runtime.recording import Turn, charge_for
+from flowengine.runtime.gate.gate import Gate
+from flowengine.runtime.halts import failure
+from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.replay.difference import Difference
 from flowengine.trace.events import ModelFailed, ModelReply, ModelRequested
 from flowengine.trace.requests import reply_text
+from flowengine.trace.state import Turn, charge_for
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json
 

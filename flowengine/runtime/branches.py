@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from flowengine.runtime.endings import Ending, combined
+from flowengine.runtime.halts import Ending, combined
 
 T = TypeVar("T")
 R = TypeVar("R")

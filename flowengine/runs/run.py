@@ -8,14 +8,14 @@ from typing import Any
 
 from flowengine.compiler.plan import BUDGETS
 from flowengine.errors import Invalid, TraceError
-from flowengine.runtime.actions import perform
-from flowengine.runtime.endings import Ending, failure
-from flowengine.runtime.frame import Frame
-from flowengine.runtime.gate import Gate
-from flowengine.runtime.ledger import Budget
-from flowengine.runtime.replay_outcome import replay_outcome
-from flowengine.runtime.scheduler import Scheduler, limits_of
-from flowengine.runtime.tool_calls import surroundings_of
+from flowengine.runtime.budget.ledger import Budget
+from flowengine.runtime.gate.gate import Gate
+from flowengine.runtime.gate.tools import surroundings_of
+from flowengine.runtime.halts import Ending, failure
+from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.replay.outcome import replay_outcome
+from flowengine.runtime.steps.actions import perform
+from flowengine.runtime.steps.scheduler import Scheduler, limits_of
 from flowengine.templates import RenderError
 from flowengine.trace.events import Cause, Event, RunFinished, RunStatus
 from flowengine.trace.tally import Tally

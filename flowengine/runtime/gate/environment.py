@@ -14,8 +14,8 @@ from flowengine.providers.routes import (
     built_in_endpoint,
     check_endpoint,
 )
-from flowengine.runtime.credentials import find_credentials, is_hidden, without_credentials
-from flowengine.runtime.scrub import Scrubber, placeholder
+from flowengine.runtime.gate.credentials import find_credentials, is_hidden, without_credentials
+from flowengine.runtime.gate.scrub import Scrubber, placeholder
 from flowengine.settings import idle_timeout
 from flowengine.spec.credentials import REDACTED, Setting
 from flowengine.spec.diagnostics import Diagnostics

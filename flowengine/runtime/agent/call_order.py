@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Sequence
 
-from flowengine.runtime.endings import waiting
+from flowengine.runtime.halts import waiting
 
 
 class CallOrder:

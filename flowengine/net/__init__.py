@@ -1,0 +1,1 @@
+"""Connections, proxies, TLS and server-sent events, for models and tools alike."""

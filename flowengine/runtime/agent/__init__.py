@@ -1,0 +1,1 @@
+"""One agent: its loop, its answer and its attachments."""

@@ -1,0 +1,1 @@
+"""Budgets, and what each call reserves of them."""

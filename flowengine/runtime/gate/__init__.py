@@ -1,0 +1,1 @@
+"""The one way from the deterministic core to models, tools, people and files."""

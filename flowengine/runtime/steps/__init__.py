@@ -1,0 +1,1 @@
+"""The scheduler, and the kinds of step."""
