@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 MARKS = "FLOW_STARTED_BY"
-_MOST_SWEEPS = 5
+_MAX_SWEEPS = 5
 _STARTS_A_PROCESS = frozenset(
     ["subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.spawn", "os.system"]
 )
@@ -46,7 +46,7 @@ def kill_marked(mark: str, older: Iterable[int] = (), also: Iterable[int] = ()) 
     import psutil
 
     seen, doomed = {os.getpid(), *older}, set(also)
-    for _ in range(_MOST_SWEEPS):  # One of them may start another meanwhile.
+    for _ in range(_MAX_SWEEPS):  # One of them may start another meanwhile.
         for pid in set(psutil.pids()) - seen:
             seen.add(pid)
             with suppress(psutil.Error, OSError):
@@ -59,7 +59,7 @@ def kill_marked(mark: str, older: Iterable[int] = (), also: Iterable[int] = ()) 
                 psutil.Process(doomed.pop()).kill()
 
 
-class Warden:
+class Watchdog:
     """A process that outlives this one just long enough to end what bears its mark."""
 
     def __init__(self, mark: str) -> None:
@@ -92,7 +92,7 @@ class _OwnChildren:
     def __init__(self) -> None:
         self.mark = new_mark()
         self.is_watching = self._is_alerted = False
-        self._warden: Warden | None = None
+        self._watchdog: Watchdog | None = None
         self._elders: list[int] = []
 
     def on_audit(self, event: str, arguments: object) -> None:
@@ -100,11 +100,11 @@ class _OwnChildren:
             self._is_alerted = True
             # A shell may have left children to this process, as for `flow run 2> >(tee log)`.
             self._elders = descendants(os.getpid(), recursive=False)
-            self._warden = Warden(self.mark)
+            self._watchdog = Watchdog(self.mark)
 
     def end(self) -> None:
-        if self._warden:
-            self._warden.dismiss()
+        if self._watchdog:
+            self._watchdog.dismiss()
             own = set(descendants(os.getpid(), recursive=False)).difference(self._elders)
             kill_marked(self.mark, also=own.union(*map(descendants, own)))
 

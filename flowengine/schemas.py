@@ -10,11 +10,11 @@ from flowengine.values import Json, decode, encode
 if TYPE_CHECKING:
     import jsonschema_rs
 
-_MOST_MISFITS = 20
+_MAX_ERRORS = 20
 _SPELLINGS = {'"date"': "; write YYYY-MM-DD", '"date-time"': "; write YYYY-MM-DDThh:mm:ssZ"}
 
 
-class Misfit(NamedTuple):
+class SchemaError(NamedTuple):
     path: tuple[str | int, ...]
     message: str
 
@@ -36,14 +36,16 @@ def _brief(message: str) -> str:
     return message if len(message) <= 300 else f"{one_line(message, 120)} {message[-160:]}"
 
 
-def misfits(value: Any, schema: Json) -> list[Misfit]:
+def schema_errors(value: Any, schema: Json) -> list[SchemaError]:
     """The ways in which `value` misses `schema`."""
     validator = _validator(encode(schema))
     try:
-        errors = zip(range(_MOST_MISFITS), validator.iter_errors(value), strict=False)
-        return [Misfit(tuple(error.instance_path), _brief(error.message)) for _, error in errors]
+        errors = zip(range(_MAX_ERRORS), validator.iter_errors(value), strict=False)
+        return [
+            SchemaError(tuple(error.instance_path), _brief(error.message)) for _, error in errors
+        ]
     except ValueError as error:
-        return [Misfit((), str(error))]
+        return [SchemaError((), str(error))]
 
 
 def pointed_at(root: Any, reference: str) -> Any:
@@ -60,13 +62,13 @@ def pointed_at(root: Any, reference: str) -> Any:
     return root
 
 
-def schema_fault(schema: Json) -> Misfit | None:
+def invalid_keyword(schema: Json) -> SchemaError | None:
     """Why `schema` is no JSON Schema, if it is none."""
     try:
         _validator(encode(schema))
     except ValueError as error:
         message = getattr(error, "message", str(error))
-        return Misfit(tuple(getattr(error, "instance_path", ())), _brief(message))
+        return SchemaError(tuple(getattr(error, "instance_path", ())), _brief(message))
     return None
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 def printable(text: str) -> str:
@@ -27,8 +27,8 @@ def dollars(amount: float) -> str:
 
 def listed(names: Iterable[str]) -> str:
     quoted = [f"`{name}`" for name in names]
-    rest = len(quoted) - _MOST_LISTED
-    return ", ".join(quoted[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+    rest = len(quoted) - _MAX_LISTED
+    return ", ".join(quoted[:_MAX_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_MOST_IDLE_THREADS = 128
+_MAX_IDLE_THREADS = 128
 _owns_process = False
 _idle: list["SimpleQueue[Callable[[], None]]"] = []
 
@@ -19,7 +19,7 @@ _idle: list["SimpleQueue[Callable[[], None]]"] = []
 def _serve(inbox: "SimpleQueue[Callable[[], None]]") -> None:
     while True:
         inbox.get()()
-        if len(_idle) >= _MOST_IDLE_THREADS:
+        if len(_idle) >= _MAX_IDLE_THREADS:
             return
         _idle.append(inbox)
 

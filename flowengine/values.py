@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 Json = dict[str, Any]
-MOST_NESTING = 128
+MAX_NESTING = 128
 
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
@@ -21,13 +21,13 @@ def decode(text: str | bytes) -> Any:
     try:
         value = json.loads(text)
         level = [value]
-        for _ in range(MOST_NESTING + 1):
+        for _ in range(MAX_NESTING + 1):
             level = [child for parent in level for child in _children(parent)]
             if not level:
                 return json.loads(encode(value))  # as it will be read back from a trace
     except RecursionError:
         pass
-    raise ValueError(f"it is nested deeper than the limit of {MOST_NESTING}")
+    raise ValueError(f"it is nested deeper than the limit of {MAX_NESTING}")
 
 
 def _children(value: Any) -> Iterable[Any]:

@@ -13,7 +13,7 @@ from support import openai_standin as openai
 from support.standin import Error, call, say, stream_events, text, use
 
 from flowengine.providers.anthropic import MessageBuilder
-from flowengine.providers.base import Arrival, Endpoint
+from flowengine.providers.base import Endpoint, StreamState
 from flowengine.providers.transport import EventStream
 from flowengine.trace.codec import read_lines
 
@@ -244,7 +244,7 @@ def test_any_split_of_the_stream_gives_the_same_reply(line_end):
     for seed in range(100):
         chance = random.Random(seed)
         cuts = sorted(chance.sample(range(1, len(data)), chance.choice([1, 30, 1500])))
-        stream, builder = EventStream(), MessageBuilder(Endpoint("", ""), Arrival(len))
+        stream, builder = EventStream(), MessageBuilder(Endpoint("", ""), StreamState(len))
         for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
             for event in stream.feed(data[start:end]):
                 builder.add(event)

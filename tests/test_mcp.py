@@ -205,7 +205,7 @@ def test_a_server_ends_with_a_flow_that_is_ended(flow, ending):
 
 @pytest.mark.slow
 def test_idle_servers_make_room_and_start_again_when_needed(here, monkeypatch):
-    monkeypatch.setattr("flowengine.bindings.mcp_session.MOST_OPEN_SERVERS", 1)
+    monkeypatch.setattr("flowengine.bindings.mcp_session.MAX_OPEN_SERVERS", 1)
     tools = f"{server(', only: echo')}\n{server(', only: echo', ', other').replace('s:', 't:', 1)}"
     run(here, agent(tools), [use("t__echo")], [use("s__echo")])
     assert here.effects() == ["echo", "echo"] and len(started(here)) == 3

@@ -20,7 +20,7 @@ from support.providers import KEY, MARK, PDF, PNG, TOWN, run, server  # noqa: F4
 from support.standin import call, say, thinking, use
 
 import flowengine
-from flowengine.providers.retries import Pacer
+from flowengine.providers.retries import RateLimiter
 from flowengine.providers.routes import Route, built_in_endpoint
 
 A, B = '{"word": "a"}', '{"word": "b"}'
@@ -28,8 +28,8 @@ A, B = '{"word": "a"}', '{"word": "b"}'
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    delay = Pacer.delay
-    monkeypatch.setattr(Pacer, "delay", lambda *given: delay(*given) and 0.001)
+    delay = RateLimiter.delay
+    monkeypatch.setattr(RateLimiter, "delay", lambda *given: delay(*given) and 0.001)
 
 
 def test_a_tool_is_called_and_the_key_stays_out_of_the_trace(run, server, here):

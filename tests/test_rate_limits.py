@@ -62,10 +62,10 @@ def test_a_row_that_is_always_refused_lets_the_others_pass(flow, api):
 
 
 def test_one_refusal_holds_every_call_and_the_refused_one_goes_first():
-    refusal = ProviderError("slow down", passing=True, status=429, retry_after=0.05)
+    refusal = ProviderError("slow down", retryable=True, status=429, retry_after=0.05)
 
     async def main():
-        pacer, order = retries.Pacer(), []
+        pacer, order = retries.RateLimiter(), []
 
         async def call(name):
             await pacer.admit()
@@ -84,10 +84,10 @@ def test_one_refusal_holds_every_call_and_the_refused_one_goes_first():
 
 
 def test_patience_ends_when_nothing_but_refusals_has_come_for_too_long(monkeypatch):
-    refusal = ProviderError("slow down", passing=True, status=429, retry_after=0.001)
+    refusal = ProviderError("slow down", retryable=True, status=429, retry_after=0.001)
 
     async def main():
-        pacer = retries.PatientPacer()
+        pacer = retries.PatientRateLimiter()
         for tries in range(1, 10):
             assert pacer.delay(refusal, tries) is not None
             pacer.done(refusal)

@@ -20,7 +20,7 @@ from flowengine.trace.tally import Tally
 from flowengine.values import Json, as_text
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_MOST_OUTPUT_COLUMNS = 200
+_MAX_OUTPUT_COLUMNS = 200
 _MAX_HEADER_CHARACTERS, _MAX_CELL_CHARACTERS = 1_000_000, 2**31 - 1
 _PLAIN_NUMBER = re.compile(r"-\d+([.,]\d+)?")
 _FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\ufeff\u200b]*[-=+@\uff0d\uff1d\uff0b\uff20]")
@@ -128,9 +128,9 @@ def _is_no_file(name: str) -> bool:
 def _write_table(file: TextIO, separator: str, rows: Sequence[Row], results: Results) -> None:
     fields: dict[str, None] = {}
     for result in results:
-        if isinstance(result.output, dict) and len(fields) <= _MOST_OUTPUT_COLUMNS:
+        if isinstance(result.output, dict) and len(fields) <= _MAX_OUTPUT_COLUMNS:
             fields |= dict.fromkeys(result.output)
-    keys = list(fields) if len(fields) <= _MOST_OUTPUT_COLUMNS else []
+    keys = list(fields) if len(fields) <= _MAX_OUTPUT_COLUMNS else []
     own = list(_columns(Result(status="completed"), keys))
     given = list({column: None for row in rows for column in row.written})
     writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_ALL)

@@ -13,7 +13,7 @@ from flowengine.runs.run import Result
 from flowengine.text import counted, dollars, one_line
 
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 10.0
-_MOST_ROWS_NAMED = 20
+_MAX_ROWS_NAMED = 20
 
 
 class BatchProgress:
@@ -25,10 +25,10 @@ class BatchProgress:
         if result.status == "completed":
             return
         self._named += 1
-        if self._named <= _MOST_ROWS_NAMED:
+        if self._named <= _MAX_ROWS_NAMED:
             cause = (result.error or result.reason or "").partition("\n")[0]
             print(f"row {row.number} {result.status}: {one_line(cause, 300)}", file=sys.stderr)
-        elif self._named == _MOST_ROWS_NAMED + 1:
+        elif self._named == _MAX_ROWS_NAMED + 1:
             print(f"Further rows that do not complete are in {self._batch.out}.", file=sys.stderr)
 
     def line(self) -> str:
@@ -41,7 +41,7 @@ class BatchProgress:
             parts.append(f"{timedelta(seconds=round(seconds))} left")
         if self._named:
             parts.append(f"{self._named:,} not completed")
-        if held := max((pacer.held_for for pacer in batch.pacers), default=0):
+        if held := max((limiter.held_for for limiter in batch.limiters), default=0):
             parts.append(f"rate limit: waiting {max(1, round(held))} s")
         return ", ".join(parts)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from flowengine.batch.survey import read_if_begun, spent_by
 from flowengine.trace.batches import BatchRecord
 from flowengine.trace.selection import Selection
-from flowengine.trace.state import Recording
+from flowengine.trace.state import RunState
 from flowengine.trace.store import RunBusy, RunSummary, TraceStore
 
 
@@ -39,7 +39,7 @@ def prune(
             pruned.spared[run.run] = "batch"
         elif run.status == "waiting" and "waiting" not in selection.statuses:
             pruned.spared[run.run] = "waiting"
-        elif run.is_owed and run.status not in selection.statuses:
+        elif run.is_queued and run.status not in selection.statuses:
             pruned.spared[run.run] = "queued"
         elif run.run in needed:
             pruned.spared[run.run] = "forked"
@@ -96,4 +96,4 @@ def _note_spending(store: TraceStore, runs: Sequence[RunSummary]) -> None:
     for batch, ids in rows.items():
         if (record := BatchRecord(store, batch)).runs:
             traces = ((run, read_if_begun(store, run)) for run in ids)
-            record.write(spent_by(run, t, Recording(t.events)) for run, t in traces if t)
+            record.write(spent_by(run, t, RunState(t.events)) for run, t in traces if t)

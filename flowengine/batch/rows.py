@@ -10,8 +10,8 @@ from flowengine.batch.cells import Ambiguous, cell_reader, is_true
 from flowengine.batch.headings import folded, resembled
 from flowengine.batch.table import Record, Table, read_table
 from flowengine.batch.totals import Cells, find_totals
-from flowengine.compiler.given_inputs import MOST_INPUT_BYTES
-from flowengine.compiler.inputs import input_faults
+from flowengine.compiler.given_inputs import MAX_INPUT_BYTES
+from flowengine.compiler.inputs import input_errors
 from flowengine.compiler.shapes import shape_of
 from flowengine.errors import Invalid
 from flowengine.spec.source import Unreadable, read_text
@@ -43,13 +43,13 @@ class Rows(NamedTuple):
 
 def read_rows(file: str, declared: Mapping[str, Json], shared: Json) -> Rows:
     """Raises Invalid with the errors of all rows. `shared` fills in what a row leaves out."""
-    if errors := [text for name, text in input_faults(declared, shared) if name in shared]:
+    if errors := [text for name, text in input_errors(declared, shared) if name in shared]:
         raise Invalid(f"-i or --inputs: {'; '.join(errors)}")
     suffix = Path(file).suffix.lower()
     if suffix in WORKBOOKS:
         raise Invalid(f"Cannot read {file}: it is a workbook. Save the sheet as CSV UTF-8.")
     try:
-        text = read_text(Path(file), MOST_INPUT_BYTES)
+        text = read_text(Path(file), MAX_INPUT_BYTES)
     except Unreadable as cause:
         raise Invalid(f"Cannot read {file}: {cause}.") from None
     if text.count("\n") > 2 * MAX_ROWS + 1:
@@ -97,10 +97,10 @@ class _Reader:
             raise Invalid(f"{self.file} has over {MAX_ROWS:,} rows. Split it into several.")
         self.rows.append(Row(number, own, written, self.shared))
 
-    def misfits(self, own: Json) -> list[tuple[str, str]]:
+    def schema_errors(self, own: Json) -> list[tuple[str, str]]:
         """Shared inputs may be large, and were checked once."""
         names = [name for name in self.declared if name in own or name not in self.shared]
-        return input_faults({name: self.declared[name] for name in names}, own)
+        return input_errors({name: self.declared[name] for name in names}, own)
 
     def input_of(self, heading: str) -> str | None:
         return heading if heading in self.declared else self.by_fold.get(folded(heading))
@@ -155,7 +155,7 @@ class _Reader:
                 if name in own:
                     self.error(number, number, key, f"two keys are both `{name}`; keep one")
                 own[name] = self._whole(name, value)
-            for name, message in self.misfits(own):
+            for name, message in self.schema_errors(own):
                 self.error(number, number, name, message)
             self.add(number, own, written)
         if unused and not (self.errors or names):
@@ -253,7 +253,7 @@ class _Reader:
                         own[name] = readers[name](cells[at])
                 except Ambiguous as error:
                     errors[name] = str(error)
-            for name, message in self.misfits(own):
+            for name, message in self.schema_errors(own):
                 missing = "the cell is empty; fill it, or give the input a `default`"
                 errors.setdefault(name, message if name in own else missing)
             for name, message in errors.items():

@@ -19,7 +19,7 @@ from flowengine.text import counted, listed
 from flowengine.trace.batches import BatchRecord, RowRun, Spent, Version
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import SUPERSEDED, FileAttached, ModelReply, RunFinished, ToolStarted
-from flowengine.trace.state import Recording
+from flowengine.trace.state import RunState
 from flowengine.trace.store import TraceStore
 from flowengine.trace.tally import Tally
 
@@ -32,7 +32,7 @@ _GONE = (
 )
 
 
-class Standing(NamedTuple):
+class RowState(NamedTuple):
     """A row's run, as the store has it."""
 
     run: str
@@ -65,7 +65,7 @@ def read_if_begun(store: TraceStore, run: str) -> Trace | None:
     return trace if trace.events or trace.damage else None
 
 
-def spent_by(run: str, trace: Trace, recording: Recording) -> Spent:
+def spent_by(run: str, trace: Trace, recording: RunState) -> Spent:
     attachments: dict[str, list[str]] = defaultdict(list)
     for event in trace.events:
         if isinstance(event, FileAttached):
@@ -77,7 +77,7 @@ class _Begun(NamedTuple):
     entry: RowRun
     spent: Spent
     trace: Trace | None  # None once it is pruned
-    recording: Recording
+    recording: RunState
 
     @property
     def is_superseded(self) -> bool:
@@ -107,7 +107,7 @@ class Survey:
         self._outdated, self._changes = 0, dict[str, None]()
         self._index_in_out = {result.run: at for at, result in enumerate(self.in_out)}
 
-    def standings(self, rows: Sequence[Row], shared: Collection[str]) -> Iterator[Standing]:
+    def row_states(self, rows: Sequence[Row], shared: Collection[str]) -> Iterator[RowState]:
         """One a row. Raises Invalid at the end if rows ran under another workflow."""
         runs_of: dict[str, list[RowRun]] = defaultdict(list)
         for entry in self.record.runs.values():
@@ -119,7 +119,7 @@ class Survey:
         for index, row in enumerate(rows):
             name = known.get(index) or new_ids.take(own[index])
             begun = [found for entry in runs_of.pop(name, ()) if (found := self._begun(entry))]
-            yield self._standing(row, name, own[index], begun)
+            yield self._row_state(row, name, own[index], begun)
         for entries in runs_of.values():  # Rows that were taken out of ROWS have spent too.
             for entry in entries:
                 self._begun(entry)
@@ -134,7 +134,7 @@ class Survey:
 
     def _begun(self, entry: RowRun) -> _Begun | None:
         trace = read_if_begun(self._store, entry.run)
-        recording = Recording(trace.events if trace else ())
+        recording = RunState(trace.events if trace else ())
         spent = spent_by(entry.run, trace, recording) if trace else self.record.spent.get(entry.run)
         if spent is None and (result := self._result_in_out(entry.run)):
             spent = Spent(entry.run, result.usage["total_tokens"], result.cost_usd or 0.0)
@@ -146,7 +146,7 @@ class Survey:
     def _result_in_out(self, run: str) -> Result | None:
         return self.in_out.get(self._index_in_out[run]) if run in self._index_in_out else None
 
-    def _standing(self, row: Row, name: str, own: Digests, begun: list[_Begun]) -> Standing:
+    def _row_state(self, row: Row, name: str, own: Digests, begun: list[_Begun]) -> RowState:
         changes: list[str] = []
         for found in reversed(begun):
             differences = self._differences(found, row, own)
@@ -154,7 +154,7 @@ class Survey:
                 return self._as_it_is(found)
             changes = changes or differences
         # The id leaves the version out, so a start that never reached a row takes nothing up.
-        fresh = Standing(id_of(self.record.id, name, len(begun)))
+        fresh = RowState(id_of(self.record.id, name, len(begun)))
         last = begun[-1] if begun else None
         if last and self.if_changed != "rerun":
             if self.if_changed == "stop" and changes and any(found.did_work for found in begun):
@@ -189,11 +189,11 @@ class Survey:
         found.recording.reopen_failures()
         return any(waiting.kind == "in_doubt" for waiting in found.recording.pending())
 
-    def _as_it_is(self, found: _Begun, goes_on: bool = False) -> Standing:
+    def _as_it_is(self, found: _Begun, goes_on: bool = False) -> RowState:
         run, trace = found.entry.run, found.trace
         if trace is None:
             gone = Result(run=run, status="failed", error=_GONE)
-            return Standing(run, self._result_in_out(run) or gone, is_due=False)
+            return RowState(run, self._result_in_out(run) or gone, is_due=False)
         finished, retry = ending_of(trace), self.retry_failed or goes_on
         recorded = found.recording.overrides
         limits = [text for text in limit_overrides(self.plan.overrides) if text not in recorded]
@@ -203,7 +203,7 @@ class Survey:
             is_due = retry or bool(limits) or met_batch_budget(finished)
         else:
             is_due = retry and finished.status not in ("completed", "waiting")
-        return Standing(run, result_so_far(trace, run), is_due, limits)
+        return RowState(run, result_so_far(trace, run), is_due, limits)
 
 
 class _NewRowIds:

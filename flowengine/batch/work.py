@@ -8,11 +8,11 @@ from functools import reduce
 
 from flowengine.batch.results import Results
 from flowengine.batch.rows import Row
-from flowengine.batch.survey import UNFINISHED, Standing, Survey, met_batch_budget, result_so_far
+from flowengine.batch.survey import UNFINISHED, RowState, Survey, met_batch_budget, result_so_far
 from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
-from flowengine.providers.retries import Pacer, PatientPacer
-from flowengine.runs.executor import GRACE_SECONDS, Job, Runner
+from flowengine.providers.retries import PatientRateLimiter, RateLimiter
+from flowengine.runs.executor import GRACE_SECONDS, Executor, Job
 from flowengine.runs.launch import check_files
 from flowengine.runs.run import Result
 from flowengine.runtime.budget.ledger import Budget, Spend, batch_budget, flag_of
@@ -30,31 +30,31 @@ class Batch:
     ) -> None:
         self.plan, self.record, self.rows, self.results = plan, record, rows, results
         self.store, self.out = record.store, out
-        self.due: dict[int, Standing] = {}  # by the row's index, until it has had its turn
+        self.due: dict[int, RowState] = {}  # by the row's index, until it has had its turn
         self.running: dict[int, tuple[Result | None, Tally]] = {}  # with its result before
-        self.pacers: list[Pacer] = []
+        self.limiters: list[RateLimiter] = []
         self.exhausted: str | None = None  # the budget that let no more rows start
         self.refusal: Invalid | None = None  # why no run can start
         self.advanced = 0
         self.was_interrupted = False
         self._advanced_runs: set[str] = set()
-        self._runner: Runner | None = None
+        self._executor: Executor | None = None
         self._budgets: list[Budget] = []
         self._workers: list[asyncio.Task[None]] = []
 
-    def new_pacer(self) -> Pacer:
-        self.pacers.append(PatientPacer())
-        return self.pacers[-1]
+    def new_limiter(self) -> RateLimiter:
+        self.limiters.append(PatientRateLimiter())
+        return self.limiters[-1]
 
     def begin(
         self, survey: Survey, shared: Json, limits: Mapping[str, float], is_local: bool
     ) -> None:
         """Find what is due, and record this start. Raises Invalid."""
-        for index, standing in enumerate(survey.standings(self.rows, shared)):
-            if standing.result:
-                self.results.put(index, standing.result)
-            if standing.is_due:
-                self.due[index] = standing._replace(result=None)
+        for index, row_state in enumerate(survey.row_states(self.rows, shared)):
+            if row_state.result:
+                self.results.put(index, row_state.result)
+            if row_state.is_due:
+                self.due[index] = row_state._replace(result=None)
         if is_local and self.due:  # Else the keys and files are on the workers.
             Environment(self.plan, {})  # A missing key is one error, and not one a row.
             self._check_files()
@@ -67,9 +67,9 @@ class Batch:
 
     def _check_files(self) -> None:
         env = recorded_env(self.plan)
-        for index, standing in self.due.items():
+        for index, row_state in self.due.items():
             try:
-                if not (self.results.get(index) or standing.supersedes):
+                if not (self.results.get(index) or row_state.supersedes):
                     check_files(self.plan, self.rows[index].inputs, env)
             except Invalid as error:
                 raise Invalid(f"In row {self.rows[index].number}:\n{error}") from None
@@ -87,7 +87,7 @@ class Batch:
     def wind_down(self) -> bool:
         """Start nothing new. Gives whether the calls in flight get some time to finish."""
         self.was_interrupted = True
-        is_patient = self._runner is not None and self._runner.wind_down()
+        is_patient = self._executor is not None and self._executor.wind_down()
         asyncio.get_running_loop().call_later(GRACE_SECONDS if is_patient else 0, self.interrupt)
         return is_patient
 
@@ -98,16 +98,16 @@ class Batch:
 
     async def run(
         self,
-        runner: Runner,
+        executor: Executor,
         concurrency: int,
         on_result: Callable[[Row, Result], None],
     ) -> None:
         """Afterwards every row has a result, however far it came."""
-        self._runner = runner
+        self._executor = executor
         # Rows that have begun come first, so that a tight budget finishes what it has paid for.
         queue = iter(sorted(self.due, key=lambda index: self.results.get(index) is None))
         self._workers = [
-            asyncio.create_task(self._work(runner, queue, on_result))
+            asyncio.create_task(self._work(executor, queue, on_result))
             for _ in range(min(concurrency, len(self.due)))
         ]
         for outcome in await asyncio.gather(*self._workers, return_exceptions=True):
@@ -116,34 +116,34 @@ class Batch:
         self._close_rows()
 
     async def _work(
-        self, runner: Runner, queue: Iterator[int], on_result: Callable[[Row, Result], None]
+        self, executor: Executor, queue: Iterator[int], on_result: Callable[[Row, Result], None]
     ) -> None:
         for index in queue:
-            for pacer in self.pacers:  # A new row would only lengthen the queue.
-                await pacer.has_room()
+            for limiter in self.limiters:  # A new row would only lengthen the queue.
+                await limiter.has_room()
             if self.exhausted or self.refusal or self.was_interrupted:
                 return
-            if result := await self._advance(runner, index):
+            if result := await self._advance(executor, index):
                 self.results.put(index, result)
                 del self.running[index], self.due[index]
                 self.advanced += 1
                 on_result(self.rows[index], result)
 
-    async def _advance(self, runner: Runner, index: int) -> Result | None:
-        row, standing, before = self.rows[index], self.due[index], self.results.get(index)
+    async def _advance(self, executor: Executor, index: int) -> Result | None:
+        row, row_state, before = self.rows[index], self.due[index], self.results.get(index)
         job = Job(
             plan=self.plan,
-            run=standing.run,
+            run=row_state.run,
             inputs=row.inputs,
             labels={"batch": self.record.id, "out": self.out, "row": str(row.number)},
             again=before is not None and (before.status, before.reason) != ("interrupted", None),
-            overrides=standing.overrides,
-            supersedes=standing.supersedes,
+            overrides=row_state.overrides,
+            supersedes=row_state.supersedes,
         )
         self._advanced_runs.add(job.run)
         self.running[index] = before, (tally := Tally())
         try:
-            result = await runner.advance(job, [tally], self._budgets)
+            result = await executor.advance(job, [tally], self._budgets)
         except Invalid as error:
             if before is None and not isinstance(error, RunBusy):
                 self.refusal = error  # The inputs were checked, so it would meet every row.

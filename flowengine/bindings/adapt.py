@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from flowengine.bindings.base import Definition, Site
-from flowengine.schemas import pointed_at, schema_fault
-from flowengine.spec.nodes import Spot
+from flowengine.bindings.base import BindContext, Definition
+from flowengine.schemas import invalid_keyword, pointed_at
+from flowengine.spec.nodes import YamlNode
 from flowengine.values import Json, as_text, digest, encode
 
 _LONGEST_NAME = 64
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
-_MOST_ROOT_DEPTH = 16
-_MOST_FAULTS = 50
+_MAX_ROOT_DEPTH = 16
+_MAX_ERRORS = 50
 
 
 def _accepted(names: Iterable[str], prefix: str, refused: str) -> dict[str, str]:
@@ -47,7 +47,7 @@ def _fields(schema: Any, root: Json, open_refs: tuple[str, ...]) -> tuple[Json, 
     groups = [[part] for part in schema.get("allOf") or ()]
     groups += [schema[key] for key in ("anyOf", "oneOf") if schema.get(key)]
     reference = schema.get("$ref")
-    if reference and reference not in open_refs and len(open_refs) < _MOST_ROOT_DEPTH:
+    if reference and reference not in open_refs and len(open_refs) < _MAX_ROOT_DEPTH:
         groups.append([pointed_at(root, reference)])
         open_refs = (*open_refs, reference)
     for group in groups:
@@ -68,17 +68,17 @@ def plain_object(schema: Json) -> Json:
     )
 
 
-def without_faults(schema: Json) -> Json:
+def without_invalid_keywords(schema: Json) -> Json:
     """Without the keywords that are no JSON Schema, since one would fail every request.
 
     The server that wrote them still checks its arguments.
     """
-    for _ in range(_MOST_FAULTS):
-        if (fault := schema_fault(schema)) is None:
+    for _ in range(_MAX_ERRORS):
+        if (problem := invalid_keyword(schema)) is None:
             return schema
-        if (mended := _without(schema, fault.path)) == schema:
+        if (fixed := _without(schema, problem.path)) == schema:
             break
-        schema = mended
+        schema = fixed
     properties = schema.get("properties")
     properties = properties if isinstance(properties, dict) else {}
     notes = {name: {"description": as_text(about)} for name, about in properties.items()}
@@ -100,34 +100,38 @@ def has_alternatives(schema: Json) -> bool:
     return not schema.keys().isdisjoint((*_COMBINATORS, "$ref"))
 
 
-def written_definition(schema: Json | None, site: Site, output: Json) -> Definition:
+def written_definition(schema: Json | None, context: BindContext, output: Json) -> Definition:
     """The tool of a binding whose author writes `input_schema`."""
-    spot = site.spot / "input_schema"
+    node = context.node / "input_schema"
     if schema and schema.get("type", "object") != "object":
-        mend = "write `{type: object, properties: {NAME: {type: string}}}`"
-        site.faults.error((spot / "type").place, "a tool's arguments must be an object", mend)
+        hint = "write `{type: object, properties: {NAME: {type: string}}}`"
+        context.problems.error((node / "type").place, "a tool's arguments must be an object", hint)
         schema = None
     elif schema and not ({"type", "properties"} & schema.keys() or has_alternatives(schema)):
-        mend = "put the arguments under `properties`, beside `type: object`"
-        site.faults.error(spot.place, "`input_schema` must be the JSON Schema of an object", mend)
-    checked = site.schema(schema, spot) if schema else {}
-    if not spot.exists:
+        hint = "put the arguments under `properties`, beside `type: object`"
+        context.problems.error(
+            node.place, "`input_schema` must be the JSON Schema of an object", hint
+        )
+    checked = context.schema(schema, node) if schema else {}
+    if not node.exists:
         checked = {"additionalProperties": False}
     details = {"schema": checked} if has_alternatives(checked) else {}
-    return Definition(site.name, "", plain_object(checked), output, details)
+    return Definition(context.name, "", plain_object(checked), output, details)
 
 
 def written_only(
-    beside: list[str] | None, inside: list[str] | None, kind: str, site: Site
-) -> tuple[list[str] | None, Spot]:
+    beside: list[str] | None, inside: list[str] | None, kind: str, context: BindContext
+) -> tuple[list[str] | None, YamlNode]:
     """`only`, from either of its two places."""
-    spot = site.spot / "only" if inside is None else site.spot / kind / "only"
+    node = context.node / "only" if inside is None else context.node / kind / "only"
     if beside is not None and inside is not None:
-        site.faults.error(spot.key, "`only` is given twice", "keep one")
+        context.problems.error(node.key, "`only` is given twice", "keep one")
     only = beside if inside is None else inside
     if only == []:
-        site.faults.error(spot.place, "`only` names no tool", "list some, or remove it for all")
-    return only, spot
+        context.problems.error(
+            node.place, "`only` names no tool", "list some, or remove it for all"
+        )
+    return only, node
 
 
 def chosen_by(wanted: str, names: dict[str, str]) -> str | None:

@@ -5,30 +5,33 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from flowengine.bindings.base import Site, ToolError
-from flowengine.templates import Absent, Scope, Template
+from flowengine.bindings.base import BindContext, ToolError
+from flowengine.templates import Absent, Template, Variables
 from flowengine.templates.pieces import Piece, reads
 from flowengine.values import Json
 
 T = TypeVar("T")
-_MOST_DECODINGS = 4
+_MAX_DECODINGS = 4
 
 
-def optional_arguments(schema: Json, site: Site) -> set[str]:
+def optional_arguments(schema: Json, context: BindContext) -> set[str]:
     """Those that a call may leave with no value."""
     return {
         name
         for name, about in schema["properties"].items()
         if not (isinstance(about, dict) and "default" in about)
         and name not in schema.get("required", ())
-        and not (site.spot / "with" / name).exists
+        and not (context.node / "with" / name).exists
     }
 
 
-def without_nulls(scope: Scope) -> Scope:
+def without_nulls(variables: Variables) -> Variables:
     """Outside JSON, null can only mean that an argument is not given."""
-    given = scope.get("args", {})
-    return {**scope, "args": {name: value for name, value in given.items() if value is not None}}
+    given = variables.get("args", {})
+    return {
+        **variables,
+        "args": {name: value for name, value in given.items() if value is not None},
+    }
 
 
 def if_given(template: Template, render: Callable[[Template], T]) -> list[T]:
@@ -41,22 +44,24 @@ def if_given(template: Template, render: Callable[[Template], T]) -> list[T]:
         raise
 
 
-def texts_given(templates: dict[str, Template], scope: Scope) -> dict[str, str]:
+def texts_given(templates: dict[str, Template], variables: Variables) -> dict[str, str]:
     return {
         name: text
         for name, template in templates.items()
-        for text in if_given(template, lambda template: template.text(scope))
+        for text in if_given(template, lambda template: template.text(variables))
     }
 
 
-def tree_given(tree: Any, scope: Scope) -> list[Any]:
+def tree_given(tree: Any, variables: Variables) -> list[Any]:
     """As `if_given`, for a value whose keys and items may each be left out."""
     if isinstance(tree, Template):
-        return if_given(tree, lambda template: template.value(scope))
+        return if_given(tree, lambda template: template.value(variables))
     if isinstance(tree, dict):
-        return [{key: value for key, child in tree.items() for value in tree_given(child, scope)}]
+        return [
+            {key: value for key, child in tree.items() for value in tree_given(child, variables)}
+        ]
     if isinstance(tree, list):
-        return [[value for child in tree for value in tree_given(child, scope)]]
+        return [[value for child in tree for value in tree_given(child, variables)]]
     return [tree]
 
 
@@ -67,7 +72,7 @@ def from_args(pieces: list[Piece]) -> bool:
 def check_stays_below(path: str) -> None:
     """Refuse a relative path that names its own folder or leaves it, encoded or not."""
     decoded = path
-    for _ in range(_MOST_DECODINGS):
+    for _ in range(_MAX_DECODINGS):
         decoded = unquote(decoded)
     depth = 0
     for segment in re.split(r"[/\\]", decoded):

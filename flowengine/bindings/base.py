@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from flowengine.schemas import misfits
+from flowengine.schemas import schema_errors
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Files
-from flowengine.templates import Scope, Template
+from flowengine.templates import Template, Variables
 from flowengine.values import Json
 
 #: A Python parameter, and a name in a binding's templates: the same for every try of one call.
@@ -45,10 +45,12 @@ class ResultLost(ToolError):
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ToolContext:
     """What a binding may know of the run that uses it."""
 
-    scope: Scope  # `inputs`, `env` and `secrets`; in a call also `args` and `idempotency_key`
+    variables: (
+        Variables  # `inputs`, `env` and `secrets`; in a call also `args` and `idempotency_key`
+    )
     directory: Path  # the caller's
     timeout: float  # the runtime enforces it by cancelling
     resources: "Resources"
@@ -70,22 +72,22 @@ class Resources(dict[Any, Any]):
             await self.popitem()[1].aclose()
 
 
-class Site(Protocol):
+class BindContext(Protocol):
     """A binding's place in its file, and the compiler's services for checking it."""
 
     name: str
-    spot: Spot
+    node: YamlNode
     file: str
     files: Files
-    faults: Diagnostics
+    problems: Diagnostics
 
-    def template(self, text: str, spot: Spot, args: Json | None = None) -> Template:
+    def template(self, text: str, node: YamlNode, args: Json | None = None) -> Template:
         """Check a template. With the schema of `args`, it may read them and `idempotency_key`."""
 
-    def tree(self, value: Any, spot: Spot, args: Json | None = None) -> Any:
+    def tree(self, value: Any, node: YamlNode, args: Json | None = None) -> Any:
         """The same for every string inside a value; render it with `render_tree`."""
 
-    def schema(self, schema: Json, spot: Spot) -> Json:
+    def schema(self, schema: Json, node: YamlNode) -> Json:
         """Check a JSON Schema that the author wrote. A faulty one comes back as `{}`."""
 
 
@@ -95,22 +97,20 @@ class Binding(ABC):
     #: Where its program runs, seen from the workflow file.
     cwd: Template | None = None
 
-    async def connect(self, surroundings: Surroundings) -> list[Definition]:
+    async def connect(self, context: ToolContext) -> list[Definition]:
         """The tools, in a stable order. Raises ToolError. It may be called more than once."""
         return self.definitions or []
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
         """The arguments as templates see them in `args`, with defaults. Raises ToolError."""
-        if found := misfits(arguments, tool.details.get("schema", tool.input_schema)):
-            raise bad_arguments(tool, [str(misfit) for misfit in found])
+        if found := schema_errors(arguments, tool.details.get("schema", tool.input_schema)):
+            raise bad_arguments(tool, [str(mismatch) for mismatch in found])
         properties = tool.input_schema.get("properties", {}).items()
         defaults = {name: s["default"] for name, s in properties if _has_default(s)}
         return defaults | arguments
 
     @abstractmethod
-    async def call(
-        self, tool: Definition, arguments: Json, surroundings: Surroundings
-    ) -> ToolResult:
+    async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         """Run with arguments that `accept` took, as they were given. Raises ToolError.
 
         When it is cancelled, it ends whatever it started.
@@ -121,5 +121,7 @@ def _has_default(schema: Any) -> bool:
     return isinstance(schema, dict) and "default" in schema
 
 
-def bad_arguments(tool: Definition, faults: list[str]) -> ToolError:
-    return ToolError(f"The arguments do not fit `{tool.name}`: {'; '.join(faults)}. Call it again.")
+def bad_arguments(tool: Definition, problems: list[str]) -> ToolError:
+    return ToolError(
+        f"The arguments do not fit `{tool.name}`: {'; '.join(problems)}. Call it again."
+    )

@@ -19,21 +19,21 @@ from flowengine.bindings.arguments import (
     without_nulls,
 )
 from flowengine.bindings.base import (
+    BindContext,
     Binding,
     Definition,
-    Site,
-    Surroundings,
+    ToolContext,
     ToolError,
     ToolResult,
 )
 from flowengine.bindings.outcomes import lost, once_sent, was_cut_short
-from flowengine.bindings.output import MOST_OUTPUT_BYTES, Scrub, too_large
-from flowengine.bindings.processes import Launch, find_program, located, running, warden_of
+from flowengine.bindings.output import MAX_OUTPUT_BYTES, Scrub, too_large
+from flowengine.bindings.processes import Launch, find_program, located, running, watchdog_of
 from flowengine.bindings.scripts import Word
-from flowengine.children import Warden
+from flowengine.children import Watchdog
 from flowengine.spec.source import Place
 from flowengine.spec.tools import CommandTool
-from flowengine.templates import Scope, Template
+from flowengine.templates import Template, Variables
 from flowengine.templates.pieces import (
     Piece,
     bare_arguments,
@@ -50,11 +50,11 @@ _ARGS = frozenset(["args"])
 _LINGER_SECONDS = 0.25
 
 
-def _words(template: Template, scope: Scope) -> list[list[Piece]]:
+def _words(template: Template, variables: Variables) -> list[list[Piece]]:
     """One word, or one for each item of a list; none for a condition that wrote nothing."""
-    pieces = render_pieces(template, scope)
+    pieces = render_pieces(template, variables)
     text = joined(pieces)
-    if text.lstrip().startswith("[") and isinstance(items := template.value(scope), list):
+    if text.lstrip().startswith("[") and isinstance(items := template.value(variables), list):
         written, origins = listed_words(template), _ARGS if from_args(pieces) else frozenset()
         texts = map(as_text, items)
         return [[Piece(text) if text in written else Piece(text, origins)] for text in texts]
@@ -89,16 +89,16 @@ def _is_path(pieces: list[Piece]) -> bool:
     return any(re.search(r"[/\\]", p.text) for p in pieces if "args" not in p.origins)
 
 
-async def _run(launch: Launch, stdin: str, warden: Warden, scrub: Scrub) -> ToolResult:
+async def _run(launch: Launch, stdin: str, watchdog: Watchdog, scrub: Scrub) -> ToolResult:
     output, overflow = bytearray(), asyncio.get_running_loop().create_future()
 
     def collect(chunk: bytes) -> None:
         if not overflow.done():
             output.extend(chunk)
-            if len(output) > MOST_OUTPUT_BYTES:
+            if len(output) > MAX_OUTPUT_BYTES:
                 overflow.set_result(None)
 
-    async with running(launch, warden, collect) as child:
+    async with running(launch, watchdog, collect) as child:
         if stdin:
             child.stdin.write(stdin.encode(errors="replace"))
         child.stdin.close()
@@ -130,11 +130,11 @@ class CommandBinding(Binding):
     def pipes_args(self) -> bool:
         return self.stdin is not None and reads(self.stdin, "args")
 
-    def _command_line(self, tool: Definition, scope: Scope) -> list[Word]:
+    def _command_line(self, tool: Definition, variables: Variables) -> list[Word]:
         line: list[Word] = []
-        dashes = set(_permitted_dashes(tool.input_schema, scope["args"], self.pinned))
+        dashes = set(_permitted_dashes(tool.input_schema, variables["args"], self.pinned))
         for template in self.argv:
-            for words in if_given(template, lambda template: _words(template, scope)):
+            for words in if_given(template, lambda template: _words(template, variables)):
                 for pieces in words:
                     word = Word(joined(pieces), from_args(pieces))
                     if word.from_args and _is_path(pieces):
@@ -149,8 +149,10 @@ class CommandBinding(Binding):
                     line.append(word)
         return line
 
-    def _directory(self, scope: Scope, default: Path) -> Path:
-        for pieces in if_given(self.cwd, lambda cwd: render_pieces(cwd, scope)) if self.cwd else ():
+    def _directory(self, variables: Variables, default: Path) -> Path:
+        for pieces in (
+            if_given(self.cwd, lambda cwd: render_pieces(cwd, variables)) if self.cwd else ()
+        ):
             if from_args(pieces):
                 _check_path(pieces)
                 if Path(joined(pieces)).anchor and from_args([p for p in pieces if p.text][:1]):
@@ -158,10 +160,10 @@ class CommandBinding(Binding):
             return self.folder / joined(pieces)
         return default
 
-    def _launch(self, tool: Definition, scope: Scope, directory: Path) -> Launch:
-        if not (line := self._command_line(tool, scope)):
+    def _launch(self, tool: Definition, variables: Variables, directory: Path) -> Launch:
+        if not (line := self._command_line(tool, variables)):
             raise ToolError("The command came out empty.")
-        env, cwd = texts_given(self.env, scope), self._directory(scope, directory)
+        env, cwd = texts_given(self.env, variables), self._directory(variables, directory)
         launch = located([word.text for word in line], env, self.folder, cwd)
         # Only now is it known what a template names, and that `npm` is `npm.cmd`.
         for program in {launch.argv[0], os.path.realpath(launch.argv[0])}:
@@ -173,15 +175,13 @@ class CommandBinding(Binding):
                 raise ToolError(f"This tool is bound wrongly, and was not run: {found.message}.")
         return launch
 
-    async def call(
-        self, tool: Definition, arguments: Json, surroundings: Surroundings
-    ) -> ToolResult:
-        scope, scrub = without_nulls(surroundings.scope), surroundings.scrub
-        launch = self._launch(tool, scope, surroundings.directory)
-        stdin = if_given(self.stdin, lambda text: text.text(scope)) if self.stdin else []
-        warden = warden_of(surroundings.resources)
+    async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
+        variables, scrub = without_nulls(context.variables), context.scrub
+        launch = self._launch(tool, variables, context.directory)
+        stdin = if_given(self.stdin, lambda text: text.text(variables)) if self.stdin else []
+        watchdog = watchdog_of(context.resources)
         with once_sent():
-            return await _run(launch, stdin[0] if stdin else "", warden, scrub)
+            return await _run(launch, stdin[0] if stdin else "", watchdog, scrub)
 
 
 def _sketched(binding: CommandBinding, root: str) -> scripts.Misuse | None:
@@ -189,54 +189,54 @@ def _sketched(binding: CommandBinding, root: str) -> scripts.Misuse | None:
     return scripts.misuse(words, binding.stdin is not None and reads(binding.stdin, root))
 
 
-def _check_code(binding: CommandBinding, site: Site) -> None:
+def _check_code(binding: CommandBinding, context: BindContext) -> None:
     def place_of(found: scripts.Misuse) -> Place:
-        return (site.spot / "stdin").place if found.at is None else binding.argv[found.at].place
+        return (context.node / "stdin").place if found.at is None else binding.argv[found.at].place
 
     if found := _sketched(binding, "args"):
-        site.faults.error(place_of(found), found.message, found.mend)
+        context.problems.error(place_of(found), found.message, found.hint)
     elif (found := _sketched(binding, "inputs")) and found.at != 0:
-        message, mend = (text.replace("args", "inputs") for text in found[1:])
-        site.faults.warn(place_of(found), message, mend)
+        message, hint = (text.replace("args", "inputs") for text in found[1:])
+        context.problems.warn(place_of(found), message, hint)
     for name, value in binding.env.items():
         if scripts.chooses_code(name) and reads(value, "args"):
             message = f"`args` cannot fill `{name}`, which chooses the code that runs"
-            site.faults.error(value.place, message, "pass it in a variable of another name")
+            context.problems.error(value.place, message, "pass it in a variable of another name")
 
 
-def _check_optional(argv: list[Template], schema: Json, site: Site) -> None:
+def _check_optional(argv: list[Template], schema: Json, context: BindContext) -> None:
     """An option whose value is left out would take the next word in its place."""
     for option, value in pairwise(argv[1:]):
         if re.fullmatch(r"--?\w[\w-]*", option.source) and option.source != "--end-of-options":
-            for name in sorted(bare_arguments(value) & optional_arguments(schema, site)):
+            for name in sorted(bare_arguments(value) & optional_arguments(schema, context)):
                 flag = option.source
                 message = f"`{name}` is optional, and without it `{flag}` stands alone"
                 both = f"{flag}{'=' * flag.startswith('--')}{value.source}"
-                mend = f'write "{both}", or put `--` between them, or make `{name}` required'
-                site.faults.warn(value.place, message, mend)
+                hint = f'write "{both}", or put `--` between them, or make `{name}` required'
+                context.problems.warn(value.place, message, hint)
 
 
-def _check_program(binding: CommandBinding, site: Site) -> None:
+def _check_program(binding: CommandBinding, context: BindContext) -> None:
     program, cwd = binding.argv[0], binding.cwd
     if not program.is_literal or "PATH" in binding.env or (cwd and not cwd.is_literal):
         return
-    directory = binding.folder / cwd.source if cwd else site.files.directory
+    directory = binding.folder / cwd.source if cwd else context.files.directory
     if find_program(program.source, (binding.folder, directory), {}):
         return
     message = f"there is no program `{program.source}` on this machine"
     if " " in program.source.strip() and not os.path.dirname(program.source.split()[0]):
-        mend = f"there is no shell, so list each word: `[{', '.join(program.source.split())}]`"
-        site.faults.error(program.place, message, mend)
+        hint = f"there is no shell, so list each word: `[{', '.join(program.source.split())}]`"
+        context.problems.error(program.place, message, hint)
     else:
-        site.faults.warn(program.place, message, "install it, or give its path")
+        context.problems.warn(program.place, message, "install it, or give its path")
 
 
-def bind(spec: CommandTool, site: Site) -> Binding | None:
-    definition = written_definition(spec.input_schema, site, {"type": "string"})
+def bind(spec: CommandTool, context: BindContext) -> Binding | None:
+    definition = written_definition(spec.input_schema, context, {"type": "string"})
     schema = definition.input_schema
 
     def template(text: str, *path: str | int) -> Template:
-        return site.template(text, site.spot.down(path), schema)
+        return context.template(text, context.node.down(path), schema)
 
     cwd = None if spec.cwd is None else template(spec.cwd, "cwd")
     binding = CommandBinding(
@@ -244,11 +244,11 @@ def bind(spec: CommandTool, site: Site) -> Binding | None:
         stdin=None if spec.stdin is None else template(spec.stdin, "stdin"),
         env={name: template(value, "env", name) for name, value in spec.env.items()},
         cwd=cwd,
-        folder=site.files.path(site.file).parent,
+        folder=context.files.path(context.file).parent,
         pinned=spec.with_,
     )
     binding.definitions = [definition]
-    _check_code(binding, site)
-    _check_optional(binding.argv, schema, site)
-    _check_program(binding, site)
+    _check_code(binding, context)
+    _check_optional(binding.argv, schema, context)
+    _check_program(binding, context)
     return binding

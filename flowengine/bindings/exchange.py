@@ -12,7 +12,7 @@ import httpx
 from flowengine.bindings.base import (
     MAY_HAVE_HAPPENED,
     ResultLost,
-    Surroundings,
+    ToolContext,
     ToolError,
     ToolResult,
 )
@@ -22,11 +22,11 @@ from flowengine.bindings.outcomes import (
     lost,
     once_sent,
 )
-from flowengine.bindings.output import MOST_OUTPUT_BYTES, media, too_large
+from flowengine.bindings.output import MAX_OUTPUT_BYTES, media, too_large
 from flowengine.bindings.urls import header_values
 from flowengine.values import as_text, decode
 
-_MOST_REDIRECTS = 5
+_MAX_REDIRECTS = 5
 _HEADERS = {b"user-agent": b"flowengine", b"accept": b"*/*", b"accept-encoding": b"identity"}
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
@@ -93,16 +93,16 @@ def _result(response: httpx.Response, data: bytearray) -> ToolResult:
 
 
 async def _receive(
-    request: httpx.Request, surroundings: Surroundings
+    request: httpx.Request, context: ToolContext
 ) -> tuple[httpx.Response, bytearray]:
-    clients: _Clients = surroundings.resources.setdefault(_Clients, _Clients())
+    clients: _Clients = context.resources.setdefault(_Clients, _Clients())
     with clients.lent(request.url) as client:
         response, data = await client.send(request, stream=True), bytearray()
         try:
             async for chunk in response.aiter_bytes():
                 data += chunk
-                if len(data) > MOST_OUTPUT_BYTES:
-                    raise too_large(data, surroundings.scrub)
+                if len(data) > MAX_OUTPUT_BYTES:
+                    raise too_large(data, context.scrub)
         finally:
             await response.aclose()
     return response, data
@@ -120,11 +120,11 @@ def _status_error(response: httpx.Response, data: bytearray, was_acted_on: bool)
     return ToolError(problem)
 
 
-async def _followed(request: httpx.Request, surroundings: Surroundings) -> ToolResult:
+async def _followed(request: httpx.Request, context: ToolContext) -> ToolResult:
     host, was_acted_on = request.url.netloc.decode(), False
-    for redirects in range(_MOST_REDIRECTS + 1):
+    for redirects in range(_MAX_REDIRECTS + 1):
         try:
-            response, data = await _receive(request, surroundings)
+            response, data = await _receive(request, context)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = (str(error) or type(error).__name__).rstrip(".")
             if isinstance(error, _NEVER_SENT) and not redirects:
@@ -151,11 +151,11 @@ async def _followed(request: httpx.Request, surroundings: Surroundings) -> ToolR
         if "cookie" in request.headers:  # httpx drops it.
             following.headers["cookie"] = request.headers["cookie"]
         request = following
-    raise ResultLost(f"{host} redirected more than {_MOST_REDIRECTS} times. {MAY_HAVE_HAPPENED}")
+    raise ResultLost(f"{host} redirected more than {_MAX_REDIRECTS} times. {MAY_HAVE_HAPPENED}")
 
 
 async def exchange(
-    method: str, url: str, headers: Mapping[str, str], surroundings: Surroundings, **body: Any
+    method: str, url: str, headers: Mapping[str, str], context: ToolContext, **body: Any
 ) -> ToolResult:
     """`body` is httpx's `content` or `files`. Raises ToolError, also for an error status."""
     try:
@@ -165,4 +165,4 @@ async def exchange(
     if request.url.scheme not in ("http", "https") or not request.url.host:
         raise ToolError("The URL must begin with `https://` or `http://` and a host.")
     with once_sent():
-        return await _followed(request, surroundings)
+        return await _followed(request, context)

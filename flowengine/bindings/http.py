@@ -5,7 +5,7 @@ from typing import Any
 
 from flowengine.bindings.adapt import written_definition
 from flowengine.bindings.arguments import optional_arguments, texts_given, tree_given, without_nulls
-from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolResult
+from flowengine.bindings.base import BindContext, Binding, Definition, ToolContext, ToolResult
 from flowengine.bindings.urls import checked_headers, checked_url, render_url, with_query
 from flowengine.spec.tools import HttpTool
 from flowengine.templates import Template
@@ -21,39 +21,41 @@ class HttpBinding(Binding):
     headers: dict[str, Template]
     body: Any  # None if there is none
 
-    async def call(
-        self, tool: Definition, arguments: Json, surroundings: Surroundings
-    ) -> ToolResult:
+    async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         from flowengine.bindings.exchange import exchange
 
-        scope = without_nulls(surroundings.scope)
+        variables = without_nulls(context.variables)
         pairs = [
             (name, item)
-            for name, value in tree_given(self.query, scope)[0].items()
+            for name, value in tree_given(self.query, variables)[0].items()
             for item in (value if isinstance(value, list) else [value])
         ]
-        url = with_query(render_url(self.url, scope), pairs)
-        headers, content = texts_given(self.headers, scope), None
-        for body in () if self.body is None else tree_given(self.body, surroundings.scope):
+        url = with_query(render_url(self.url, variables), pairs)
+        headers, content = texts_given(self.headers, variables), None
+        for body in () if self.body is None else tree_given(self.body, context.variables):
             headers, content = {"content-type": "application/json", **headers}, encode(body)
-        return await exchange(self.method, url, headers, surroundings, content=content)
+        return await exchange(self.method, url, headers, context, content=content)
 
 
-def bind(spec: HttpTool, site: Site) -> Binding | None:
-    definition = written_definition(spec.input_schema, site, {})
-    request, spot, schema = spec.http, site.spot / "http", definition.input_schema
+def bind(spec: HttpTool, context: BindContext) -> Binding | None:
+    definition = written_definition(spec.input_schema, context, {})
+    request, node, schema = spec.http, context.node / "http", definition.input_schema
     binding = HttpBinding(
         method=request.method,
-        url=checked_url(request.url, spot / "url", site, schema),
-        query=site.tree(request.query, spot / "query", schema),
-        headers=checked_headers(request.headers, spot / "headers", site, schema),
-        body=site.tree(request.json_, spot / "json", schema),
+        url=checked_url(request.url, node / "url", context, schema),
+        query=context.tree(request.query, node / "query", schema),
+        headers=checked_headers(request.headers, node / "headers", context, schema),
+        body=context.tree(request.json_, node / "json", schema),
     )
     binding.definitions = [definition]
-    for name in sorted(bare_arguments(binding.url) & optional_arguments(schema, site)):
-        mend = f"make `{name}` required, give it a `default`, or move it to `query`"
-        site.faults.warn(binding.url.place, f"`{name}` is optional, but the URL needs it", mend)
-    if request.json_ is not None and not (spot / "method").exists:
-        mend = "add `method: POST`"
-        site.faults.error((spot / "json").key, "this request has a body, but no `method`", mend)
+    for name in sorted(bare_arguments(binding.url) & optional_arguments(schema, context)):
+        hint = f"make `{name}` required, give it a `default`, or move it to `query`"
+        context.problems.warn(
+            binding.url.place, f"`{name}` is optional, but the URL needs it", hint
+        )
+    if request.json_ is not None and not (node / "method").exists:
+        hint = "add `method: POST`"
+        context.problems.error(
+            (node / "json").key, "this request has a body, but no `method`", hint
+        )
     return binding

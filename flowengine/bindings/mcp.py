@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flowengine.bindings import adapt, pins
-from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
+from flowengine.bindings.base import (
+    BindContext,
+    Binding,
+    Definition,
+    ToolContext,
+    ToolError,
+    ToolResult,
+)
 from flowengine.bindings.outcomes import once_sent
 from flowengine.bindings.output import media
 from flowengine.bindings.urls import checked_headers, checked_url, header_values, render_url
@@ -23,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def _definition(tool: Json, name: str, preface: str | None) -> Definition:
-    schema = adapt.plain_object(adapt.without_faults(tool["inputSchema"]))
+    schema = adapt.plain_object(adapt.without_invalid_keywords(tool["inputSchema"]))
     names = adapt.argument_names(schema["properties"])
     renamed = {new: real for real, new in names.items() if new != real}
     details: Json = {"name": tool["name"]}
@@ -33,7 +40,7 @@ def _definition(tool: Json, name: str, preface: str | None) -> Definition:
         schema["required"] = [names.get(real, real) for real in schema.get("required", ())]
     description = adapt.described(preface, tool.get("description") or tool.get("title"))
     details["structured"] = bool(tool.get("outputSchema"))
-    return Definition(name, description, adapt.without_faults(schema), details=details)
+    return Definition(name, description, adapt.without_invalid_keywords(schema), details=details)
 
 
 def _renamed(tool: Definition) -> dict[str, str]:
@@ -88,28 +95,30 @@ class McpBinding(pins.PinnedBinding):
     url: Template | None
     headers: dict[str, Template]
 
-    def _server(self, surroundings: Surroundings) -> "Server":
+    def _server(self, context: ToolContext) -> "Server":
         """Runs whose settings come out the same share one."""
         from flowengine.bindings.mcp_session import Remote, shared_server
         from flowengine.bindings.processes import located
 
-        scope = surroundings.scope
+        variables = context.variables
         if self.url:
-            headers = header_values({name: text.text(scope) for name, text in self.headers.items()})
-            return shared_server(Remote(render_url(self.url, scope), headers), surroundings)
-        env = {name: value.text(scope) for name, value in self.env.items()}
-        cwd = self.folder / self.cwd.text(scope) if self.cwd else surroundings.directory
-        launch = located([word.text(scope) for word in self.argv], env, self.folder, cwd)
-        return shared_server(launch, surroundings)
+            headers = header_values(
+                {name: text.text(variables) for name, text in self.headers.items()}
+            )
+            return shared_server(Remote(render_url(self.url, variables), headers), context)
+        env = {name: value.text(variables) for name, value in self.env.items()}
+        cwd = self.folder / self.cwd.text(variables) if self.cwd else context.directory
+        launch = located([word.text(variables) for word in self.argv], env, self.folder, cwd)
+        return shared_server(launch, context)
 
-    async def connect(self, surroundings: Surroundings) -> list[Definition]:
-        listed = await self._server(surroundings).tools(surroundings)
+    async def connect(self, context: ToolContext) -> list[Definition]:
+        listed = await self._server(context).tools(context)
         tools = {tool["name"]: tool for tool in listed}
         names = adapt.tool_names(self.name, tools)
         chosen = {adapt.chosen_by(wanted, names): wanted for wanted in self.only or names}
         if None in chosen:
-            mend = suggest(chosen[None], names, "tools")
-            raise ToolError(f"`only` names `{chosen[None]}`, which the server lacks: {mend}")
+            hint = suggest(chosen[None], names, "tools")
+            raise ToolError(f"`only` names `{chosen[None]}`, which the server lacks: {hint}")
         definitions = [
             _definition(tools[real], names[real], self.spec.description)
             for real in sorted(filter(None, chosen))
@@ -118,45 +127,47 @@ class McpBinding(pins.PinnedBinding):
             name for tool in definitions for name in pins.pinnable(tool, _renamed(tool))
         )
         for pinned in (name for name in self.spec.with_ if name not in arguments):
-            mend = suggest(pinned, arguments, "arguments")
-            raise ToolError(f"`with` pins `{pinned}`, which none of its tools takes: {mend}")
+            hint = suggest(pinned, arguments, "arguments")
+            raise ToolError(f"`with` pins `{pinned}`, which none of its tools takes: {hint}")
         return [pins.with_pins(tool, self.spec.with_, _renamed(tool)) for tool in definitions]
 
-    async def call(
-        self, tool: Definition, arguments: Json, surroundings: Surroundings
-    ) -> ToolResult:
+    async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         renamed, arguments = _renamed(tool), pins.as_sent(tool, arguments)
         # Last, so that a real name cannot be used to get round a pinned argument.
         given = {name: value for name, value in arguments.items() if name not in renamed}
         given |= {real: arguments[name] for name, real in renamed.items() if name in arguments}
-        server = self._server(surroundings)
+        server = self._server(context)
         with once_sent():
-            return _result(tool, await server.call(tool.details["name"], given, surroundings))
+            return _result(tool, await server.call(tool.details["name"], given, context))
 
 
-def bind(spec: McpTool, site: Site) -> Binding | None:
-    server, spot = spec.mcp, site.spot / "mcp"
+def bind(spec: McpTool, context: BindContext) -> Binding | None:
+    server, node = spec.mcp, context.node / "mcp"
     if (server.command is None) == (server.url is None):
-        mend = "write `command: [PROGRAM, …]` to start one, or `url:` for one that runs"
-        site.faults.error(spot.key, "an MCP server needs either `command` or `url`", mend)
+        hint = "write `command: [PROGRAM, …]` to start one, or `url:` for one that runs"
+        context.problems.error(node.key, "an MCP server needs either `command` or `url`", hint)
         return None
     transport, strays = ("url", ("env", "cwd")) if server.url else ("command", ("headers",))
-    for key in (key for key in strays if (spot / key).exists):
-        site.faults.error((spot / key).key, f"`{key}` does not go with `{transport}`", "remove it")
+    for key in (key for key in strays if (node / key).exists):
+        context.problems.error(
+            (node / key).key, f"`{key}` does not go with `{transport}`", "remove it"
+        )
     try:
         require_extra("mcp", "mcp", "an MCP server")
     except Invalid as error:
-        site.faults.error(spot.key, str(error))
+        context.problems.error(node.key, str(error))
     words = enumerate(server.command or ())
-    cwd = None if server.cwd is None else site.template(server.cwd, spot / "cwd")
+    cwd = None if server.cwd is None else context.template(server.cwd, node / "cwd")
     return McpBinding(
-        name=site.name,
+        name=context.name,
         spec=spec,
-        only=adapt.written_only(spec.only, server.only, "mcp", site)[0],
-        folder=site.files.path(site.file).parent,
-        argv=[site.template(word, spot / "command" / at) for at, word in words],
-        env={name: site.template(text, spot / "env" / name) for name, text in server.env.items()},
+        only=adapt.written_only(spec.only, server.only, "mcp", context)[0],
+        folder=context.files.path(context.file).parent,
+        argv=[context.template(word, node / "command" / at) for at, word in words],
+        env={
+            name: context.template(text, node / "env" / name) for name, text in server.env.items()
+        },
         cwd=cwd,
-        url=None if server.url is None else checked_url(server.url, spot / "url", site),
-        headers=checked_headers(server.headers, spot / "headers", site),
+        url=None if server.url is None else checked_url(server.url, node / "url", context),
+        headers=checked_headers(server.headers, node / "headers", context),
     )

@@ -19,7 +19,7 @@ _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 class Delivery:
     requests: int = 0
     statuses: list[int] = field(default_factory=list)
-    fault: str | None = None
+    problem: str | None = None
     end_of_answer: bytearray = field(default_factory=bytearray)
 
     def keep(self, chunk: bytes) -> None:

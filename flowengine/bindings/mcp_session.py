@@ -12,18 +12,18 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types import CONNECTION_CLOSED, REQUEST_TIMEOUT
 
-from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost, Surroundings, ToolError
+from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost, ToolContext, ToolError
 from flowengine.bindings.mcp_delivery import Delivery, watched
-from flowengine.bindings.mcp_transports import Remote, Signs, stdio, streamable_http
-from flowengine.bindings.processes import Launch, warden_of
+from flowengine.bindings.mcp_transports import Remote, TransportState, stdio, streamable_http
+from flowengine.bindings.processes import Launch, watchdog_of
 from flowengine.values import Json
 
 __all__ = ["Remote", "Server", "shared_server"]
 
-MOST_TOOLS = 10_000
-MOST_OPEN_SERVERS = 64
+MAX_TOOLS = 10_000
+MAX_OPEN_SERVERS = 64
 #: However short a call's `timeout`. The SDK waits 10 s for a server that ignores its probe.
-LEAST_START_SECONDS = 12.0
+MIN_START_SECONDS = 12.0
 _CLOSING_SECONDS = 5.0
 
 # Its faults reach the user as results. With no handler, Python would print their tracebacks too.
@@ -39,7 +39,7 @@ def _cause(error: BaseException) -> str:
     return (str(error) or type(error).__name__).rstrip(".")
 
 
-def _is_refusal(error: Exception, signs: Signs, delivery: Delivery) -> bool:
+def _is_refusal(error: Exception, state: TransportState, delivery: Delivery) -> bool:
     """The server itself said no. The SDK makes up errors too, for an answer that it cannot use."""
     if delivery.has_error_status:
         return True
@@ -49,7 +49,7 @@ def _is_refusal(error: Exception, signs: Signs, delivery: Delivery) -> bool:
     is_closed = error.code == CONNECTION_CLOSED and "connection closed" in error.message.lower()
     if error.code == REQUEST_TIMEOUT or is_closed:
         return False
-    return error.error in signs.refusals or delivery.has_brought(error)
+    return error.error in state.refusals or delivery.has_brought(error)
 
 
 def _dumped(model: Any) -> Json:
@@ -73,29 +73,31 @@ async def _with_object_schemas(message: Any, call_next: Any) -> Any:
 class _Session:
     """The SDK's client must be entered and left by one task, which this owns."""
 
-    def __init__(self, transport: Callable[[Signs], Any], may_refuse_probe: bool) -> None:
-        self.signs = Signs()
+    def __init__(self, transport: Callable[[TransportState], Any], may_refuse_probe: bool) -> None:
+        self.state = TransportState()
         self.client: Client | None = None
         self.failure: BaseException | None = None
         self.settled, self._closing = asyncio.Event(), asyncio.Event()
         self.task = asyncio.create_task(self._hold(transport, may_refuse_probe))
 
-    async def _hold(self, transport: Callable[[Signs], Any], may_refuse_probe: bool) -> None:
+    async def _hold(
+        self, transport: Callable[[TransportState], Any], may_refuse_probe: bool
+    ) -> None:
         try:
             for mode in ("auto", "legacy"):
-                self.signs = Signs()
+                self.state = TransportState()
                 # A result that misses its own schema is still the result of a call that happened.
                 options: Json = {"mode": mode, "cache": None, "validate_tool_results": False}
                 options["middleware"] = [_with_object_schemas]
                 try:
-                    async with Client(transport(self.signs), **options) as self.client:
+                    async with Client(transport(self.state), **options) as self.client:
                         self.settled.set()
                         await self._closing.wait()
                     return
                 except Exception as error:
                     self.failure = error
                 # Some older servers exit at a request that comes before their handshake.
-                if self.client or not (may_refuse_probe and self.signs.is_gone):
+                if self.client or not (may_refuse_probe and self.state.is_gone):
                     return
         finally:
             self.settled.set()
@@ -103,13 +105,13 @@ class _Session:
     @property
     def is_lost(self) -> bool:
         is_over = self.task.done() or self._closing.is_set()
-        return is_over or (self.client is not None and self.signs.is_gone)
+        return is_over or (self.client is not None and self.state.is_gone)
 
-    def explained(self, cause: str, surroundings: Surroundings) -> str:
-        printed = (tail.text(surroundings.scrub) for tail in self.signs.printed)
+    def explained(self, cause: str, context: ToolContext) -> str:
+        printed = (tail.text(context.scrub) for tail in self.state.printed)
         text = "\n".join(filter(None, printed))
-        if fault := self.signs.fault:
-            cause = fault if self.signs.is_gone else f"{fault}: {cause}"
+        if problem := self.state.problem:
+            cause = problem if self.state.is_gone else f"{problem}: {cause}"
         return f"{cause}." + (f" It printed:\n{text}" if text else "")
 
     async def aclose(self) -> None:
@@ -121,7 +123,7 @@ class _Session:
 
 
 class Server:
-    def __init__(self, transport: Callable[[Signs], Any], is_local: bool) -> None:
+    def __init__(self, transport: Callable[[TransportState], Any], is_local: bool) -> None:
         self._new_session = partial(_Session, transport, is_local)
         self._session: _Session | None = None
         self._tools: list[Json] | None = None
@@ -129,27 +131,27 @@ class Server:
         self._users, self._last_used = 0, 0.0
 
     @asynccontextmanager
-    async def _in_use(self, surroundings: Surroundings) -> AsyncIterator[None]:
+    async def _in_use(self, context: ToolContext) -> AsyncIterator[None]:
         self._users += 1
         try:
             if self._session is None:
-                await self._make_room(surroundings)
+                await self._make_room(context)
             yield
         finally:
             self._users, self._last_used = self._users - 1, time.monotonic()
 
     @staticmethod
-    async def _make_room(surroundings: Surroundings) -> None:
+    async def _make_room(context: ToolContext) -> None:
         """Settings that read an input give each row of a batch a server of its own."""
-        servers = [s for s in surroundings.resources.values() if type(s) is Server and s._session]
+        servers = [s for s in context.resources.values() if type(s) is Server and s._session]
         idle = sorted((s for s in servers if not s._users), key=lambda server: server._last_used)
-        for server in idle[: max(0, len(servers) + 1 - MOST_OPEN_SERVERS)]:
+        for server in idle[: max(0, len(servers) + 1 - MAX_OPEN_SERVERS)]:
             async with server._lock:
                 if server._session and not server._users:
                     await server._session.aclose()
                     server._session = None
 
-    async def _opened(self, surroundings: Surroundings) -> tuple[_Session, Client]:
+    async def _opened(self, context: ToolContext) -> tuple[_Session, Client]:
         async with self._lock:
             if self._session and self._session.is_lost:
                 await self._session.aclose()
@@ -158,65 +160,63 @@ class Server:
         await session.settled.wait()
         if session.client is None:
             cause = _cause(session.failure) if session.failure else "it was closed"
-            raise ToolError(
-                f"no connection to the server: {session.explained(cause, surroundings)}"
-            )
+            raise ToolError(f"no connection to the server: {session.explained(cause, context)}")
         return session, session.client
 
-    async def tools(self, surroundings: Surroundings) -> list[Json]:
-        seconds = max(surroundings.timeout, LEAST_START_SECONDS)
+    async def tools(self, context: ToolContext) -> list[Json]:
+        seconds = max(context.timeout, MIN_START_SECONDS)
         try:
             if self._tools is None:
-                async with asyncio.timeout(seconds), self._in_use(surroundings):
-                    self._tools = await self._listed(surroundings)
+                async with asyncio.timeout(seconds), self._in_use(context):
+                    self._tools = await self._listed(context)
             return self._tools
         except TimeoutError:
             cause = f"it listed no tools within {seconds:g} s; a longer `timeout` gives it more"
             session = self._session
-            raise ToolError(session.explained(cause, surroundings) if session else cause) from None
+            raise ToolError(session.explained(cause, context) if session else cause) from None
 
-    async def _listed(self, surroundings: Surroundings) -> list[Json]:
-        session, client = await self._opened(surroundings)
+    async def _listed(self, context: ToolContext) -> list[Json]:
+        session, client = await self._opened(context)
         tools: list[Json] = []
         cursor, cursors = None, set[str]()
-        while max(len(tools), len(cursors)) <= MOST_TOOLS:
+        while max(len(tools), len(cursors)) <= MAX_TOOLS:
             try:
                 page = await client.list_tools(cursor=cursor)
             except Exception as error:
-                cause = session.explained(_cause(error), surroundings)
+                cause = session.explained(_cause(error), context)
                 raise ToolError(f"it did not list its tools: {cause}") from None
             tools += [_dumped(tool) | {"inputSchema": tool.input_schema} for tool in page.tools]
             if not (cursor := page.next_cursor) or cursor in cursors:
                 return tools
             cursors.add(cursor)
-        raise ToolError(f"its list passes the limit of {MOST_TOOLS:,} tools")
+        raise ToolError(f"its list passes the limit of {MAX_TOOLS:,} tools")
 
-    async def call(self, name: str, arguments: Json, surroundings: Surroundings) -> Json:
-        async with self._in_use(surroundings):
+    async def call(self, name: str, arguments: Json, context: ToolContext) -> Json:
+        async with self._in_use(context):
             with suppress(SessionNotFoundError):  # It refused the request unread: it has restarted.
-                return await self._call(name, arguments, surroundings)
+                return await self._call(name, arguments, context)
             try:
-                return await self._call(name, arguments, surroundings)
+                return await self._call(name, arguments, context)
             except SessionNotFoundError as error:
                 raise ToolError(f"The server refused the call: {_cause(error)}.") from None
 
-    async def _call(self, name: str, arguments: Json, surroundings: Surroundings) -> Json:
-        session, client = await self._opened(surroundings)
+    async def _call(self, name: str, arguments: Json, context: ToolContext) -> Json:
+        session, client = await self._opened(context)
         delivery = Delivery()
         try:
             with watched(delivery):
                 result = await client.call_tool(name, arguments)
         except SessionNotFoundError:
-            session.signs.is_gone = True
+            session.state.is_gone = True
             raise
         except Exception as error:
-            cause = f"{delivery.fault}: {_cause(error)}" if delivery.fault else _cause(error)
+            cause = f"{delivery.problem}: {_cause(error)}" if delivery.problem else _cause(error)
             if delivery.was_never_sent(error):
                 problem = f"Cannot connect to the server: {cause}. Nothing was sent."
                 raise ToolError(problem) from None
-            if _is_refusal(error, session.signs, delivery):
+            if _is_refusal(error, session.state, delivery):
                 raise ToolError(f"The server refused the call: {cause}.") from None
-            cause = session.explained(cause, surroundings)
+            cause = session.explained(cause, context)
             problem = f"The call got no result. {MAY_HAVE_HAPPENED} Cause: {cause}"
             raise ResultLost(problem) from None
         return _dumped(result) | {"structuredContent": result.structured_content}
@@ -226,12 +226,12 @@ class Server:
             await self._session.aclose()
 
 
-def shared_server(address: Launch | Remote, surroundings: Surroundings) -> Server:
-    resources, key = surroundings.resources, (Server, repr(address))
+def shared_server(address: Launch | Remote, context: ToolContext) -> Server:
+    resources, key = context.resources, (Server, repr(address))
     if key not in resources:
         if isinstance(address, Remote):
             resources[key] = Server(partial(streamable_http, address), is_local=False)
         else:
-            resources[key] = Server(partial(stdio, address, warden_of(resources)), is_local=True)
+            resources[key] = Server(partial(stdio, address, watchdog_of(resources)), is_local=True)
     server: Server = resources[key]
     return server

@@ -18,14 +18,14 @@ from mcp.shared.message import SessionMessage
 
 from flowengine.bindings.exchange import is_loopback
 from flowengine.bindings.mcp_delivery import Delivery, current_delivery
-from flowengine.bindings.output import MOST_OUTPUT_BYTES, Tail
+from flowengine.bindings.output import MAX_OUTPUT_BYTES, Tail
 from flowengine.bindings.processes import Launch, running
-from flowengine.children import Warden
+from flowengine.children import Watchdog
 
 MAX_KEPT_REFUSALS = 1_000
 _EXIT_SECONDS = 1.0
 _ANSWER_START = re.compile(r'\{\s*"jsonrpc":\s*"2.0",\s*"id":\s*(\d{1,18}),\s*"(result|error)"')
-_TOO_LARGE = f"a message passed the limit of {MOST_OUTPUT_BYTES // 1_000_000} MB"
+_TOO_LARGE = f"a message passed the limit of {MAX_OUTPUT_BYTES // 1_000_000} MB"
 
 
 class Remote(NamedTuple):
@@ -34,10 +34,10 @@ class Remote(NamedTuple):
 
 
 @dataclass
-class Signs:
+class TransportState:
     """What a transport has seen that explains a failure."""
 
-    fault: str | None = None
+    problem: str | None = None
     is_gone: bool = False
     printed: list[Tail] = field(default_factory=list)
     #: The errors that a server on stdio has sent.
@@ -60,20 +60,20 @@ def _answered_request(line: str) -> int | None:
 
 
 @asynccontextmanager
-async def stdio(launch: Launch, warden: Warden, signs: Signs) -> AsyncIterator[Any]:
+async def stdio(launch: Launch, watchdog: Watchdog, state: TransportState) -> AsyncIterator[Any]:
     arrive, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](inf)
     outgoing, depart = anyio.create_memory_object_stream[SessionMessage](inf)
     line, noise = bytearray(), Tail()
 
-    def lose(fault: str) -> None:
-        if not signs.is_gone:
-            signs.fault, signs.is_gone = fault, True
+    def lose(problem: str) -> None:
+        if not state.is_gone:
+            state.problem, state.is_gone = problem, True
         arrive.close()
 
     def read(chunk: bytes) -> None:
-        for piece in chunk.splitlines(keepends=True) if not signs.is_gone else ():
+        for piece in chunk.splitlines(keepends=True) if not state.is_gone else ():
             line.extend(piece)
-            if len(line) > MOST_OUTPUT_BYTES:
+            if len(line) > MAX_OUTPUT_BYTES:
                 return lose(_TOO_LARGE)
             if piece.endswith(b"\n"):
                 deliver(line.decode(errors="replace"))
@@ -94,12 +94,12 @@ async def stdio(launch: Launch, warden: Warden, signs: Signs) -> AsyncIterator[A
             message = mcp_types.JSONRPCError(jsonrpc="2.0", id=request, error=error)
         else:
             if isinstance(message, mcp_types.JSONRPCError):
-                signs.refusals.append(message.error)
+                state.refusals.append(message.error)
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             arrive.send_nowait(SessionMessage(message))
 
-    async with running(launch, warden, read) as child:
-        signs.printed = [noise, child.stderr]
+    async with running(launch, watchdog, read) as child:
+        state.printed = [noise, child.stderr]
 
         async def write() -> None:
             async for sent in depart:
@@ -130,7 +130,7 @@ class _Bounded(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > MOST_OUTPUT_BYTES:
+            if (size := size + len(chunk)) > MAX_OUTPUT_BYTES:
                 raise httpx2.ReadError(_TOO_LARGE)
             if self._delivery:
                 self._delivery.keep(chunk)
@@ -141,7 +141,7 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 @asynccontextmanager
-async def streamable_http(remote: Remote, signs: Signs) -> AsyncIterator[Any]:
+async def streamable_http(remote: Remote, state: TransportState) -> AsyncIterator[Any]:
     """The SDK follows a redirect only on the same host, so the headers go nowhere else."""
 
     async def count(request: httpx2.Request) -> None:
@@ -150,13 +150,13 @@ async def streamable_http(remote: Remote, signs: Signs) -> AsyncIterator[Any]:
 
     async def note(response: httpx2.Response) -> None:
         status = f"it answered HTTP {response.status_code} {response.reason_phrase}".strip()
-        fault = status if response.is_error else None
+        problem = status if response.is_error else None
         if delivery := current_delivery.get():
             delivery.statuses.append(response.status_code)
-            delivery.fault = fault
+            delivery.problem = problem
             response.stream = _Bounded(response.stream, delivery)
         elif response.request.method == "POST":
-            signs.fault = fault
+            state.problem = problem
             response.stream = _Bounded(response.stream, None)
 
     client = httpx2.AsyncClient(
@@ -170,7 +170,7 @@ async def streamable_http(remote: Remote, signs: Signs) -> AsyncIterator[Any]:
     transport = streamable_http_client(
         remote.url,
         http_client=client,
-        max_sse_event_size=MOST_OUTPUT_BYTES,
+        max_sse_event_size=MAX_OUTPUT_BYTES,
         keep_open_on_network_error=True,
     )
     async with client, transport as streams:

@@ -7,7 +7,14 @@ from typing import Any
 
 from flowengine.bindings import adapt, pins
 from flowengine.bindings.arguments import check_stays_below
-from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
+from flowengine.bindings.base import (
+    BindContext,
+    Binding,
+    Definition,
+    ToolContext,
+    ToolError,
+    ToolResult,
+)
 from flowengine.bindings.openapi_document import Schemas, Unsupported, items, mapping, read_document
 from flowengine.bindings.openapi_operations import (
     FORM,
@@ -129,9 +136,7 @@ class OpenApiBinding(pins.PinnedBinding):
     base_url: Template
     headers: dict[str, Template]
 
-    async def call(
-        self, tool: Definition, arguments: Json, surroundings: Surroundings
-    ) -> ToolResult:
+    async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         from flowengine.bindings.exchange import exchange
 
         arguments = pins.as_sent(tool, arguments)
@@ -142,7 +147,7 @@ class OpenApiBinding(pins.PinnedBinding):
                 (sent, value) for sent, value in given if sent["in"] == place and value is not None
             ]
 
-        server = tool.details.get("server") or render_url(self.base_url, surroundings.scope)
+        server = tool.details.get("server") or render_url(self.base_url, context.variables)
         base, _, own_query = server.partition("?")
         url = base.rstrip("/") + _path(tool.details["path"], given_in("path"))
         url += f"{'&' if '?' in url else '?'}{own_query}" if own_query else ""
@@ -152,49 +157,51 @@ class OpenApiBinding(pins.PinnedBinding):
         cookies = [(s["name"], ",".join(_parts(value, s))) for s, value in given_in("cookie")]
         if cookies:
             headers["cookie"] = "; ".join(f"{name}={escaped(text)}" for name, text in cookies)
-        headers |= {name: value.text(surroundings.scope) for name, value in self.headers.items()}
-        return await exchange(tool.details["method"], url, headers, surroundings, **body)
+        headers |= {name: value.text(context.variables) for name, value in self.headers.items()}
+        return await exchange(tool.details["method"], url, headers, context, **body)
 
 
-def _base_url(spec: OpenApiTool, document: Json, site: Site) -> Template:
-    spot = site.spot / "openapi"
+def _base_url(spec: OpenApiTool, document: Json, context: BindContext) -> Template:
+    node = context.node / "openapi"
     if spec.openapi.base_url is not None:
-        return checked_url(spec.openapi.base_url, spot / "base_url", site)
+        return checked_url(spec.openapi.base_url, node / "base_url", context)
     if (url := first_server(document.get("servers"))) is None:
-        mend = "add `base_url: https://…`"
-        site.faults.error(spot.key, "the document does not say which host serves the API", mend)
-    return Template(url or "", spot.place)
+        hint = "add `base_url: https://…`"
+        context.problems.error(
+            node.key, "the document does not say which host serves the API", hint
+        )
+    return Template(url or "", node.place)
 
 
-def _definitions(spec: OpenApiTool, document: Json, site: Site) -> list[Definition]:
-    schemas, place = Schemas(document), (site.spot / "openapi" / "spec").place
+def _definitions(spec: OpenApiTool, document: Json, context: BindContext) -> list[Definition]:
+    schemas, place = Schemas(document), (context.node / "openapi" / "spec").place
     left_out: dict[str, Unsupported] = {}
     found = operations(document, schemas, left_out)
-    names = adapt.tool_names(site.name, found)
-    only, spot = adapt.written_only(spec.only, spec.openapi.only, "openapi", site)
+    names = adapt.tool_names(context.name, found)
+    only, node = adapt.written_only(spec.only, spec.openapi.only, "openapi", context)
     tools: dict[str, Definition] = {}
     for at, wanted in enumerate(only or found):
-        here = (spot / at).place if isinstance(spot.value, list) else spot.place
+        here = (node / at).place if isinstance(node.value, list) else node.place
         if (real := adapt.chosen_by(wanted, names)) is None:
-            mend = suggest(wanted, found, "operations")
-            site.faults.error(here, f"the document has no operation `{wanted}`", mend)
+            hint = suggest(wanted, found, "operations")
+            context.problems.error(here, f"the document has no operation `{wanted}`", hint)
             continue
         try:
             tools[real] = definition(names[real], found[real], schemas, spec)
         except Unsupported as cause:
             left_out[real] = cause
             if only:
-                site.faults.error(here, f"`{real}` cannot be a tool: {cause}")
+                context.problems.error(here, f"`{real}` cannot be a tool: {cause}")
     if left_out and not only:
         first, why = next(iter(left_out.items()))
         message = f"these operations are left out: {listed(left_out)}. For `{first}`, {why}"
-        report = site.faults.warn if tools else site.faults.error
+        report = context.problems.warn if tools else context.problems.error
         report(place, message, "list those that you need under `only`")
     elif not found:
-        site.faults.error(place, "the document has no operations under `paths`")
+        context.problems.error(place, "the document has no operations under `paths`")
     if len(tools) > _MANY_OPERATIONS:
         message = f"{counted(len(tools), 'operation')} are more tools than a model handles well"
-        site.faults.warn(place, message, "list those that you need under `only`")
+        context.problems.warn(place, message, "list those that you need under `only`")
     return list(tools.values())
 
 
@@ -202,30 +209,34 @@ def _real_names(tool: Definition) -> dict[str, str]:
     return {argument: sent["name"] for argument, sent in tool.details["arguments"].items()}
 
 
-def bind(spec: OpenApiTool, site: Site) -> Binding | None:
-    spot, errors = site.spot / "openapi", site.faults.errors
-    name = site.files.beside(site.file, spec.openapi.spec)
+def bind(spec: OpenApiTool, context: BindContext) -> Binding | None:
+    node, errors = context.node / "openapi", context.problems.errors
+    name = context.files.beside(context.file, spec.openapi.spec)
     if re.match("https?://", spec.openapi.spec):
-        mend = "save the document beside the workflow, so that its tools are under version control"
-        site.faults.error((spot / "spec").place, "`spec` is a path, and is never fetched", mend)
+        hint = "save the document beside the workflow, so that its tools are under version control"
+        context.problems.error(
+            (node / "spec").place, "`spec` is a path, and is never fetched", hint
+        )
         return None
     try:
-        document = read_document(site.files.path(name))  # not `files.read`, which records it
-        definitions = _definitions(spec, document, site)
+        document = read_document(context.files.path(name))  # not `files.read`, which records it
+        definitions = _definitions(spec, document, context)
     except (Unreadable, Unsupported) as cause:
-        mend_for_missing = site.files.mend_for_missing(name)
-        site.faults.error((spot / "spec").place, f"cannot read `{name}`: {cause}", mend_for_missing)
+        hint_for_missing = context.files.hint_for_missing(name)
+        context.problems.error(
+            (node / "spec").place, f"cannot read `{name}`: {cause}", hint_for_missing
+        )
         return None
     arguments = dict.fromkeys(
         name for tool in definitions for name in pins.pinnable(tool, _real_names(tool))
     )
-    for pinned in spec.with_ if site.faults.errors == errors else ():
+    for pinned in spec.with_ if context.problems.errors == errors else ():
         if pinned not in arguments:
-            message = f"no operation of `{site.name}` takes `{pinned}`"
-            mend = suggest(pinned, arguments, "arguments")
-            site.faults.error((site.spot / "with" / pinned).key, message, mend)
-    headers = checked_headers(spec.openapi.headers, spot / "headers", site)
-    binding = OpenApiBinding(_base_url(spec, document, site), headers)
+            message = f"no operation of `{context.name}` takes `{pinned}`"
+            hint = suggest(pinned, arguments, "arguments")
+            context.problems.error((context.node / "with" / pinned).key, message, hint)
+    headers = checked_headers(spec.openapi.headers, node / "headers", context)
+    binding = OpenApiBinding(_base_url(spec, document, context), headers)
     binding.definitions = [
         pins.with_pins(tool, spec.with_, _real_names(tool), has_body=bool(tool.details["body"]))
         for tool in definitions

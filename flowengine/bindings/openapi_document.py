@@ -9,16 +9,16 @@ from ruamel.yaml import YAML
 from ruamel.yaml import events as yaml
 from ruamel.yaml.error import YAMLError
 
-from flowengine.bindings.adapt import without_faults
+from flowengine.bindings.adapt import without_invalid_keywords
 from flowengine.schemas import pointed_at
 from flowengine.spec.document import plain_value
 from flowengine.spec.source import Unreadable, read_text
 from flowengine.values import Json, decode, digest, encode
 
-MOST_DOCUMENT_BYTES = 100_000_000
-MOST_VALUES = 10_000_000
-MOST_DEPTH = 100
-MOST_SCHEMA_USES = 100_000
+MAX_DOCUMENT_BYTES = 100_000_000
+MAX_VALUES = 10_000_000
+MAX_DEPTH = 100
+MAX_SCHEMA_USES = 100_000
 
 _ONE = (
     "items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames",
@@ -71,15 +71,15 @@ class _Yaml:
             self._values += size
         elif isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style or event.tag else plain_value(event.value)
-        elif depth > MOST_DEPTH:
-            raise Unreadable(f"it is nested deeper than the limit of {MOST_DEPTH}")
+        elif depth > MAX_DEPTH:
+            raise Unreadable(f"it is nested deeper than the limit of {MAX_DEPTH}")
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, depth + 1) for item in self._inside()]
         else:
             value = self._mapping(depth)
         self._values += 1
-        if self._values > MOST_VALUES:
-            raise Unreadable(f"it has more values than the limit of {MOST_VALUES:,}")
+        if self._values > MAX_VALUES:
+            raise Unreadable(f"it has more values than the limit of {MAX_VALUES:,}")
         if event.anchor and not isinstance(event, yaml.AliasEvent):
             self._anchors[event.anchor] = value, self._values - before
         return value
@@ -99,7 +99,7 @@ class _Yaml:
 
 def read_document(path: Path) -> Json:
     """Raises Unreadable."""
-    text = read_text(path, MOST_DOCUMENT_BYTES)
+    text = read_text(path, MAX_DOCUMENT_BYTES)
     try:
         document = decode(text)
     except ValueError:
@@ -138,7 +138,7 @@ class Schemas:
 
     def resolved(self, value: Any) -> Json:
         """The object itself, where a reference stands for it."""
-        for _ in range(MOST_DEPTH):
+        for _ in range(MAX_DEPTH):
             value = mapping(value)
             if not isinstance(reference := value.get("$ref"), str):
                 return mapping(value)
@@ -161,7 +161,7 @@ class Schemas:
         """Those of a schema, and of all that it combines."""
         schema = self.resolved(schema)
         found: Json = {}
-        for key in ("allOf", "anyOf", "oneOf") if depth < MOST_DEPTH // 20 else ():
+        for key in ("allOf", "anyOf", "oneOf") if depth < MAX_DEPTH // 20 else ():
             for part in items(schema.get(key)):
                 found |= self.properties(part, depth + 1)
         return found | mapping(schema.get("properties"))
@@ -173,7 +173,7 @@ class Schemas:
         uses += own
         # Checked apart from what it refers to, so that the work grows with the document alone.
         alone = {"properties": {"it": converted}, "$defs": {self._name(use): {} for use in own}}
-        return without_faults(alone)["properties"].get("it", {})
+        return without_invalid_keywords(alone)["properties"].get("it", {})
 
     def _plain(
         self, schema: Any, uses: list[str], depth: int = 0, hidden: Set[str] = frozenset()
@@ -181,8 +181,8 @@ class Schemas:
         """`hidden`: the `readOnly` fields of the `allOf` that it is part of."""
         if not isinstance(schema, dict):
             return schema if isinstance(schema, bool) else {}
-        if depth > MOST_DEPTH // 2:
-            raise Unsupported(f"a schema is nested deeper than the limit of {MOST_DEPTH // 2}")
+        if depth > MAX_DEPTH // 2:
+            raise Unsupported(f"a schema is nested deeper than the limit of {MAX_DEPTH // 2}")
         found: Json = {}
         fields = self.properties(schema) if "allOf" in schema else mapping(schema.get("properties"))
         hidden = hidden | {name for name, about in fields.items() if self.is_read_only(about)}
@@ -222,9 +222,9 @@ class Schemas:
                 found[name] = self._converted[reference][0]
                 waiting += self._converted[reference][1]
         self._handed_out += len(found)
-        if self._handed_out > MOST_SCHEMA_USES:
+        if self._handed_out > MAX_SCHEMA_USES:
             raise Unreadable(
-                f"its operations use more schemas than the limit of {MOST_SCHEMA_USES:,} in all; "
+                f"its operations use more schemas than the limit of {MAX_SCHEMA_USES:,} in all; "
                 "list those that you need under `only`"
             )
         return found

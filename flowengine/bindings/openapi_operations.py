@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from flowengine.bindings import adapt
 from flowengine.bindings.base import Definition
-from flowengine.bindings.openapi_document import MOST_DEPTH, Schemas, Unsupported, items, mapping
+from flowengine.bindings.openapi_document import MAX_DEPTH, Schemas, Unsupported, items, mapping
 from flowengine.bindings.urls import ROUTING_HEADERS
 from flowengine.spec.tools import OpenApiTool
 from flowengine.values import Json, as_text
@@ -110,7 +110,7 @@ def _fields(schema: Any, schemas: Schemas, depth: int = 0) -> tuple[Json, list[A
         is_open
         or has_options
         or schema.get("type", "object") != "object"
-        or depth > MOST_DEPTH // 10
+        or depth > MAX_DEPTH // 10
     ):
         return None
     properties, required = dict(mapping(schema.get("properties"))), items(schema.get("required"))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost
 from flowengine.values import Json
 
-MOST_OUTPUT_BYTES = 32_000_000
+MAX_OUTPUT_BYTES = 32_000_000
 _SHOWN_CHARACTERS = 8_000
 #: Longer than any secret. Text is scrubbed, and then loses this much at the edge where it was cut.
 _MARGIN = 200_000
@@ -22,7 +22,7 @@ Scrub = Callable[[str], str]
 def too_large(data: bytes | bytearray, scrub: Scrub) -> ResultLost:
     start = scrub(data[: 5 * _MARGIN].decode(errors="replace"))[:-_MARGIN][:_SHOWN_CHARACTERS]
     return ResultLost(
-        f"The call was ended: its output passed the limit of {MOST_OUTPUT_BYTES // 1_000_000} MB. "
+        f"The call was ended: its output passed the limit of {MAX_OUTPUT_BYTES // 1_000_000} MB. "
         f"Ask for less. {MAY_HAVE_HAPPENED} The output began:\n{start}"
     )
 

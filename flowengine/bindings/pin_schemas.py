@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from flowengine.schemas import misfits, pointed_at, schema_fault
+from flowengine.schemas import invalid_keyword, pointed_at, schema_errors
 from flowengine.values import Json
 
 _ONE = (
@@ -101,7 +101,7 @@ def opened(schema: Any, names: Collection[str], *, hide: bool) -> Any:
 def _fits(value: Any, option: Any, root: Json) -> bool:
     alone = {keyword: root[keyword] for keyword in ("$schema", *_DEFINITIONS) if keyword in root}
     alone["allOf"] = [option]
-    return schema_fault(alone) is not None or not misfits(value, alone)
+    return invalid_keyword(alone) is not None or not schema_errors(value, alone)
 
 
 def applying(schemas: list[Any], root: Json, value: Any = None) -> list[Json]:
@@ -142,7 +142,7 @@ def of_field(schemas: list[Json], key: str) -> list[Any]:
 def _matches(pattern: str, key: str) -> bool:
     """By the validator, whose regular expressions are not Python's."""
     schema = {"pattern": pattern}
-    return schema_fault(schema) is None and not misfits(key, schema)
+    return invalid_keyword(schema) is None and not schema_errors(key, schema)
 
 
 def of_item(schemas: list[Json], at: int) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from flowengine.bindings import pin_schemas
 from flowengine.bindings.base import Binding, Definition, ToolError
 from flowengine.bindings.pin_schemas import field_names, may_hold_an_object, opened, pin_of
-from flowengine.schemas import schema_fault
+from flowengine.schemas import invalid_keyword
 from flowengine.values import Json, encode
 
 _JSON_START = re.compile(r"[\s\ufeff]*(?=[{\[])")
@@ -53,9 +53,9 @@ def with_pins(
         return found
 
     shown, checked = changed(hide=True), changed(hide=False)
-    if schema_fault(checked):  # A reference points into a pinned field.
+    if invalid_keyword(checked):  # A reference points into a pinned field.
         checked = schema | {"properties": arguments | {pin: {} for pin in added}}
-    if schema_fault(shown):
+    if invalid_keyword(shown):
         shown = checked
     details = tool.details | {"pins": {"names": names, "twins": twins, "added": added}}
     if checked != shown:

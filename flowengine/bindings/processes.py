@@ -93,27 +93,27 @@ class _Watch:
     """The warden of the runs that share these resources."""
 
     def __init__(self) -> None:
-        self.warden = children.Warden(children.new_mark())
+        self.watchdog = children.Watchdog(children.new_mark())
 
     async def aclose(self) -> None:
-        self.warden.dismiss()
-        children.kill_marked(self.warden.mark)
+        self.watchdog.dismiss()
+        children.kill_marked(self.watchdog.mark)
 
 
-def warden_of(resources: Resources) -> children.Warden:
+def watchdog_of(resources: Resources) -> children.Watchdog:
     if _Watch not in resources:
         resources[_Watch] = _Watch()
     watch: _Watch = resources[_Watch]
-    return watch.warden
+    return watch.watchdog
 
 
 @asynccontextmanager
 async def running(
-    launch: Launch, warden: children.Warden, on_output: Callable[[bytes], None]
+    launch: Launch, watchdog: children.Watchdog, on_output: Callable[[bytes], None]
 ) -> AsyncIterator[Child]:
     mark, older, child = children.new_mark(), psutil.pids(), Child(on_output)
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    env |= {**launch.env, children.MARKS: children.with_marks(warden.mark, mark)}
+    env |= {**launch.env, children.MARKS: children.with_marks(watchdog.mark, mark)}
     try:
         await asyncio.get_running_loop().subprocess_exec(
             lambda: child,
@@ -130,7 +130,7 @@ async def running(
         children.kill_marked(mark, older)
         raise
     pid, family = child.transport.get_pid(), list[int]()
-    warden.note(pid, alive=True)
+    watchdog.note(pid, alive=True)
     try:
         yield child
     finally:
@@ -143,7 +143,7 @@ async def running(
         finally:
             children.signal_group(pid, kill=True)
             children.kill_marked(mark, older, family)
-            warden.note(pid, alive=False)
+            watchdog.note(pid, alive=False)
             try:
                 await asyncio.wait([child.drained], timeout=_GRACE_SECONDS)
             finally:

@@ -8,10 +8,10 @@ from typing import Any
 from flowengine import children
 from flowengine.bindings.base import (
     IDEMPOTENCY_KEY,
+    BindContext,
     Binding,
     Definition,
-    Site,
-    Surroundings,
+    ToolContext,
     ToolError,
     ToolResult,
     bad_arguments,
@@ -76,19 +76,17 @@ class PythonBinding(Binding):
     def _typed(self, tool: Definition, arguments: Json) -> Json:
         try:
             return self._signature.typed(arguments)
-        except Signature.Misfit as misfit:
-            raise bad_arguments(tool, misfit.faults) from None
+        except Signature.SchemaError as mismatch:
+            raise bad_arguments(tool, mismatch.problems) from None
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
         accepted: Json = jsonable(with_numbers(self._typed(tool, arguments)))
         return accepted
 
-    async def call(
-        self, tool: Definition, arguments: Json, surroundings: Surroundings
-    ) -> ToolResult:
+    async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         children.guard()
         typed = self._typed(tool, arguments)
-        call = self._signature.bound(typed, surroundings.scope[IDEMPOTENCY_KEY])
+        call = self._signature.bound(typed, context.variables[IDEMPOTENCY_KEY])
         with once_sent():
             return await self._run(call)
 
@@ -103,10 +101,10 @@ class PythonBinding(Binding):
         return await apart(_awaited(call))
 
 
-def bind(spec: PythonTool, site: Site) -> Binding | None:
+def bind(spec: PythonTool, context: BindContext) -> Binding | None:
     try:
-        function = find_function(spec.python, site.file, site.files)
-        return PythonBinding(site.name, function)
+        function = find_function(spec.python, context.file, context.files)
+        return PythonBinding(context.name, function)
     except Unusable as unusable:
-        site.faults.error((site.spot / "python").place, *unusable.args)
+        context.problems.error((context.node / "python").place, *unusable.args)
         return None

@@ -133,10 +133,10 @@ def _import_failure(target: str, error: BaseException) -> Unusable:
         if frame.filename != __file__ and "importlib" not in frame.filename
     ]
     where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-    mend = "see the whole error by importing that file in Python"
+    hint = "see the whole error by importing that file in Python"
     if isinstance(error, ModuleNotFoundError):
-        mend = f"install `{error.name}` into the environment that `flow` runs in"
-    return Unusable(f"importing `{target}` failed{where}: {type(error).__name__}: {error}", mend)
+        hint = f"install `{error.name}` into the environment that `flow` runs in"
+    return Unusable(f"importing `{target}` failed{where}: {type(error).__name__}: {error}", hint)
 
 
 def find_function(reference: str, file: str, files: Files) -> Callable[..., Any]:
@@ -147,8 +147,8 @@ def find_function(reference: str, file: str, files: Files) -> Callable[..., Any]
         )
     path = files.beside(file, target)
     if target.endswith(".py") and not files.path(path).is_file():
-        mend = files.mend_for_missing(path) or "a path is relative to the workflow file"
-        raise Unusable(f"there is no file `{path}`", mend)
+        hint = files.hint_for_missing(path) or "a path is relative to the workflow file"
+        raise Unusable(f"there is no file `{path}`", hint)
     try:
         if target.endswith(".py"):
             found: Any = _import_file(files.path(path).resolve())

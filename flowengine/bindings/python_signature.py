@@ -36,9 +36,9 @@ class _WithoutTitles(GenerateJsonSchema):
 
 
 class Signature:
-    class Misfit(Exception):
-        def __init__(self, faults: list[str]) -> None:
-            self.faults = faults
+    class SchemaError(Exception):
+        def __init__(self, problems: list[str]) -> None:
+            self.problems = problems
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -46,8 +46,8 @@ class Signature:
         try:
             signature = _resolved(inspect.signature(function, eval_str=True), documented)
         except Exception as error:
-            mend = "import every type that its annotations name, outside `if TYPE_CHECKING`"
-            raise Unusable(f"cannot read the function's annotations: {error}", mend) from None
+            hint = "import every type that its annotations name, outside `if TYPE_CHECKING`"
+            raise Unusable(f"cannot read the function's annotations: {error}", hint) from None
         docstring = docstring_parser.parse(written := inspect.getdoc(documented) or "")
         self.description = (docstring.description or "").strip()
         if docstring.style is docstring_parser.DocstringStyle.GOOGLE:
@@ -76,24 +76,26 @@ class Signature:
             self.input_schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
         except Exception as error:
             cause = str(error).partition(". ")[0]
-            mend = "use JSON types, enums, dates, dataclasses or pydantic models"
-            raise Unusable(f"a parameter's type has no JSON form: {cause}", mend) from None
+            hint = "use JSON types, enums, dates, dataclasses or pydantic models"
+            raise Unusable(f"a parameter's type has no JSON form: {cause}", hint) from None
         self.input_schema.pop("title", None)
         self.output_schema = _output_schema(signature.return_annotation)
 
     def typed(self, arguments: Json) -> Json:
-        """The arguments as their annotated types. Raises Misfit."""
+        """The arguments as their annotated types. Raises SchemaError."""
         try:
             parsed = self._model.model_validate_json(encode(arguments))
         except ValidationError as error:
-            raise self.Misfit([self._fault(found) for found in error.errors()[:20]]) from None
+            raise self.SchemaError(
+                [self._problem(found) for found in error.errors()[:20]]
+            ) from None
         except Exception as error:  # from a validator of the tool's own
-            raise self.Misfit([f"{type(error).__name__}: {error}"]) from None
+            raise self.SchemaError([f"{type(error).__name__}: {error}"]) from None
         named = {name: getattr(parsed, field) for field, name in self._names.items()}
         extra = parsed.model_extra or {}
         return named | {name: value for name, value in extra.items() if name != IDEMPOTENCY_KEY}
 
-    def _fault(self, error: Any) -> str:
+    def _problem(self, error: Any) -> str:
         where = ".".join(map(str, error["loc"]))
         if error["type"] == "extra_forbidden":
             return f"`{where}` is no parameter"

@@ -14,7 +14,7 @@ class Word(NamedTuple):
 class Misuse(NamedTuple):
     at: int | None  # None: on standard input
     message: str
-    mend: str
+    hint: str
 
 
 class _Interpreter(NamedTuple):
@@ -89,13 +89,13 @@ def _interpreter(word: Word) -> _Interpreter | None:
     return next((found for found in _INTERPRETERS if re.fullmatch(found.names, name)), None)
 
 
-def _in_script(at: int | None, program: Word, mend: str = _PASS_AS_DATA) -> Misuse:
-    return Misuse(at, f"`{program_name(program)}` would run `args` as code", mend)
+def _in_script(at: int | None, program: Word, hint: str = _PASS_AS_DATA) -> Misuse:
+    return Misuse(at, f"`{program_name(program)}` would run `args` as code", hint)
 
 
 def _choice(at: int) -> Misuse:
-    mend = "write the program's name, and bind each program as a tool of its own"
-    return Misuse(at, "`args` cannot choose the program", mend)
+    hint = "write the program's name, and bind each program as a tool of its own"
+    return Misuse(at, "`args` cannot choose the program", hint)
 
 
 def _interpreted(

@@ -2,7 +2,14 @@
 
 import re
 
-from flowengine.bindings.base import Binding, Definition, Site, Surroundings, ToolError, ToolResult
+from flowengine.bindings.base import (
+    BindContext,
+    Binding,
+    Definition,
+    ToolContext,
+    ToolError,
+    ToolResult,
+)
 from flowengine.spec.tools import ServerTool
 from flowengine.values import Json
 
@@ -10,26 +17,24 @@ _RUN_BY_THE_CLIENT = ("bash", "text_editor", "memory", "computer", "browser")
 
 
 class ServerBinding(Binding):
-    async def call(
-        self, tool: Definition, arguments: Json, surroundings: Surroundings
-    ) -> ToolResult:
+    async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         raise ToolError(f"`{tool.name}` is run by the model's provider, and cannot be called here.")
 
 
-def bind(spec: ServerTool, site: Site) -> Binding | None:
+def bind(spec: ServerTool, context: BindContext) -> Binding | None:
     kind = spec.server.get("type")
     if not isinstance(kind, str):
-        mend = "write it as `server: {type: web_search_20260318}`"
-        site.faults.error((site.spot / "server").key, "a server tool needs a `type`", mend)
+        hint = "write it as `server: {type: web_search_20260318}`"
+        context.problems.error((context.node / "server").key, "a server tool needs a `type`", hint)
         return None
     if kind.startswith(_RUN_BY_THE_CLIENT):
         message = f"the provider defines `{kind}`, but does not run it"
-        mend = "bind a `python` or `command` tool"
-        site.faults.error((site.spot / "server" / "type").place, message, mend)
+        hint = "bind a `python` or `command` tool"
+        context.problems.error((context.node / "server" / "type").place, message, hint)
     for key in ("approval", "with", "timeout", "max_result"):
-        if (site.spot / key).exists:
+        if (context.node / key).exists:
             message = f"`{key}` cannot apply to a tool that the provider runs"
-            site.faults.error((site.spot / key).key, message, "remove it")
+            context.problems.error((context.node / key).key, message, "remove it")
     # The API fixes each server tool's name: its type without the date.
     name = str(spec.server.get("name") or re.sub(r"_\d{8}$", "", kind))
     binding = ServerBinding()

@@ -6,9 +6,9 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from flowengine.bindings.arguments import check_stays_below
-from flowengine.bindings.base import Site, ToolError
-from flowengine.spec.nodes import Spot
-from flowengine.templates import Scope, Template
+from flowengine.bindings.base import BindContext, ToolError
+from flowengine.spec.nodes import YamlNode
+from flowengine.templates import Template, Variables
 from flowengine.templates.pieces import UNKNOWN, Piece, joined, reads, render_pieces, sketch
 from flowengine.values import Json, as_text
 
@@ -27,31 +27,35 @@ def escaped(text: str) -> str:
     return quote(text, safe="", errors="replace")
 
 
-def checked_url(text: str, spot: Spot, site: Site, args: Json | None = None) -> Template:
-    template = site.template(text, spot, args)
+def checked_url(
+    text: str, node: YamlNode, context: BindContext, args: Json | None = None
+) -> Template:
+    template = context.template(text, node, args)
     pieces = sketch(template)
     if not re.match(f"https?://[^/]|(https?)?{UNKNOWN}|$", joined(pieces).strip(), re.IGNORECASE):
-        site.faults.error(spot.place, "this is no HTTP URL", "begin it with `https://` and a host")
+        context.problems.error(
+            node.place, "this is no HTTP URL", "begin it with `https://` and a host"
+        )
     elif args is not None and reads(template, "args"):
         given = (at for at, piece in enumerate(pieces) if "args" in piece.origins)
         before = joined(pieces[: next(given, len(pieces))])
         if not re.search(r"[/?#]", re.sub(r"^[^/]*//", "", before)):
-            mend = "write the host, and put `args` after a `/`"
-            site.faults.error(spot.place, "`args` cannot choose the host", mend)
+            hint = "write the host, and put `args` after a `/`"
+            context.problems.error(node.place, "`args` cannot choose the host", hint)
     return template
 
 
 def checked_headers(
-    headers: Mapping[str, str], spot: Spot, site: Site, args: Json | None = None
+    headers: Mapping[str, str], node: YamlNode, context: BindContext, args: Json | None = None
 ) -> dict[str, Template]:
-    templates = {name: site.template(text, spot / name, args) for name, text in headers.items()}
+    templates = {name: context.template(text, node / name, args) for name, text in headers.items()}
     for name, value in templates.items():
         if not _HEADER_NAME.fullmatch(name):
-            mend = "use letters, digits and `-`; only a header's value is a template"
-            site.faults.error((spot / name).key, f"`{name}` is no header's name", mend)
+            hint = "use letters, digits and `-`; only a header's value is a template"
+            context.problems.error((node / name).key, f"`{name}` is no header's name", hint)
         elif name.lower() in ROUTING_HEADERS and reads(value, "args"):
             message = f"`args` cannot fill `{name}`, which steers the request"
-            site.faults.error(value.place, message, "write its value")
+            context.problems.error(value.place, message, "write its value")
     return templates
 
 
@@ -63,9 +67,9 @@ def _in_host(piece: Piece, before: str) -> str:
     return piece.text.strip() if piece.origins else piece.text
 
 
-def render_url(template: Template, scope: Scope) -> str:
+def render_url(template: Template, variables: Variables) -> str:
     url, values, is_base = "", [], False
-    for piece in render_pieces(template, scope):
+    for piece in render_pieces(template, variables):
         if not _PAST_THE_HOST.match(url):
             url = (url + _in_host(piece, url)).lstrip()
             is_base = bool(piece.origins)

@@ -18,7 +18,7 @@ from flowengine.batch.survey import IfChanged, Survey
 from flowengine.batch.work import Batch
 from flowengine.cli import running
 from flowengine.cli.options import load_env_files
-from flowengine.cli.runners import open_runner
+from flowengine.cli.runners import open_executor
 from flowengine.cli.running import say
 from flowengine.compiler.budgets import check_budgets
 from flowengine.compiler.given_inputs import read_inputs
@@ -70,8 +70,8 @@ class BatchCommand:
         except KeyboardInterrupt:
             summary |= {"status": "interrupted", "error": "Interrupted. The same command goes on."}
         except OSError as error:
-            mend = "Mend that, and run the same command; it repeats nothing."
-            cause = f"Cannot write {self.out}: {error.strerror}. {mend}"
+            hint = "Mend that, and run the same command; it repeats nothing."
+            cause = f"Cannot write {self.out}: {error.strerror}. {hint}"
             summary |= {"status": "failed", "error": cause}
         if summary["error"]:
             say(summary["error"])
@@ -116,7 +116,7 @@ class BatchCommand:
         if not batch.due:
             return
         _allow_open_files(self.concurrency * _FILES_A_ROW + _SPARE_FILES)
-        runner = await open_runner(batch.store, self.temporal, Connections(batch.new_pacer))
+        executor = await open_executor(batch.store, self.temporal, Connections(batch.new_limiter))
         progress = BatchProgress(batch)
         on_result = (lambda row, result: None) if self.quiet else progress.row_ended
         out.marker.write_text(batch.record.id, "utf-8")
@@ -128,19 +128,19 @@ class BatchCommand:
         with running.interrupting(batch.interrupt, wind_down):
             try:
                 with nullcontext() if self.quiet else progress.shown():
-                    await batch.run(runner, self.concurrency, on_result)
+                    await batch.run(executor, self.concurrency, on_result)
             finally:
-                await runner.aclose()
+                await executor.aclose()
 
     def _limits(self, plan: Plan) -> dict[str, float]:
         given = {"token_budget": self.token_budget, "cost_budget": self.cost_budget}
         limits = {key: value for key, value in given.items() if value is not None}
         if not math.isfinite(self.cost_budget or 0):
             raise Invalid("--cost-budget must be a number of dollars, such as 2.50.")
-        faults = Diagnostics()
-        check_budgets(plan.root, faults, priced=True, around=frozenset(limits))
-        faults.raise_errors()
-        for warning in faults.sorted():
+        problems = Diagnostics()
+        check_budgets(plan.root, problems, priced=True, around=frozenset(limits))
+        problems.raise_errors()
+        for warning in problems.sorted():
             if warning not in plan.warnings:
                 say(f"{warning}\n")
         return limits

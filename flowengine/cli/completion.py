@@ -10,7 +10,7 @@ from click.shell_completion import CompletionItem
 from flowengine.errors import Invalid
 from flowengine.text import one_line
 
-_MOST_RUNS = 50
+_MAX_RUNS = 50
 
 
 def runs(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -24,7 +24,7 @@ def runs(context: click.Context, parameter: click.Parameter, typed: str) -> list
         # A key press must not wait for a database, nor read every trace for a name that none has.
         if not os.environ.get("FLOW_DATABASE_URL") and store.ids(typed):
             latest = (run for run in store.summaries() if run.run.startswith(typed))
-            for run in islice(latest, _MOST_RUNS):
+            for run in islice(latest, _MAX_RUNS):
                 about = one_line(f"{run.name}: {run.status}", 60)  # fish cuts at a comma
                 found.append(CompletionItem(run.run, help=about))
     return found or [CompletionItem(typed, type="file")]

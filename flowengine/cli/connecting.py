@@ -52,12 +52,12 @@ def _uses(graph: Graph) -> Iterator[tuple[ToolUse, Place]]:
         if isinstance(step.action, Group):
             yield from _uses(step.action.graph)
         elif isinstance(step.action, Call):
-            yield step.action.use, (step.spot / "call").place
+            yield step.action.use, (step.node / "call").place
         elif isinstance(step.action, Agent):
-            yield from ((use, (step.spot / "tools").place) for use in step.action.tools)
+            yield from ((use, (step.node / "tools").place) for use in step.action.tools)
 
 
-def check_servers(plan: Plan, pairs: Sequence[str], faults: Diagnostics) -> list[str]:
+def check_servers(plan: Plan, pairs: Sequence[str], problems: Diagnostics) -> list[str]:
     """Reach each MCP server, and find the tools that steps name. It gives a line for each."""
 
     async def check(connections: Connections) -> list[str]:
@@ -68,18 +68,18 @@ def check_servers(plan: Plan, pairs: Sequence[str], faults: Diagnostics) -> list
             for tool in (tool for tool in workflow.tools.values() if tool.definitions is None):
                 if workflow is not plan.root and missing_inputs(workflow, tool, given):
                     message = f"`{tool.name}` is not reached: it reads an input that a run gives"
-                    faults.warn(tool.spot.key, message, "validate this file itself, with `-i`")
+                    problems.warn(tool.node.key, message, "validate this file itself, with `-i`")
                     continue
                 try:
                     offered = await toolbox.offered(tool)
                 except Unreachable as error:
-                    faults.error(tool.spot.key, str(error))
+                    problems.error(tool.node.key, str(error))
                     continue
                 lines.append(f"`{tool.name}` gives {counted(len(offered), 'tool')}.")
                 for use, place in _uses(workflow.graph):
                     if use.tool is tool and use.only and use.only not in offered:
-                        mend = suggest(use.only, offered, "tools")
-                        faults.error(place, f"unknown tool `{use.only}`", mend)
+                        hint = suggest(use.only, offered, "tools")
+                        problems.error(place, f"unknown tool `{use.only}`", hint)
         return lines
 
     return _connected(check)
@@ -143,8 +143,8 @@ def use_tools(
     running.show_warnings(plan)
     given = read_inputs(plan.root.inputs, pairs, None)
     for unknown in given.keys() - plan.root.inputs.keys():
-        mend = suggest(unknown, plan.root.inputs, "inputs")
-        raise Invalid(f"There is no input `{unknown}`: {mend}. A tool's argument is given with -a.")
+        hint = suggest(unknown, plan.root.inputs, "inputs")
+        raise Invalid(f"There is no input `{unknown}`: {hint}. A tool's argument is given with -a.")
     try:
         code, report, text = _connected(
             lambda shared: _outcome(Toolbox(plan, plan.root, given, shared), plan, name, arguments)

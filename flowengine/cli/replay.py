@@ -17,10 +17,10 @@ def command(run: str, workflow: str | None, as_json: bool, quiet: bool) -> None:
 
     from flowengine.cli.running import drive
     from flowengine.runs import launch
-    from flowengine.runtime.gate.environment import Person
+    from flowengine.runtime.gate.environment import Human
 
     drive(
-        lambda setup: launch.replay(run, replace(setup, person=Person()), workflow),
+        lambda setup: launch.replay(run, replace(setup, human=Human()), workflow),
         as_json=as_json,
         quiet=quiet,
     )

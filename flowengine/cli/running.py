@@ -15,8 +15,8 @@ from typing import Any, NoReturn, Protocol, TextIO, TypeVar
 
 from flowengine import children, threads
 from flowengine.cli import Output
+from flowengine.cli.human import TerminalHuman, describe_wait
 from flowengine.cli.options import load_env_files
-from flowengine.cli.person import TerminalPerson, describe_wait
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
 from flowengine.runs.launch import Setup
@@ -28,7 +28,7 @@ from flowengine.views.progress import Progress, progress_for_stderr
 from flowengine.views.wording import DECISION_FLAGS
 
 T = TypeVar("T")
-_MOST_WAITS_SHOWN = 20
+_MAX_WAITS_SHOWN = 20
 _MAX_ERROR_CHARACTERS = 10_000
 _EXIT_SECONDS = 2
 
@@ -128,13 +128,11 @@ def drive(
     out = reserve_stdout()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     progress = Progress() if quiet else progress_for_stderr()
-    person = TerminalPerson(
-        progress, chat, None if as_json else lambda text: write_result(out, text)
-    )
+    human = TerminalHuman(progress, chat, None if as_json else lambda text: write_result(out, text))
 
     async def execute() -> tuple[Result, str]:
         load_env_files(env_files)
-        run = launch(Setup(observers=[] if quiet else [progress], person=person))
+        run = launch(Setup(observers=[] if quiet else [progress], human=human))
         run = await run if isinstance(run, Awaitable) else run
         with interrupting(run.interrupt), progress.shown():
             return await run.execute(), run.reference
@@ -162,7 +160,7 @@ def _report(result: Result, reference: str, quiet: bool) -> None:
         say(excerpt(result.error, _MAX_ERROR_CHARACTERS) or result.error)
     elif result.error:
         say(result.error)
-    for item in result.pending[:_MOST_WAITS_SHOWN]:
+    for item in result.pending[:_MAX_WAITS_SHOWN]:
         say(describe_wait(item))
         at = f" --at {shlex.quote(item['at'])}" if len(result.pending) > 1 else ""
         for flag in DECISION_FLAGS[item["kind"]]:

@@ -71,7 +71,7 @@ def command(
     import asyncio
 
     from flowengine.cli import running
-    from flowengine.cli.runners import open_runner
+    from flowengine.cli.runners import open_executor
     from flowengine.compiler.workflows import compile_file
     from flowengine.extras import require_extra
     from flowengine.runtime.gate.environment import Environment
@@ -101,9 +101,9 @@ def command(
 
     async def serve() -> None:
         store, stop = default_store(), asyncio.Event()
-        runner = await open_runner(store, temporal)
+        executor = await open_executor(store, temporal)
         archive = Archive(store, catalog, "mcp" if mcp else "http")
-        runs = Runs(archive, runner, concurrency, max_waiting)
+        runs = Runs(archive, executor, concurrency, max_waiting)
         try:
             with running.interrupting(stop.set):
                 if access:
@@ -115,7 +115,7 @@ def command(
 
                     await serve_mcp(runs, out, stop)
         finally:
-            await runner.aclose()
+            await executor.aclose()
 
     running.run_to_end(serve())
     running.leave(0)

@@ -22,7 +22,7 @@ from flowengine.errors import Invalid
 from flowengine.runs.run import EXIT_CODES
 from flowengine.testing import reports
 from flowengine.testing.cases import Case, Options, find_test_files, read_cases
-from flowengine.testing.trials import Runner, Verdict, check_environment
+from flowengine.testing.trials import CaseResult, CaseRunner, check_environment
 from flowengine.text import printable
 from flowengine.values import as_text
 from flowengine.views.progress import Progress
@@ -37,28 +37,28 @@ def run_tests(paths: Sequence[str], options: Options, junit: str | None, as_json
     report = Path(junit).absolute() if junit else None  # A tool may change the working directory.
     _write_report(report, b"")  # Before anything is paid for.
     cases, refusals = _checked(paths, options)
-    verdicts: list[Verdict] = []
+    cases_done: list[CaseResult] = []
     status = "invalid"
     if not refusals:
         try:
-            status = run_to_end(_run(cases, options, verdicts, None if as_json else out))
+            status = run_to_end(_run(cases, options, cases_done, None if as_json else out))
         except Invalid as error:
-            refusals.append((cases[len(verdicts)].file, error))
-    _write_report(report, reports.as_junit(verdicts, refusals))
+            refusals.append((cases[len(cases_done)].file, error))
+    _write_report(report, reports.as_junit(cases_done, refusals))
     if as_json:
-        write_result(out, as_text(reports.as_json(status, verdicts, refusals)))
+        write_result(out, as_text(reports.as_json(status, cases_done, refusals)))
     elif refusals:
         say("\n\n".join(dict.fromkeys(str(error) for _, error in refusals)))
     else:
         write_result(
-            out, "\n" + "Interrupted. " * (status == "interrupted") + reports.summary(verdicts)
+            out, "\n" + "Interrupted. " * (status == "interrupted") + reports.summary(cases_done)
         )
     leave(_EXITS[status])
 
 
-def _checked(paths: Sequence[str], options: Options) -> tuple[list[Case], list[reports.Refusal]]:
+def _checked(paths: Sequence[str], options: Options) -> tuple[list[Case], list[reports.FileError]]:
     cases: list[Case] = []
-    refusals: list[reports.Refusal] = []
+    refusals: list[reports.FileError] = []
     try:
         for file in find_test_files(paths):
             try:
@@ -88,24 +88,24 @@ def _nothing_to_do(cases: list[Case], options: Options) -> str | None:
 
 
 async def _run(
-    cases: list[Case], options: Options, verdicts: list[Verdict], out: TextIO | None
+    cases: list[Case], options: Options, cases_done: list[CaseResult], out: TextIO | None
 ) -> str:
-    runner = Runner(options.repeat, [Progress()] if sys.stderr.isatty() else [])
+    runner = CaseRunner(options.repeat, [Progress()] if sys.stderr.isatty() else [])
     with interrupting(runner.interrupt):
         for case in cases:
-            if out and not (verdicts and verdicts[-1].case.file == case.file):
+            if out and not (cases_done and cases_done[-1].case.file == case.file):
                 write_result(out, printable(case.file))
             verdict = await runner.verdict(case)
             if runner.interrupted:
                 return "interrupted"
-            verdicts.append(verdict)
+            cases_done.append(verdict)
             if out:
                 _show(verdict, out)
-    statuses = {verdict.status for verdict in verdicts}
+    statuses = {verdict.status for verdict in cases_done}
     return next((status for status in ("failed", "outdated") if status in statuses), "passed")
 
 
-def _show(verdict: Verdict, out: TextIO) -> None:
+def _show(verdict: CaseResult, out: TextIO) -> None:
     status = verdict.status
     word = f"{status if status in ('passed', 'skipped') else status.upper():8}"
     if out.isatty() and not os.environ.get("NO_COLOR"):

@@ -31,7 +31,7 @@ def command(
     from flowengine.compiler.budgets import worst_case
     from flowengine.compiler.workflows import compile_file, is_test_file
     from flowengine.errors import Invalid
-    from flowengine.spec.diagnostics import Diagnostics, Faulty
+    from flowengine.spec.diagnostics import Diagnostics, InvalidFile
     from flowengine.text import counted
     from flowengine.values import Json, as_text
 
@@ -49,19 +49,19 @@ def command(
                 if not as_json:
                     write_result(out, f"{file} is valid: {cases}.")
                 continue
-            plan, faults, reached = compile_file(file, model, overrides), Diagnostics(), []
+            plan, problems, reached = compile_file(file, model, overrides), Diagnostics(), []
             if connect:
                 from flowengine.cli.connecting import check_servers
 
-                reached = check_servers(plan, pairs, faults)
-            warnings = [*plan.warnings, *faults.sorted()]
-            if faults.errors:
-                raise Faulty(warnings)
+                reached = check_servers(plan, pairs, problems)
+            warnings = [*plan.warnings, *problems.sorted()]
+            if problems.errors:
+                raise InvalidFile(warnings)
         except Invalid as error:
             whole_file = {"severity": "error", "file": file, "line": 1, "column": 1}
             report["diagnostics"] = (
                 [found.as_json() for found in error.diagnostics]
-                if isinstance(error, Faulty)
+                if isinstance(error, InvalidFile)
                 else [{**whole_file, "message": str(error), "mend": None}]
             )
             if not as_json:

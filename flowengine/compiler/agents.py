@@ -7,10 +7,10 @@ from typing import Any
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Agent, Model, ToolUse
 from flowengine.compiler.tools import find_tool
-from flowengine.compiler.unit import FileContext
+from flowengine.compiler.unit import CompilationUnit
 from flowengine.spec.attachment import read_attachment
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Place, Unreadable
 from flowengine.spec.workflow import AgentKeys, AgentSpec
 from flowengine.templates import Template
@@ -35,66 +35,68 @@ _NO_SAMPLING = re.compile(r"claude-(opus-4-[78]|(opus|sonnet|haiku|fable|mythos)
 
 
 class AgentDraft:
-    def __init__(self, layers: list[tuple[AgentKeys, Spot]], context: FileContext) -> None:
+    def __init__(self, layers: list[tuple[AgentKeys, YamlNode]], unit: CompilationUnit) -> None:
         """A later layer's keys win."""
-        self.spot = layers[-1][1]
+        self.node = layers[-1][1]
         self.keys: dict[str, Any] = {
             name: field.default for name, field in AgentSpec.model_fields.items()
         }
-        self.spots: dict[str, Spot] = {}
-        for spec, spot in layers:
+        self.nodes: dict[str, YamlNode] = {}
+        for spec, node in layers:
             for name in spec.model_fields_set & self.keys.keys():
-                self.keys[name], self.spots[name] = getattr(spec, name), spot / name
-        self.prompt, self.system = self._text("prompt", context), self._text("system", context)
+                self.keys[name], self.nodes[name] = getattr(spec, name), node / name
+        self.prompt, self.system = self._text("prompt", unit), self._text("system", unit)
         self.attach = [
-            Template(path, _element(self.spots["attach"], at).place)
+            Template(path, _element(self.nodes["attach"], at).place)
             for at, path in enumerate(self.keys["attach"])
         ]
 
-    def _text(self, key: str, context: FileContext) -> Template | None:
+    def _text(self, key: str, unit: CompilationUnit) -> Template | None:
         value = self.keys[key]
         if value is None:
             return None
-        spot = self.spots[key]
+        node = self.nodes[key]
         if not isinstance(value, dict | list):
-            return Template(value if isinstance(value, str) else str(spot.node.written), spot.place)
+            return Template(
+                value if isinstance(value, str) else str(node.parsed.written), node.place
+            )
         if isinstance(value, dict) and list(value) == ["file"]:
-            if source := context.read(spot / "file"):
+            if source := unit.read(node / "file"):
                 return Template(source.text, Place(source, 0, len(source.text)))
         else:
-            mend = "quote text that begins with `{` or `[`, or holds `: `"
-            context.faults.error(spot.place, f"`{key}` must be text or `{{file: PATH}}`", mend)
-        return Template("?", spot.place)
+            hint = "quote text that begins with `{` or `[`, or holds `: `"
+            unit.problems.error(node.place, f"`{key}` must be text or `{{file: PATH}}`", hint)
+        return Template("?", node.place)
 
     @property
     def templates(self) -> list[Template]:
         return [template for template in (self.prompt, self.system, *self.attach) if template]
 
     def compile(
-        self, context: FileContext, names: Names, tools: list[ToolUse] | None = None
+        self, unit: CompilationUnit, names: Names, tools: list[ToolUse] | None = None
     ) -> tuple[Agent | None, Json | None]:
         """The agent, unless it has no model, and the schema of its output."""
-        keys, spots, faults = self.keys, self.spots, context.faults
+        keys, nodes, problems = self.keys, self.nodes, unit.problems
         for template in self.templates:
-            context.values.check(template, names)
+            unit.values.check(template, names)
         if self.prompt and not self.prompt.source.strip():
-            faults.error(
-                spots["prompt"].key, "the prompt is empty", "write what the agent is to do"
+            problems.error(
+                nodes["prompt"].key, "the prompt is empty", "write what the agent is to do"
             )
-        self._check_attachments(context)
-        self._warn_of_slips(context)
+        self._check_attachments(unit)
+        self._warn_of_typos(unit)
         if tools is None:
             found = (
-                find_tool(name, _element(spots["tools"], at), context)
+                find_tool(name, _element(nodes["tools"], at), unit)
                 for at, name in enumerate(keys["tools"])
             )
             tools = list(dict.fromkeys(use for use in found if use))
         output = keys["output"]
         if output is not None:
-            output = context.values.schema(output, spots["output"])
-        model = context.model(spots["model"] if keys["model"] else None, self.spot)
+            output = unit.values.schema(output, nodes["output"])
+        model = unit.model(nodes["model"] if keys["model"] else None, self.node)
         if keys["params"]:
-            _check_params(keys, spots["params"], model, faults)
+            _check_params(keys, nodes["params"], model, problems)
         if model is None:
             return None, output
         agent = Agent(
@@ -108,44 +110,44 @@ class AgentDraft:
             cache=keys["cache"],
             betas=keys["betas"],
             params=keys["params"],
-            file=context.file,
-            spots={**spots, "": self.spot},
+            file=unit.file,
+            nodes={**nodes, "": self.node},
         )
-        context.agents.append(agent)
+        unit.agents.append(agent)
         return agent, output
 
-    def _warn_of_slips(self, context: FileContext) -> None:
-        for key in self.spots.keys() & {"params", "output", "betas"}:
-            context.values.warn_of_markup(self.spots[key], key)
+    def _warn_of_typos(self, unit: CompilationUnit) -> None:
+        for key in self.nodes.keys() & {"params", "output", "betas"}:
+            unit.values.warn_of_markup(self.nodes[key], key)
         for template in filter(None, (self.prompt, self.system)):
             if re.fullmatch(r"[\w./-]+\.(md|txt|j2|jinja)", template.source):
                 message = "this is sent as it is, and no file is read"
-                context.faults.warn(template.place, message, f"write `{{file: {template.source}}}`")
+                unit.problems.warn(template.place, message, f"write `{{file: {template.source}}}`")
 
-    def _check_attachments(self, context: FileContext) -> None:
-        files = context.files
+    def _check_attachments(self, unit: CompilationUnit) -> None:
+        files = unit.files
         # A trace holds what its run attached, so the files may be gone.
-        for template in () if files.is_recorded(context.file) else self.attach:
-            name = files.beside(context.file, template.source)
+        for template in () if files.is_recorded(unit.file) else self.attach:
+            name = files.beside(unit.file, template.source)
             if not template.is_literal:
                 continue
             if not files.path(name).is_file():
-                mend = files.mend_for_missing(name) or "a path is relative to the file it is in"
-                context.faults.error(template.place, f"there is no file `{name}` to attach", mend)
+                hint = files.hint_for_missing(name) or "a path is relative to the file it is in"
+                unit.problems.error(template.place, f"there is no file `{name}` to attach", hint)
                 continue
             try:
                 read_attachment(files.path(name))
             except Unreadable as cause:
-                context.faults.error(template.place, f"cannot attach `{name}`: {cause}")
+                unit.problems.error(template.place, f"cannot attach `{name}`: {cause}")
 
 
-def _element(spot: Spot, at: int) -> Spot:
+def _element(node: YamlNode, at: int) -> YamlNode:
     """An item of a list that may have been written as its one item."""
-    return spot / at if isinstance(spot.value, list) else spot
+    return node / at if isinstance(node.value, list) else node
 
 
 def _check_params(
-    keys: Mapping[str, Any], spot: Spot, model: Model | None, faults: Diagnostics
+    keys: Mapping[str, Any], node: YamlNode, model: Model | None, problems: Diagnostics
 ) -> None:
     params = keys["params"]
 
@@ -153,26 +155,26 @@ def _check_params(
         return params[name].get(key) if isinstance(params.get(name), dict) else None
 
     for name in params:
-        place = (spot / name).key
+        place = (node / name).key
         if name in _SET_ELSEWHERE:
-            mend = f"use the key `{_SET_ELSEWHERE[name]}` beside `params`"
-            faults.error(place, f"`params` cannot set `{name}`", mend)
+            hint = f"use the key `{_SET_ELSEWHERE[name]}` beside `params`"
+            problems.error(place, f"`params` cannot set `{name}`", hint)
         elif name in _SET_BY_THE_ENGINE:
-            faults.error(place, f"`params` cannot set `{name}`: the engine does", "remove it")
+            problems.error(place, f"`params` cannot set `{name}`: the engine does", "remove it")
         elif name == "output_config" and not isinstance(params[name], dict):
-            faults.error(place, "`output_config` must be a mapping", "such as `{effort: low}`")
+            problems.error(place, "`output_config` must be a mapping", "such as `{effort: low}`")
         elif name in _SAMPLING and model and _NO_SAMPLING.match(model.route.model):
-            faults.error(place, f"{model.name} refuses `{name}`", "remove it")
+            problems.error(place, f"{model.name} refuses `{name}`", "remove it")
     if inner("output_config", "format") and keys["output"] is not None:
-        place = (spot / "output_config" / "format").key
-        faults.error(place, "`output` sets `output_config.format`", "remove one of them")
+        place = (node / "output_config" / "format").key
+        problems.error(place, "`output` sets `output_config.format`", "remove one of them")
     if inner("tool_choice", "type") in ("any", "tool") or params.get("tool_choice") == "required":
         message = "a forced `tool_choice` lets no agent finish, and current models refuse it"
-        faults.error((spot / "tool_choice").key, message, "use `output`, or a `call` step")
+        problems.error((node / "tool_choice").key, message, "use `output`, or a `call` step")
     thinking = inner("thinking", "budget_tokens")
-    place = (spot / "thinking" / "budget_tokens").place
+    place = (node / "thinking" / "budget_tokens").place
     if not isinstance(thinking, int | None):
-        faults.error(place, "`budget_tokens` must be a whole number", "write digits alone")
+        problems.error(place, "`budget_tokens` must be a whole number", "write digits alone")
     elif thinking and thinking >= keys["max_tokens"]:
         message = f"thinking spends `max_tokens`, which is only {keys['max_tokens']}"
-        faults.error(place, message, "raise `max_tokens` above it")
+        problems.error(place, message, "raise `max_tokens` above it")

@@ -73,7 +73,7 @@ def _has_budget(limits: Limits) -> bool:
 
 
 def check_budgets(
-    root: Workflow, faults: Diagnostics, priced: bool, around: frozenset[str] = frozenset()
+    root: Workflow, problems: Diagnostics, priced: bool, around: frozenset[str] = frozenset()
 ) -> None:
     """`around`: the budgets that lie outside the run, such as a batch's."""
 
@@ -90,29 +90,29 @@ def check_budgets(
             if isinstance(step.action, Group):
                 check_graph(step.action.graph, in_force)
             elif isinstance(step.action, Agent) and in_force:
-                _check_agent(step.action, priced and "cost_budget" in in_force, faults)
+                _check_agent(step.action, priced and "cost_budget" in in_force, problems)
             for workflow in _workflows_of(step):
                 check_workflow(workflow, in_force)
 
     check_workflow(root, around)
 
 
-def _check_agent(agent: Agent, needs_price: bool, faults: Diagnostics) -> None:
+def _check_agent(agent: Agent, needs_price: bool, problems: Diagnostics) -> None:
     model = agent.model
     if needs_price and model.price is None:
         message = f"`cost_budget` cannot be held: the price of `{model.name}` is unknown"
-        mend = (
+        hint = (
             f"add `prices: {{{model.name}: {{input: …, output: …}}}}`, in dollars a million tokens"
         )
-        faults.error(model.place, message, mend)
+        problems.error(model.place, message, hint)
     overshoot = "cannot be bounded beforehand, so one call may pass the budget"
     for use in agent.tools:
         if use.tool.kind == "server":
-            mend = "set its `max_uses`, and leave room in the budget"
-            faults.warn(use.tool.spot.key, f"what a server tool uses {overshoot}", mend)
+            hint = "set its `max_uses`, and leave room in the budget"
+            problems.warn(use.tool.node.key, f"what a server tool uses {overshoot}", hint)
     if agent.compacts:
         message = f"server-side compaction {overshoot}"
-        faults.warn(agent.spots["params"].key, message, "leave room in the budget")
+        problems.warn(agent.nodes["params"].key, message, "leave room in the budget")
 
 
 class WorstCase(NamedTuple):

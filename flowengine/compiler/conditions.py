@@ -34,7 +34,7 @@ def dotted(node: nodes.Node) -> list[Any]:
     return []
 
 
-def spelt(path: list[Any]) -> str:
+def spelled(path: list[Any]) -> str:
     return ".".join(map(str, path))
 
 
@@ -97,13 +97,17 @@ def guarded_by(test: nodes.Node, outcome: bool) -> frozenset[str]:
     cases: dict[str, tuple[list[Any], Any, list[Any]]] = {}
     for part in (test, *test.find_all(nodes.Expr)):
         if path := dotted(part):
-            cases[f"{spelt(path)}:null"] = path, None, [*path, None]
-            cases[f"{spelt(path)}:missing"] = [], None, path
+            cases[f"{spelled(path)}:null"] = path, None, [*path, None]
+            cases[f"{spelled(path)}:missing"] = [], None, path
         match path:
             case ["steps" | "previous", str()]:
                 for status in ("skipped", "failed"):
-                    cases[f"{spelt(path)}:{status}"] = [*path, "status"], status, [*path, "output"]
-                cases[f"{spelt(path)}:errors"] = [*path, "errors"], [{}], [*path, None]
+                    cases[f"{spelled(path)}:{status}"] = (
+                        [*path, "status"],
+                        status,
+                        [*path, "output"],
+                    )
+                cases[f"{spelled(path)}:errors"] = [*path, "errors"], [{}], [*path, None]
             case ["round" | "previous"]:
                 cases["previous"] = ["round"], 1, ["previous"]
     return frozenset(name for name, case in cases.items() if _decide(test, *case) is (not outcome))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from flowengine.compiler.plan import Tool
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Files
-from flowengine.templates import RenderError, Scope, Template
+from flowengine.templates import RenderError, Template, Variables
 
 
 def _cwd(tool: Tool) -> Template | None:
@@ -22,20 +22,20 @@ def _could_create(tool: Tool, cwd: Template) -> bool:
 
 
 def check_directories(
-    tools: Collection[Tool], files: Files, faults: Diagnostics, scope: Scope | None = None
+    tools: Collection[Tool], files: Files, problems: Diagnostics, variables: Variables | None = None
 ) -> None:
-    """With no `scope`, no run is starting, and the machine that runs it may be another."""
+    """With no `variables`, no run is starting, and the machine that runs it may be another."""
     for tool in tools:
         cwd = _cwd(tool)
-        if cwd is None or not (cwd.is_literal or (scope and tool.id == tool.name)):
+        if cwd is None or not (cwd.is_literal or (variables and tool.id == tool.name)):
             continue
-        if scope and any(_could_create(other, cwd) for other in tools):
+        if variables and any(_could_create(other, cwd) for other in tools):
             continue
         with suppress(RenderError):  # It reads an argument or a secret.
-            path = cwd.text(scope or {})
+            path = cwd.text(variables or {})
             name = files.beside(tool.id.rpartition("#")[0] or next(iter(files.sources)), path)
             if not os.path.isdir(files.path(name)):
                 hint = "create it, or correct the path, which is relative to the workflow file"
-                report = faults.error if scope else faults.warn
+                report = problems.error if variables else problems.warn
                 message = f"there is no directory `{path}` to run the tool in"
-                report(cwd.place, message, files.mend_for_missing(name) or hint)
+                report(cwd.place, message, files.hint_for_missing(name) or hint)

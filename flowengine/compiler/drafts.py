@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from flowengine.compiler.agents import AgentDraft
-from flowengine.compiler.unit import FileContext
+from flowengine.compiler.unit import CompilationUnit
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse_by_kind
 from flowengine.spec.source import Place
 from flowengine.spec.workflow import STEP_KINDS, AgentKeys, AgentStep, StepSpec
@@ -19,7 +19,7 @@ _TEMPLATED = ("when", "for_each", "with", "set", "fail", "ask", "choices", "resu
 @dataclass
 class Draft:
     name: str
-    spot: Spot
+    node: YamlNode
     kind: str = ""
     spec: StepSpec | None = None  # None: faulty, and reported
     agent: AgentDraft | None = None
@@ -27,59 +27,61 @@ class Draft:
     reads: dict[str, Template | Place] = field(default_factory=dict)  # by it, or by steps in it
 
 
-def _templates(spot: Spot) -> Iterator[Template]:
-    if isinstance(spot.value, str):
-        yield Template(spot.value, spot.place)
-    elif spot.exists:
-        for key in spot.node.children:
-            yield from _templates(spot / key)
+def _templates(node: YamlNode) -> Iterator[Template]:
+    if isinstance(node.value, str):
+        yield Template(node.value, node.place)
+    elif node.exists:
+        for key in node.parsed.children:
+            yield from _templates(node / key)
 
 
-def draft_steps(spot: Spot, context: FileContext) -> dict[str, Draft]:
-    if not spot.entries():
-        context.faults.error(
-            spot.key, "`steps` is empty", "add a step, such as `first: {prompt: …}`"
+def draft_steps(node: YamlNode, unit: CompilationUnit) -> dict[str, Draft]:
+    if not node.entries():
+        unit.problems.error(
+            node.key, "`steps` is empty", "add a step, such as `first: {prompt: …}`"
         )
-    return {name: _draft(name, step, context) for name, step in spot.entries()}
+    return {name: _draft(name, step, unit) for name, step in node.entries()}
 
 
-def _draft(name: str, spot: Spot, context: FileContext) -> Draft:
-    context.check_identifier(name, spot, "step")
-    parsed = parse_by_kind(STEP_KINDS, spot, context.faults, "step")
+def _draft(name: str, node: YamlNode, unit: CompilationUnit) -> Draft:
+    unit.check_identifier(name, node, "step")
+    parsed = parse_by_kind(STEP_KINDS, node, unit.problems, "step")
     if parsed is None:
-        return Draft(name, spot)
+        return Draft(name, node)
     kind, spec = parsed
-    draft = Draft(name, spot, {"prompt": "agent", "steps": "group"}.get(kind, kind), spec)
-    templates = [found for key in _TEMPLATED for found in _templates(spot / key)]
+    draft = Draft(name, node, {"prompt": "agent", "steps": "group"}.get(kind, kind), spec)
+    templates = [found for key in _TEMPLATED for found in _templates(node / key)]
     if isinstance(spec, AgentStep):
-        draft.agent = AgentDraft([*_named_agent(spec, spot, context), (spec, spot)], context)
+        draft.agent = AgentDraft([*_named_agent(spec, node, unit), (spec, node)], unit)
         templates += draft.agent.templates
     for template in templates:
         if not template.is_literal:
             from flowengine.compiler.markup import steps_read
 
             draft.reads |= dict.fromkeys(steps_read(template), template)
-    draft.reads |= {other: (spot / "needs" / at).place for at, other in enumerate(spec.needs)}
+    draft.reads |= {other: (node / "needs" / at).place for at, other in enumerate(spec.needs)}
     if draft.kind == "group":
-        draft.inner = draft_steps(spot / "steps", context)
+        draft.inner = draft_steps(node / "steps", unit)
         for step in draft.inner.values():
             draft.reads |= step.reads
         draft.reads = {name: at for name, at in draft.reads.items() if name not in draft.inner}
     return draft
 
 
-def _named_agent(spec: AgentStep, spot: Spot, context: FileContext) -> list[tuple[AgentKeys, Spot]]:
+def _named_agent(
+    spec: AgentStep, node: YamlNode, unit: CompilationUnit
+) -> list[tuple[AgentKeys, YamlNode]]:
     if spec.agent is None:
         return []
-    context.used_agents.add(spec.agent)
-    if spec.agent not in context.named_agents:
-        mend = suggest(spec.agent, context.named_agents, "entries of `agents`")
-        context.faults.error((spot / "agent").place, f"unknown agent `{spec.agent}`", mend)
-    found = context.named_agents.get(spec.agent)
+    unit.used_agents.add(spec.agent)
+    if spec.agent not in unit.named_agents:
+        hint = suggest(spec.agent, unit.named_agents, "entries of `agents`")
+        unit.problems.error((node / "agent").place, f"unknown agent `{spec.agent}`", hint)
+    found = unit.named_agents.get(spec.agent)
     return [found] if found else []
 
 
-def in_order(drafts: dict[str, Draft], faults: Diagnostics) -> list[Draft]:
+def in_order(drafts: dict[str, Draft], problems: Diagnostics) -> list[Draft]:
     """Each step after the siblings that it reads. Cycles are reported, and broken."""
     edges = [
         (other, name) for name, step in drafts.items() for other in step.reads if other in drafts
@@ -97,16 +99,16 @@ def in_order(drafts: dict[str, Draft], faults: Diagnostics) -> list[Draft]:
         if len(tangle) > 1 or graph.has_edge(first, first):
             inside = graph.subgraph(tangle)
             path = [edge[0] for edge in networkx.find_cycle(inside.reverse(), first)]
-            _report_cycle([*path, path[0]], drafts[path[0]], faults)
+            _report_cycle([*path, path[0]], drafts[path[0]], problems)
             graph.remove_edges_from(list(inside.edges))
     return [drafts[name] for name in networkx.topological_sort(graph)]
 
 
-def _report_cycle(path: list[str], first: Draft, faults: Diagnostics) -> None:
+def _report_cycle(path: list[str], first: Draft, problems: Diagnostics) -> None:
     read = first.reads[path[1]]
     if isinstance(read, Template):
         from flowengine.compiler.markup import locate, steps_read, word
 
         read = locate(read, steps_read(read)[path[1]], word(path[1]))
-    mend = "remove one of these references; for a loop, use a group with `repeat` and `previous`"
-    faults.error(read, f"steps wait for each other in a cycle: {' -> '.join(path)}", mend)
+    hint = "remove one of these references; for a loop, use a group with `repeat` and `previous`"
+    problems.error(read, f"steps wait for each other in a cycle: {' -> '.join(path)}", hint)

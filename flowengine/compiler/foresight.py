@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from flowengine.compiler.plan import Agent, Call, Graph, Group, Step, SubWorkflow, Workflow
-from flowengine.templates import RenderError, Scope, holds, render_tree
+from flowengine.templates import RenderError, Variables, holds, render_tree
 from flowengine.values import Json
 
 
 class Foreseen(NamedTuple):
     agent: Agent
-    scope: Scope  # It has no `steps`, so a template that reads one fails.
+    variables: Variables  # It has no `steps`, so a template that reads one fails.
     #: No tool runs before it, which could make a file, and no `on_error` covers its failure.
     is_certain: bool
 
@@ -48,11 +48,11 @@ def _after_a_tool(graph: Graph) -> set[str]:
     return found
 
 
-def _in_graph(graph: Graph, scope: Scope, is_certain: bool) -> Iterator[Foreseen]:
+def _in_graph(graph: Graph, variables: Variables, is_certain: bool) -> Iterator[Foreseen]:
     after_a_tool = _after_a_tool(graph)
     for step in graph.steps:
         certain = is_certain and not step.tolerant and step.name not in after_a_tool
-        for inner in _scopes(step, scope):
+        for inner in _variables_of(step, variables):
             match step.action:
                 case Agent() as agent:
                     yield Foreseen(agent, inner, certain)
@@ -63,23 +63,23 @@ def _in_graph(graph: Graph, scope: Scope, is_certain: bool) -> Iterator[Foreseen
                     for name, value in arguments.items():
                         inputs.pop(name, None)
                         inputs.update((name, known) for known in _known(value, inner))
-                    inside = {"inputs": inputs, "env": scope["env"]}
+                    inside = {"inputs": inputs, "env": variables["env"]}
                     yield from _in_graph(workflow.graph, inside, certain)
 
 
-def _known(tree: Any, scope: Scope) -> list[Any]:
+def _known(tree: Any, variables: Variables) -> list[Any]:
     """Its value, or nothing if that depends on a step."""
     with suppress(RenderError):
-        return [render_tree(tree, scope)]
+        return [render_tree(tree, variables)]
     return []
 
 
-def _scopes(step: Step, scope: Scope) -> list[Scope]:
+def _variables_of(step: Step, variables: Variables) -> list[Variables]:
     with suppress(RenderError):
-        if not holds(step.when, scope):
+        if not holds(step.when, variables):
             return []
-    for items in _known(step.for_each.items, scope) if step.for_each else ():
+    for items in _known(step.for_each.items, variables) if step.for_each else ():
         if step.for_each and isinstance(items, list):
             name = step.for_each.name
-            return [{**scope, name: item, "index": index} for index, item in enumerate(items)]
-    return [scope]
+            return [{**variables, name: item, "index": index} for index, item in enumerate(items)]
+    return [variables]

@@ -7,17 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from flowengine.compiler.inputs import input_faults
+from flowengine.compiler.inputs import input_errors
 from flowengine.compiler.shapes import Shape, shape_of
 from flowengine.errors import Invalid
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
-from flowengine.spec.nodes import Node, Spot
+from flowengine.spec.nodes import Parsed, YamlNode
 from flowengine.spec.overrides import typed_value
 from flowengine.spec.source import Place, Source, Unreadable, decode_text, read_text
 from flowengine.values import Json, as_text, decode, int_if_whole, type_name
 
-MOST_INPUT_BYTES = 100_000_000
+MAX_INPUT_BYTES = 100_000_000
 
 
 def from_text(text: str, schema: Json) -> Any:
@@ -48,24 +48,26 @@ def _guessed(text: str, default: Any) -> Any:
     return text
 
 
-def as_written(node: Node, shape: Shape) -> Any:
+def as_written(parsed: Parsed, shape: Shape) -> Any:
     """Where the schema wants text, an unquoted `01234` or `1.10` is that text."""
-    if isinstance(node.value, dict):
+    if isinstance(parsed.value, dict):
         return {
             name: as_written(child, shape.field(str(name)) or Shape())
-            for name, child in node.children.items()
+            for name, child in parsed.children.items()
         }
-    if isinstance(node.value, list):
-        return [as_written(child, shape.item) for child in node.children.values()]
-    is_text = "string" in shape.kinds and not shape.may_be(type_name(node.value))
-    return node.written if is_text and node.value is not None and node.written else node.value
+    if isinstance(parsed.value, list):
+        return [as_written(child, shape.item) for child in parsed.children.values()]
+    is_text = "string" in shape.kinds and not shape.may_be(type_name(parsed.value))
+    return (
+        parsed.written if is_text and parsed.value is not None and parsed.written else parsed.value
+    )
 
 
 def _read(path: str, what: str) -> str:
     try:
         if path == "-":
             return decode_text(sys.stdin.buffer.read())
-        return read_text(Path(path).expanduser(), MOST_INPUT_BYTES)
+        return read_text(Path(path).expanduser(), MAX_INPUT_BYTES)
     except Unreadable as cause:
         raise Invalid(f"Cannot read {path} for {what}: {cause}.") from None
 
@@ -85,29 +87,29 @@ def _typed(value: Any, schema: Json) -> Any:
 
 
 def _from_file(path: str, declared: Mapping[str, Json]) -> Json:
-    source, faults = Source(path, _read(path, "--inputs")), Diagnostics()
+    source, problems = Source(path, _read(path, "--inputs")), Diagnostics()
 
-    def document() -> Spot:
-        node = read_document(source, faults)
-        faults.raise_errors()
-        assert node
-        return Spot.root(node)
+    def document() -> YamlNode:
+        parsed = read_document(source, problems)
+        problems.raise_errors()
+        assert parsed
+        return YamlNode.root(parsed)
 
     try:  # Large inputs are JSON, which is far quicker to read as JSON.
         data = decode(source.text)
         json.loads(source.text, object_pairs_hook=_without_duplicates)
     except ValueError:
         shape = shape_of({"type": "object", "properties": dict(declared)})
-        data = as_written(document().node, shape)
+        data = as_written(document().parsed, shape)
     if not isinstance(data, dict):
-        fault = "is empty. It" if data is None else "holds no mapping. It"
-        raise Invalid(f"{path} {fault} must give inputs by name, such as `city: Denver`.")
+        problem = "is empty. It" if data is None else "holds no mapping. It"
+        raise Invalid(f"{path} {problem} must give inputs by name, such as `city: Denver`.")
     given = {name: _typed(value, declared.get(name, {})) for name, value in data.items()}
-    if found := [fault for fault in input_faults(declared, given) if fault[0] in given]:
+    if found := [problem for problem in input_errors(declared, given) if problem[0] in given]:
         root = document()
         for name, message in found:
-            faults.error((root / name).key, message)
-        faults.raise_errors()
+            problems.error((root / name).key, message)
+        problems.raise_errors()
     return given
 
 

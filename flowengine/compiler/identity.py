@@ -39,16 +39,16 @@ def identity_of(
 ) -> bytes:
     """`respell` takes each text of the binding, with the key under which it stands."""
 
-    def spelt(key: str, value: Any) -> Any:
+    def spelled(key: str, value: Any) -> Any:
         if isinstance(value, dict):
-            return {inner: spelt(inner, child) for inner, child in value.items()}
+            return {inner: spelled(inner, child) for inner, child in value.items()}
         if isinstance(value, list):
-            return [spelt(key, child) for child in value]
+            return [spelled(key, child) for child in value]
         if isinstance(value, str) and key in ("python", "workflow", "command", "spec", "cwd"):
             return (respell(key, value) if respell else value).removeprefix("./")
         return value
 
-    return encode({key: spelt(key, written.get(key)) for key in (kind, "stdin", "env", "cwd")})
+    return encode({key: spelled(key, written.get(key)) for key in (kind, "stdin", "env", "cwd")})
 
 
 def identity_before_move(tool: Tool, plan: Plan, then: Path) -> bytes:
@@ -65,4 +65,4 @@ def identity_before_move(tool: Tool, plan: Plan, then: Path) -> bytes:
                 path = Path(os.path.relpath(folder / path, before)).as_posix()
         return path + colon + function
 
-    return identity_of(tool.kind, redacted_value(tool.spot.value, tool.spot.path), respell)
+    return identity_of(tool.kind, redacted_value(tool.node.value, tool.node.path), respell)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flowengine.errors import Invalid
-from flowengine.schemas import misfits
+from flowengine.schemas import schema_errors
 from flowengine.text import suggest
 from flowengine.values import Json
 
@@ -32,9 +32,9 @@ def inputs_schema(inputs: Mapping[str, Json]) -> Json:
     }
 
 
-def input_faults(declared: Mapping[str, Json], given: Mapping[str, Any]) -> list[tuple[str, str]]:
+def input_errors(declared: Mapping[str, Json], given: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Each fault with the name of its input."""
-    faults = [
+    problems = [
         (name, f"unknown input `{name}`: {suggest(name, declared, 'inputs')}")
         for name in given
         if name not in declared
@@ -42,15 +42,17 @@ def input_faults(declared: Mapping[str, Json], given: Mapping[str, Any]) -> list
     for name, schema in declared.items():
         if name not in given:
             if "default" not in schema:
-                faults.append((name, f"the input `{name}` is missing"))
+                problems.append((name, f"the input `{name}` is missing"))
         elif not (given[name] is None and schema.get("default", ...) is None):
-            found = misfits(given[name], schema)
-            faults += [(name, f"the input `{name}` does not fit: {misfit}") for misfit in found]
-    return faults
+            found = schema_errors(given[name], schema)
+            problems += [
+                (name, f"the input `{name}` does not fit: {mismatch}") for mismatch in found
+            ]
+    return problems
 
 
 def with_defaults(declared: Mapping[str, Json], given: Mapping[str, Any]) -> Json:
     """The inputs of a run. Raises Invalid."""
-    if faults := input_faults(declared, given):
-        raise Invalid("; ".join(message for _, message in faults))
+    if problems := input_errors(declared, given):
+        raise Invalid("; ".join(message for _, message in problems))
     return {name: given.get(name, schema.get("default")) for name, schema in declared.items()}

@@ -10,7 +10,7 @@ from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Place
 from flowengine.templates import Template, sandbox
 
-_MOST_DEPTH = 60
+_MAX_DEPTH = 60
 _OPENER = r"\{[{%#]"
 
 
@@ -22,13 +22,13 @@ def _depth(node: nodes.Node) -> int:
 def _parse(source: str) -> nodes.Template | TemplateSyntaxError:
     try:
         tree = sandbox.parse(source)
-        if _depth(tree) <= _MOST_DEPTH:
+        if _depth(tree) <= _MAX_DEPTH:
             return tree
     except TemplateSyntaxError as error:
         return error
     except (RecursionError, ValueError):
         pass
-    return TemplateSyntaxError(f"it is nested deeper than the limit of {_MOST_DEPTH}", 1)
+    return TemplateSyntaxError(f"it is nested deeper than the limit of {_MAX_DEPTH}", 1)
 
 
 def locate(template: Template, line: int, pattern: str) -> Place:
@@ -48,11 +48,11 @@ def word(name: object) -> str:
     return rf"(?<!\w){re.escape(str(name))}(?!\w)"
 
 
-def syntax_tree(template: Template, faults: Diagnostics) -> nodes.Template | None:
+def syntax_tree(template: Template, problems: Diagnostics) -> nodes.Template | None:
     parsed = _parse(template.source)
     if isinstance(parsed, nodes.Template):
         return parsed
-    faults.error(
+    problems.error(
         locate(template, parsed.lineno, _OPENER),
         f"this template is malformed: {str(parsed.message).rstrip('.')}",
         "close each `{{` with `}}`; to keep braces as text, wrap them in {% raw %}…{% endraw %}",

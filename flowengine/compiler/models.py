@@ -9,7 +9,7 @@ from flowengine.compiler.values import Values
 from flowengine.providers.prices import Price, Rates
 from flowengine.providers.routes import BUILT_IN, route
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
 from flowengine.spec.source import Files
 from flowengine.spec.workflow import PriceSpec, ProviderSpec
@@ -30,72 +30,74 @@ class Models:
     """A file's models. A sub-workflow starts from those of the file that first uses it."""
 
     files: Files
-    faults: Diagnostics
-    forced: Spot | None  # --model
-    default: Spot | None = None
+    problems: Diagnostics
+    forced: YamlNode | None  # --model
+    default: YamlNode | None = None
     providers: dict[str, DeclaredProvider | None] = field(default_factory=dict)
     prices: dict[str, Price] = field(default_factory=dict)
 
-    def within(self, root: Spot, values: Values, names: Names, key_reads: Reads) -> "Models":
+    def within(self, root: YamlNode, values: Values, names: Names, key_reads: Reads) -> "Models":
         """These, with what the file at `root` declares."""
         providers, prices = dict(self.providers), dict(self.prices)
-        for name, spot in (root / "providers").entries():
-            providers[name] = self._provider(spot, values, names, replace(names, reads=key_reads))
-        for name, spot in (root / "prices").entries():
-            if price := parse(PriceSpec, spot, self.faults):
+        for name, node in (root / "providers").entries():
+            providers[name] = self._provider(node, values, names, replace(names, reads=key_reads))
+        for name, node in (root / "prices").entries():
+            if price := parse(PriceSpec, node, self.problems):
                 prices[name] = Price(((0, Rates.of(**price.model_dump())),))
         default = root / "model" if (root / "model").value is not None else self.default
-        return Models(self.files, self.faults, self.forced, default, providers, prices)
+        return Models(self.files, self.problems, self.forced, default, providers, prices)
 
     def _provider(
-        self, spot: Spot, values: Values, names: Names, key_names: Names
+        self, node: YamlNode, values: Values, names: Names, key_names: Names
     ) -> DeclaredProvider | None:
-        spec = parse(ProviderSpec, spot, self.faults)
+        spec = parse(ProviderSpec, node, self.problems)
         if spec is None:
             return None
-        key = values.template(spec.api_key, spot / "api_key", key_names) if spec.api_key else None
-        url = values.template(spec.base_url, spot / "base_url", names) if spec.base_url else None
+        key = values.template(spec.api_key, node / "api_key", key_names) if spec.api_key else None
+        url = values.template(spec.base_url, node / "base_url", names) if spec.base_url else None
         if key and key.is_literal and len(key.source) >= 16:
             message = "a key written here goes into version control"
-            mend = 'list its variable under `secrets`, and write "{{ secrets.NAME }}"'
-            self.faults.warn((spot / "api_key").key, message, mend)
+            hint = 'list its variable under `secrets`, and write "{{ secrets.NAME }}"'
+            self.problems.warn((node / "api_key").key, message, hint)
         if url and url.is_literal and not re.match("https?://", url.source):
-            self.faults.error(url.place, "this is no URL", "begin it with `http://` or `https://`")
+            self.problems.error(
+                url.place, "this is no URL", "begin it with `http://` or `https://`"
+            )
         headers = {
-            name: values.template(text, spot / "headers" / name, key_names)
+            name: values.template(text, node / "headers" / name, key_names)
             for name, text in spec.headers.items()
         }
         return DeclaredProvider(spec.api, url, key, headers)
 
-    def resolve(self, own: Spot | None, agent: Spot) -> Model | None:
-        spot = self.forced or own or self.default
-        if spot is None:
-            mend = "add `model: claude-sonnet-4-6` at the top, or pass `--model`"
-            self.faults.error(agent.key, "no model is named for this agent", mend)
+    def resolve(self, own: YamlNode | None, agent: YamlNode) -> Model | None:
+        node = self.forced or own or self.default
+        if node is None:
+            hint = "add `model: claude-sonnet-4-6` at the top, or pass `--model`"
+            self.problems.error(agent.key, "no model is named for this agent", hint)
             return None
-        name = str(spot.value).strip()
+        name = str(node.value).strip()
         found = route(name, self.providers)
         if found is None or "{{" in name:
-            self.faults.error(
-                spot.place, f"no provider serves the model `{name}`", self._mend(name)
+            self.problems.error(
+                node.place, f"no provider serves the model `{name}`", self._hint(name)
             )
             return None
         provider = self.providers.get(found.provider)
         if provider is None and found.provider in self.providers:
             return None
         if provider is None and found.provider == "local" and found.model:
-            file = "" if spot is self.forced else spot.place.source.name
+            file = "" if node is self.forced else node.place.source.name
             path = self.files.path(self.files.beside(file, found.model))
             if not self.files.offline and path.is_file():
                 found = found._replace(model=str(path))
         price = self.prices.get(name) or self.prices.get(found.model)
         if found.provider == "anthropic" and not provider and (close := _misspelt(found.model)):
-            self.faults.warn(
-                spot.place, f"no model is known as `{name}`", f"did you mean `{close}`?"
+            self.problems.warn(
+                node.place, f"no model is known as `{name}`", f"did you mean `{close}`?"
             )
-        return Model(name, found, provider, price, spot.place)
+        return Model(name, found, provider, price, node.place)
 
-    def _mend(self, name: str) -> str:
+    def _hint(self, name: str) -> str:
         prefix, slash, rest = name.partition("/")
         if "{{" in name:
             return "`model` takes no template; pass `--model` to choose one for a run"

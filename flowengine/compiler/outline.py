@@ -47,10 +47,10 @@ def _written(value: Any) -> str:
 
 
 def _lines(step: Step) -> tuple[int, int]:
-    source, _, end = step.spot.place
+    source, _, end = step.node.place
     while end > 0 and source.text[end - 1 : end].isspace():
         end -= 1
-    first = step.spot.key.line
+    first = step.node.key.line
     return first, max(first, Place(source, max(0, end - 1), end).line)
 
 

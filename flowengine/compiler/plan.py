@@ -10,7 +10,7 @@ from flowengine.compiler.shapes import Shape
 from flowengine.providers.prices import FREE, Price, listed_price
 from flowengine.providers.routes import KEY_VARIABLES, Route
 from flowengine.spec.diagnostics import Diagnostic
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Files, Place
 from flowengine.spec.tools import ServerTool, ToolSpec
 from flowengine.templates import Template
@@ -73,7 +73,7 @@ class Tool:
     name: str
     kind: str
     spec: ToolSpec
-    spot: Spot
+    node: YamlNode
     identity: bytes  # what it is bound to
     binding: Binding | None  # None for a workflow, and in a plan made only for a replay
     workflow: "Workflow | None"
@@ -105,7 +105,7 @@ class Agent:
     betas: list[str]
     params: Json
     file: str
-    spots: Mapping[str, Spot]  # where each key that was given stands
+    nodes: Mapping[str, YamlNode]  # where each key that was given stands
 
     @property
     def compacts(self) -> bool:
@@ -168,7 +168,7 @@ class Step:
     name: str
     kind: str
     action: Action
-    spot: Spot
+    node: YamlNode
     limits: Limits
     setting: str  # what the paths of its keys begin with, for --set
     needs: tuple[str, ...] = ()
@@ -194,12 +194,12 @@ class Workflow:
     limits: Limits
     tools: dict[str, Tool]
     output: Shape
-    spot: Spot
+    node: YamlNode
 
     @property
     def single_agent(self) -> Agent | None:
         action = self.graph.steps[0].action if self.graph.steps else None
-        return action if isinstance(action, Agent) and not (self.spot / "steps").exists else None
+        return action if isinstance(action, Agent) and not (self.node / "steps").exists else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from jinja2 import nodes
 
 from flowengine.compiler import shapes
-from flowengine.compiler.conditions import constant_key, dotted, guarded_by, spelt
+from flowengine.compiler.conditions import constant_key, dotted, guarded_by, spelled
 from flowengine.compiler.markup import locate, syntax_tree, word
 from flowengine.compiler.names import Names
 from flowengine.compiler.shapes import ANY, BOOLEAN, INTEGER, NUMBER, TEXT, Shape
@@ -36,12 +36,12 @@ _NAMESPACES = ("steps", "previous", "env", "secrets")
 
 
 class Checker:
-    def __init__(self, template: Template, faults: Diagnostics) -> None:
-        self.template, self.faults = template, faults
+    def __init__(self, template: Template, problems: Diagnostics) -> None:
+        self.template, self.problems = template, problems
 
     def check(self, names: Names) -> tuple[Shape, frozenset[str]]:
         """The template's shape, and the steps that it guards if it is a condition that holds."""
-        tree = syntax_tree(self.template, self.faults)
+        tree = syntax_tree(self.template, self.problems)
         if tree is None:
             return ANY, frozenset()
         if expression := sole_expression(tree):
@@ -49,13 +49,13 @@ class Checker:
         self.block(tree.body, names)
         return TEXT, frozenset()
 
-    def fault(self, node: nodes.Node, name: object, message: str, mend: str | None) -> Shape:
-        self.faults.error(locate(self.template, node.lineno or 1, word(name)), message, mend)
+    def problem(self, node: nodes.Node, name: object, message: str, hint: str | None) -> Shape:
+        self.problems.error(locate(self.template, node.lineno or 1, word(name)), message, hint)
         return ANY
 
     def check_arguments(self, node: nodes.Filter | nodes.Test | nodes.Call) -> None:
         for error in argument_errors(node):
-            self.fault(node, error.word, error.message, error.hint)
+            self.problem(node, error.word, error.message, error.hint)
 
     def block(self, body: list[nodes.Node], names: Names) -> Names:
         for node in body:
@@ -82,7 +82,7 @@ class Checker:
             case nodes.For():
                 over = self.shape(node.iter, names)
                 if not over.may_be("array", "object", "string"):
-                    self.fault(node, "for", f"this loops over {over}", "count with `range(…)`")
+                    self.problem(node, "for", f"this loops over {over}", "count with `range(…)`")
                 item = over.item
                 inside = self.assign(node.target, item, names).with_variables({"loop": ANY})
                 if node.test:
@@ -104,7 +104,7 @@ class Checker:
                 return self.assign(node.target, ANY, names)
             case _:
                 place = locate(self.template, node.lineno, r"\{%")
-                self.faults.error(place, "this tag is not available", "use `if`, `for` and `set`")
+                self.problems.error(place, "this tag is not available", "use `if`, `for` and `set`")
         return names
 
     def assign(self, target: nodes.Node, shape: Shape, names: Names) -> Names:
@@ -125,8 +125,8 @@ class Checker:
                 return self.filtered(node, names)
             case nodes.Test():
                 if node.name not in ENVIRONMENT.tests:
-                    mend = suggest(node.name, filter(str.isalpha, ENVIRONMENT.tests), "tests")
-                    self.fault(node, node.name, f"unknown test `{node.name}`", mend)
+                    hint = suggest(node.name, filter(str.isalpha, ENVIRONMENT.tests), "tests")
+                    self.problem(node, node.name, f"unknown test `{node.name}`", hint)
                 self.shape(node.node, names, node.name in ("defined", "undefined"))
                 self.each([*node.args, *node.kwargs], names)
                 self.check_arguments(node)
@@ -168,10 +168,12 @@ class Checker:
                 names.reads.inputs.update(names.variables[name].fields)
             return names.variables[name]
         if name in _NAMESPACES and getattr(names, name, True) is not None:
-            return self.fault(node, name, f"`{name}` cannot be read whole", f"write `{name}.NAME`")
+            return self.problem(
+                node, name, f"`{name}` cannot be read whole", f"write `{name}.NAME`"
+            )
         if name == "secrets":
-            mend = "read it inside `tools` or `providers`; a sub-workflow lists its own `secrets`"
-            return self.fault(node, name, "a secret here could reach a model or the trace", mend)
+            hint = "read it inside `tools` or `providers`; a sub-workflow lists its own `secrets`"
+            return self.problem(node, name, "a secret here could reach a model or the trace", hint)
         where = _WHERE.get(name)
         inputs = names.variables.get("inputs", ANY).fields
         for prefix, known in (("inputs", inputs), ("steps", names.steps or {})):
@@ -179,7 +181,9 @@ class Checker:
                 where = f"write `{prefix}.{name}`"
         visible = [*names.variables, *(["steps"] if names.steps else []), "env"]
         place = locate(self.template, node.lineno, r"(?<!\.)" + word(name))
-        self.faults.error(place, f"unknown name `{name}`", where or suggest(name, visible, "names"))
+        self.problems.error(
+            place, f"unknown name `{name}`", where or suggest(name, visible, "names")
+        )
         return ANY
 
     def lookup(self, node: nodes.Getattr | nodes.Getitem, names: Names, optional: bool) -> Shape:
@@ -198,41 +202,41 @@ class Checker:
         if isinstance(node, nodes.Getitem) and not isinstance(key, str):
             self.shape(node.arg, names)
             if isinstance(node.arg, nodes.Slice):
-                return base._replace(most_items=_slice_size(node.arg) or base.most_items)
+                return base._replace(max_items=_slice_size(node.arg) or base.max_items)
             if isinstance(key, int) and not (
                 base.may_be("array", "string") or base.field(str(key))
             ):
-                return self.fault(node, key, f"this is {base}, not a list", None)
+                return self.problem(node, key, f"this is {base}, not a list", None)
             return base.item if base.kinds == {"array"} else ANY
-        owner = spelt(path[:-1]) or "this"
-        if not optional and names.guarded.isdisjoint([f"{owner}:null", f"{spelt(path)}:missing"]):
+        owner = spelled(path[:-1]) or "this"
+        if not optional and names.guarded.isdisjoint([f"{owner}:null", f"{spelled(path)}:missing"]):
             self.check_not_null(node, base, key, names, "add `| default(…)`, or test it first")
         return self.field(node, base, key, owner)
 
     def check_not_null(
-        self, node: nodes.Node, base: Shape, key: str, names: Names, mend: str
+        self, node: nodes.Node, base: Shape, key: str, names: Names, hint: str
     ) -> None:
         if base.null_if and base.null_if.guard not in names.guarded:
             message = f"if {base.null_if.how}, this reads `{key}` of null, and the step fails"
-            self.faults.warn(locate(self.template, node.lineno or 1, word(key)), message, mend)
+            self.problems.warn(locate(self.template, node.lineno or 1, word(key)), message, hint)
 
     def field(self, node: nodes.Node, base: Shape, key: str, owner: str) -> Shape:
         if (found := base.field(key)) is not None:
             return found
         if owner == "inputs":
-            return self.fault(
+            return self.problem(
                 node, key, f"unknown input `{key}`", suggest(key, base.fields, "inputs")
             )
         if base.may_be("object"):
-            mend = suggest(key, base.fields, "fields")
-            return self.fault(node, key, f"`{owner}` has no field `{key}`", mend)
+            hint = suggest(key, base.fields, "fields")
+            return self.problem(node, key, f"`{owner}` has no field `{key}`", hint)
         if base.may_be("array"):
-            mend = f"take one item with `[0]`, or all with `| map(attribute='{key}')`"
+            hint = f"take one item with `[0]`, or all with `| map(attribute='{key}')`"
         else:
-            mend = "give the step an `output` schema, or parse the text with `| from_json`"
+            hint = "give the step an `output` schema, or parse the text with `| from_json`"
         if key in ("length", "size", "count"):
-            mend = "use `| length`"
-        return self.fault(node, key, f"`{owner}` is {base}, so it has no field `{key}`", mend)
+            hint = "use `| length`"
+        return self.problem(node, key, f"`{owner}` is {base}, so it has no field `{key}`", hint)
 
     def in_namespace(
         self, node: nodes.Node, space: str, key: str, names: Names, optional: bool
@@ -249,16 +253,18 @@ class Checker:
         if space == "secrets" and names.secrets is not None:
             if key not in names.secrets:
                 close = nearest(key, names.secrets)
-                mend = f"did you mean `{close}`?" if close else f"add `secrets: [{key}]`"
-                self.fault(node, key, f"`{key}` is not listed under `secrets`", mend)
+                hint = f"did you mean `{close}`?" if close else f"add `secrets: [{key}]`"
+                self.problem(node, key, f"`{key}` is not listed under `secrets`", hint)
             return TEXT
         if (steps := names.steps_of(space)) is None:
             return None
         if key not in steps:
-            return self.fault(node, key, f"unknown step `{key}`", suggest(key, steps, "steps here"))
+            return self.problem(
+                node, key, f"unknown step `{key}`", suggest(key, steps, "steps here")
+            )
         if space == "previous" and not optional and "previous" not in names.guarded:
-            mend = "add `| default(…)`, or test `round > 1` first"
-            self.fault(node, "previous", "`previous` is undefined in the first round", mend)
+            hint = "add `| default(…)`, or test `round > 1` first"
+            self.problem(node, "previous", "`previous` is undefined in the first round", hint)
         return steps[key].shape
 
     def check_presence(self, node: nodes.Node, space: str, step: str, names: Names) -> None:
@@ -269,7 +275,7 @@ class Checker:
                 "round > 1 and " * (space == "previous") + f"{space}.{step}.status == 'completed'"
             )
             # `until` may end the loop in every round in which the step has no output.
-            report = self.faults.warn if space == "previous" else self.faults.error
+            report = self.problems.warn if space == "previous" else self.problems.error
             guard = f"""when: "{{{{ {test} }}}}\""""
             message = f"`{step}` {_MAY[open_ends[0]]}, and then has no output"
             place = locate(self.template, node.lineno, word(step) + r"(?=\W+output)")
@@ -281,19 +287,19 @@ class Checker:
         arguments = self.each([*node.args, *node.kwargs], names)
         if name not in _FILTERS:
             close = nearest(name, _FILTERS)
-            mend = f"did you mean `{close}`?" if close else "use Jinja's, `lines` or `from_json`"
-            return self.fault(node, name, f"unknown filter `{name}`", mend)
+            hint = f"did you mean `{close}`?" if close else "use Jinja's, `lines` or `from_json`"
+            return self.problem(node, name, f"unknown filter `{name}`", hint)
         self.check_arguments(node)
         if name in ("default", "d"):
             return shapes.union([given, arguments[0] if node.args else TEXT])
         if name in ("length", "count") and not given.may_be("array", "string", "object"):
-            return self.fault(node, name, f"{given} has no length", None)
+            return self.problem(node, name, f"{given} has no length", None)
         attribute = self.attribute(node, given.item, names)
         if name == "map":
-            return shapes.list_of(attribute, given.most_items)
+            return shapes.list_of(attribute, given.max_items)
         if name in _KEEPS_ITEMS and given.may_be("array") and given.kinds:
             item = given.item._replace(null_if=None) if name in _SELECTS else given.item
-            return shapes.list_of(item, given.most_items)
+            return shapes.list_of(item, given.max_items)
         return given.item if name in _GIVES_AN_ITEM else _GIVES.get(name, ANY)
 
     def attribute(self, node: nodes.Filter, item: Shape, names: Names) -> Shape:
@@ -305,8 +311,8 @@ class Checker:
         if node.name == "map" or node.name in _SELECTS:
             known = _FILTERS if node.name == "map" else ENVIRONMENT.tests
             if texts and isinstance(texts[0], str) and texts[0] not in known:
-                mend = suggest(texts[0], filter(str.isalpha, known), "names")
-                self.fault(node, texts[0], f"`{node.name}` knows no `{texts[0]}`", mend)
+                hint = suggest(texts[0], filter(str.isalpha, known), "names")
+                self.problem(node, texts[0], f"`{node.name}` knows no `{texts[0]}`", hint)
         picked, paths = ANY, options.get("attribute")
         is_optional = "default" in options or texts[:1] in (["defined"], ["undefined"])
         for path in paths.split(",") if isinstance(paths, str) and not is_optional else ():
@@ -325,15 +331,15 @@ class Checker:
             if operand.op not in ("in", "notin") and not (
                 right.kinds in ({"null"}, set()) or left.may_be(*right.kinds)
             ):
-                mend = "convert one side with `| int`, `| float` or `| string`"
+                hint = "convert one side with `| int`, `| float` or `| string`"
                 place = locate(self.template, node.lineno, r"[<>=!]=|[<>]")
-                self.faults.error(place, f"this compares {left} with {right}", mend)
+                self.problems.error(place, f"this compares {left} with {right}", hint)
             elif left.choices and (operand.op in ("eq", "ne") or isinstance(other, nodes.List)):
                 for found in other.items if isinstance(other, nodes.List) else [other]:
                     text = found.value if isinstance(found, nodes.Const) else None
                     if isinstance(text, str) and text not in left.choices:
-                        mend = suggest(text, map(str, left.choices), "values")
-                        self.fault(found, text, f"this is never `{text}`", mend)
+                        hint = suggest(text, map(str, left.choices), "values")
+                        self.problem(found, text, f"this is never `{text}`", hint)
             left = right
         return BOOLEAN
 
@@ -343,13 +349,13 @@ class Checker:
             return ANY
         if node.operator in "+-/" and not left.may_be(*right.kinds):
             place = locate(self.template, node.lineno, "\\" + node.operator)
-            mend = "join text with `~`, or convert one side with `| int`"
-            self.faults.error(place, f"`{node.operator}` cannot take {left} and {right}", mend)
+            hint = "join text with `~`, or convert one side with `| int`"
+            self.problems.error(place, f"`{node.operator}` cannot take {left} and {right}", hint)
             return ANY
         if left.kinds == right.kinds == {"array"}:
-            both = None if None in (left.most_items, right.most_items) else (left, right)
-            most = both and sum(side.most_items or 0 for side in both)
-            return shapes.union([left, right])._replace(most_items=most)
+            both = None if None in (left.max_items, right.max_items) else (left, right)
+            most = both and sum(side.max_items or 0 for side in both)
+            return shapes.union([left, right])._replace(max_items=most)
         if left.kinds | right.kinds <= {"integer", "number"}:
             return NUMBER
         return TEXT if left.kinds == {"string"} else ANY
@@ -369,8 +375,10 @@ class Checker:
         name = getattr(node.node, "attr", None) or getattr(node.node, "name", "this")
         better = {"len": "length", "strip": "trim", "split": "lines", "get": "default"}
         close = better.get(name) or nearest(name, _FILTERS)
-        mend = f"use the filter `| {close}`" if close else "use a filter, or a `call` step"
-        return self.fault(node, name, f"`{name}(…)`: templates call no functions or methods", mend)
+        hint = f"use the filter `| {close}`" if close else "use a filter, or a `call` step"
+        return self.problem(
+            node, name, f"`{name}(…)`: templates call no functions or methods", hint
+        )
 
 
 def _slice_size(part: nodes.Slice) -> int | None:

@@ -16,7 +16,7 @@ _WORDS = {
     "object": "an object",
     "null": "null",
 }
-_MOST_DEPTH = 24
+_MAX_DEPTH = 24
 
 
 class NullIf(NamedTuple):
@@ -32,7 +32,7 @@ class Shape(NamedTuple):
     others: "Shape | None" = None  # of the keys that `fields` lacks; None if there are none
     required: frozenset[str] = frozenset()
     element: "Shape | None" = None
-    most_items: int | None = None
+    max_items: int | None = None
     choices: tuple[Any, ...] | None = None
     null_if: NullIf | None = None
 
@@ -65,7 +65,7 @@ MAYBE_TEXT = scalar("string", "null")
 
 
 def list_of(item: Shape, most: int | None = None) -> Shape:
-    return Shape(frozenset(["array"]), element=item, most_items=most)
+    return Shape(frozenset(["array"]), element=item, max_items=most)
 
 
 def object_of(fields: Mapping[str, Shape], others: Shape | None = None) -> Shape:
@@ -84,22 +84,22 @@ def union(shapes: Iterable[Shape], depth: int = 0) -> Shape:
     options = list({id(shape): shape for shape in shapes}.values())
     if len(options) == 1:
         return options[0]
-    if not options or depth > _MOST_DEPTH or not all(option.kinds for option in options):
+    if not options or depth > _MAX_DEPTH or not all(option.kinds for option in options):
         return ANY
     by_name: dict[str, list[Shape]] = {}
     for option in options:
         for name, shape in option.fields.items():
             by_name.setdefault(name, []).append(shape)
     lists = [option for option in options if "array" in option.kinds]
-    sizes = [option.most_items for option in lists if option.most_items is not None]
+    sizes = [option.max_items for option in lists if option.max_items is not None]
     others = [option.others for option in options if option.others is not None]
-    filled = [option.item for option in lists if option.most_items != 0]
+    filled = [option.item for option in lists if option.max_items != 0]
     return Shape(
         kinds=frozenset().union(*(option.kinds for option in options)),
         fields={name: union(found, depth + 1) for name, found in by_name.items()},
         others=union(others, depth + 1) if others else None,
         element=union(filled, depth + 1) if filled else None,
-        most_items=max(sizes) if sizes and len(sizes) == len(lists) else None,
+        max_items=max(sizes) if sizes and len(sizes) == len(lists) else None,
     )
 
 
@@ -136,7 +136,7 @@ def shape_of(schema: Json) -> Shape:
             others=None if extra is False else convert(extra),
             required=frozenset(part.get("required", ())),
             element=None if "prefixItems" in part else convert(part.get("items")),
-            most_items=part.get("maxItems"),
+            max_items=part.get("maxItems"),
             choices=choices,
         )
 
@@ -145,7 +145,7 @@ def shape_of(schema: Json) -> Shape:
 
 def mismatch(given: Shape, wanted: Shape, depth: int = 0) -> str | None:
     """Why no value of one shape can be of the other, if that is certain."""
-    if not given.kinds or not wanted.kinds or depth > _MOST_DEPTH:
+    if not given.kinds or not wanted.kinds or depth > _MAX_DEPTH:
         return None
     if not given.may_be(*wanted.kinds):
         return f"it takes {wanted}, but gets {given}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from flowengine.compiler.plan import Agent, Limit, Limits, Model, Tool, Workflow
 from flowengine.compiler.values import Values
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Files, Source, Unreadable
 from flowengine.spec.workflow import AgentSpec, Stop
 from flowengine.text import nearest
@@ -21,62 +21,62 @@ _OPENAI_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "to
 
 
 @dataclass
-class FileContext:
+class CompilationUnit:
     file: str
     is_root: bool
     files: Files
-    faults: Diagnostics
+    problems: Diagnostics
     values: Values
-    load: Callable[[Spot], Workflow | None]  # the sub-workflow whose path stands there
-    model: Callable[[Spot | None, Spot], Model | None]  # by its `model` key, for an agent
+    load: Callable[[YamlNode], Workflow | None]  # the sub-workflow whose path stands there
+    model: Callable[[YamlNode | None, YamlNode], Model | None]  # by its `model` key, for an agent
     agents: list[Agent]  # of all files, as is `used_tools`
     used_tools: dict[Tool, None]
     tools: dict[str, Tool | None] = field(default_factory=dict)  # None: faulty, and reported
-    named_agents: dict[str, tuple[AgentSpec, Spot] | None] = field(default_factory=dict)
+    named_agents: dict[str, tuple[AgentSpec, YamlNode] | None] = field(default_factory=dict)
     used_agents: set[str] = field(default_factory=set)
 
-    def read(self, spot: Spot) -> Source | None:
-        """The file whose path stands at `spot`."""
-        name = self.files.beside(self.file, str(spot.value))
+    def read(self, node: YamlNode) -> Source | None:
+        """The file whose path stands at `node`."""
+        name = self.files.beside(self.file, str(node.value))
         try:
             return self.files.read(name)
         except Unreadable as cause:
-            mend = self.files.mend_for_missing(name) or "a path is relative to the file it is in"
-            self.faults.error(spot.place, f"cannot read `{name}`: {cause}", mend)
+            hint = self.files.hint_for_missing(name) or "a path is relative to the file it is in"
+            self.problems.error(node.place, f"cannot read `{name}`: {cause}", hint)
             return None
 
-    def check_identifier(self, name: str, spot: Spot, noun: str) -> None:
+    def check_identifier(self, name: str, node: YamlNode, noun: str) -> None:
         if not re.fullmatch(r"[^\W\d]\w*", name):
             better = re.sub(r"\W+", "_", name).strip("_") or noun
             better = f"{noun}_{better}" if better[0].isdigit() else better
             message = f"no template could refer to the {noun} `{name}`: it is no identifier"
-            self.faults.error(spot.key, message, f"use `{better}`")
+            self.problems.error(node.key, message, f"use `{better}`")
         elif noun == "variable" and keyword.iskeyword(name):
-            self.faults.error(spot.place, f"`{name}` is a keyword", "choose another name")
+            self.problems.error(node.place, f"`{name}` is a keyword", "choose another name")
 
-    def setting(self, spot: Spot) -> str:
-        return spot.dotted if self.is_root else f"{self.file}:{spot.dotted}"
+    def setting(self, node: YamlNode) -> str:
+        return node.dotted if self.is_root else f"{self.file}:{node.dotted}"
 
-    def limits(self, stop: Stop | None, spot: Spot) -> Limits:
+    def limits(self, stop: Stop | None, node: YamlNode) -> Limits:
         """The keys that this `stop` gives."""
         given = sorted(stop.model_fields_set) if stop else []
         if stop and "allowed_stop_reasons" in given:
-            self._check_reasons(stop.allowed_stop_reasons, spot / "allowed_stop_reasons")
+            self._check_reasons(stop.allowed_stop_reasons, node / "allowed_stop_reasons")
         return {
-            key: Limit(getattr(stop, key), (spot / key).key, self.setting(spot / key))
+            key: Limit(getattr(stop, key), (node / key).key, self.setting(node / key))
             for key in given
         }
 
-    def _check_reasons(self, reasons: list[str], spot: Spot) -> None:
+    def _check_reasons(self, reasons: list[str], node: YamlNode) -> None:
         for at, reason in enumerate(reasons):
             if reason in STOP_REASONS:
                 continue
-            place = (spot / at).place
+            place = (node / at).place
             if close := _OPENAI_REASONS.get(reason) or nearest(reason, STOP_REASONS, cutoff=0.75):
-                mend = f"did you mean `{close}`?"
-                self.faults.error(place, f"unknown stop reason `{reason}`", mend)
+                hint = f"did you mean `{close}`?"
+                self.problems.error(place, f"unknown stop reason `{reason}`", hint)
             else:
                 message = f"`{reason}` is no stop reason that this flowengine knows"
-                self.faults.warn(place, message, "keep it if the API has added it")
+                self.problems.warn(place, message, "keep it if the API has added it")
         if not set(reasons) - {"tool_use", "pause_turn"}:
-            self.faults.warn(spot.place, "no reply can end this agent well", "add `end_turn`")
+            self.problems.warn(node.place, "no reply can end this agent well", "add `end_turn`")

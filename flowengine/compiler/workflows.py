@@ -15,15 +15,15 @@ from flowengine.compiler.names import Names, Reads, StepFacts
 from flowengine.compiler.plan import CREDENTIALS, Agent, Plan, Step, Tool, ToolUse, Workflow
 from flowengine.compiler.steps import Compiled, compile_graph, with_result
 from flowengine.compiler.tools import compile_tool
-from flowengine.compiler.unit import FileContext
+from flowengine.compiler.unit import CompilationUnit
 from flowengine.compiler.values import Values
 from flowengine.errors import Invalid
 from flowengine.providers.prices import listed_price
 from flowengine.providers.routes import route
-from flowengine.schemas import misfits
+from flowengine.schemas import schema_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
-from flowengine.spec.nodes import Node, Spot
+from flowengine.spec.nodes import Parsed, YamlNode
 from flowengine.spec.overrides import apply_override, parse_override
 from flowengine.spec.parse import parse
 from flowengine.spec.source import Files, Place, Source, Unreadable
@@ -31,7 +31,7 @@ from flowengine.spec.workflow import VERSION, AgentKeys, AgentSpec, WorkflowSpec
 from flowengine.text import nearest, suggest
 from flowengine.values import Json
 
-MOST_NESTED_WORKFLOWS = 16
+MAX_NESTED_WORKFLOWS = 16
 
 
 def is_test_file(path: str | os.PathLike[str]) -> bool:
@@ -41,7 +41,7 @@ def is_test_file(path: str | os.PathLike[str]) -> bool:
 def compile_file(
     path: str | os.PathLike[str], model: str | None = None, overrides: Sequence[str] = ()
 ) -> Plan:
-    """Raises Invalid, or Faulty with all the faults of the files."""
+    """Raises Invalid, or InvalidFile with all the faults of the files."""
     if is_test_file(path):
         raise Invalid(f"{path} holds tests, not a workflow. Run it with `flow test`.")
     files = Files(Path.cwd())
@@ -52,17 +52,17 @@ def compile_plan(files: Files, name: str, model: str | None, overrides: Sequence
     try:
         source = files.read(name)
     except Unreadable as cause:
-        mend = files.mend_for_missing(name) or ""
+        hint = files.hint_for_missing(name) or ""
         raise Invalid(
-            f"Cannot read {name}: {cause}. {mend[:1].upper()}{mend[1:]}".strip()
+            f"Cannot read {name}: {cause}. {hint[:1].upper()}{hint[1:]}".strip()
         ) from None
     return _Compiler(files, overrides).plan(source, model)
 
 
 class _Compiler:
     def __init__(self, files: Files, overrides: Sequence[str]) -> None:
-        self.files, self.faults = files, Diagnostics()
-        self.values = Values(self.faults)
+        self.files, self.problems = files, Diagnostics()
+        self.values = Values(self.problems)
         self.overrides = [parse_override(text) for text in overrides]
         self.override_texts = tuple(overrides)
         self.workflows: dict[str, Workflow | None] = {}
@@ -76,17 +76,17 @@ class _Compiler:
     def plan(self, source: Source, model: str | None) -> Plan:
         forced = None
         if model is not None:
-            forced = Spot.root(Node(model, Place(Source("--model", model), 0, len(model))))
-        root = self.workflow(source, Models(self.files, self.faults, forced))
+            forced = YamlNode.root(Parsed(model, Place(Source("--model", model), 0, len(model))))
+        root = self.workflow(source, Models(self.files, self.problems, forced))
         for override in self.overrides:
-            if override.file and override.file not in self.workflows and not self.faults.errors:
-                mend = suggest(override.file, self.workflows, "files")
-                self.faults.error(override.place, f"`{override.file}` is not used here", mend)
+            if override.file and override.file not in self.workflows and not self.problems.errors:
+                hint = suggest(override.file, self.workflows, "files")
+                self.problems.error(override.place, f"`{override.file}` is not used here", hint)
         self.check_env()
-        check_directories(self.used_tools, self.files, self.faults)
+        check_directories(self.used_tools, self.files, self.problems)
         if root:
-            check_budgets(root, self.faults, priced=not self.files.offline)
-        self.faults.raise_errors()
+            check_budgets(root, self.problems, priced=not self.files.offline)
+        self.problems.raise_errors()
         assert root
         return Plan(
             root=root,
@@ -99,101 +99,101 @@ class _Compiler:
             env=_needed(self.env_reads),
             secrets=self.secrets,
             key_env=_needed(self.key_reads.env),
-            warnings=self.faults.sorted(),
+            warnings=self.problems.sorted(),
         )
 
     def check_env(self) -> None:
         keys = {name for name, _, _ in self.key_reads.env}
         for name, place, _ in self.env_reads:
             if name in self.secrets or name in CREDENTIALS or name in keys:
-                mend = f"list it under `secrets`, and read `secrets.{name}` inside `tools`"
+                hint = f"list it under `secrets`, and read `secrets.{name}` inside `tools`"
                 message = f"`{name}` is a secret, and what `env` reads is recorded in the trace"
-                self.faults.error(place, message, mend)
+                self.problems.error(place, message, hint)
 
-    def document(self, source: Source) -> Spot | None:
-        node = read_document(source, self.faults)
-        if node is None:
+    def document(self, source: Source) -> YamlNode | None:
+        parsed = read_document(source, self.problems)
+        if parsed is None:
             return None
-        if node.value is None:
-            self.faults.error(node.place, "the file is empty", "`flow init` writes a starter")
+        if parsed.value is None:
+            self.problems.error(parsed.place, "the file is empty", "`flow init` writes a starter")
             return None
-        for override in self.overrides if isinstance(node.value, dict) else ():
+        for override in self.overrides if isinstance(parsed.value, dict) else ():
             if override.file == source.name or (override.file is None and not self.open):
-                node = apply_override(node, override, self.faults)
-        root = Spot.root(node)
+                parsed = apply_override(parsed, override, self.problems)
+        root = YamlNode.root(parsed)
         version = (root / "version").value
         if isinstance(version, int | float) and version != VERSION:
             message = f"this file is in format version {version}; this flowengine reads {VERSION}"
-            self.faults.error((root / "version").place, message, "upgrade flowengine")
+            self.problems.error((root / "version").place, message, "upgrade flowengine")
             return None
         return root
 
     def workflow(self, source: Source, inherited: Models) -> Workflow | None:
         root = self.document(source)
-        spec = root and parse(WorkflowSpec, root, self.faults)
+        spec = root and parse(WorkflowSpec, root, self.problems)
         self.open.append(source.name)
         workflow = self.checked(source.name, spec, root, inherited) if root and spec else None
         self.workflows[self.open.pop()] = workflow
         return workflow
 
-    def sub_workflow(self, spot: Spot, context: FileContext, models: Models) -> Workflow | None:
-        source = context.read(spot)
+    def sub_workflow(
+        self, node: YamlNode, unit: CompilationUnit, models: Models
+    ) -> Workflow | None:
+        source = unit.read(node)
         if source is None:
             return None
-        if source.name in self.open or len(self.open) >= MOST_NESTED_WORKFLOWS:
+        if source.name in self.open or len(self.open) >= MAX_NESTED_WORKFLOWS:
             chain = " -> ".join([*self.open, source.name])
-            fault = "use each other in a cycle" if source.name in self.open else "nest too deeply"
-            mend = f"use `repeat` for a loop; up to {MOST_NESTED_WORKFLOWS} files may nest"
-            self.faults.error(spot.place, f"workflows {fault}: {chain}", mend)
+            problem = "use each other in a cycle" if source.name in self.open else "nest too deeply"
+            hint = f"use `repeat` for a loop; up to {MAX_NESTED_WORKFLOWS} files may nest"
+            self.problems.error(node.place, f"workflows {problem}: {chain}", hint)
             return None
         if source.name not in self.workflows:
             self.workflow(source, models)
         workflow = self.workflows[source.name]
         if workflow and workflow.single_agent and workflow.single_agent.prompt is None:
-            self.faults.error(spot.place, f"`{source.name}` has no prompt", "add `prompt` to it")
+            self.problems.error(node.place, f"`{source.name}` has no prompt", "add `prompt` to it")
         return workflow
 
-    def checked(self, file: str, spec: WorkflowSpec, root: Spot, inherited: Models) -> Workflow:
-        errors, reads, secrets = self.faults.errors, Reads(), tuple(spec.secrets)
+    def checked(self, file: str, spec: WorkflowSpec, root: YamlNode, inherited: Models) -> Workflow:
+        errors, reads, secrets = self.problems.errors, Reads(), tuple(spec.secrets)
         self.secrets |= {name: (root / "secrets" / at).place for at, name in enumerate(secrets)}
         models = inherited.within(
             root, self.values, Names(reads, {}, secrets=secrets), self.key_reads
         )
-        context = FileContext(
+        unit = CompilationUnit(
             file=file,
             is_root=len(self.open) == 1,
             files=self.files,
-            faults=self.faults,
+            problems=self.problems,
             values=self.values,
-            load=lambda spot: self.sub_workflow(spot, context, models),
+            load=lambda node: self.sub_workflow(node, unit, models),
             model=models.resolve,
             agents=self.agents,
             used_tools=self.used_tools,
         )
-        inputs = {name: _input(name, spot, context) for name, spot in (root / "inputs").entries()}
+        inputs = {name: _input(name, node, unit) for name, node in (root / "inputs").entries()}
         shape = shapes.object_of({name: shapes.shape_of(schema) for name, schema in inputs.items()})
         names = Names(reads, {"inputs": shape})
-        for name, spot in (root / "tools").entries():
-            context.tools[name] = compile_tool(spot, context, replace(names, secrets=secrets))
-        for name, spot in (root / "agents").entries():
-            agent = parse(AgentSpec, spot, self.faults)
-            context.named_agents[name] = (agent, spot) if agent else None
-        compiled = (_steps if (root / "steps").exists else _single_agent)(
-            spec, root, names, context
-        )
+        for name, node in (root / "tools").entries():
+            unit.tools[name] = compile_tool(node, unit, replace(names, secrets=secrets))
+        for name, node in (root / "agents").entries():
+            agent = parse(AgentSpec, node, self.problems)
+            unit.named_agents[name] = (agent, node) if agent else None
+        compiled = (_steps if (root / "steps").exists else _single_agent)(spec, root, names, unit)
         self.env_reads += reads.env
-        if self.faults.errors == errors:
-            _warn_of_unused(root, reads, context)
+        if self.problems.errors == errors:
+            _warn_of_unused(root, reads, unit)
         return Workflow(
             name=spec.name or PurePosixPath(file).stem,
             file=file,
             description=spec.description,
             inputs=inputs,
             graph=compiled.graph,
-            limits=context.limits(spec.stop, root / "stop"),
-            tools={name: tool for name, tool in context.tools.items() if tool},
+            limits=unit.limits(spec.stop, root / "stop"),
+            tools={name: tool for name, tool in unit.tools.items() if tool},
             output=compiled.output,
-            spot=root,
+            node=root,
         )
 
 
@@ -204,60 +204,60 @@ def _needed(reads: list[tuple[str, Place, bool]]) -> dict[str, Place | None]:
     return found
 
 
-def _input(name: str, spot: Spot, context: FileContext) -> Json:
-    context.check_identifier(name, spot, "input")
-    context.values.warn_of_markup(spot, "inputs")
-    schema = context.values.schema(spot.value, spot)
+def _input(name: str, node: YamlNode, unit: CompilationUnit) -> Json:
+    unit.check_identifier(name, node, "input")
+    unit.values.warn_of_markup(node, "inputs")
+    schema = unit.values.schema(node.value, node)
     if schema.get("default") is not None:
-        for misfit in misfits(schema["default"], schema):
-            place = (spot / "default").down(misfit.path).place
-            mend = "quote it" if schema.get("type") == "string" else None
-            context.faults.error(place, f"the default does not fit: {misfit.message}", mend)
+        for mismatch in schema_errors(schema["default"], schema):
+            place = (node / "default").down(mismatch.path).place
+            hint = "quote it" if schema.get("type") == "string" else None
+            unit.problems.error(place, f"the default does not fit: {mismatch.message}", hint)
     return schema
 
 
-def _steps(spec: WorkflowSpec, root: Spot, names: Names, context: FileContext) -> Compiled:
+def _steps(spec: WorkflowSpec, root: YamlNode, names: Names, unit: CompilationUnit) -> Compiled:
     for key in AgentKeys.model_fields:
         if key not in ("model", "stop") and (root / key).exists:
             message = f"`{key}` belongs to a single agent, but this file has `steps`"
-            context.faults.error((root / key).key, message, "move it into a step, or into `agents`")
+            unit.problems.error((root / key).key, message, "move it into a step, or into `agents`")
     listing = root / "steps"
-    drafts = draft_steps(listing, context) if isinstance(listing.value, dict | None) else {}
-    return compile_graph(drafts, root, f"{context.file}#", names, context)
+    drafts = draft_steps(listing, unit) if isinstance(listing.value, dict | None) else {}
+    return compile_graph(drafts, root, f"{unit.file}#", names, unit)
 
 
-def _single_agent(spec: WorkflowSpec, root: Spot, names: Names, context: FileContext) -> Compiled:
-    tools = [tool for tool in context.tools.values() if tool]
-    context.used_tools |= dict.fromkeys(tools)
-    draft = AgentDraft([(spec.model_copy(update={"tools": []}), root)], context)
-    agent, schema = draft.compile(context, names, [ToolUse(tool, None) for tool in tools])
+def _single_agent(
+    spec: WorkflowSpec, root: YamlNode, names: Names, unit: CompilationUnit
+) -> Compiled:
+    tools = [tool for tool in unit.tools.values() if tool]
+    unit.used_tools |= dict.fromkeys(tools)
+    draft = AgentDraft([(spec.model_copy(update={"tools": []}), root)], unit)
+    agent, schema = draft.compile(unit, names, [ToolUse(tool, None) for tool in tools])
     facts = StepFacts(shapes.TEXT if schema is None else shapes.shape_of(schema))
-    setting = context.setting(root)
-    steps = (
-        [Step(f"{context.file}#main", "main", "agent", agent, root, {}, setting)] if agent else []
-    )
-    return with_result(steps, facts, root, replace(names, steps={"main": facts}), context)
+    setting = unit.setting(root)
+    steps = [Step(f"{unit.file}#main", "main", "agent", agent, root, {}, setting)] if agent else []
+    return with_result(steps, facts, root, replace(names, steps={"main": facts}), unit)
 
 
-def _warn_of_unused(root: Spot, reads: Reads, context: FileContext) -> None:
-    models = {agent.model for agent in context.agents}
+def _warn_of_unused(root: YamlNode, reads: Reads, unit: CompilationUnit) -> None:
+    models = {agent.model for agent in unit.agents}
     priced = {name for model in models for name in (model.name, model.route.model)}
     unpriced = sorted(model.name for model in models if not model.own_price)
-    for name, spot in (root / "prices").entries():
+    for name, node in (root / "prices").entries():
         if name not in priced and (close := nearest(name, unpriced, cutoff=0.8)):
             if (spare := route(name, ())) and listed_price(spare, spare.provider):
                 continue  # It is another real model, perhaps for --model.
             message = f"no agent uses `{name}`, so this price is ignored"
-            context.faults.warn(spot.key, message, f"did you mean `{close}`?")
-    used_tools = {name for name, tool in context.tools.items() if tool in context.used_tools}
+            unit.problems.warn(node.key, message, f"did you mean `{close}`?")
+    used_tools = {name for name, tool in unit.tools.items() if tool in unit.used_tools}
     sections = [
         ("inputs", reads.inputs, "read it as `{{ inputs.NAME }}`"),
         ("tools", used_tools, "list it under a step's `tools`"),
-        ("agents", context.used_agents, "start a step from it with `agent: NAME`"),
+        ("agents", unit.used_agents, "start a step from it with `agent: NAME`"),
     ]
     for section, used, how in sections:
-        for name, spot in (root / section).entries():
+        for name, node in (root / section).entries():
             if name not in used:
                 message = f"the {section[:-1]} `{name}` is unused"
-                mend = f"{how.replace('NAME', name)}, or remove it"
-                context.faults.warn(spot.key, message, mend)
+                hint = f"{how.replace('NAME', name)}, or remove it"
+                unit.problems.warn(node.key, message, hint)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from flowengine.errors import Invalid
 from flowengine.extras import require_extra
-from flowengine.runs.executor import Runner
+from flowengine.runs.executor import Executor
 from flowengine.trace.store import TraceStore
 
 if TYPE_CHECKING:
@@ -26,13 +26,13 @@ def _shared(store: TraceStore) -> "PostgresStore":
     return store
 
 
-async def connect_runner(address: str, store: TraceStore) -> Runner:
+async def connect_executor(address: str, store: TraceStore) -> Executor:
     """Raises Invalid."""
     shared = _shared(store)
-    from flowengine.fleet.submitter import TemporalRunner
+    from flowengine.fleet.submitter import TemporalExecutor
     from flowengine.fleet.temporal import connect
 
-    return TemporalRunner(await connect(address), shared)
+    return TemporalExecutor(await connect(address), shared)
 
 
 async def connect_worker(

@@ -11,8 +11,8 @@ from flowengine.errors import TraceError
 from flowengine.runs.executor import Job
 from flowengine.runtime.budget.ledger import Budget, Spend
 from flowengine.trace.postgres import PostgresStore
-from flowengine.trace.postgres_session import DatabaseFault
-from flowengine.trace.state import Recording
+from flowengine.trace.postgres_session import DatabaseError
+from flowengine.trace.state import RunState
 
 _LOOK_SECONDS = 0.1
 # Amounts are stored to nine places, and rounding must not refuse what the ledger allowed.
@@ -22,7 +22,7 @@ _SHARE = """SELECT * FROM flow_share(%(batch)s, %(key)s, %(run)s, %(spent)s, %(r
 _HANDED_OVER = "SELECT run FROM flow_handovers"
 
 
-class Terms(TypedDict):
+class BudgetSpec(TypedDict):
     batch: str
     key: str
     most: float
@@ -37,8 +37,8 @@ class _Share(NamedTuple):
     held: float = 0.0
 
 
-def terms_of(budget: Budget, job: Job) -> Terms:
-    return Terms(
+def spec_of(budget: Budget, job: Job) -> BudgetSpec:
+    return BudgetSpec(
         batch=job.labels["batch"],
         key=budget.key,
         most=budget.limit.value,
@@ -51,12 +51,12 @@ def terms_of(budget: Budget, job: Job) -> Terms:
 class SharedBudget(Budget):
     """One run's view of the budget: its own amounts, on top of the other runs' as last seen."""
 
-    def __init__(self, store: PostgresStore, terms: Terms, run: str, spent: Spend) -> None:
-        limit = Limit(terms["most"], None, terms["setting"])
-        super().__init__(terms["key"], limit, terms["owner"], spent, terms["title"])
+    def __init__(self, store: PostgresStore, spec: BudgetSpec, run: str, spent: Spend) -> None:
+        limit = Limit(spec["most"], None, spec["setting"])
+        super().__init__(spec["key"], limit, spec["owner"], spent, spec["title"])
         handover, began = store.attempt or (None, None)
         self._rows = store.writing.rows
-        self._identity = {"batch": terms["batch"], "key": self.key, "run": run}
+        self._identity = {"batch": spec["batch"], "key": self.key, "run": run}
         self._attempt: dict[str, Any] = {"handover": handover, "attempt": began}
         self._others, self._told = _Share(), _Share()
 
@@ -79,8 +79,8 @@ class SharedBudget(Budget):
         exact = {name: None if x is None else Decimal(str(x)) for name, x in amounts.items()}
         try:
             [(replaced, fits, *found)] = self._rows(_SHARE, self._identity | self._attempt | exact)
-        except DatabaseFault as fault:
-            raise TraceError(str(fault)) from None
+        except DatabaseError as problem:
+            raise TraceError(str(problem)) from None
         if replaced:
             raise TraceError("Another worker has taken the run over.")
         spent, reserved, held, lost = map(float, found)
@@ -104,10 +104,10 @@ class SharedBudget(Budget):
 
 @asynccontextmanager
 async def shared(
-    store: PostgresStore, all_terms: Sequence[Terms], run: str, spent: Spend
+    store: PostgresStore, specs: Sequence[BudgetSpec], run: str, spent: Spend
 ) -> AsyncIterator[list[SharedBudget]]:
     """The budgets around one attempt. If it breaks off, what it reserved stays counted."""
-    budgets = [SharedBudget(store, terms, run, spent) for terms in all_terms]
+    budgets = [SharedBudget(store, spec, run, spent) for spec in specs]
     for budget in budgets:
         budget.exchange()
     try:
@@ -123,7 +123,7 @@ async def shared(
 
 
 def count_earlier_runs(
-    store: PostgresStore, all_terms: Sequence[Terms], spent: Mapping[str, Spend]
+    store: PostgresStore, specs: Sequence[BudgetSpec], spent: Mapping[str, Spend]
 ) -> None:
     """Set the shares of a batch's runs, since some may have run on no worker.
 
@@ -131,6 +131,6 @@ def count_earlier_runs(
     """
     for run in spent.keys() - {run for (run,) in store.reading.rows(_HANDED_OVER)}:
         # A worker may have gone on with it since the batch looked.
-        used = Recording(events)[""].spent if (events := store.events(run)) else spent[run]
-        for terms in all_terms:
-            SharedBudget(store, terms, run, used).exchange()
+        used = RunState(events)[""].spent if (events := store.events(run)) else spent[run]
+        for spec in specs:
+            SharedBudget(store, spec, run, used).exchange()

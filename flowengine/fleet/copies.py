@@ -14,7 +14,7 @@ from flowengine.spec.tools import PythonTool
 from flowengine.text import listed
 from flowengine.values import digest
 
-_MOST_PLANS = 256
+_MAX_PLANS = 256
 
 
 def _digest(text: str) -> str:
@@ -59,7 +59,7 @@ def _python_files(reference: str, file: str, files: Files) -> dict[str, str]:
     return found
 
 
-@lru_cache(maxsize=_MOST_PLANS)
+@lru_cache(maxsize=_MAX_PLANS)
 def fingerprint(plan: Plan) -> dict[str, str]:
     """A digest for each workflow, prompt and Python file, by its name."""
     texts = {name: source.text for name, source in plan.files.sources.items()}
@@ -76,7 +76,7 @@ class Copies:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._imported: dict[str, str] = {}
-        self._compiled = lru_cache(maxsize=_MOST_PLANS)(self._compile)
+        self._compiled = lru_cache(maxsize=_MAX_PLANS)(self._compile)
 
     def plan(
         self, workflow: str, wanted: dict[str, str], model: str | None, overrides: Sequence[str]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from flowengine.compiler.plan import Plan
-from flowengine.fleet.budgets import Terms, terms_of
+from flowengine.fleet.budgets import BudgetSpec, spec_of
 from flowengine.fleet.copies import fingerprint
 from flowengine.runs.decisions import Decisions
 from flowengine.runs.executor import Job
@@ -30,7 +30,7 @@ _WITHDRAW = """
 
 
 @dataclass(frozen=True, kw_only=True)
-class Handover:
+class Submission:
     workflow: str
     files: dict[str, str]  # the fingerprint
     model: str | None
@@ -41,11 +41,11 @@ class Handover:
     again: bool
     later_overrides: list[str]
     seen: int  # the events that the trace had; the three above are meant for that moment
-    budgets: list[Terms]
+    budgets: list[BudgetSpec]
     supersedes: str | None = None
 
     @classmethod
-    def of(cls, job: Job, seen: int, budgets: Sequence[Budget]) -> "Handover":
+    def of(cls, job: Job, seen: int, budgets: Sequence[Budget]) -> "Submission":
         return cls(
             workflow=job.plan.root.file,
             files=fingerprint(job.plan),
@@ -57,7 +57,7 @@ class Handover:
             again=job.again,
             later_overrides=list(job.overrides),
             seen=seen,
-            budgets=[terms_of(budget, job) for budget in budgets],
+            budgets=[spec_of(budget, job) for budget in budgets],
             supersedes=job.supersedes,
         )
 
@@ -76,22 +76,22 @@ def has_moved_on(events: Sequence[Event], seen: int) -> bool:
     return not all(isinstance(event, RunResumed) for event in events[seen:])
 
 
-class Handovers:
+class Submissions:
     """Methods raise DatabaseFault."""
 
     def __init__(self, store: PostgresStore) -> None:
         self._rows = store.writing.rows
 
-    def put(self, id: str, run: str, handover: Handover) -> None:
+    def put(self, id: str, run: str, handover: Submission) -> None:
         self._rows(
             "INSERT INTO flow_handovers VALUES (%(id)s, %(run)s, %(body)s) ON CONFLICT DO NOTHING",
             {"id": id, "run": run, "body": encode(vars(handover))},
         )
 
-    def begin(self, attempt: Attempt) -> Handover | None:
+    def begin(self, attempt: Attempt) -> Submission | None:
         """Take the run from any earlier attempt. None if it is withdrawn, or a later has begun."""
         found = self._rows(_BEGIN, {"id": attempt.handover, "began": attempt.began})
-        return Handover(**decode(found[0][0])) if found else None
+        return Submission(**decode(found[0][0])) if found else None
 
     def finish(self, attempt: Attempt) -> None:
         self._rows(

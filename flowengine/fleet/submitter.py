@@ -14,15 +14,15 @@ from temporalio.exceptions import CancelledError, TerminatedError, WorkflowAlrea
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowengine.errors import Invalid, TraceError
-from flowengine.fleet.budgets import Terms, count_earlier_runs
+from flowengine.fleet.budgets import BudgetSpec, count_earlier_runs
 from flowengine.fleet.follower import Follower
-from flowengine.fleet.submission import Handover, Handovers, has_moved_on
+from flowengine.fleet.submission import Submission, Submissions, has_moved_on
 from flowengine.fleet.temporal import RunWorkflow, Ticket, takeover_seconds, task_queue
 from flowengine.runs import launch
 from flowengine.runs.executor import (
     CANCELLED,
+    Executor,
     Job,
-    Runner,
     ending_of,
     record_ending,
     recorded_result,
@@ -34,15 +34,15 @@ from flowengine.trace.codec import Trace
 from flowengine.trace.events import Event
 from flowengine.trace.journal import Observer
 from flowengine.trace.postgres import PostgresStore
-from flowengine.trace.postgres_session import DatabaseFault
-from flowengine.trace.state import Recording
+from flowengine.trace.postgres_session import DatabaseError
+from flowengine.trace.state import RunState
 from flowengine.trace.store import RunBusy
 from flowengine.trace.tally import Tally
 
 T = TypeVar("T")
 _OUTAGE_SECONDS = 600
 _STOP_SECONDS = 10  # for a worker to hear of a cancellation and record it
-_PASSING = {
+_RETRYABLE = {
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.UNKNOWN,
     RPCStatusCode.CANCELLED,
@@ -53,30 +53,30 @@ _PASSING = {
 }
 
 
-async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
+async def _with_retries(call: Callable[[], Awaitable[T]]) -> T:
     """Outlast a restart of either server: the run goes on without us."""
     for _ in range(_OUTAGE_SECONDS):
         try:
             return await call()
         except RPCError as error:
-            if error.status not in _PASSING:
+            if error.status not in _RETRYABLE:
                 raise
-        except (DatabaseFault, TraceError):
+        except (DatabaseError, TraceError):
             pass
         await asyncio.sleep(1)
     return await call()
 
 
 async def _stored(call: Callable[[], T]) -> T:
-    found: T = await _patiently(partial(in_thread, call))
+    found: T = await _with_retries(partial(in_thread, call))
     return found
 
 
-class TemporalRunner(Runner):
+class TemporalExecutor(Executor):
     """Cancelling a call of `advance` interrupts its run. If this process dies, the run goes on."""
 
     def __init__(self, client: Client, store: PostgresStore) -> None:
-        self._client, self._store, self._handovers = client, store, Handovers(store)
+        self._client, self._store, self._submissions = client, store, Submissions(store)
         self._takeover_seconds = takeover_seconds()
         self._counted: set[str] = set()
         self._counting = asyncio.Lock()
@@ -93,7 +93,7 @@ class TemporalRunner(Runner):
             self._check_decisions(job, events)
         elif not events:
             launch.checked_inputs(job.plan, job.inputs)
-        handover = Handover.of(job, len(events), budgets)
+        handover = Submission.of(job, len(events), budgets)
         if budgets:
             await self._count(handover.budgets, budgets[0].runs)
         try:
@@ -108,17 +108,17 @@ class TemporalRunner(Runner):
         assert job.decisions
         if self._store.is_running(job.run) and not ending_of(Trace("", events)):
             raise self._store.busy(job.run)
-        before = Recording(events)
+        before = RunState(events)
         before.reopen_failures()
         job.decisions.for_pending(before.pending())
 
-    async def _count(self, budgets: list[Terms], spent: Mapping[str, Spend]) -> None:
+    async def _count(self, budgets: list[BudgetSpec], spent: Mapping[str, Spend]) -> None:
         async with self._counting:
             if budgets[0]["batch"] not in self._counted:
                 await _stored(partial(count_earlier_runs, self._store, budgets, spent))
                 self._counted.add(budgets[0]["batch"])
 
-    async def _outcome(self, run: str, handover: Handover) -> Result:
+    async def _outcome(self, run: str, handover: Submission) -> Result:
         ticket = Ticket(run, secrets.token_hex(12), self._takeover_seconds)
         problem: Invalid | None = None
         try:
@@ -132,10 +132,10 @@ class TemporalRunner(Runner):
                 return await _stored(partial(self._seal, run, CANCELLED))
             cause = getattr(failure.cause, "cause", None) or failure.cause
             problem = Invalid(f"Temporal has given up on the run: {cause}")
-        await _stored(partial(self._handovers.withdraw, run, ticket.handover))
+        await _stored(partial(self._submissions.withdraw, run, ticket.handover))
         return await _stored(partial(self._result, run, handover.seen, problem))
 
-    async def _submit(self, ticket: Ticket, handover: Handover) -> None:
+    async def _submit(self, ticket: Ticket, handover: Submission) -> None:
         """Return when the run's workflow has ended. Its id lets one exist at a time."""
         start = partial(
             self._client.start_workflow,
@@ -146,17 +146,17 @@ class TemporalRunner(Runner):
             memo={"workflow": handover.workflow, "handover": ticket.handover},
         )
         while True:
-            await _stored(partial(self._handovers.put, ticket.handover, ticket.run, handover))
+            await _stored(partial(self._submissions.put, ticket.handover, ticket.run, handover))
             try:
-                handle, is_ours = await _patiently(start), True
+                handle, is_ours = await _with_retries(start), True
             except WorkflowAlreadyStartedError as earlier:
                 handle = self._handle(ticket.run, earlier.run_id)
-                memo = await (await _patiently(handle.describe)).memo()
+                memo = await (await _with_retries(handle.describe)).memo()
                 is_ours = memo.get("handover") == ticket.handover  # Its answer was lost.
             if not is_ours:  # Another submitter's comes first, and may leave nothing to do.
-                await _stored(partial(self._handovers.withdraw, ticket.run, ticket.handover))
+                await _stored(partial(self._submissions.withdraw, ticket.run, ticket.handover))
             try:
-                refusal = await _patiently(handle.result)
+                refusal = await _with_retries(handle.result)
             except RPCError as error:
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise
@@ -209,8 +209,8 @@ class TemporalRunner(Runner):
     async def _stop(self, run: str, reason: str | None) -> bool:
         """Ask the worker; then, since there may be none that hears, take the run from it."""
         handle, patience = self._handle(run), timedelta(seconds=_STOP_SECONDS)
-        with suppress(DatabaseFault):
-            if not await in_thread(partial(self._handovers.mark, run, pausing=reason is None)):
+        with suppress(DatabaseError):
+            if not await in_thread(partial(self._submissions.mark, run, pausing=reason is None)):
                 return False
             with suppress(RPCError):
                 await handle.cancel(rpc_timeout=patience)
@@ -225,7 +225,7 @@ class TemporalRunner(Runner):
     def _seal(self, run: str, reason: str | None) -> Result:
         """Record the end of a run that was stopped, unless a worker has."""
         store = self._store
-        self._handovers.withdraw(run)
+        self._submissions.withdraw(run)
         if not store.length(run):
             message = "The run was cancelled before a worker took it; nothing ran."
             return Result(status="interrupted", reason=reason, error=message)

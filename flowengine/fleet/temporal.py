@@ -17,7 +17,7 @@ from flowengine.settings import idle_timeout
 from flowengine.text import one_line
 
 ACTIVITY = "flowengine.advance"
-MOST_ATTEMPTS = 100
+MAX_ATTEMPTS = 100
 MAX_QUEUE_BYTES = 1000  # Temporal's limit on an id
 _CONNECT_SECONDS = 10
 
@@ -40,7 +40,7 @@ class RunWorkflow:
             start_to_close_timeout=timedelta(days=365),  # The workflow file has `timeout`.
             heartbeat_timeout=timedelta(seconds=ticket.takeover_seconds),
             retry_policy=RetryPolicy(
-                maximum_interval=timedelta(minutes=1), maximum_attempts=MOST_ATTEMPTS
+                maximum_interval=timedelta(minutes=1), maximum_attempts=MAX_ATTEMPTS
             ),
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         )

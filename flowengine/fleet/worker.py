@@ -18,22 +18,22 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from flowengine.errors import Invalid, TraceError
 from flowengine.fleet.budgets import shared
 from flowengine.fleet.copies import Copies
-from flowengine.fleet.submission import Handovers
+from flowengine.fleet.submission import Submissions
 from flowengine.fleet.temporal import ACTIVITY, RunWorkflow, Ticket, task_queue
-from flowengine.providers.retries import PatientPacer
-from flowengine.runs.executor import LocalRunner, recorded_result
+from flowengine.providers.retries import PatientRateLimiter
+from flowengine.runs.executor import LocalExecutor, recorded_result
 from flowengine.runs.run import Result
 from flowengine.runtime.gate.environment import Connections
 from flowengine.trace.postgres import Attempt, PostgresStore
-from flowengine.trace.postgres_session import DatabaseFault
-from flowengine.trace.state import Recording
+from flowengine.trace.postgres_session import DatabaseError
+from flowengine.trace.state import RunState
 
 #: For calls in flight at a shutdown. Kubernetes kills a process 30 seconds after SIGTERM.
 _GRACE = timedelta(seconds=25)
 _HEARTBEAT = timedelta(seconds=2)
 _AT_ONCE = timedelta(milliseconds=200)
-_MOST_REFUSALS = 5  # In a rolling update, another worker may have the right copy.
-_MOST_MESSAGE = 4000
+_MAX_REFUSALS = 5  # In a rolling update, another worker may have the right copy.
+_MAX_MESSAGE = 4000
 
 
 class _HandedOn(Exception):
@@ -52,10 +52,10 @@ class FleetWorker:
         self._client, self._store, self._concurrency = client, store, concurrency
         self._warn, self._say = say, (lambda text: None) if quiet else say
         self._name = f"{os.getpid()}@{socket.gethostname()}"
-        self._handovers, self._copies = Handovers(store), Copies(Path.cwd())
+        self._submissions, self._copies = Submissions(store), Copies(Path.cwd())
         self._connections = Connections()
-        self._patient = Connections(PatientPacer)  # A batch's rows wait out a rate limit.
-        self._runners: dict[Attempt, LocalRunner] = {}
+        self._patient = Connections(PatientRateLimiter)  # A batch's rows wait out a rate limit.
+        self._executors: dict[Attempt, LocalExecutor] = {}
         self._is_leaving = False
 
     async def work_until(self, stop: asyncio.Event) -> None:
@@ -82,8 +82,8 @@ class FleetWorker:
         self._say(f"worker {self._name}: takes runs from `{task_queue()}`, traces in {self._store}")
         await stop.wait()
         self._is_leaving = True
-        for runner in self._runners.values():
-            runner.wind_down()
+        for executor in self._executors.values():
+            executor.wind_down()
         self._say(f"worker {self._name}: hands its runs on")
         with suppress(TimeoutError):  # Temporal itself may be gone.
             await asyncio.wait_for(worker.shutdown(), _GRACE.total_seconds() + 3)
@@ -103,16 +103,16 @@ class FleetWorker:
         except _HandedOn:
             self._say(f"{about}: handed on")
             raise ApplicationError("The worker shut down.", next_retry_delay=_AT_ONCE) from None
-        except (TraceError, DatabaseFault) as error:
+        except (TraceError, DatabaseError) as error:
             self._warn(f"{about}: left for another attempt: {error}")
-            raise ApplicationError(str(error)[:_MOST_MESSAGE]) from None
+            raise ApplicationError(str(error)[:_MAX_MESSAGE]) from None
         except Invalid as error:
             self._warn(f"{about}: refused. {error}")
-            refusal = f"The worker {self._name} refuses the run. {error}"[:_MOST_MESSAGE]
-            if info.attempt < _MOST_REFUSALS:
+            refusal = f"The worker {self._name} refuses the run. {error}"[:_MAX_MESSAGE]
+            if info.attempt < _MAX_REFUSALS:
                 raise ApplicationError(refusal, next_retry_delay=_AT_ONCE) from None
-            with suppress(DatabaseFault):
-                self._handovers.finish(attempt)
+            with suppress(DatabaseError):
+                self._submissions.finish(attempt)
             return refusal
         except Exception as error:  # Its text could hold a piece of a conversation.
             self._warn(f"{about}: {traceback.format_exc()}")
@@ -129,28 +129,28 @@ class FleetWorker:
                 await asyncio.wait([work], timeout=0.5)
             return work.result()
         except asyncio.CancelledError:
-            runner = self._runners.get(attempt)
-            if not (runner and self._is_cancelled(ticket) and await runner.cancel(ticket.run)):
+            executor = self._executors.get(attempt)
+            if not (executor and self._is_cancelled(ticket) and await executor.cancel(ticket.run)):
                 work.cancel()
             await asyncio.gather(work, return_exceptions=True)
             self._say(f"run {ticket.run}: interrupted")
             raise
         finally:
-            self._runners.pop(attempt, None)
+            self._executors.pop(attempt, None)
 
     def _is_cancelled(self, ticket: Ticket) -> bool:
         """Whether somebody ends the run on purpose; else only this attempt is over."""
         why = activity.cancellation_details()
-        with suppress(DatabaseFault):
+        with suppress(DatabaseError):
             if why and why.cancel_requested:
-                return not self._handovers.is_pausing(ticket.handover)
+                return not self._submissions.is_pausing(ticket.handover)
         return False
 
     async def _attempt(self, run: str, attempt: Attempt) -> Result:
         store = self._store.during(attempt)
         if self._is_leaving:
             raise _HandedOn
-        if (given := self._handovers.begin(attempt)) is None:
+        if (given := self._submissions.begin(attempt)) is None:
             if store.length(run) and (result := recorded_result(store, run)):
                 return result  # Temporal never heard that an earlier attempt got this far.
             raise Invalid(
@@ -160,14 +160,16 @@ class FleetWorker:
         plan = self._copies.plan(given.workflow, given.files, given.model, given.overrides)
         events = store.events(run)
         job = given.job(plan, run, events)
-        runner = LocalRunner(store, self._patient if "batch" in given.labels else self._connections)
-        async with shared(store, given.budgets, run, Recording(events)[""].spent) as budgets:
-            self._runners[attempt] = runner
-            result = await runner.advance(job, (), budgets)
+        executor = LocalExecutor(
+            store, self._patient if "batch" in given.labels else self._connections
+        )
+        async with shared(store, given.budgets, run, RunState(events)[""].spent) as budgets:
+            self._executors[attempt] = executor
+            result = await executor.advance(job, (), budgets)
             # A run reports a trace that it cannot write as its failure, but another attempt can.
             if result.status == "failed" and result != recorded_result(store, run):
                 raise TraceError((result.error or "").partition("\n")[0])
         if (result.status, result.reason) == ("interrupted", None):
             raise _HandedOn
-        self._handovers.finish(attempt)
+        self._submissions.finish(attempt)
         return result

@@ -5,11 +5,11 @@ from typing import Any
 
 from flowengine.providers.base import (
     MALFORMED,
-    Arrival,
     Endpoint,
     Provider,
     Reply,
     Request,
+    StreamState,
     tool_input,
 )
 from flowengine.providers.checks import check_usage, checked_reply, malformed, optional, required
@@ -27,8 +27,8 @@ _EPHEMERAL = {"type": "ephemeral"}
 class MessageBuilder:
     """Puts a streamed message together, and keeps the blocks and keys that it does not know."""
 
-    def __init__(self, endpoint: Endpoint, arrival: Arrival) -> None:
-        self._endpoint, self._arrival = endpoint, arrival
+    def __init__(self, endpoint: Endpoint, stream: StreamState) -> None:
+        self._endpoint, self._stream = endpoint, stream
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
@@ -62,7 +62,7 @@ class MessageBuilder:
         """Streamed counters are running totals, so each replaces the last. Gives the new ones."""
         usage = {name: n for name, n in optional(reported, dict, "usage").items() if n is not None}
         check_usage(usage)
-        self._arrival.usage |= usage
+        self._stream.usage |= usage
         return usage
 
     def _add_delta(self, index: int, delta: Json) -> bool:
@@ -71,7 +71,7 @@ class MessageBuilder:
             piece = required(delta[name], str, name)
             self._pieces.setdefault((index, name), []).append(piece)
             if name == "text":
-                self._arrival.on_text(piece)
+                self._stream.on_text(piece)
             return bool(piece)
         if kind == "citations_delta":
             earlier = optional(block.get("citations"), list, "citations")
@@ -105,8 +105,8 @@ class MessageBuilder:
                 if block.get("id") is None or block.get("name") is None:
                     raise broken_stream("held a tool call without an id or a name")
         details = {name: self._message[name] for name in _DETAILS if self._message.get(name)}
-        is_known = self._final_usage and "input_tokens" in self._arrival.usage
-        usage = self._arrival.usage if is_known else {}
+        is_known = self._final_usage and "input_tokens" in self._stream.usage
+        usage = self._stream.usage if is_known else {}
         return Reply(content, self._message.get("stop_reason"), usage, details)
 
 
@@ -116,11 +116,11 @@ class Messages(Provider):
         has_version = endpoint.base_url.partition("?")[0].rstrip("/").endswith("/v1")
         self._path = "/messages" if has_version else "/v1/messages"
 
-    async def send(self, transport: Transport, request: Request, arrival: Arrival) -> Reply:
-        builder = MessageBuilder(self.endpoint, arrival)
+    async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
+        builder = MessageBuilder(self.endpoint, stream)
         body = self._body({**_fields(request), "stream": True}, request)
         headers = self._headers(request)
-        await transport.stream(self.endpoint, self._path, headers, body, arrival, builder.add)
+        await transport.stream(self.endpoint, self._path, headers, body, stream, builder.add)
         reply = checked_reply(builder.reply)
         for at, block in enumerate(reply.content):
             # llama.cpp and Ollama sign no thinking, and Anthropic would refuse theirs.

@@ -62,7 +62,7 @@ class Reply:
 
 
 @dataclass
-class Arrival:
+class StreamState:
     """What has come of a reply so far. It outlives a call that breaks or is cancelled."""
 
     on_text: Callable[[str], None]
@@ -75,12 +75,12 @@ class ProviderError(Exception):
         self,
         message: str,
         *,
-        passing: bool,
+        retryable: bool,
         status: int | None = None,
         retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
-        self.passing, self.status, self.retry_after = passing, status, retry_after
+        self.retryable, self.status, self.retry_after = retryable, status, retry_after
 
 
 class Provider(ABC):
@@ -88,7 +88,7 @@ class Provider(ABC):
         self.endpoint = endpoint
 
     @abstractmethod
-    async def send(self, transport: "Transport", request: Request, arrival: Arrival) -> Reply:
+    async def send(self, transport: "Transport", request: Request, stream: StreamState) -> Reply:
         """One try. Gives a whole reply or raises ProviderError, never a part."""
 
     async def count(self, transport: "Transport", request: Request) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 from flowengine.providers.base import ProviderError, Reply
 from flowengine.text import one_line
 from flowengine.trace.events import COUNTERS
-from flowengine.values import MOST_NESTING, Json, decode, encode, int_if_whole
+from flowengine.values import MAX_NESTING, Json, decode, encode, int_if_whole
 
 MAX_COUNTER = 1_000_000_000
 #: What reading a value of the wrong shape raises.
@@ -37,18 +37,18 @@ _DETAILS: dict[str, type] = {
 def malformed(cause: str) -> ProviderError:
     """It is not tried again: a server that sends this once sends it always, and bills each try."""
     hint = "Check the server or gateway at the base URL"
-    return ProviderError(f"the reply is malformed: {cause}. {hint}", passing=False)
+    return ProviderError(f"the reply is malformed: {cause}. {hint}", retryable=False)
 
 
 def shape_error(error: Exception) -> ProviderError:
     """What one of SHAPE_ERRORS stands for."""
     if isinstance(error, RecursionError):
-        return malformed(f"it is nested deeper than the limit of {MOST_NESTING}")
+        return malformed(f"it is nested deeper than the limit of {MAX_NESTING}")
     if isinstance(error, TypeError | AttributeError):
         return malformed(f"a value has the wrong type ({one_line(str(error))})")
     # A part of the stream may have been lost on the way.
     cause = one_line(f"{type(error).__name__}: {error}")
-    return ProviderError(f"the reply held a malformed event ({cause})", passing=True)
+    return ProviderError(f"the reply held a malformed event ({cause})", retryable=True)
 
 
 def _shown(value: Any) -> str:
@@ -123,5 +123,5 @@ def _check_json(fields: Json, where: str) -> None:
                 decode(encode(value))
             except (ValueError, RecursionError):
                 raise malformed(
-                    f"{where} holds NaN or Infinity, or is nested deeper than {MOST_NESTING}"
+                    f"{where} holds NaN or Infinity, or is nested deeper than {MAX_NESTING}"
                 ) from None

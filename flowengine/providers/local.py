@@ -7,7 +7,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from flowengine.extras import require_extra
-from flowengine.providers.base import Arrival, Endpoint, Provider, ProviderError, Reply, Request
+from flowengine.providers.base import Endpoint, Provider, ProviderError, Reply, Request, StreamState
 from flowengine.providers.local_files import source_of
 from flowengine.providers.local_server import serving
 from flowengine.providers.openai_chat import ChatCompletions
@@ -38,13 +38,13 @@ class Embedded(Provider):
             self._chat = ChatCompletions(await in_thread(partial(serving, self._source)))
         return self._chat
 
-    async def send(self, transport: Transport, request: Request, arrival: Arrival) -> Reply:
+    async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
         chat = await self._server()
         # Calls wait here and not in the server, so one that is interrupted was never sent.
         queue = _queues.setdefault((asyncio.get_running_loop(), self._source), asyncio.Lock())
         async with queue:
             try:
-                reply = await chat.send(transport, _adapted(request), arrival)
+                reply = await chat.send(transport, _adapted(request), stream)
             except ProviderError as error:
                 raise _explained(error) from None
         reply.details.pop("model", None)  # It is the file's path.
@@ -70,7 +70,7 @@ def _adapted(request: Request) -> Request:
         inner = block["content"] if isinstance(block.get("content"), list) else []
         if any(part.get("type") in ("image", "document") for part in (block, *inner)):
             message = "the embedded model reads only text. For images and PDFs, use another model"
-            raise ProviderError(message, passing=False)
+            raise ProviderError(message, retryable=False)
     schema = request.full_output or request.output
     output = enforceable(schema, by_grammar=True) if request.output and schema else None
     params = {name: value for name, value in request.params.items() if name != "n_predict"}
@@ -85,4 +85,6 @@ def _explained(error: ProviderError) -> ProviderError:
             f"the conversation has {int(found[1]):,} tokens, and the embedded model's context "
             f"holds {int(found[2]):,}. {_MAKE_ROOM}"
         )
-    return ProviderError(message, passing=error.passing and not error.status, status=error.status)
+    return ProviderError(
+        message, retryable=error.retryable and not error.status, status=error.status
+    )

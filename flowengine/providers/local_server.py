@@ -38,8 +38,8 @@ def _binding() -> Any:
     try:
         return import_module("xllamacpp")
     except ImportError as error:
-        mend = " On Debian or Ubuntu, install `libgomp1`." * ("libgomp" in str(error))
-        raise Invalid(f"llama.cpp does not load on this machine: {error}.{mend}") from None
+        hint = " On Debian or Ubuntu, install `libgomp1`." * ("libgomp" in str(error))
+        raise Invalid(f"llama.cpp does not load on this machine: {error}.{hint}") from None
 
 
 def _start(file: Path, is_default: bool) -> Endpoint:

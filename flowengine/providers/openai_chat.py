@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from urllib.parse import urlsplit
 
-from flowengine.providers.base import Arrival, Endpoint, Provider, ProviderError, Reply, Request
+from flowengine.providers.base import Endpoint, Provider, ProviderError, Reply, Request, StreamState
 from flowengine.providers.checks import checked_reply
 from flowengine.providers.native import native_fields, origin_of
 from flowengine.providers.openai_chat_stream import CompletionBuilder
@@ -44,23 +44,23 @@ class ChatCompletions(Provider):
         ).netloc.endswith(_OLLAMA_PORT)
         self._refused: set[str] = set()
 
-    async def send(self, transport: Transport, request: Request, arrival: Arrival) -> Reply:
+    async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
         refused = set(self._refused)
         while True:
             fields = self.fields(request, refused)
-            builder = CompletionBuilder(self.endpoint, request, arrival)
+            builder = CompletionBuilder(self.endpoint, request, stream)
             try:
                 await transport.stream(
                     self.endpoint,
                     "/chat/completions",
                     bearer(self.endpoint),
                     encode(fields),
-                    arrival,
+                    stream,
                     builder.add,
                 )
                 return checked_reply(builder.reply)
             except ProviderError as error:
-                if error.status not in (400, 422) or arrival.billable:
+                if error.status not in (400, 422) or stream.billable:
                     raise
                 named = {name for name, words in _REFUSALS.items() if words.search(str(error))}
                 if not (found := (named & fields.keys()) - refused):
@@ -72,7 +72,7 @@ class ChatCompletions(Provider):
         if not (request.tools and self._is_openai(request) and "reasoning" in str(error)):
             return error
         advice = "For tools, this model needs `api: openai-responses`"
-        return ProviderError(f"{error}. {advice}", passing=False, status=error.status)
+        return ProviderError(f"{error}. {advice}", retryable=False, status=error.status)
 
     def _is_openai(self, request: Request) -> bool:
         is_named_so = not self._is_ollama and bool(_OPENAI_REASONER.match(request.model))
@@ -154,7 +154,7 @@ def _tool(tool: Json) -> Json:
         raise ProviderError(
             f"Chat Completions has no tools that the server runs, such as `{tool.get('type')}`. "
             "Remove the `server` tool, or use a model of its provider",
-            passing=False,
+            retryable=False,
         )
     return {"type": "function", "function": function_of(tool)}
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowengine.providers.base import MALFORMED, Arrival, Endpoint, Reply, Request, tool_input
+from flowengine.providers.base import MALFORMED, Endpoint, Reply, Request, StreamState, tool_input
 from flowengine.providers.checks import optional, required
 from flowengine.providers.native import origin_of, with_native
 from flowengine.providers.openai_shared import ToolUses, joined, usage_of
@@ -18,7 +18,7 @@ _STOP_REASONS = {
     "content_filter": "refusal",
     "model_length": "model_context_window_exceeded",
 }
-_FAULTS = ("error", "abort", "insufficient_system_resource")
+_ERRORS = ("error", "abort", "insufficient_system_resource")
 
 
 @dataclass
@@ -48,8 +48,8 @@ class _Call:
 
 
 class CompletionBuilder:
-    def __init__(self, endpoint: Endpoint, request: Request, arrival: Arrival) -> None:
-        self._endpoint, self._request, self._arrival = endpoint, request, arrival
+    def __init__(self, endpoint: Endpoint, request: Request, stream: StreamState) -> None:
+        self._endpoint, self._request, self._stream = endpoint, request, stream
         self._pieces: dict[str, list[str]] = {}
         self._reasoning_details: list[Json] = []
         self._calls: list[_Call] = []
@@ -67,7 +67,7 @@ class CompletionBuilder:
         for choice in optional(chunk.get("choices"), list, "choices")[:1]:
             self._add_choice(required(choice, dict, "choices[]"))
         if usage := chunk.get("usage"):  # Running totals, so each replaces the last.
-            self._arrival.usage = usage_of(usage, "prompt_tokens", "completion_tokens")
+            self._stream.usage = usage_of(usage, "prompt_tokens", "completion_tokens")
             self._final_usage = bool(self._finish)
         if chunk.get("error") or chunk.get("object") == "error":
             raise api_error(chunk, self._endpoint)
@@ -75,7 +75,7 @@ class CompletionBuilder:
         return self._state() != before
 
     def _state(self) -> tuple[object, ...]:
-        return self._parts, self._finish, self._done, self._arrival.usage, bool(self._details)
+        return self._parts, self._finish, self._done, self._stream.usage, bool(self._details)
 
     def _add_choice(self, choice: Json) -> None:
         if choice.get("error"):
@@ -88,7 +88,7 @@ class CompletionBuilder:
                 self._pieces.setdefault(name, []).append(piece)
                 self._parts += 1
                 if name == "content":
-                    self._arrival.on_text(piece)
+                    self._stream.on_text(piece)
         for detail in delta.get("reasoning_details") or ():
             self._add_reasoning_detail(required(detail, dict, "reasoning_details[]"))
             self._parts += 1
@@ -136,7 +136,7 @@ class CompletionBuilder:
     def reply(self) -> Reply:
         if not (self._done or self._finish):
             raise broken_stream("ended before it was whole")
-        if self._finish in _FAULTS:
+        if self._finish in _ERRORS:
             raise broken_stream(f"was given up by the server (`{self._finish}`)")
         texts = {name: joined(pieces) for name, pieces in self._pieces.items()}
         origin = origin_of(self._endpoint, self._request.model)
@@ -156,7 +156,7 @@ class CompletionBuilder:
             reason = "tool_use"
         else:
             reason = "stop_sequence" if "stop_sequence" in self._details else "end_turn"
-        usage = self._arrival.usage if self._done or self._final_usage else {}
+        usage = self._stream.usage if self._done or self._final_usage else {}
         return Reply(content, reason, usage, self._details)
 
     def _thinking(self, texts: dict[str, str], origin: str) -> list[Json]:

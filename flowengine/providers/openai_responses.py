@@ -3,7 +3,7 @@
 import json
 import re
 
-from flowengine.providers.base import Arrival, Endpoint, Provider, Reply, Request
+from flowengine.providers.base import Endpoint, Provider, Reply, Request, StreamState
 from flowengine.providers.checks import checked_reply, optional, required
 from flowengine.providers.native import NATIVE, native_fields, origin_of, with_native
 from flowengine.providers.openai_shared import (
@@ -32,8 +32,8 @@ _TRANSLATED = ("type", "role", "content", "name", "arguments", "call_id")
 
 
 class ResponseBuilder:
-    def __init__(self, endpoint: Endpoint, request: Request, arrival: Arrival) -> None:
-        self._endpoint, self._request, self._arrival = endpoint, request, arrival
+    def __init__(self, endpoint: Endpoint, request: Request, stream: StreamState) -> None:
+        self._endpoint, self._request, self._stream = endpoint, request, stream
         self._origin = origin_of(endpoint, request.model)
         self._items: list[Json] = []
         self._response: Json | None = None
@@ -43,7 +43,7 @@ class ResponseBuilder:
         event = json.loads(data) if data.startswith("{") else {}
         kind = event.get("type")
         if kind == "response.output_text.delta":
-            self._arrival.on_text(required(event["delta"], str, "delta"))
+            self._stream.on_text(required(event["delta"], str, "delta"))
         elif kind == "response.output_item.done":
             self._items.append(required(event["item"], dict, "item"))
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
@@ -52,7 +52,7 @@ class ResponseBuilder:
                 **required(event["response"], dict, "response"),
             }
             if usage := response.get("usage"):
-                self._arrival.usage = usage_of(usage, "input_tokens", "output_tokens")
+                self._stream.usage = usage_of(usage, "input_tokens", "output_tokens")
             if kind == "response.failed" or response.get("error"):
                 raise api_error(response.get("error") or {}, self._endpoint)
             self._response = response
@@ -65,7 +65,7 @@ class ResponseBuilder:
             raise broken_stream("ended before it was whole")
         output = optional(response.get("output"), list, "output")
         items = [required(item, dict, "output[]") for item in max(self._items, output, key=len)]
-        usage = self._arrival.usage
+        usage = self._stream.usage
         if searches := sum(item.get("type") == "web_search_call" for item in items):
             usage = {**usage, "server_tool_use": {"web_search_requests": searches}}
         uses = ToolUses(self._request, self._origin, "call_id")
@@ -104,10 +104,10 @@ class ResponseBuilder:
 
 
 class Responses(Provider):
-    async def send(self, transport: Transport, request: Request, arrival: Arrival) -> Reply:
-        builder = ResponseBuilder(self.endpoint, request, arrival)
+    async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
+        builder = ResponseBuilder(self.endpoint, request, stream)
         body, headers = encode(self.fields(request)), bearer(self.endpoint)
-        await transport.stream(self.endpoint, "/responses", headers, body, arrival, builder.add)
+        await transport.stream(self.endpoint, "/responses", headers, body, stream, builder.add)
         return checked_reply(builder.reply)
 
     async def count(self, transport: Transport, request: Request) -> int | None:

@@ -16,9 +16,9 @@ _FORMATS = {
 }  # fmt: skip
 _KEPT = ("type", "description", "title", "required", "default")
 _BOUNDS = ("minItems", "maxItems", "minLength", "maxLength", "minimum", "maximum")
-_MOST_BOUND = 1000  # A grammar spells out each repetition.
+_MAX_BOUND = 1000  # A grammar spells out each repetition.
 _SILENT = ("$schema", "$id", "$comment", "$defs", "definitions")
-_MOST_OPTIONAL, _MOST_UNIONS, _MOST_NODES = 24, 16, 5000
+_MAX_OPTIONAL, _MAX_UNIONS, _MAX_NODES = 24, 16, 5000
 
 
 class _Unenforceable(Exception):
@@ -32,7 +32,7 @@ class _Reducer:
 
     def reduce(self, schema: Any, open_references: tuple[str, ...]) -> Json:
         self.nodes += 1
-        if not isinstance(schema, dict) or self.nodes > _MOST_NODES:
+        if not isinstance(schema, dict) or self.nodes > _MAX_NODES:
             raise _Unenforceable
         if "$ref" in schema:
             reference = schema["$ref"]
@@ -85,7 +85,7 @@ class _Reducer:
 
 def _is_enforced(name: str, value: Any, by_grammar: bool) -> bool:
     if by_grammar and name in _BOUNDS:
-        return isinstance(value, int) and abs(value) <= _MOST_BOUND
+        return isinstance(value, int) and abs(value) <= _MAX_BOUND
     if name in ("enum", "const"):
         choices = value if name == "enum" else [value]
         return not any(isinstance(choice, dict | list) for choice in choices)
@@ -106,6 +106,4 @@ def enforceable(schema: Json, *, by_grammar: bool = False) -> Json | None:
         reduced = reducer.reduce(schema, ())
     except _Unenforceable:
         return None
-    return (
-        reduced if reducer.optional <= _MOST_OPTIONAL and reducer.unions <= _MOST_UNIONS else None
-    )
+    return reduced if reducer.optional <= _MAX_OPTIONAL and reducer.unions <= _MAX_UNIONS else None

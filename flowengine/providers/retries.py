@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 
 from flowengine.providers.base import ProviderError
 
-MOST_RETRIES = 5
+MAX_RETRIES = 5
 PATIENCE_SECONDS = 3600.0
-_FIRST_GAP, _LEAST_GAP, _MOST_GAP = 0.05, 0.001, 2.0
+_FIRST_GAP, _MIN_GAP, _MAX_GAP = 0.05, 0.001, 2.0
 _GAP_DECAY = 0.96  # for each call that is let through
 _LAST = 1  # the rank behind calls that were never refused
 
@@ -20,7 +20,7 @@ def _backoff(error: ProviderError, failures: int) -> float:
     return error.retry_after or 0.5 * 2.0 ** min(failures - 1, 4) * random.uniform(0.75, 1)
 
 
-class Pacer:
+class RateLimiter:
     """Paces the calls to one endpoint. Everything in a process that calls it shares one.
 
     A 429 holds every call for as long as the server asks. After it calls leave one by one, with a
@@ -48,7 +48,7 @@ class Pacer:
             # The most refused goes first, so that none runs out of tries. One that is refused
             # even so may never fit the limit, and must not keep the others out.
             refusals = self._refusals.get(asyncio.current_task(), 0)
-            await self._wait(-refusals if refusals <= MOST_RETRIES else _LAST, is_call=True)
+            await self._wait(-refusals if refusals <= MAX_RETRIES else _LAST, is_call=True)
 
     async def has_room(self) -> None:
         """Wait until no call does, before starting more work."""
@@ -64,7 +64,7 @@ class Pacer:
         """Seconds until the next try of a call that has failed this often; None to give up."""
         task = asyncio.current_task() or self
         refusals = self._refusals.pop(task, 0) + (error.status == 429)
-        if not error.passing or self._gives_up(failures, refusals):
+        if not error.retryable or self._gives_up(failures, refusals):
             return None
         self._refusals[task] = refusals
         if error.status != 429:
@@ -73,14 +73,14 @@ class Pacer:
         return seconds
 
     def _gives_up(self, failures: int, refusals: int) -> bool:
-        return failures > MOST_RETRIES
+        return failures > MAX_RETRIES
 
     def _hold(self, seconds: float) -> None:
         self._longest_hold = max(seconds, self._longest_hold if self._gap else 0)
         if not self._gap:
             self._gap = min(_FIRST_GAP, seconds)
         elif self._let_through > 1:  # Else it is the same burst, or the pace was not the cause.
-            self._gap = min(self._gap * 2, self._longest_hold * 1.25, _MOST_GAP)
+            self._gap = min(self._gap * 2, self._longest_hold * 1.25, _MAX_GAP)
         self._let_through = 0
         self._held_until = max(self._held_until, time.monotonic() + seconds)
         # A little longer, so that the calls that sleep through the hold are in the queue by then.
@@ -106,13 +106,13 @@ class Pacer:
             if is_call:
                 self._let_through += 1
                 self._next_turn = now + self._gap
-                self._gap = self._gap * _GAP_DECAY if self._gap > _LEAST_GAP else 0.0
+                self._gap = self._gap * _GAP_DECAY if self._gap > _MIN_GAP else 0.0
         if self._queue:
             wait = max(pause, self._next_turn - now)
             self._timer = asyncio.get_running_loop().call_later(wait, self._release)
 
 
-class PatientPacer(Pacer):
+class PatientRateLimiter(RateLimiter):
     """For a batch: a 429 uses up no try, until the server has sent nothing else for an hour."""
 
     def __init__(self) -> None:
@@ -129,4 +129,4 @@ class PatientPacer(Pacer):
     def _gives_up(self, failures: int, refusals: int) -> bool:
         since = self._refused_since
         is_patient = since is None or time.monotonic() - since < PATIENCE_SECONDS
-        return failures - refusals * is_patient > MOST_RETRIES
+        return failures - refusals * is_patient > MAX_RETRIES

@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 
 from flowengine.net.connection import Connection
-from flowengine.providers.base import Arrival, Endpoint, ProviderError
+from flowengine.providers.base import Endpoint, ProviderError, StreamState
 from flowengine.providers.checks import SHAPE_ERRORS, is_count, shape_error
 from flowengine.settings import idle_timeout
 from flowengine.text import one_line
@@ -25,8 +25,8 @@ IDLE_SECONDS = 300.0
 MAX_PING_SECONDS = 3600.0
 MAX_CONNECT_SECONDS = 10
 MAX_COUNT_SECONDS = 30
-MOST_REPLY_BYTES = 256_000_000
-_MOST_ERROR_BYTES = 64_000
+MAX_REPLY_BYTES = 256_000_000
+_MAX_ERROR_BYTES = 64_000
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.WriteError)
 #: A gateway gave up on the server behind it, which may have worked on. 529 is Anthropic's refusal.
 _GATEWAY_STATUSES = (502, 504, *range(520, 529))
@@ -43,7 +43,7 @@ _STATUS_OF_TYPE = {
     "insufficient_quota": 429,
     "overloaded_error": 529,
 }
-_CALLERS_FAULT = re.compile("invalid|image|policy|mismatch|context_length")  # OpenAI's codes
+_CLIENT_ERROR = re.compile("invalid|image|policy|mismatch|context_length")  # OpenAI's codes
 
 
 @cache
@@ -69,7 +69,7 @@ def _status_of(kind: str, code: Any) -> int:
     if isinstance(code, int) and 400 <= code < 600:
         return code
     known = _STATUS_OF_TYPE.get(str(code)) or _STATUS_OF_TYPE.get(kind)
-    return known or (400 if _CALLERS_FAULT.search(f"{kind} {code}") else 500)
+    return known or (400 if _CLIENT_ERROR.search(f"{kind} {code}") else 500)
 
 
 def api_error(
@@ -87,8 +87,8 @@ def api_error(
     code = details.get("error_code") if isinstance(details, dict) else error.get("code")
     kind = str(code) if isinstance(code, str) and kind in ("", "error") else kind
     status = status or _status_of(kind, code)
-    passing = (status in (408, 409, 429) or status >= 500) and code not in _LASTING_CODES
-    passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
+    retryable = (status in (408, 409, 429) or status >= 500) and code not in _LASTING_CODES
+    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
     said = one_line(str(error.get("message") or error.get("detail") or "no message"), 600).rstrip(
         "."
     )
@@ -99,11 +99,13 @@ def api_error(
         message += f". Check {endpoint.key_source}"
     elif status == 404 or 300 <= status < 400:
         message += ". Check the model's name and the base URL"
-    return ProviderError(message, passing=passing, status=status, retry_after=_retry_after(headers))
+    return ProviderError(
+        message, retryable=retryable, status=status, retry_after=_retry_after(headers)
+    )
 
 
 def broken_stream(cause: str) -> ProviderError:
-    return ProviderError(f"the reply {cause}", passing=True)
+    return ProviderError(f"the reply {cause}", retryable=True)
 
 
 class EventStream:
@@ -188,13 +190,13 @@ class Transport:
             raise broken_stream(f"stalled: nothing came for {self._idle_seconds:g} s") from None
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError) as error:
             message = f"cannot send a request to {url}: {type(error).__name__}"
-            raise ProviderError(f"{message}. Check the URL and headers", passing=False) from None
+            raise ProviderError(f"{message}. Check the URL and headers", retryable=False) from None
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
             host = httpx.URL(url).netloc.decode()
-            passing = "CERTIFICATE_VERIFY_FAILED" not in cause
+            retryable = "CERTIFICATE_VERIFY_FAILED" not in cause
             raise ProviderError(
-                f"the connection to {host} failed: {cause}", passing=passing
+                f"the connection to {host} failed: {cause}", retryable=retryable
             ) from None
 
     async def stream(
@@ -203,7 +205,7 @@ class Transport:
         path: str,
         headers: Mapping[str, str],
         body: bytes,
-        arrival: Arrival,
+        stream: StreamState,
         on_data: Callable[[str], bool],
     ) -> None:
         """POST, and hand the data of each event to `on_data`. Raises ProviderError.
@@ -218,7 +220,7 @@ class Transport:
             try:
                 async with asyncio.timeout(None) as timeout:
                     with closing(_Deadline(timeout, seconds)) as deadline:
-                        await _exchange(connection, request, endpoint, arrival, on_data, deadline)
+                        await _exchange(connection, request, endpoint, stream, on_data, deadline)
             except TimeoutError:
                 raise broken_stream(
                     f"stalled: it made no progress for {seconds:g} s. "
@@ -259,7 +261,7 @@ def _new_connection(base_url: str) -> httpx.AsyncBaseTransport:
         return Connection(_tls_context() if url.scheme == "https" else None)
     except (ValueError, ImportError, OSError) as error:
         message = f"cannot connect with these proxy and certificate settings: {error}"
-        raise ProviderError(one_line(message, 300), passing=False) from None
+        raise ProviderError(one_line(message, 300), retryable=False) from None
 
 
 def _proxy_for(url: httpx.URL) -> str | None:
@@ -308,20 +310,20 @@ async def _exchange(
     connection: httpx.AsyncBaseTransport,
     request: httpx.Request,
     endpoint: Endpoint,
-    arrival: Arrival,
+    stream: StreamState,
     on_data: Callable[[str], bool],
     deadline: _Deadline,
 ) -> None:
-    arrival.billable = True
+    stream.billable = True
     try:
         response = await connection.handle_async_request(request)
     except _NEVER_SENT:
-        arrival.billable = False
+        stream.billable = False
         raise
     deadline.progress()
     try:
         if response.status_code != 200:
-            arrival.billable = response.status_code in _GATEWAY_STATUSES
+            stream.billable = response.status_code in _GATEWAY_STATUSES
             refusal = await _body(response.aiter_bytes())
             raise api_error(refusal, endpoint, response.status_code, response.headers)
         if "json" in response.headers.get("content-type", "").partition(";")[0][-5:]:
@@ -350,9 +352,9 @@ async def _read_events(
 
     async for chunk in response.aiter_bytes():
         size += len(chunk)
-        if size > MOST_REPLY_BYTES:
-            limit = f"{MOST_REPLY_BYTES // 1_000_000} MB"
-            raise ProviderError(f"the reply passed the limit of {limit}", passing=False)
+        if size > MAX_REPLY_BYTES:
+            limit = f"{MAX_REPLY_BYTES // 1_000_000} MB"
+            raise ProviderError(f"the reply passed the limit of {limit}", retryable=False)
         feed(chunk)
     feed(b"\n")  # Some servers leave out the blank line after their last event.
 
@@ -362,7 +364,7 @@ async def _body(chunks: AsyncIterator[bytes]) -> Any:
     with suppress(httpx.HTTPError):
         async for chunk in chunks:
             data += chunk
-            if len(data) > _MOST_ERROR_BYTES:
+            if len(data) > _MAX_ERROR_BYTES:
                 break
     try:
         return decode(data)
@@ -373,4 +375,4 @@ async def _body(chunks: AsyncIterator[bytes]) -> Any:
 def _not_streamed(body: Any, endpoint: Endpoint) -> ProviderError:
     if isinstance(body, dict) and body.get("error"):
         return api_error(body, endpoint)
-    return ProviderError("the server did not stream its reply. Check the base URL", passing=False)
+    return ProviderError("the server did not stream its reply. Check the base URL", retryable=False)

@@ -39,7 +39,7 @@ class Job:
     supersedes: str | None = None  # the run that a new one goes on from, as a fork
 
 
-class Runner(ABC):
+class Executor(ABC):
     @abstractmethod
     async def advance(
         self, job: Job, observers: Sequence[Observer] = (), budgets: Sequence[Budget] = ()
@@ -64,7 +64,7 @@ class Runner(ABC):
     async def aclose(self) -> None: ...
 
 
-class LocalRunner(Runner):
+class LocalExecutor(Executor):
     """In this process. Cancelling a call of `advance` interrupts its run."""
 
     def __init__(self, store: TraceStore, connections: Connections | None = None) -> None:
@@ -136,8 +136,8 @@ def ending_of(trace: Trace) -> RunFinished | None:
 
 def recorded_result(store: TraceStore, run: str) -> Result | None:
     trace = store.read(run)
-    ending = ending_of(trace)
-    return result_of(ending, run, trace.location) if ending else None
+    halt = ending_of(trace)
+    return result_of(halt, run, trace.location) if halt else None
 
 
 def append_durably(writer: TraceWriter, events: Sequence[Event], after: int) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flowengine.compiler.directories import check_directories
-from flowengine.compiler.inputs import input_faults
+from flowengine.compiler.inputs import input_errors
 from flowengine.compiler.outline import limit_values, outline
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
@@ -23,11 +23,11 @@ from flowengine.runs.run import Run
 from flowengine.runtime.agent.attachments import Attachments
 from flowengine.runtime.budget.ledger import Budget, Spend, batch_budget
 from flowengine.runtime.gate.credentials import is_hidden, without_credentials
-from flowengine.runtime.gate.environment import Connections, Environment, Person
+from flowengine.runtime.gate.environment import Connections, Environment, Human
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.gate.modes import Policy
+from flowengine.runtime.gate.modes import Mode
 from flowengine.runtime.replay import restore
-from flowengine.runtime.replay.recorded_run import SourceRun
+from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.spec.credentials import redacted_override, redacted_source
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.text import suggest
@@ -45,7 +45,7 @@ from flowengine.trace.events import (
 from flowengine.trace.files import LooseFile
 from flowengine.trace.journal import Journal, Observer
 from flowengine.trace.otel import otel_observers
-from flowengine.trace.state import Recording
+from flowengine.trace.state import RunState
 from flowengine.trace.store import TraceStore, TraceWriter, default_store, locate
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
@@ -57,7 +57,7 @@ class Setup:
 
     store: TraceStore | None = None  # by default the one that the environment names
     observers: Sequence[Observer] = ()
-    person: Person = field(default_factory=Person)
+    human: Human = field(default_factory=Human)
     connections: Connections | None = None  # to share; by default the run has its own
     budgets: Sequence[Budget] = ()  # around the run, such as a batch's
     run_id: str | None = None
@@ -67,10 +67,10 @@ class Setup:
     given_overrides: Sequence[str] = ()
 
 
-class _OneMessage(Person):
+class _OneMessage(Human):
     """`--say`: one more message, and then whoever else is there."""
 
-    def __init__(self, text: str, other: Person) -> None:
+    def __init__(self, text: str, other: Human) -> None:
         self.unsaid = text
         self._other, self.is_there = other, other.is_there
         self.decide = other.decide  # type: ignore[method-assign]
@@ -82,12 +82,12 @@ class _OneMessage(Person):
 
 def checked_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
     """With their defaults. Raises Invalid."""
-    faults, declared = Diagnostics(), plan.root.inputs
-    for name, message in input_faults(declared, given):
+    problems, declared = Diagnostics(), plan.root.inputs
+    for name, message in input_errors(declared, given):
         if not is_hidden(name, given.get(name)):
-            mend = f"pass `-i {name}=VALUE`, or give it a `default`" if name not in given else None
-            faults.error((plan.root.spot / "inputs" / name).key, message, mend)
-    faults.raise_errors()
+            hint = f"pass `-i {name}=VALUE`, or give it a `default`" if name not in given else None
+            problems.error((plan.root.node / "inputs" / name).key, message, hint)
+    problems.raise_errors()
     return {name: given.get(name, schema.get("default")) for name, schema in declared.items()}
 
 
@@ -128,22 +128,22 @@ def start(
     plan: Plan,
     inputs: Mapping[str, Any],
     setup: Setup,
-    policy: Policy | None = None,
+    mode: Mode | None = None,
     *,
     chat: bool = False,
 ) -> Run:
-    agent, policy = plan.root.single_agent, policy or Policy()
+    agent, mode = plan.root.single_agent, mode or Mode()
     if chat and agent is None:
         raise Invalid(f"{plan.root.file} has `steps`, and a chat is with a single agent.")
-    if agent and agent.prompt is None and not (chat or policy.source):
+    if agent and agent.prompt is None and not (chat or mode.source):
         raise Invalid(f"{plan.root.file} has no `prompt`. Add one, or use `flow chat`.")
-    source, refusals, values = policy.source, [], {}
+    source, refusals, values = mode.source, [], {}
     try:
         values = checked_inputs(plan, inputs)
     except Invalid as error:
         refusals.append(str(error))
     try:
-        environment = environment_for(plan, source.recording.env if source else {}, policy, values)
+        environment = environment_for(plan, source.recording.env if source else {}, mode, values)
     except Invalid as error:
         refusals.append(str(error))
     if refusals:
@@ -154,11 +154,11 @@ def start(
     started = first_event(plan, inputs, store, setup.run_id, setup.labels)
     started.env = environment.to_record
     started.batch_budgets = [budget.key for budget in setup.budgets]
-    if source and policy.live_models:
+    if source and mode.live_models:
         started.forked_from, started.forked_at = source.trace.start.run, source.fresh_from
         started.forked_edited, started.forked_file = source.edited, source.file
     writer = store.create(started.run)
-    return _assemble(plan, started, [], [started], writer, environment, setup, policy)
+    return _assemble(plan, started, [], [started], writer, environment, setup, mode)
 
 
 async def resume(
@@ -171,7 +171,7 @@ async def resume(
     store, run_id = locate(reference, setup.store)
     trace, writer = store.reopen(run_id)
     try:
-        started, before = _real(trace).start, Recording(trace.events)
+        started, before = _real(trace).start, RunState(trace.events)
         finished = before.finished
         if finished and finished.reason == SUPERSEDED:
             raise Invalid(f"{finished.error} Resume that one, or run the batch's command again.")
@@ -184,12 +184,12 @@ async def resume(
         recorded = [as_given.get(text, text) for text in before.overrides]
         plan = compile_plan(files, started.workflow, model, [*recorded, *overrides])
         if say is not None:
-            setup = replace(setup, person=_speaker(say, plan, before, bool(decided), setup.person))
-        policy = Policy(None if is_over else restore.forked_from(started, store))
+            setup = replace(setup, human=_speaker(say, plan, before, bool(decided), setup.human))
+        mode = Mode(None if is_over else restore.forked_from(started, store))
         given = setup.given_inputs
         hidden = {name: given[name] for name in given if is_hidden(name, started.inputs.get(name))}
         inputs = started.inputs | hidden
-        environment = environment_for(plan, before.env, _REPLAY if is_over else policy, inputs)
+        environment = environment_for(plan, before.env, _REPLAY if is_over else mode, inputs)
         if len(trace.events) == 1:  # It was only queued.
             check_files(plan, inputs, environment.env)
         if overrides and not is_over:
@@ -209,7 +209,7 @@ async def resume(
             batch_budgets=[budget.key for budget in setup.budgets],
         )
         opening = [resumed, *decided]
-        run = _assemble(plan, started, trace.events, opening, writer, environment, setup, policy)
+        run = _assemble(plan, started, trace.events, opening, writer, environment, setup, mode)
     except BaseException:
         writer.close()
         raise
@@ -221,7 +221,7 @@ async def resume(
 
 def replay(reference: str, setup: Setup, workflow: str | None = None) -> Run:
     store, run_id = locate(reference, setup.store)
-    source = SourceRun(store.read(run_id).whole(), edited=workflow is not None)
+    source = RecordedRun(store.read(run_id).whole(), edited=workflow is not None)
     plan = restore.plan_for(source, store, workflow, None, (), offline=True)
     run = _replay_of(plan, source, setup)
     run.reference = run_id
@@ -245,14 +245,14 @@ def fork(
     restore.link_to_earlier(source, store)
     source.file = reference if isinstance(store, LooseFile) else None
     if at is not None and (not at or at not in source.recording.entries):
-        mend = suggest(at, filter(None, source.recording.entries), "addresses")
-        raise Invalid(f"The run has no address `{at}`: {mend}.")
+        hint = suggest(at, filter(None, source.recording.entries), "addresses")
+        raise Invalid(f"The run has no address `{at}`: {hint}.")
     plan = restore.plan_for(source, store, workflow, model, overrides, offline=False)
     return start(
         plan,
         {**restore.inputs_for(plan, source), **inputs(plan.root.inputs)},
         setup,
-        Policy(source),
+        Mode(source),
     )
 
 
@@ -265,16 +265,16 @@ def supersede(run: str, plan: Plan, inputs: Json, setup: Setup) -> Run:
     source.recording.env = {}  # Another value may be the very change.
     before = source.trace.start.inputs  # `10.0` stays so, though a spreadsheet has made it `10`.
     spelled = {name: before[name] for name in inputs if before.get(name, ...) == inputs[name]}
-    return start(plan, inputs | spelled, setup, Policy(source))
+    return start(plan, inputs | spelled, setup, Mode(source))
 
 
-_REPLAY = Policy(live_models=False, live_tools=False)
+_REPLAY = Mode(live_models=False, live_tools=False)
 
 
 def environment_for(
-    plan: Plan, recorded: Mapping[str, str | None], policy: Policy, inputs: Json | None = None
+    plan: Plan, recorded: Mapping[str, str | None], mode: Mode, inputs: Json | None = None
 ) -> Environment:
-    tools, models, unneeded = policy.live_tools, policy.calls_models, policy.stubs.unneeded
+    tools, models, unneeded = mode.live_tools, mode.calls_models, mode.stubs.unneeded
     return Environment(plan, recorded, inputs, tools=tools, models=models, unneeded=unneeded)
 
 
@@ -282,9 +282,9 @@ def check_files(plan: Plan, inputs: Json, env: Mapping[str, str], runs_tools: bo
     """The attachments and directories that the inputs name. Raises Invalid."""
     Attachments(plan).check(inputs, env)
     if runs_tools:
-        faults, scope = Diagnostics(), {"inputs": inputs, "env": env}
-        check_directories(plan.used_tools, plan.files, faults, scope)
-        faults.raise_errors()
+        problems, variables = Diagnostics(), {"inputs": inputs, "env": env}
+        check_directories(plan.used_tools, plan.files, problems, variables)
+        problems.raise_errors()
 
 
 def _assemble(
@@ -295,35 +295,35 @@ def _assemble(
     writer: TraceWriter | None,
     environment: Environment,
     setup: Setup,
-    policy: Policy,
+    mode: Mode,
 ) -> Run:
     tally = Tally()
-    observers = [tally, *setup.observers, *(otel_observers() if policy.calls_models else ())]
+    observers = [tally, *setup.observers, *(otel_observers() if mode.calls_models else ())]
     for observer in observers if history else ():
         observer.history(history)
     gate = Gate(
         run=started.run,
         plan=plan,
         inputs=started.inputs,
-        policy=policy,
+        mode=mode,
         journal=Journal(writer, observers, len(history)),
-        own=Recording(history),
+        own=RunState(history),
         environment=environment,
         connections=setup.connections or Connections(),
-        person=setup.person,
+        human=setup.human,
     )
     location = writer.location if writer else ""
     return Run(gate, tally, opening, location, started.run, setup.budgets, not setup.connections)
 
 
-def _replay_of(plan: Plan, source: SourceRun, setup: Setup) -> Run:
-    policy = replace(_REPLAY, source=source)
+def _replay_of(plan: Plan, source: RecordedRun, setup: Setup) -> Run:
+    mode = replace(_REPLAY, source=source)
     started = replace(
         source.trace.start, inputs=checked_inputs(plan, restore.inputs_for(plan, source))
     )
     started.outline = outline(plan)
-    environment = environment_for(plan, source.recording.env, policy, started.inputs)
-    run = _assemble(plan, started, [], [started], None, environment, setup, policy)
+    environment = environment_for(plan, source.recording.env, mode, started.inputs)
+    run = _assemble(plan, started, [], [started], None, environment, setup, mode)
     run.location = source.trace.location
     return run
 
@@ -355,7 +355,7 @@ class _SettledSteps(Observer):
             self.steps.append(event)
 
 
-def _speaker(say: str, plan: Plan, before: Recording, decides: bool, other: Person) -> Person:
+def _speaker(say: str, plan: Plan, before: RunState, decides: bool, other: Human) -> Human:
     if plan.root.single_agent is None:
         raise Invalid("--say needs a single agent, and this workflow has `steps`.")
     if not say.strip():

@@ -10,9 +10,9 @@ from flowengine.compiler.plan import BUDGETS
 from flowengine.errors import Invalid, TraceError
 from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.gate.tools import surroundings_of
-from flowengine.runtime.halts import Ending, failure
-from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.gate.tools import tool_context
+from flowengine.runtime.halts import Halt, failure
+from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.replay.outcome import replay_outcome
 from flowengine.runtime.steps.actions import perform
 from flowengine.runtime.steps.scheduler import Scheduler, limits_of
@@ -75,7 +75,7 @@ class Run:
         self._tally, self._opening, self._budgets = tally, opening, budgets
         self._owns_connections = owns_connections
         self._work: asyncio.Task[RunFinished] | None = None
-        self._frame: Frame | None = None
+        self._scope: LimitScope | None = None
         self._interrupted = False
         self._why_interrupted: str | None = None
         self.edited_files: list[str] = []  # of a resumed run, which keeps to their recorded text
@@ -90,10 +90,10 @@ class Run:
 
     def wind_down(self) -> None:
         """Start nothing new, and end as `interrupted` once the calls in flight are recorded."""
-        if self._frame is None:
+        if self._scope is None:
             self.interrupt()
         else:
-            self._frame.ending = self._frame.ending or Ending("cancelled", self._interruption)
+            self._scope.halted = self._scope.halted or Halt("cancelled", self._interruption)
 
     async def execute(self) -> Result:
         try:
@@ -137,20 +137,22 @@ class Run:
     async def _run(self) -> RunFinished:
         gate, root = self.gate, self.gate.plan.root
         limits = limits_of(root, True, {}, {})
-        frame = self._frame = Frame(None, "", limits, gate.own[""], outer_budgets=self._budgets)
+        scope = self._scope = LimitScope(
+            None, "", limits, gate.own[""], outer_budgets=self._budgets
+        )
         try:
             await self._prepare()
-            outcome = await Scheduler(gate, perform).workflow(root, frame, gate.inputs)
+            outcome = await Scheduler(gate, perform).workflow(root, scope, gate.inputs)
             finished = replace(
                 self._finished("completed"), output=outcome.output, reason=outcome.reason
             )
         except RenderError as error:
             finished = self._ended(failure(error.message, "", error.place))
-        except Ending as ending:
-            finished = self._ended(ending)
-        source = gate.policy.source
-        if source and not gate.policy.live_models:
-            return replay_outcome(finished, source, root, whole=gate.policy.offline)
+        except Halt as halt:
+            finished = self._ended(halt)
+        source = gate.mode.source
+        if source and not gate.mode.live_models:
+            return replay_outcome(finished, source, root, whole=gate.mode.offline)
         return finished
 
     async def _prepare(self) -> None:
@@ -160,12 +162,12 @@ class Run:
             for provider in gate.environment.providers:
                 await provider.prepare()
         except Invalid as error:
-            raise Ending("failed", str(error), Cause(external=True)) from None
-        for tool in gate.plan.root.tools.values() if gate.policy.live_models else ():
+            raise Halt("failed", str(error), Cause(external=True)) from None
+        for tool in gate.plan.root.tools.values() if gate.mode.live_models else ():
             is_new = tool in gate.plan.used_tools and tool.id not in gate.own.tools
-            is_remote = tool.definitions is None and gate.policy.stubs.definitions(tool) is None
+            is_remote = tool.definitions is None and gate.mode.stubs.definitions(tool) is None
             if tool.binding and is_remote and is_new:
-                await gate.connect(tool, surroundings_of(gate, tool, gate.inputs), "")
+                await gate.connect(tool, tool_context(gate, tool, gate.inputs), "")
 
     @property
     def _resume(self) -> str:
@@ -185,27 +187,27 @@ class Run:
             cost_usd=tally.cost_usd,
         )
 
-    def _ended(self, ending: Ending) -> RunFinished:
-        cause, message = ending.cause, ending.message
+    def _ended(self, halt: Halt) -> RunFinished:
+        cause, message = halt.cause, halt.message
         if cause and cause.place:
-            where = f"`{cause.at}` failed: " if ending.status == "failed" and cause.at else ""
+            where = f"`{cause.at}` failed: " if halt.status == "failed" and cause.at else ""
             message = f"{cause.place}: {where}{message}"
-        if cause and ending.reason == "allowed_stop_reasons":
+        if cause and halt.reason == "allowed_stop_reasons":
             again = f"flow fork {shlex.quote(self.reference)} --at {shlex.quote(cause.at)}"
             message = f"{message}\nAsk again with: {again}"
         if cause and cause.setting:
             message = f"{message}\nGo on with: {self._resume} --set {shlex.quote(cause.setting)}"
-        elif cause and ending.reason in BUDGETS:
+        elif cause and halt.reason in BUDGETS:
             message = f"{message}\nGo on with the `flow batch` command that began it."
         elif cause and (cause.call or cause.external):
             message = f"{message}\nWhen that is mended, go on with: {self._resume}"
-        if message and self.gate.person.unsaid:
+        if message and self.gate.human.unsaid:
             message += "\nThe message of --say was not sent: pass it again with that command."
-        status: RunStatus = "interrupted" if ending.status == "cancelled" else ending.status
+        status: RunStatus = "interrupted" if halt.status == "cancelled" else halt.status
         finished = self._finished(status, message)
-        finished.reason, finished.cause, finished.pending = ending.reason, cause, ending.pending
+        finished.reason, finished.cause, finished.pending = halt.reason, cause, halt.pending
         if status in ("failed", "stopped"):
             finished.pending = self.gate.ask_about_doubts()
         if status == "stopped":
-            finished.output = self.gate.own.last_text if ending.output is None else ending.output
+            finished.output = self.gate.own.last_text if halt.output is None else halt.output
         return finished

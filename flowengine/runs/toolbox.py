@@ -8,18 +8,18 @@ from typing import NoReturn
 
 from flowengine.compiler.plan import Plan, Tool, ToolUse, Workflow
 from flowengine.errors import Invalid
-from flowengine.runtime.gate.environment import Connections, Environment, Person
+from flowengine.runtime.gate.environment import Connections, Environment, Human
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.gate.modes import Policy
+from flowengine.runtime.gate.modes import Mode
 from flowengine.runtime.gate.tools import Offered, ToolCalls
-from flowengine.runtime.halts import Ending
-from flowengine.runtime.limit_scope import Frame
-from flowengine.schemas import misfits
+from flowengine.runtime.halts import Halt
+from flowengine.runtime.limit_scope import LimitScope
+from flowengine.schemas import schema_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.text import suggest
 from flowengine.trace.events import Decided, ToolFinished, Waiting
 from flowengine.trace.journal import Journal
-from flowengine.trace.state import Recording
+from flowengine.trace.state import RunState
 from flowengine.values import Json, as_text
 
 
@@ -27,7 +27,7 @@ class Unreachable(Exception):
     """A server did not give its tools."""
 
 
-class _Caller(Person):
+class _Caller(Human):
     """Whoever types a call has approved it."""
 
     async def decide(self, waiting: Waiting) -> Decided:
@@ -40,7 +40,7 @@ def _refuse_workflow(tool: Tool, at: str, inputs: Json) -> NoReturn:
 
 
 def _named_by(tool: Tool, root: str, names: Collection[str]) -> list[str]:
-    written = as_text(tool.spot.value)
+    written = as_text(tool.node.value)
     return [name for name in names if re.search(rf"\b{root}\W+{re.escape(name)}\b", written)]
 
 
@@ -58,14 +58,14 @@ class Toolbox:
 
     def _calls(self, tool: Tool, *, uses_it: bool) -> ToolCalls:
         """Only the inputs, variables and secrets that this tool reads must be there."""
-        plan, declared, faults = self._plan, self._workflow.inputs, Diagnostics()
+        plan, declared, problems = self._plan, self._workflow.inputs, Diagnostics()
         for name in missing_inputs(self._workflow, tool, self._given) if uses_it else ():
             message = f"`{tool.name}` reads the input `{name}`"
-            faults.error(tool.spot.key, message, f"pass `-i {name}=VALUE`")
+            problems.error(tool.node.key, message, f"pass `-i {name}=VALUE`")
         for name in self._given.keys() & declared.keys():
-            for misfit in misfits(self._given[name], declared[name]):
-                faults.error((self._workflow.spot / "inputs" / name).key, f"`{name}`: {misfit}")
-        faults.raise_errors()
+            for mismatch in schema_errors(self._given[name], declared[name]):
+                problems.error((self._workflow.node / "inputs" / name).key, f"`{name}`: {mismatch}")
+        problems.raise_errors()
         variables = _named_by(tool, "env", plan.env) if uses_it else []
         needed = _named_by(tool, "secrets", plan.secrets) if uses_it else []
         secrets = {n: place for n, place in plan.secrets.items() if n in needed or os.getenv(n)}
@@ -77,22 +77,22 @@ class Toolbox:
             run=os.urandom(6).hex(),
             plan=plan,
             inputs=inputs,
-            policy=Policy(),
+            mode=Mode(),
             journal=Journal(None, [], 0),
-            own=Recording([]),
+            own=RunState([]),
             environment=Environment(needs, {}, inputs, models=False),
             connections=self._connections,
-            person=_Caller(),
+            human=_Caller(),
         )
-        return ToolCalls(gate, Frame(None, "", {}, gate.own[""]), inputs, _refuse_workflow)
+        return ToolCalls(gate, LimitScope(None, "", {}, gate.own[""]), inputs, _refuse_workflow)
 
     async def offered(self, tool: Tool, only: str | None = None) -> dict[str, Offered]:
         """Raises Invalid or Unreachable."""
         calls = self._calls(tool, uses_it=tool.definitions is None)
         try:
             return await calls.offered([ToolUse(tool, only)])
-        except Ending as ending:
-            raise Unreachable(ending.message) from None
+        except Halt as halt:
+            raise Unreachable(halt.message) from None
 
     async def find(self, name: str) -> Offered:
         """A tool by the name that the model calls it. Only its own server is started."""
@@ -108,4 +108,4 @@ class Toolbox:
 
     async def call(self, offered: Offered, arguments: Json) -> ToolFinished:
         calls, name = self._calls(offered.tool, uses_it=True), offered.definition.name
-        return await calls.call("call1", name, arguments, {name: offered}, offered.tool.spot.key)
+        return await calls.call("call1", name, arguments, {name: offered}, offered.tool.node.key)

@@ -11,7 +11,7 @@ from flowengine.values import Json
 Status = Literal["failed", "stopped", "waiting", "cancelled", "diverged"]
 
 
-class Ending(Exception):
+class Halt(Exception):
     def __init__(
         self,
         status: Status,
@@ -39,14 +39,14 @@ class Ending(Exception):
 
 def failure(
     message: str, step: str, place: Place, call: str | None = None, *, external: bool = False
-) -> Ending:
+) -> Halt:
     cause = Cause(at=call or step, owner=step, place=str(place), call=call, external=external)
-    return Ending("failed", message, cause)
+    return Halt("failed", message, cause)
 
 
 def limit_reached(
     key: str, limit: Limit, message: str, at: str, owner: str, place: Place, enough: float = 0
-) -> Ending:
+) -> Halt:
     """`place` stands in for that of a default. It suggests twice the limit, or else `enough`."""
     doubled = (
         f"{max(limit.value * 2, enough):.12g}" if isinstance(limit.value, int | float) else None
@@ -59,19 +59,19 @@ def limit_reached(
         limit=limit.value,
         external=key in ("token_budget", "cost_budget", "timeout"),
     )
-    return Ending("stopped", message, cause, reason=key)
+    return Halt("stopped", message, cause, reason=key)
 
 
-def combined(endings: Sequence[Ending]) -> Ending:
+def combined(halts: Sequence[Halt]) -> Halt:
     """The one ending for several that came about side by side."""
     for statuses in (("diverged",), ("failed", "stopped"), ("cancelled",)):
-        for ending in endings:
-            if ending.status in statuses:
-                return ending
-    return waiting([item for ending in endings for item in ending.pending])
+        for halt in halts:
+            if halt.status in statuses:
+                return halt
+    return waiting([item for halt in halts for item in halt.pending])
 
 
-def waiting(pending: Sequence[Json]) -> Ending:
+def waiting(pending: Sequence[Json]) -> Halt:
     kinds = {item["kind"] for item in pending}
     reason = next((kind for kind in ("in_doubt", "approval", "question") if kind in kinds), None)
-    return Ending("waiting", reason=reason, pending=pending)
+    return Halt("waiting", reason=reason, pending=pending)

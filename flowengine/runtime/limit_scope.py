@@ -7,16 +7,16 @@ from contextlib import AbstractContextManager, asynccontextmanager, contextmanag
 
 from flowengine.compiler.plan import BUDGETS, Limit, Limits
 from flowengine.runtime.budget.ledger import Budget
-from flowengine.runtime.halts import Ending, limit_reached
+from flowengine.runtime.halts import Halt, limit_reached
 from flowengine.trace.state import Entry
 
 _WAKE_SECONDS = 0.2
 
 
-class Frame:
+class LimitScope:
     def __init__(
         self,
-        parent: "Frame | None",
+        parent: "LimitScope | None",
         at: str,
         limits: Limits,
         before: Entry,
@@ -31,7 +31,7 @@ class Frame:
         given = {key: limit for key, limit in limits.items() if limit.value is not None}
         own = [Budget(key, given[key], at, before.spent) for key in BUDGETS if key in given]
         self.budgets: Sequence[Budget] = [*(parent.budgets if parent else outer_budgets), *own]
-        self.ending: Ending | None = None  # the first that halted it
+        self.halted: Halt | None = None  # the first that halted it
         self.last_text: str | None = None
         self.wraps_up = False  # its agent holds a reserve for a last answer
         self._tolerant, self._retrying = tolerant, retrying
@@ -45,32 +45,32 @@ class Frame:
     def budget_limits(self) -> list[float]:
         return [budget.limit.value for budget in self.budgets]
 
-    def outward(self) -> Iterator["Frame"]:
-        frame: Frame | None = self
-        while frame:
-            yield frame
-            frame = frame.parent
+    def outward(self) -> Iterator["LimitScope"]:
+        scope: LimitScope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
 
-    def tolerates(self, ending: Ending) -> bool:
+    def tolerates(self, halt: Halt) -> bool:
         # When a sub-agent meets a budget, its caller can still wrap up from its reserve.
-        is_covered = ending.reason in BUDGETS and self.parent is not None and self.parent.wraps_up
-        return self._tolerant and (ending.belongs_to(self.at) or is_covered)
+        is_covered = halt.reason in BUDGETS and self.parent is not None and self.parent.wraps_up
+        return self._tolerant and (halt.belongs_to(self.at) or is_covered)
 
-    def halt(self, ending: Ending) -> None:
+    def halt(self, halt: Halt) -> None:
         """Let nothing new start, from here out to the frame that deals with this ending."""
-        for frame in self.outward() if ending.halts else ():
-            frame.ending = frame.ending or ending
-            if frame.tolerates(ending) or (frame._retrying and ending.is_worth_a_retry):
+        for scope in self.outward() if halt.halts else ():
+            scope.halted = scope.halted or halt
+            if scope.tolerates(halt) or (scope._retrying and halt.is_worth_a_retry):
                 break
 
     def check(self) -> None:
         """Raises if nothing new may start here."""
-        for frame in self.outward():
-            if frame.ending:
-                raise Ending("cancelled")
-            deadline = frame._timer and frame._timer.when()
+        for scope in self.outward():
+            if scope.halted:
+                raise Halt("cancelled")
+            deadline = scope._timer and scope._timer.when()
             if deadline is not None and deadline <= asyncio.get_running_loop().time():
-                raise frame._timed_out()
+                raise scope._timed_out()
 
     async def sleep(self, seconds: float) -> None:
         """Wait, but not beyond a halt."""
@@ -80,10 +80,10 @@ class Frame:
             seconds -= _WAKE_SECONDS
 
     def note_text(self, text: str) -> None:
-        for frame in self.outward() if text.strip() else ():
-            frame.last_text = text
+        for scope in self.outward() if text.strip() else ():
+            scope.last_text = text
 
-    def _timed_out(self) -> Ending:
+    def _timed_out(self) -> Halt:
         limit = self._timeout
         assert limit and limit.place
         whose = f"`{self.at}`" if self.at else "the run"
@@ -100,7 +100,7 @@ class Frame:
             async with asyncio.timeout(self._seconds_left) as self._timer:
                 yield
         except TimeoutError:
-            raise self.ending or self._timed_out() from None
+            raise self.halted or self._timed_out() from None
 
     def paused(self) -> AbstractContextManager[None]:
         """Stop the clocks around this frame while a person is asked."""
@@ -116,16 +116,16 @@ class Frame:
 
     @contextmanager
     def _counted(self, **change: int) -> Iterator[None]:
-        timed = [frame for frame in self.outward() if frame._timer]
-        for frame in timed:
-            frame._inside.update(change)
-            frame._set_clock()
+        timed = [scope for scope in self.outward() if scope._timer]
+        for scope in timed:
+            scope._inside.update(change)
+            scope._set_clock()
         try:
             yield
         finally:
-            for frame in timed:
-                frame._inside.subtract(change)
-                frame._set_clock()
+            for scope in timed:
+                scope._inside.subtract(change)
+                scope._set_clock()
 
     def _set_clock(self) -> None:
         timer, inside = self._timer, self._inside

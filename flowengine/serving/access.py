@@ -10,7 +10,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from flowengine.errors import Invalid
-from flowengine.serving.errors import Refusal
+from flowengine.serving.errors import RequestError
 from flowengine.text import one_line
 
 TOKEN_VARIABLE = "FLOW_SERVE_TOKEN"
@@ -59,10 +59,10 @@ class Access:
         self.needs_token = token is not None
 
     def check(self, headers: Mapping[str, str], local_address: str, is_page: bool) -> None:
-        """Raises Refusal. `is_page`: a person may have followed a link here, in a browser."""
+        """Raises RequestError. `is_page`: a person may have followed a link here, in a browser."""
         host = headers.get("host", "")
         if _host_name(host) not in self._names | {local_address}:
-            raise Refusal(
+            raise RequestError(
                 "forbidden",
                 f"This server does not answer to the host `{one_line(host)}`. "
                 "Use its own address, or start it with `--allow-host NAME`.",
@@ -70,7 +70,7 @@ class Access:
         is_link = is_page and headers.get("sec-fetch-dest") == "document"
         is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_link
         if is_foreign or ("origin" in headers and not _is_origin(headers["origin"], host)):
-            raise Refusal(
+            raise RequestError(
                 "forbidden", "Pages of other origins may not call this server. Call it from yours."
             )
         if self._token is None:
@@ -80,7 +80,7 @@ class Access:
             # A browser cannot be made to send a bearer token, but it asks for a password.
             challenge = 'Basic realm="flow serve"' if is_page else "Bearer"
             message = "Send the server's token as `Authorization: Bearer TOKEN`."
-            raise Refusal("unauthorized", message, headers={"WWW-Authenticate": challenge})
+            raise RequestError("unauthorized", message, headers={"WWW-Authenticate": challenge})
 
 
 def _is_origin(origin: str, host: str) -> bool:

@@ -11,7 +11,7 @@ from flowengine.runs import launch
 from flowengine.runs.executor import append_durably, first_line
 from flowengine.runtime.gate.credentials import without_credentials
 from flowengine.serving.catalog import Catalog
-from flowengine.serving.errors import Refusal
+from flowengine.serving.errors import RequestError
 from flowengine.serving.status import status_of
 from flowengine.text import one_line
 from flowengine.trace.codec import Trace, from_line
@@ -54,7 +54,7 @@ class Archive:
         return started.run, True
 
     def is_enrolled(self, run: str, plan: Plan, given: Json) -> bool:
-        """Raises Refusal if it is, but with other inputs."""
+        """Raises RequestError if it is, but with other inputs."""
         if (line := first_line(self.store, run)) is None:
             return False
         started, inputs = json.loads(line), launch.checked_inputs(plan, given)
@@ -63,7 +63,7 @@ class Archive:
         # An edit of the defaults does not make a repeated request another one.
         names = given.keys() | (started["inputs"].keys() - set(started.get("defaulted", ())))
         if any(started["inputs"].get(n) != inputs.get(n) for n in names):
-            raise Refusal(
+            raise RequestError(
                 "conflict",
                 f"This Idempotency-Key started the run {run}, with other inputs. "
                 "Send the same inputs, or a new key.",
@@ -71,7 +71,7 @@ class Archive:
         return True
 
     def opening(self, run: str) -> tuple[str, RunStarted]:
-        """The name of a run's workflow, and its first event. Raises Refusal for any other run."""
+        """The name of a run's workflow, and its first event. Raises RequestError for any other run."""
         line = None
         if _RUN_ID.fullmatch(run):
             line = first_line(self.store, run)
@@ -81,7 +81,7 @@ class Archive:
             started = from_line(line or b"")
             if isinstance(started, RunStarted) and (name := self._name(started)):
                 return name, started
-        raise Refusal("not_found", f"This server has no run `{one_line(run, 40)}`.")
+        raise RequestError("not_found", f"This server has no run `{one_line(run, 40)}`.")
 
     def trace(self, run: str) -> Trace:
         self.opening(run)
@@ -112,6 +112,7 @@ class Archive:
         found = [
             (summary.run, summary.status == "waiting")
             for summary in self.store.summaries()
-            if self._name(summary) and (summary.is_owed or summary.status in ("waiting", "running"))
+            if self._name(summary)
+            and (summary.is_queued or summary.status in ("waiting", "running"))
         ]
         return dict(reversed(found))

@@ -5,19 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from flowengine.compiler.inputs import input_faults
+from flowengine.compiler.inputs import input_errors
 from flowengine.compiler.plan import Graph, Group, Plan, Step
 from flowengine.compiler.shapes import Shape
 from flowengine.errors import Invalid
 from flowengine.serving.errors import invalid
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.document import MOST_DEPTH
+from flowengine.spec.document import MAX_DEPTH
 from flowengine.text import one_line
 from flowengine.values import Json, decode, encode
 
-MOST_BODY_BYTES = 4_000_000
-_MOST_UNKNOWN_NAMES = 10
-_MOST_SCHEMA_PARTS = 2000
+MAX_BODY_BYTES = 4_000_000
+_MAX_UNKNOWN_NAMES = 10
+_MAX_SCHEMA_PARTS = 2000
 
 Catalog = Mapping[str, Plan]
 
@@ -39,42 +39,42 @@ def catalog_of(plans: Sequence[Plan]) -> Catalog:
 def _check_servable(plan: Plan) -> None:
     if (agent := plan.root.single_agent) and agent.prompt is None:
         raise Invalid(f"{plan.root.file} has no `prompt`, so it is for `flow chat` only. Add one.")
-    faults = Diagnostics()
+    problems = Diagnostics()
     # A path that a model or a tool gives can be steered by the inputs too.
     for template in (found for agent in plan.agents for found in agent.attach):
         if not template.is_literal:
-            faults.error(
+            problems.error(
                 template.place,
                 "a served workflow cannot `attach` a computed path: a caller could choose which "
                 "of the server's files is read",
                 "write the path out, or take the file's text as an input",
             )
-    faults.raise_errors()
+    problems.raise_errors()
 
 
 def accepted_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
-    """Those that were given, as the trace will hold them. Raises Refusal."""
+    """Those that were given, as the trace will hold them. Raises RequestError."""
     declared = plan.root.inputs
-    unknown = islice((name for name in given if name not in declared), _MOST_UNKNOWN_NAMES)
+    unknown = islice((name for name in given if name not in declared), _MAX_UNKNOWN_NAMES)
     checked = {name: given[name] for name in declared if name in given}
     if deep := [name for name, value in checked.items() if _is_too_deep(value)]:
-        problem = f"is nested deeper than the limit of {MOST_DEPTH}: flatten it"
+        problem = f"is nested deeper than the limit of {MAX_DEPTH}: flatten it"
         raise invalid(*((f"inputs.{name}", f"the input `{name}` {problem}") for name in deep))
     try:
         text = encode(checked)
     except ValueError:
         raise invalid(("inputs", "NaN and infinity are no JSON: give finite numbers")) from None
-    if len(text) > MOST_BODY_BYTES:
-        raise invalid(("inputs", f"the inputs are over the limit of {MOST_BODY_BYTES:,} bytes"))
+    if len(text) > MAX_BODY_BYTES:
+        raise invalid(("inputs", f"the inputs are over the limit of {MAX_BODY_BYTES:,} bytes"))
     checked = decode(text) | {name[:100]: None for name in unknown}
-    if faults := input_faults(declared, checked):
-        raise invalid(*((f"inputs.{one_line(name)}", message) for name, message in faults))
+    if problems := input_errors(declared, checked):
+        raise invalid(*((f"inputs.{one_line(name)}", message) for name, message in problems))
     return dict(checked)
 
 
 def _is_too_deep(value: Any) -> bool:
     level = [value]
-    for _ in range(MOST_DEPTH + 1):
+    for _ in range(MAX_DEPTH + 1):
         level = [
             child
             for parent in level
@@ -95,7 +95,7 @@ def result_schema(plan: Plan) -> Json:
     """What the compiler knows of a completed run's output."""
     steps = (step for workflow in plan.workflows for step in _steps(workflow.graph))
     has_gaps = any(step.tolerant or step.when is not True for step in steps)
-    parts = iter(range(_MOST_SCHEMA_PARTS))  # Shapes share their parts; a schema spells them out.
+    parts = iter(range(_MAX_SCHEMA_PARTS))  # Shapes share their parts; a schema spells them out.
 
     def convert(shape: Shape) -> Json:
         if not shape.kinds or next(parts, None) is None:

@@ -22,30 +22,30 @@ STATUS_OF = {
     "internal": 500,
     "unavailable": 503,
 }
-_PASSING = ("still_running", "busy", "unavailable")
-_MOST_FAULTS = 20
+_RETRYABLE = ("still_running", "busy", "unavailable")
+_MAX_ERRORS = 20
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """Its message is for the caller, so it names nothing of the server's machine."""
 
     def __init__(
         self,
         code: str,
         message: str,
-        faults: Iterable[tuple[str, str]] = (),
+        problems: Iterable[tuple[str, str]] = (),
         headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(message)
         self.code, self.status = code, STATUS_OF[code]
-        self.headers = {"Retry-After": "2"} if code in _PASSING else dict(headers or {})
-        self.faults = [{"field": field, "message": text} for field, text in faults]
+        self.headers = {"Retry-After": "2"} if code in _RETRYABLE else dict(headers or {})
+        self.problems = [{"field": field, "message": text} for field, text in problems]
 
     def body(self) -> Json:
-        return {"error": {"code": self.code, "message": str(self), "faults": self.faults}}
+        return {"error": {"code": self.code, "message": str(self), "faults": self.problems}}
 
 
-def invalid(*faults: tuple[str, str]) -> Refusal:
+def invalid(*problems: tuple[str, str]) -> RequestError:
     """Each fault is a field and what is wrong with it."""
-    shown = [(one_line(field), one_line(text, 1000)) for field, text in faults[:_MOST_FAULTS]]
-    return Refusal("invalid", "; ".join(text for _, text in shown), shown)
+    shown = [(one_line(field), one_line(text, 1000)) for field, text in problems[:_MAX_ERRORS]]
+    return RequestError("invalid", "; ".join(text for _, text in shown), shown)

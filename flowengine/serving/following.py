@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from flowengine.serving.runs import Runs, blocking, store_faults
+from flowengine.serving.runs import Runs, blocking, store_errors
 
 #: How long an event of another process, such as a worker, may go unseen.
 _POLL_SECONDS = 0.5
@@ -34,10 +34,10 @@ def _read(runs: Runs, run: str, after: int) -> tuple[list[Line], bool]:
 
 async def follow(runs: Runs, run: str, after: int) -> AsyncIterator[list[Line]]:
     """What each look at the store finds, which may be nothing, until the run ends or waits."""
-    bell = runs.bell(run)
+    notifier = runs.notifier(run)
     while not runs.is_closing:
-        rung, began = bell.next, time.monotonic()
-        with store_faults():
+        rung, began = notifier.next, time.monotonic()
+        with store_errors():
             lines, is_all = await blocking(_read, runs, run, after)
         took = time.monotonic() - began
         after += len(lines)

@@ -13,7 +13,7 @@ from flowengine.serving.routes import HEADERS, application
 from flowengine.serving.runs import Runs, log
 from flowengine.text import listed
 
-MOST_CONNECTIONS = 500
+MAX_CONNECTIONS = 500
 
 
 class _Server(uvicorn.Server):
@@ -49,7 +49,7 @@ async def serve_http(runs: Runs, access: Access, host: str, port: int, stop: asy
         proxy_headers=False,
         server_header=False,
         headers=list(HEADERS.items()),
-        limit_concurrency=MOST_CONNECTIONS,
+        limit_concurrency=MAX_CONNECTIONS,
         timeout_graceful_shutdown=2,
     )
     listener, server = _listen(host, port), _Server(config)

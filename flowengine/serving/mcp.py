@@ -16,9 +16,9 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from flowengine.compiler.inputs import inputs_schema
-from flowengine.schemas import misfits
+from flowengine.schemas import schema_errors
 from flowengine.serving.catalog import result_schema
-from flowengine.serving.errors import Refusal
+from flowengine.serving.errors import RequestError
 from flowengine.serving.following import follow
 from flowengine.serving.runs import Runs, log
 from flowengine.serving.status import status_schema
@@ -29,7 +29,7 @@ from flowengine.views.progress import plain_line
 
 Context = ServerRequestContext[Any]
 _RUNS = "flow://runs/"
-_MOST_WAITS_SHOWN = 20
+_MAX_WAITS_SHOWN = 20
 _WAITS_FOR = {"approval": "approval of", "in_doubt": "a decision on the interrupted call"}
 _CANCEL_SECONDS = 5
 
@@ -43,7 +43,7 @@ def _account(status: Json) -> str:
     run = status["run"]
     if status["status"] == "waiting":
         lines = [f"The run {run} is not finished: it waits for a person."]
-        for item in status["pending"][:_MOST_WAITS_SHOWN]:
+        for item in status["pending"][:_MAX_WAITS_SHOWN]:
             if item["kind"] == "question":
                 lines.append(f"- an answer to: {one_line(item['question'], 500)}")
             else:
@@ -90,8 +90,8 @@ class _Tools:
             run, _ = await asyncio.shield(starting)
             await self._report_progress(context, run)
             status = await self._runs.status(run)
-        except Refusal as refusal:
-            return types.CallToolResult(content=_text(str(refusal)), is_error=True)
+        except RequestError as rejection:
+            return types.CallToolResult(content=_text(str(rejection)), is_error=True)
         except asyncio.CancelledError:
             self.cancelling.add(task := asyncio.create_task(self._abandon(starting)))
             task.add_done_callback(self.cancelling.discard)
@@ -99,7 +99,7 @@ class _Tools:
         is_complete = status["status"] == "completed"
         text = as_text(status["output"]) if is_complete else _account(status)
         # A client drops a whole result that misses the schema, as when a tool's annotation lies.
-        if misfits(status["output"], self._results[params.name]):
+        if schema_errors(status["output"], self._results[params.name]):
             del status["output"]
         return types.CallToolResult(
             content=_text(text), structured_content=status, is_error=not is_complete
@@ -114,7 +114,7 @@ class _Tools:
                     await context.session.report_progress(event.seq, message=message)
 
     async def _abandon(self, starting: asyncio.Task[tuple[str, bool]]) -> None:
-        with suppress(Refusal):
+        with suppress(RequestError):
             run, _ = await starting
             await self._runs.cancel(run)
 
@@ -137,8 +137,8 @@ class _Tools:
     ) -> types.ReadResourceResult:
         try:
             text = as_text(await self._runs.status(params.uri.removeprefix(_RUNS)))
-        except Refusal as refusal:
-            raise MCPError(types.INVALID_PARAMS, str(refusal)) from None
+        except RequestError as rejection:
+            raise MCPError(types.INVALID_PARAMS, str(rejection)) from None
         found = types.TextResourceContents(uri=params.uri, text=text, mime_type="application/json")
         return types.ReadResourceResult(contents=[found])
 

@@ -42,13 +42,13 @@ def _parameter(name: str, where: str, description: str, schema: Json) -> Json:
 def _operation(
     name: str, summary: str, parameters: list[Json], responses: Json, body: Json | None = None
 ) -> Json:
-    refusal = _content("The request was not carried out", _ref("Error"))
+    rejection = _content("The request was not carried out", _ref("Error"))
     operation = {"operationId": name, "summary": summary, "parameters": parameters}
     sent = {"required": bool(body and body["required"]), **_content("", body or {})}
     return {
         **operation,
         **({"requestBody": sent} if body else {}),
-        "responses": {**responses, "default": refusal},
+        "responses": {**responses, "default": rejection},
     }
 
 
@@ -57,13 +57,13 @@ _WAIT = _parameter(
     "wait",
     "query",
     "Hold the answer for up to this many seconds, until the run ends or needs a person",
-    {"type": "number", "minimum": 0, "maximum": requests.MOST_WAIT_SECONDS},
+    {"type": "number", "minimum": 0, "maximum": requests.MAX_WAIT_SECONDS},
 )
 _KEY = _parameter(
     "Idempotency-Key",
     "header",
     "A request that repeats this key gets the same run",
-    {"type": "string", "minLength": 1, "maxLength": requests.MOST_KEY_CHARACTERS},
+    {"type": "string", "minLength": 1, "maxLength": requests.MAX_KEY_CHARACTERS},
 )
 
 
@@ -129,8 +129,8 @@ def _run_paths() -> Json:
 
 
 def document(catalog: Catalog, needs_token: bool) -> Json:
-    faults = {"type": "array", "items": _object(field=_TEXT, message=_TEXT)}
-    error = _object(code={"enum": list(STATUS_OF)}, message=_TEXT, faults=faults)
+    problems = {"type": "array", "items": _object(field=_TEXT, message=_TEXT)}
+    error = _object(code={"enum": list(STATUS_OF)}, message=_TEXT, problems=problems)
     results = [_ref(f"{name}.Result") for name in catalog]
     schemas = {
         "Error": _object(error=error),

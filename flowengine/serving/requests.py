@@ -6,16 +6,16 @@ from collections.abc import Mapping
 
 from fastapi import Request
 
-from flowengine.schemas import misfits
-from flowengine.serving.catalog import MOST_BODY_BYTES
-from flowengine.serving.errors import Refusal, invalid
-from flowengine.spec.document import MOST_DEPTH
+from flowengine.schemas import schema_errors
+from flowengine.serving.catalog import MAX_BODY_BYTES
+from flowengine.serving.errors import RequestError, invalid
+from flowengine.spec.document import MAX_DEPTH
 from flowengine.text import one_line, suggest
 from flowengine.trace.events import Verdict
 from flowengine.values import Json, decode, encode
 
-MOST_WAIT_SECONDS = 300
-MOST_KEY_CHARACTERS = 255
+MAX_WAIT_SECONDS = 300
+MAX_KEY_CHARACTERS = 255
 _BODY_SECONDS = 30
 
 
@@ -54,22 +54,22 @@ DECISION_BODIES: Mapping[Verdict, Json] = {
 
 
 async def _bytes_of(request: Request) -> bytes:
-    too_large = Refusal(
+    too_large = RequestError(
         "too_large",
-        f"The body is over the limit of {MOST_BODY_BYTES:,} bytes. "
+        f"The body is over the limit of {MAX_BODY_BYTES:,} bytes. "
         "Pass a reference that a tool of the workflow looks up.",
     )
-    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
     body = bytearray()
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > MOST_BODY_BYTES:
+                if len(body) > MAX_BODY_BYTES:
                     raise too_large
     except TimeoutError:
-        raise Refusal("too_slow", f"The body took over {_BODY_SECONDS} s to arrive.") from None
+        raise RequestError("too_slow", f"The body took over {_BODY_SECONDS} s to arrive.") from None
     return bytes(body)
 
 
@@ -78,47 +78,51 @@ async def body_of(request: Request, schema: Json) -> Json:
     data = await _bytes_of(request)
     media = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if data and media != "application/json":
-        raise Refusal("not_json", "Send the body as JSON, with `Content-Type: application/json`.")
+        raise RequestError(
+            "not_json", "Send the body as JSON, with `Content-Type: application/json`."
+        )
     try:
         body = decode(encode(decode(data or b"{}")))  # As a trace holds it: no lone surrogates.
     except (ValueError, RecursionError) as error:
         cause = one_line(str(error), 200)
-        limits = f"with finite numbers, nested at most {MOST_DEPTH} deep"
-        raise Refusal("bad_request", f"Send JSON in UTF-8, {limits}. Here: {cause}.") from None
+        limits = f"with finite numbers, nested at most {MAX_DEPTH} deep"
+        raise RequestError("bad_request", f"Send JSON in UTF-8, {limits}. Here: {cause}.") from None
     fields = schema["properties"]
     if not isinstance(body, dict):
         raise invalid(("", f"the body must be an object with {' and '.join(fields)}"))
     if (unknown := next((name for name in body if name not in fields), None)) is not None:
         name = one_line(unknown)
-        mend = suggest(name, fields, "fields")
+        hint = suggest(name, fields, "fields")
         if "inputs" in fields:
-            mend = 'a caller gives inputs only, as {"inputs": {"NAME": VALUE}}'
-        raise invalid((name, f"unknown field `{name}`: {mend}"))
-    faults = [
+            hint = 'a caller gives inputs only, as {"inputs": {"NAME": VALUE}}'
+        raise invalid((name, f"unknown field `{name}`: {hint}"))
+    problems = [
         (name, f"`{name}` is missing: give {fields[name]['description']}")
         for name in schema["required"]
         if name not in body
     ]
     for name, value in body.items():
         if not (name == "inputs" and isinstance(value, dict)):
-            faults += [(name, f"`{name}`: {misfit}") for misfit in misfits(value, fields[name])]
-    if faults:
-        raise invalid(*faults)
+            problems += [
+                (name, f"`{name}`: {mismatch}") for mismatch in schema_errors(value, fields[name])
+            ]
+    if problems:
+        raise invalid(*problems)
     return body
 
 
 def check_query(request: Request, *known: str) -> None:
     for name in request.query_params:
         if name not in known:
-            mend = suggest(one_line(name), known, "parameters")
-            raise invalid((name, f"unknown query parameter `{one_line(name)}`: {mend}"))
+            hint = suggest(one_line(name), known, "parameters")
+            raise invalid((name, f"unknown query parameter `{one_line(name)}`: {hint}"))
 
 
 def wait_of(request: Request) -> float:
     check_query(request, "wait")
     text = request.query_params.get("wait", "0")
-    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", text) or float(text) > MOST_WAIT_SECONDS:
-        raise invalid(("wait", f"`wait` takes seconds, from 0 to {MOST_WAIT_SECONDS}"))
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", text) or float(text) > MAX_WAIT_SECONDS:
+        raise invalid(("wait", f"`wait` takes seconds, from 0 to {MAX_WAIT_SECONDS}"))
     return float(text)
 
 
@@ -135,7 +139,7 @@ def seq_of(request: Request) -> tuple[str, int]:
 
 def key_of(request: Request) -> str | None:
     key = request.headers.get("idempotency-key")
-    if key is not None and not 0 < len(key) <= MOST_KEY_CHARACTERS:
-        problem = f"`Idempotency-Key` takes 1 to {MOST_KEY_CHARACTERS} characters, such as a UUID"
+    if key is not None and not 0 < len(key) <= MAX_KEY_CHARACTERS:
+        problem = f"`Idempotency-Key` takes 1 to {MAX_KEY_CHARACTERS} characters, such as a UUID"
         raise invalid(("Idempotency-Key", problem))
     return key

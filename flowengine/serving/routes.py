@@ -16,15 +16,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from flowengine.serving import requests
 from flowengine.serving.access import Access
-from flowengine.serving.errors import Refusal, invalid
+from flowengine.serving.errors import RequestError, invalid
 from flowengine.serving.following import follow
 from flowengine.serving.openapi import document
-from flowengine.serving.runs import Runs, blocking, store_faults
+from flowengine.serving.runs import Runs, blocking, store_errors
 from flowengine.serving.verdicts import Decision
 from flowengine.trace.events import Verdict
 from flowengine.values import Json, encode
 
-MOST_HELD = 200  # event streams, and requests with `wait`
+MAX_HELD = 200  # event streams, and requests with `wait`
 _QUIET_SECONDS = 15
 _PAGE = re.compile(r"/runs/[^/]+/trace")
 HEADERS = {
@@ -43,11 +43,13 @@ def _refused(request: Request | None, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         code = "method_not_allowed" if error.status_code == 405 else "not_found"
         message = "There is no such route for this method. `GET /openapi.json` describes them all."
-        error = Refusal(code, message, headers=error.headers)
+        error = RequestError(code, message, headers=error.headers)
     elif isinstance(error, ClientDisconnect):
-        error = Refusal("bad_request", "The body was cut off.")
-    elif not isinstance(error, Refusal):
-        error = Refusal("internal", "The request met a fault of flowengine. The server logs it.")
+        error = RequestError("bad_request", "The body was cut off.")
+    elif not isinstance(error, RequestError):
+        error = RequestError(
+            "internal", "The request met a fault of flowengine. The server logs it."
+        )
     return _json(error.body(), error.status, error.headers)
 
 
@@ -70,9 +72,11 @@ class _Routes:
 
     @contextmanager
     def _holding(self, is_held: bool = True) -> Iterator[None]:
-        if is_held and self._held >= MOST_HELD:
-            limit = f"its limit of {MOST_HELD} event streams and requests with `wait`"
-            raise Refusal("busy", f"The server is at {limit}. Close one, or ask without `wait`.")
+        if is_held and self._held >= MAX_HELD:
+            limit = f"its limit of {MAX_HELD} event streams and requests with `wait`"
+            raise RequestError(
+                "busy", f"The server is at {limit}. Close one, or ask without `wait`."
+            )
         self._held += is_held
         try:
             yield
@@ -132,7 +136,9 @@ class _Routes:
 
     async def _frames(self, run: str, after: int) -> AsyncIterator[bytes]:
         last_sent = time.monotonic()
-        with suppress(Refusal):  # The head has gone out. A caller who reconnects gets the cause.
+        with suppress(
+            RequestError
+        ):  # The head has gone out. A caller who reconnects gets the cause.
             async for lines in follow(self._runs, run, after):
                 frames = b"".join(
                     b"id: %d\nevent: %s\ndata: %s\n\n" % (line.seq, line.type.encode(), line.text)
@@ -145,7 +151,7 @@ class _Routes:
     async def page(self, run: str) -> Response:
         from flowengine.views.page import render_page
 
-        with store_faults():
+        with store_errors():
             trace = replace(await blocking(self._runs.archive.trace, run), location=run)
         # The server takes every unfinished run up again, so none is abandoned.
         page = await blocking(partial(render_page, running=[run]), trace)
@@ -164,7 +170,7 @@ def application(runs: Runs, access: Access) -> ASGIApp:
     app.post("/runs/{run}/cancel")(routes.cancel)
     for verdict in requests.DECISION_BODIES:
         app.post(f"/runs/{{run}}/{verdict}")(routes.decision(verdict))
-    for kind in (Refusal, HTTPException, ClientDisconnect, Exception):
+    for kind in (RequestError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _refused)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
@@ -172,8 +178,8 @@ def application(runs: Runs, access: Access) -> ASGIApp:
         answer: ASGIApp = app
         try:
             access.check(Headers(scope=scope), scope["server"][0], is_page)
-        except Refusal as refusal:
-            answer = _refused(None, refusal)
+        except RequestError as rejection:
+            answer = _refused(None, rejection)
         await answer(scope, receive, send)
 
     return guarded

@@ -18,9 +18,9 @@ from flowengine.errors import Invalid, TraceError
 from flowengine.runs.executor import (
     CANCELLED,
     GRACE_SECONDS,
+    Executor,
     Job,
-    LocalRunner,
-    Runner,
+    LocalExecutor,
     record_ending,
     recorded_result,
 )
@@ -28,7 +28,7 @@ from flowengine.runtime.gate.credentials import without_credentials
 from flowengine.serving import verdicts
 from flowengine.serving.archive import Archive
 from flowengine.serving.catalog import accepted_inputs
-from flowengine.serving.errors import Refusal
+from flowengine.serving.errors import RequestError
 from flowengine.text import counted, one_line, printable, suggest
 from flowengine.threads import in_thread
 from flowengine.trace.events import Event
@@ -54,19 +54,19 @@ async def blocking(function: Callable[..., T], *arguments: Any) -> T:
 
 
 @contextmanager
-def store_faults() -> Iterator[None]:
+def store_errors() -> Iterator[None]:
     """The operator gets the cause, which names paths, and the caller does not."""
     try:
         yield
     except RunBusy:
-        raise Refusal("still_running", "Another process has the run. Try again.") from None
+        raise RequestError("still_running", "Another process has the run. Try again.") from None
     except (Invalid, TraceError) as error:
         log(str(error))
         message = "The server cannot reach its traces or workers, and its log says why. Try again."
-        raise Refusal("unavailable", message) from None
+        raise RequestError("unavailable", message) from None
 
 
-class Bell(Observer):
+class Notifier(Observer):
     """Wakes those who follow a run. They read the store, so a ring that is missed only delays."""
 
     def __init__(self) -> None:
@@ -81,10 +81,12 @@ class Bell(Observer):
 
 
 class Runs:
-    def __init__(self, archive: Archive, runner: Runner, concurrency: int, waiting: int) -> None:
+    def __init__(
+        self, archive: Archive, executor: Executor, concurrency: int, waiting: int
+    ) -> None:
         self.archive, self.is_closing = archive, False
-        self._store, self._runner = archive.store, runner
-        self._local = runner if isinstance(runner, LocalRunner) else None
+        self._store, self._executor = archive.store, executor
+        self._local = executor if isinstance(executor, LocalExecutor) else None
         self._concurrency, self._most_waiting = concurrency, waiting
         self._slots = asyncio.Semaphore(concurrency)
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -93,15 +95,15 @@ class Runs:
         self._credentials: dict[str, Json] = {}  # the inputs that a run's trace hides
         self._enrolling, self._recounted = 0, -_RECOUNT_SECONDS
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._bells: WeakValueDictionary[str, Bell] = WeakValueDictionary()
+        self._notifiers: WeakValueDictionary[str, Notifier] = WeakValueDictionary()
 
-    def bell(self, run: str) -> Bell:
-        return self._bells.setdefault(run, Bell())
+    def notifier(self, run: str) -> Notifier:
+        return self._notifiers.setdefault(run, Notifier())
 
     @asynccontextmanager
     async def _alone(self, run: str | None) -> AsyncIterator[None]:
         async with self._locks.setdefault(run, asyncio.Lock()) if run else asyncio.Lock():
-            with store_faults():
+            with store_errors():
                 yield
 
     async def recover(self) -> None:
@@ -117,10 +119,10 @@ class Runs:
         """The run's id, and whether this request started it."""
         if (plan := self.archive.catalog.get(workflow)) is None:
             name = one_line(workflow)
-            mend = suggest(name, self.archive.catalog, "workflows")
-            raise Refusal("not_found", f"There is no workflow `{name}`: {mend}.")
+            hint = suggest(name, self.archive.catalog, "workflows")
+            raise RequestError("not_found", f"There is no workflow `{name}`: {hint}.")
         inputs = accepted_inputs(plan, given)
-        with store_faults():
+        with store_errors():
             run = None if key is None else await blocking(self.archive.keyed_id, plan, key)
         async with self._alone(run):
             if run is not None and await blocking(self.archive.is_enrolled, run, plan, inputs):
@@ -156,7 +158,7 @@ class Runs:
             counted_before = set(self._parked)
             self._parked -= counted_before - (await blocking(self.archive.unended)).keys()
         if self._is_full():
-            raise Refusal(
+            raise RequestError(
                 "busy",
                 f"The server is at its limit of {counted(self._most_waiting, 'waiting run')}, "
                 "and started nothing. Try again later, or decide or cancel runs that wait.",
@@ -166,11 +168,11 @@ class Runs:
         """`wait`: the most seconds to wait for the run to end, or to need a person."""
         if wait and (task := self._tasks.get(run)):
             await asyncio.wait([task], timeout=wait)
-        with store_faults():
+        with store_errors():
             return await blocking(self.archive.status, run)
 
     async def decide(self, run: str, decision: verdicts.Decision) -> None:
-        with store_faults():
+        with store_errors():
             await blocking(self.archive.opening, run)
         await self.status(run, _SETTLE_SECONDS)
         async with self._alone(run):
@@ -188,7 +190,7 @@ class Runs:
     async def cancel(self, run: str) -> None:
         async with self._alone(run):
             await blocking(self.archive.opening, run)
-            was_running = await self._runner.cancel(run)
+            was_running = await self._executor.cancel(run)
             if task := self._tasks.get(run):
                 # A run that was cancelled on its way to Temporal has ended, but is still awaited.
                 has_ended = await blocking(recorded_result, self._store, run)
@@ -197,7 +199,7 @@ class Runs:
                 await asyncio.wait([task], timeout=_STOP_SECONDS)
             try:
                 if run in self._tasks:
-                    raise Refusal("still_running", "The run has not ended yet. Try again.")
+                    raise RequestError("still_running", "The run has not ended yet. Try again.")
                 ending = "interrupted", CANCELLED, "The run was cancelled."
                 await blocking(record_ending, self._store, run, *ending)
             except (Invalid, TraceError):
@@ -205,10 +207,10 @@ class Runs:
                 raise
             self._parked.discard(run)
             self._credentials.pop(run, None)
-            self.bell(run).ring()
+            self.notifier(run).ring()
             status = await self.status(run)
         if status["reason"] != CANCELLED:
-            raise Refusal("conflict", f"The run has already ended as `{status['status']}`.")
+            raise RequestError("conflict", f"The run has already ended as `{status['status']}`.")
 
     def _schedule(self, run: str) -> None:
         if run not in self._tasks and not self.is_closing:
@@ -218,18 +220,18 @@ class Runs:
 
     async def _drive(self, run: str) -> None:
         """Until the trace holds an ending: a store that is down, or a busy run, is tried again."""
-        bell, pause = self.bell(run), 0.25
+        notifier, pause = self.notifier(run), 0.25
         while True:
             try:
                 async with self._slots:
-                    await self._advance(run, bell)
+                    await self._advance(run, notifier)
                 if result := await blocking(recorded_result, self._store, run):
                     break
                 if self.is_closing:
                     return
             except RunBusy:
                 pass
-            except Refusal:  # Its trace has been deleted.
+            except RequestError:  # Its trace has been deleted.
                 return
             except (Invalid, TraceError) as error:
                 log(f"run {run}: {error}")
@@ -244,9 +246,9 @@ class Runs:
         log(f"run {run}: {result.status}" + (f" ({result.reason})" if result.reason else ""))
         if result.status in ("failed", "stopped"):
             log(result.error or "")
-        bell.ring()
+        notifier.ring()
 
-    async def _advance(self, run: str, bell: Bell) -> None:
+    async def _advance(self, run: str, notifier: Notifier) -> None:
         name, started = await blocking(self.archive.opening, run)
         # The file store's own refusal would hold up the event loop.
         if self._local is not None and await blocking(self._store.is_running, run):
@@ -260,7 +262,7 @@ class Runs:
         )
         self._advancing.add(run)
         try:
-            await self._runner.advance(job, [bell])
+            await self._executor.advance(job, [notifier])
             return
         except (RunBusy, TraceError):
             raise
@@ -276,9 +278,9 @@ class Runs:
     async def aclose(self) -> None:
         """Leave every run for the next server to go on with."""
         self.is_closing = True
-        self._runner.let_go()
-        for bell in list(self._bells.values()):
-            bell.ring()
+        self._executor.let_go()
+        for notifier in list(self._notifiers.values()):
+            notifier.ring()
         for run, task in self._tasks.items():
             if not (self._local and run in self._advancing):
                 task.cancel()

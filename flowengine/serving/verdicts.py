@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from flowengine.runs.decisions import KIND_OF, VERDICTS_OF, chosen_answer
 from flowengine.runs.executor import append_durably, ending_of
-from flowengine.serving.errors import Refusal, invalid
+from flowengine.serving.errors import RequestError, invalid
 from flowengine.text import listed, one_line
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import Decided, Verdict
@@ -23,8 +23,8 @@ class Decision(NamedTuple):
     seen: int | None = None  # the `seq` of the status that the caller decided on
 
 
-def still_running() -> Refusal:
-    return Refusal(
+def still_running() -> RequestError:
+    return RequestError(
         "still_running",
         "The run is still at work, and nothing was recorded. "
         "Send the decision again once its status is `waiting`.",
@@ -32,7 +32,7 @@ def still_running() -> Refusal:
 
 
 def new_events(trace: Trace, decision: Decision) -> list[Decided]:
-    """What the trace lacks of the decision: nothing, if it is a repeat. Raises Refusal."""
+    """What the trace lacks of the decision: nothing, if it is a repeat. Raises RequestError."""
     ending, kind = ending_of(trace), KIND_OF[decision.verdict]
     pending = {item["at"]: item for item in ending.pending} if ending else {}
     earlier = {
@@ -52,11 +52,13 @@ def new_events(trace: Trace, decision: Decision) -> list[Decided]:
             raise still_running()
         elif at in pending:
             found = pending[at]["kind"]
-            mend = " or ".join(f"`{verdict}`" for verdict in VERDICTS_OF[found])
-            raise Refusal("conflict", f"What waits at `{at}` is of the kind `{found}`. Use {mend}.")
+            hint = " or ".join(f"`{verdict}`" for verdict in VERDICTS_OF[found])
+            raise RequestError(
+                "conflict", f"What waits at `{at}` is of the kind `{found}`. Use {hint}."
+            )
         else:
             rest = f"These wait: {listed(pending)}" if pending else f"The run is {ending.status}"
-            raise Refusal("conflict", f"Nothing waits at `{one_line(at)}`. {rest}.")
+            raise RequestError("conflict", f"Nothing waits at `{one_line(at)}`. {rest}.")
     return events
 
 
@@ -75,7 +77,7 @@ def _check_repeat(before: Decided, decision: Decision) -> None:
     is_same_text = chosen_answer(decision.text or "", [before.text or ""]) is not None
     if before.verdict != decision.verdict or (before.verdict == "answer" and not is_same_text):
         text = f" ({one_line(before.text)})" if before.text else ""
-        raise Refusal("conflict", f"`{before.at}` is already decided: {before.verdict}{text}.")
+        raise RequestError("conflict", f"`{before.at}` is already decided: {before.verdict}{text}.")
 
 
 def record(store: TraceStore, run: str, decision: Decision) -> None:

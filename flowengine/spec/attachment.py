@@ -4,7 +4,7 @@ from pathlib import Path
 
 from flowengine.spec.source import Unreadable, decode_text, read_bytes
 
-MOST_ATTACHMENT_BYTES = 23_000_000  # In base64 it fills the API's 32 MB.
+MAX_ATTACHMENT_BYTES = 23_000_000  # In base64 it fills the API's 32 MB.
 _SIGNATURES = {
     b"\x89PNG": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -16,7 +16,7 @@ _SIGNATURES = {
 
 def read_attachment(path: Path) -> tuple[str, bytes] | str:
     """The media type and data of an image or a PDF, or else the text. Raises Unreadable."""
-    data = read_bytes(path, MOST_ATTACHMENT_BYTES)
+    data = read_bytes(path, MAX_ATTACHMENT_BYTES)
     media = next((kind for head, kind in _SIGNATURES.items() if data.startswith(head)), None)
     if media := "image/webp" if data[:4] + data[8:12] == b"RIFFWEBP" else media:
         return media, data

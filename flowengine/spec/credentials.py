@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from flowengine.spec.diagnostics import Diagnostics, Faulty
+from flowengine.spec.diagnostics import Diagnostics, InvalidFile
 from flowengine.spec.document import read_document
-from flowengine.spec.nodes import Key, Spot
+from flowengine.spec.nodes import Key, YamlNode
 from flowengine.spec.overrides import parse_override
 from flowengine.spec.source import Files, Source, Unreadable, read_text
 
@@ -98,13 +98,13 @@ def redacted_override(text: str) -> str:
     return f"{target}={value}"
 
 
-def _with_literals(text: str) -> dict[Setting, Spot]:
+def _with_literals(text: str) -> dict[Setting, YamlNode]:
     try:
-        node = read_document(Source("", text), Diagnostics()) if _SIGN.search(text) else None
-    except Faulty:
+        parsed = read_document(Source("", text), Diagnostics()) if _SIGN.search(text) else None
+    except InvalidFile:
         return {}
-    settings = settings_in(node.value) if node else ()
-    return {s: Spot.root(node).down(s.path) for s in settings if node and s.literals()}
+    settings = settings_in(parsed.value) if parsed else ()
+    return {s: YamlNode.root(parsed).down(s.path) for s in settings if parsed and s.literals()}
 
 
 def _rewritten(text: str, spellings: Mapping[tuple[int, int], str]) -> str:
@@ -124,8 +124,8 @@ def _quoted(value: str, old: str) -> str:
 def redacted_source(text: str) -> str:
     """A workflow file as a trace records it."""
     spellings = {}
-    for setting, spot in _with_literals(text).items():
-        _, start, end = spot.place
+    for setting, node in _with_literals(text).items():
+        _, start, end = node.place
         old = text[start:end]
         is_spelled_out = all(literal in old for literal in setting.literals())  # with no escapes
         new = setting.redacted(old) if is_spelled_out else _quoted(setting.redacted(), old)
@@ -150,8 +150,8 @@ def _restored(recorded: str, today: str) -> str:
         return today
     known = {Setting(found.path, found.redacted()): found for found in _with_literals(today)}
     spellings = {}
-    for setting, spot in _with_literals(recorded).items():
+    for setting, node in _with_literals(recorded).items():
         if setting in known:
-            _, start, end = spot.place
+            _, start, end = node.place
             spellings[start, end] = _quoted(known[setting].text, recorded[start:end])
     return _rewritten(recorded, spellings)

@@ -9,7 +9,7 @@ from flowengine.text import counted, printable
 from flowengine.values import Json
 
 _WINDOW = 60
-MOST_FAULTS = 200
+MAX_ERRORS = 200
 
 
 def _width(text: str) -> int:
@@ -23,12 +23,12 @@ class Diagnostic(NamedTuple):
     severity: Literal["error", "warning"]
     place: Place
     message: str
-    mend: str | None = None
+    hint: str | None = None
 
     def __str__(self) -> str:
         lines = [f"{self.place}: {self.severity}: {self.message}", *self._excerpt()]
-        if self.mend:
-            lines.append(f"  mend: {self.mend}")
+        if self.hint:
+            lines.append(f"  mend: {self.hint}")
         return printable("\n".join(lines))
 
     def _excerpt(self) -> list[str]:
@@ -49,10 +49,10 @@ class Diagnostic(NamedTuple):
     def as_json(self) -> Json:
         place = self.place
         where = {"file": place.source.name, "line": place.line, "column": place.column}
-        return {"severity": self.severity, **where, "message": self.message, "mend": self.mend}
+        return {"severity": self.severity, **where, "message": self.message, "mend": self.hint}
 
 
-class Faulty(Invalid):
+class InvalidFile(Invalid):
     """A file has errors. `diagnostics` holds its warnings too."""
 
     def __init__(self, diagnostics: list[Diagnostic], more: bool = False) -> None:
@@ -69,18 +69,18 @@ class Diagnostics:
         self._found: dict[Diagnostic, None] = {}
         self.errors = 0
 
-    def error(self, place: Place, message: str, mend: str | None = None) -> None:
-        self._found[Diagnostic("error", place, message, mend)] = None
+    def error(self, place: Place, message: str, hint: str | None = None) -> None:
+        self._found[Diagnostic("error", place, message, hint)] = None
         self.errors += 1
-        if self.errors >= MOST_FAULTS:
-            raise Faulty(self.sorted(), more=True)
+        if self.errors >= MAX_ERRORS:
+            raise InvalidFile(self.sorted(), more=True)
 
-    def warn(self, place: Place, message: str, mend: str | None = None) -> None:
-        self._found[Diagnostic("warning", place, message, mend)] = None
+    def warn(self, place: Place, message: str, hint: str | None = None) -> None:
+        self._found[Diagnostic("warning", place, message, hint)] = None
 
     def sorted(self) -> list[Diagnostic]:
         return sorted(self._found, key=lambda found: (found.place.source.name, found.place.start))
 
     def raise_errors(self) -> None:
         if self.errors:
-            raise Faulty(self.sorted())
+            raise InvalidFile(self.sorted())

@@ -10,12 +10,12 @@ from ruamel.yaml import events as yaml
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from flowengine.spec.diagnostics import Diagnostics, Faulty
-from flowengine.spec.nodes import Node
+from flowengine.spec.diagnostics import Diagnostics, InvalidFile
+from flowengine.spec.nodes import Parsed
 from flowengine.spec.source import Place, Source
 
-MOST_DEPTH = 64
-MOST_VALUES = 1_000_000
+MAX_DEPTH = 64
+MAX_VALUES = 1_000_000
 
 _QUOTE = 'put the text in quotes, as in "{{ inputs.name }}": YAML reads a bare `{` as a mapping'
 _WORDS: dict[str, Any] = {
@@ -42,100 +42,100 @@ def plain_value(text: str) -> Any:
 
 
 class _Refused(Exception):
-    def __init__(self, place: Place, message: str, mend: str) -> None:
-        self.fault = place, message, mend
+    def __init__(self, place: Place, message: str, hint: str) -> None:
+        self.problem = place, message, hint
 
 
 class _Builder:
-    def __init__(self, source: Source, faults: Diagnostics) -> None:
-        self.source, self.faults = source, faults
+    def __init__(self, source: Source, problems: Diagnostics) -> None:
+        self.source, self.problems = source, problems
         self.events: Iterator[Any] = YAML(typ="safe", pure=True).parse(source.text)
-        self.anchors: dict[str, Node] = {}
+        self.anchors: dict[str, Parsed] = {}
 
     def place(self, event: Any) -> Place:
         return Place(self.source, event.start_mark.index, event.end_mark.index)
 
-    def document(self) -> Node:
+    def document(self) -> Parsed:
         found = []
         for event in self.events:
             if isinstance(event, yaml.DocumentStartEvent):
-                node = self.node(next(self.events), 0)
-                if node.value is not None:
-                    found.append(node)
+                parsed = self.parsed(next(self.events), 0)
+                if parsed.value is not None:
+                    found.append(parsed)
                 if len(found) > 1:
                     raise _Refused(
                         self.place(event), "a second YAML document", "keep one document a file"
                     )
-        return found[0] if found else Node(None, Place(self.source, 0, 0))
+        return found[0] if found else Parsed(None, Place(self.source, 0, 0))
 
-    def node(self, event: Any, depth: int) -> Node:
+    def parsed(self, event: Any, depth: int) -> Parsed:
         place = self.place(event)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                mend = f"define `&{event.anchor}` above it, or quote text that starts with `*`"
-                raise _Refused(place, f"`*{event.anchor}` names no finished anchor", mend)
+                hint = f"define `&{event.anchor}` above it, or quote text that starts with `*`"
+                raise _Refused(place, f"`*{event.anchor}` names no finished anchor", hint)
             return self.anchors[event.anchor]
         if event.tag and event.tag not in _CORE_TAGS:
-            mend = "remove it, or quote text that starts with `!`"
-            self.faults.error(place, f"the tag `{event.tag}` has no meaning here", mend)
+            hint = "remove it, or quote text that starts with `!`"
+            self.problems.error(place, f"the tag `{event.tag}` has no meaning here", hint)
         if isinstance(event, yaml.ScalarEvent):
-            node = self.scalar(event, place)
+            parsed = self.scalar(event, place)
         else:
-            node = self.collection(event, place, depth)
+            parsed = self.collection(event, place, depth)
         if event.anchor:
-            self.anchors[event.anchor] = node
-        return node
+            self.anchors[event.anchor] = parsed
+        return parsed
 
-    def scalar(self, event: Any, place: Place) -> Node:
+    def scalar(self, event: Any, place: Place) -> Parsed:
         text = event.value
         if event.style == '"':  # JSON writes an emoji as two escapes.
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         elif event.style == ">":  # ruamel marks where it folded.
             text = text.replace("\a", "")
         if event.style or event.tag == _CORE + "str":
-            return Node(text, place)
-        return Node(plain_value(text), place, text)
+            return Parsed(text, place)
+        return Parsed(plain_value(text), place, text)
 
-    def collection(self, start: Any, place: Place, depth: int) -> Node:
+    def collection(self, start: Any, place: Place, depth: int) -> Parsed:
         is_list = isinstance(start, yaml.SequenceStartEvent)
-        node = Node([] if is_list else {}, place)
-        merged: list[Node] = []
-        self.check_limits(node, depth, place)
+        parsed = Parsed([] if is_list else {}, place)
+        merged: list[Parsed] = []
+        self.check_limits(parsed, depth, place)
         end = place.end
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            child = self.node(event, depth + 1)
+            child = self.parsed(event, depth + 1)
             if is_list:
-                node.put(len(node.value), child)
+                parsed.put(len(parsed.value), child)
             else:
                 key, event = child, next(self.events)
-                child = self.node(event, depth + 1)
-                if start.flow_style and self.is_cut_off(node, key, child):
+                child = self.parsed(event, depth + 1)
+                if start.flow_style and self.is_cut_off(parsed, key, child):
                     message = (
                         f"`{key.written}` is a key with no value: a comma ends the text before it"
                     )
-                    self.faults.error(key.place, message, "put text that holds a comma in quotes")
+                    self.problems.error(key.place, message, "put text that holds a comma in quotes")
                 else:
-                    self.add_entry(node, key, child, merged)
-            self.check_limits(node, depth, self.place(event))
+                    self.add_entry(parsed, key, child, merged)
+            self.check_limits(parsed, depth, self.place(event))
             end = max(end, event.end_mark.index, child.place.end)
         for other in merged:
             for name, child in other.children.items():
-                if name not in node.children:
-                    node.put(name, child, other.key_places[name])
-        node.place = place._replace(end=event.end_mark.index if start.flow_style else end)
-        return node
+                if name not in parsed.children:
+                    parsed.put(name, child, other.key_places[name])
+        parsed.place = place._replace(end=event.end_mark.index if start.flow_style else end)
+        return parsed
 
-    def is_cut_off(self, node: Node, key: Node, child: Node) -> bool:
+    def is_cut_off(self, parsed: Parsed, key: Parsed, child: Parsed) -> bool:
         """As `Colorado` is in `{default: Denver, Colorado}`."""
-        if child.written != "" or not key.written or not node.children:
+        if child.written != "" or not key.written or not parsed.children:
             return False
         has_colon = _COLON.match(self.source.text, key.place.end)
-        return not has_colon and bool(next(reversed(node.children.values())).written)
+        return not has_colon and bool(next(reversed(parsed.children.values())).written)
 
-    def add_entry(self, node: Node, key: Node, child: Node, merged: list[Node]) -> None:
+    def add_entry(self, parsed: Parsed, key: Parsed, child: Parsed, merged: list[Parsed]) -> None:
         if isinstance(key.value, dict | list):
             raise _Refused(
-                node.place, "a template without quotes, or a key that is no text", _QUOTE
+                parsed.place, "a template without quotes, or a key that is no text", _QUOTE
             )
         name = key.value if key.written is None else key.written
         if key.written == "<<":
@@ -143,21 +143,21 @@ class _Builder:
             if not all(isinstance(other.value, dict) for other in others):
                 raise _Refused(child.place, "`<<` merges mappings only", "write `<<: *anchor`")
             merged += others
-        elif name in node.children:
-            message = f"duplicate key `{name}`, first given on line {node.key_places[name].line}"
-            self.faults.error(key.place, message, "remove or rename one of them")
+        elif name in parsed.children:
+            message = f"duplicate key `{name}`, first given on line {parsed.key_places[name].line}"
+            self.problems.error(key.place, message, "remove or rename one of them")
         else:
-            node.put(name, child, key.place)
+            parsed.put(name, child, key.place)
 
-    def check_limits(self, node: Node, depth: int, place: Place) -> None:
-        if depth + node.depth > MOST_DEPTH:
-            raise _Refused(place, f"nested deeper than the limit of {MOST_DEPTH}", "flatten it")
-        if node.size > MOST_VALUES:
-            message = f"more values than the limit of {MOST_VALUES:,}, with aliases expanded"
+    def check_limits(self, parsed: Parsed, depth: int, place: Place) -> None:
+        if depth + parsed.depth > MAX_DEPTH:
+            raise _Refused(place, f"nested deeper than the limit of {MAX_DEPTH}", "flatten it")
+        if parsed.size > MAX_VALUES:
+            message = f"more values than the limit of {MAX_VALUES:,}, with aliases expanded"
             raise _Refused(place, message, "use fewer aliases, or pass large data as an input")
 
 
-def _syntax_fault(source: Source, error: MarkedYAMLError) -> tuple[Place, str, str]:
+def _syntax_error(source: Source, error: MarkedYAMLError) -> tuple[Place, str, str]:
     mark = error.problem_mark or error.context_mark
     problem = str(error.problem or error.context)
     if "quoted scalar" in str(error.context) or "end of stream" in problem or "<stream" in problem:
@@ -165,37 +165,37 @@ def _syntax_fault(source: Source, error: MarkedYAMLError) -> tuple[Place, str, s
     place = Place(source, mark.index, mark.index + 1)
     line = source.text[mark.index - place.column + 1 :].partition("\n")[0]
     if "\t" in line[: place.column]:
-        mend = "indent with spaces: YAML allows no tabs there"
+        hint = "indent with spaces: YAML allows no tabs there"
     elif line.startswith(("```", "//")) or source.text.startswith("//"):
-        mend = "remove the code fence or the `//` comment; a comment begins with `#`"
+        hint = "remove the code fence or the `//` comment; a comment begins with `#`"
     elif space := re.compile(r"(?m)(^ *|:)\xa0").search(source.text, 0, mark.index + len(line)):
         place = Place(source, space.end() - 1, space.end())
-        mend = "this is a no-break space, as in text copied from a page; type a plain one"
+        hint = "this is a no-break space, as in text copied from a page; type a plain one"
     elif re.search(r"""^[^"']*\{[{%]""", line):
-        mend = _QUOTE
+        hint = _QUOTE
     elif "escape" in problem:
-        mend = "use single quotes around text with backslashes"
+        hint = "use single quotes around text with backslashes"
     elif "mapping values" in problem:
-        mend = "quote text that holds `: `, or check this line's indentation"
+        hint = "quote text that holds `: `, or check this line's indentation"
     else:
-        mend = "check the indentation, the quotes and the brackets here and on the line above"
+        hint = "check the indentation, the quotes and the brackets here and on the line above"
     context = f" ({error.context})" if error.context and error.problem else ""
-    return place, f"this is not valid YAML: {problem}{context}", mend
+    return place, f"this is not valid YAML: {problem}{context}", hint
 
 
-def read_document(source: Source, faults: Diagnostics) -> Node | None:
+def read_document(source: Source, problems: Diagnostics) -> Parsed | None:
     """The file's one value, or None if it cannot be read at all."""
     try:
-        return _Builder(source, faults).document()
+        return _Builder(source, problems).document()
     except _Refused as refused:
-        faults.error(*refused.fault)
+        problems.error(*refused.problem)
     except MarkedYAMLError as error:
-        faults.error(*_syntax_fault(source, error))
+        problems.error(*_syntax_error(source, error))
     except ReaderError as error:
         place = Place(source, error.position, error.position + 1)
-        faults.error(place, "a control character, which YAML does not allow", "remove it")
-    except Faulty:
+        problems.error(place, "a control character, which YAML does not allow", "remove it")
+    except InvalidFile:
         raise
     except (AssertionError, OverflowError, ValueError) as error:  # such as `%YAML 1.9`
-        faults.error(Place(source, 0, 1), f"this is not valid YAML 1.2: {error}")
+        problems.error(Place(source, 0, 1), f"this is not valid YAML 1.2: {error}")
     return None

@@ -7,7 +7,7 @@ from flowengine.spec.source import Place
 Key = str | int
 
 
-class Node:
+class Parsed:
     """An alias shares its anchor's node, so a node is never changed once it is built."""
 
     __slots__ = ("children", "depth", "key_places", "place", "size", "value", "written")
@@ -15,12 +15,12 @@ class Node:
     def __init__(self, value: Any, place: Place, written: str | None = None) -> None:
         self.value, self.place = value, place
         self.written = written  # how an unquoted scalar was spelt
-        self.children: dict[Key, Node] = {}
+        self.children: dict[Key, Parsed] = {}
         self.key_places: dict[Key, Place] = {}
         self.size = 1 + (len(value) // 100 if isinstance(value, str) else 0)
         self.depth = 0
 
-    def put(self, key: Key, child: "Node", key_place: Place | None = None) -> None:
+    def put(self, key: Key, child: "Parsed", key_place: Place | None = None) -> None:
         if isinstance(self.value, list) and key == len(self.value):
             self.value.append(child.value)
         else:
@@ -32,43 +32,43 @@ class Node:
         self.depth = max(self.depth, child.depth + 1)
 
 
-class Spot(NamedTuple):
+class YamlNode(NamedTuple):
     """A node and the way to it. `spot / key` stays on the nearest node that exists."""
 
-    node: Node
+    parsed: Parsed
     key: Place
     path: tuple[Key, ...] = ()
     exists: bool = True
 
     @classmethod
-    def root(cls, node: Node) -> "Spot":
-        return cls(node, node.place._replace(end=node.place.start + 1))
+    def root(cls, parsed: Parsed) -> "YamlNode":
+        return cls(parsed, parsed.place._replace(end=parsed.place.start + 1))
 
-    def __truediv__(self, key: Key) -> "Spot":
-        child = self.node.children.get(key) if self.exists else None
+    def __truediv__(self, key: Key) -> "YamlNode":
+        child = self.parsed.children.get(key) if self.exists else None
         if child is None:
-            return Spot(self.node, self.key, (*self.path, key), exists=False)
-        return Spot(child, self.node.key_places.get(key, child.place), (*self.path, key))
+            return YamlNode(self.parsed, self.key, (*self.path, key), exists=False)
+        return YamlNode(child, self.parsed.key_places.get(key, child.place), (*self.path, key))
 
-    def down(self, path: tuple[Key, ...]) -> "Spot":
-        spot = self
+    def down(self, path: tuple[Key, ...]) -> "YamlNode":
+        node = self
         for key in path:
-            spot = spot / key
-        return spot
+            node = node / key
+        return node
 
-    def entries(self) -> list[tuple[str, "Spot"]]:
+    def entries(self) -> list[tuple[str, "YamlNode"]]:
         """The entries of a mapping, but for `x-` keys; none if this is no mapping."""
         names = self.value if isinstance(self.value, dict) else ()
         return [(name, self / name) for name in names if not name.startswith("x-")]
 
     @property
     def value(self) -> Any:
-        return self.node.value if self.exists else None
+        return self.parsed.value if self.exists else None
 
     @property
     def place(self) -> Place:
         """The value, or the key of the nearest mapping if it was left out."""
-        return self.node.place if self.exists else self.key
+        return self.parsed.place if self.exists else self.key
 
     @property
     def dotted(self) -> str:

@@ -7,25 +7,25 @@ from typing import Any, NamedTuple
 from flowengine.errors import Invalid
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import plain_value, read_document
-from flowengine.spec.nodes import Key, Node, Spot
+from flowengine.spec.nodes import Key, Parsed, YamlNode
 from flowengine.spec.source import Files, Place, Source, Unreadable
 
 
 class Override(NamedTuple):
     file: str | None  # a sub-workflow's name; None for the workflow that is run
     path: list[str]
-    value: Node
+    value: Parsed
     place: Place
 
 
-def typed_value(text: str, place: Place) -> Node:
+def typed_value(text: str, place: Place) -> Parsed:
     """A value typed on a command line: YAML if it looks like data, and else the text itself."""
     if re.match(r"""\[|\{(?![{%])|["']""", text):
-        faults = Diagnostics()
-        node = read_document(Source(place.source.name, text), faults)
-        if node and not faults.errors:
-            return node
-    return Node(plain_value(text), place, text)
+        problems = Diagnostics()
+        parsed = read_document(Source(place.source.name, text), problems)
+        if parsed and not problems.errors:
+            return parsed
+    return Parsed(plain_value(text), place, text)
 
 
 def parse_override(text: str) -> Override:
@@ -35,28 +35,28 @@ def parse_override(text: str) -> Override:
     if not equals or not all(path):
         raise Invalid(f"--set {text}: write PATH=VALUE, such as `--set stop.max_turns=30`.")
     source = Source("--set", text)
-    node = typed_value(value, Place(source, len(target) + 1, len(text)))
-    return Override(file or None, path, node, Place(source, 0, len(target)))
+    parsed = typed_value(value, Place(source, len(target) + 1, len(text)))
+    return Override(file or None, path, parsed, Place(source, 0, len(target)))
 
 
-def apply_override(root: Node, override: Override, faults: Diagnostics) -> Node:
-    def graft(node: Node | None, path: list[str]) -> Node:
+def apply_override(root: Parsed, override: Override, problems: Diagnostics) -> Parsed:
+    def graft(parsed: Parsed | None, path: list[str]) -> Parsed:
         if not path:
             return override.value
-        if node is None or not isinstance(node.value, dict | list):
-            node = Node({}, override.place)
+        if parsed is None or not isinstance(parsed.value, dict | list):
+            parsed = Parsed({}, override.place)
         key: Key = path[0]
-        if isinstance(node.value, list):
-            if not (path[0].isdecimal() and int(key) < len(node.value)):
-                message = f"`{key}` is no position in a list of {len(node.value)}"
-                faults.error(override.place, message, "count from 0, or set the whole list")
-                return node
+        if isinstance(parsed.value, list):
+            if not (path[0].isdecimal() and int(key) < len(parsed.value)):
+                message = f"`{key}` is no position in a list of {len(parsed.value)}"
+                problems.error(override.place, message, "count from 0, or set the whole list")
+                return parsed
             key = int(key)
-        copy = Node(type(node.value)(), node.place)
-        for name, child in node.children.items():
-            copy.put(name, child, node.key_places.get(name))
-        kept = node.key_places.get(key) if path[1:] else None
-        copy.put(key, graft(node.children.get(key), path[1:]), kept or override.place)
+        copy = Parsed(type(parsed.value)(), parsed.place)
+        for name, child in parsed.children.items():
+            copy.put(name, child, parsed.key_places.get(name))
+        kept = parsed.key_places.get(key) if path[1:] else None
+        copy.put(key, graft(parsed.children.get(key), path[1:]), kept or override.place)
         return copy
 
     return graft(root, override.path)
@@ -70,9 +70,9 @@ def is_outdated(text: str, recorded: Mapping[str, str], root: str, files: Files,
     override = parse_override(text)
 
     def written(source: Source) -> Any:
-        node = read_document(source, Diagnostics())
+        parsed = read_document(source, Diagnostics())
         path = tuple(int(key) if key.isdecimal() else key for key in override.path)
-        return node and Spot.root(node).down(path).value
+        return parsed and YamlNode.root(parsed).down(path).value
 
     try:
         now = written(files.read(override.file or name))

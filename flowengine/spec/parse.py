@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.nodes import Key, Spot
+from flowengine.spec.nodes import Key, YamlNode
 from flowengine.text import listed, nearest, one_line, suggest
 from flowengine.values import as_text
 
@@ -23,7 +23,7 @@ _EXPECTED = {
     "model_type": "be a mapping",
     "too_short": "hold something",
 }
-_MENDS = {
+_HINTS = {
     "int_type": "write digits alone, without quotes, such as `20000`",
     "float_type": "write digits alone, without quotes or a unit, such as `1.50`",
     "list_type": "write `[first, second]`, or one `- item` a line",
@@ -44,7 +44,7 @@ def _inner_model(annotation: Any) -> type[BaseModel] | None:
     return next(filter(None, map(_inner_model, get_args(annotation))), None)
 
 
-def _unknown_key_mend(model: type[BaseModel], path: tuple[Key, ...]) -> str:
+def _unknown_key_hint(model: type[BaseModel], path: tuple[Key, ...]) -> str:
     for name in path[:-1]:
         model = _inner_model(keys_of(model).get(str(name))) or model
     keys, name = keys_of(model), str(path[-1])
@@ -60,23 +60,25 @@ def _unknown_key_mend(model: type[BaseModel], path: tuple[Key, ...]) -> str:
     return f"did you mean `{close}`?" if close else f"the keys here are {listed(keys)}"
 
 
-def _report(model: type[BaseModel], error: ErrorDetails, root: Spot, faults: Diagnostics) -> None:
+def _report(
+    model: type[BaseModel], error: ErrorDetails, root: YamlNode, problems: Diagnostics
+) -> None:
     kind, path = error["type"], error["loc"]
-    spot = root.down(path)
-    name = next((key for key in reversed(spot.path) if isinstance(key, str)), "the file")
+    node = root.down(path)
+    name = next((key for key in reversed(node.path) if isinstance(key, str)), "the file")
     if kind == "extra_forbidden":
-        faults.error(spot.key, f"unknown key `{name}`", _unknown_key_mend(model, path))
+        problems.error(node.key, f"unknown key `{name}`", _unknown_key_hint(model, path))
     elif kind == "missing":
-        faults.error(spot.place, f"`{name}` is missing", f"add `{name}:` here")
+        problems.error(node.place, f"`{name}` is missing", f"add `{name}:` here")
     else:
         wanted = _EXPECTED.get(kind) or error["msg"].removeprefix("Value error, ")
         wanted = wanted.removeprefix("Input should ").replace("'", "`")
-        given = "empty" if spot.value is None else f"`{one_line(as_text(spot.value), 40)}`"
-        mend = _MENDS.get(kind)
+        given = "empty" if node.value is None else f"`{one_line(as_text(node.value), 40)}`"
+        hint = _HINTS.get(kind)
         if kind == "literal_error":
-            mend = suggest(as_text(spot.value), wanted.split("`")[1::2], "choices")
-        place = spot.key if spot.value is None else spot.place
-        faults.error(place, f"`{name}` must {wanted}, but is {given}", mend)
+            hint = suggest(as_text(node.value), wanted.split("`")[1::2], "choices")
+        place = node.key if node.value is None else node.place
+        problems.error(place, f"`{name}` must {wanted}, but is {given}", hint)
 
 
 def _changed(data: Any, path: tuple[Key, ...], value: Any) -> Any:
@@ -91,14 +93,14 @@ def _changed(data: Any, path: tuple[Key, ...], value: Any) -> Any:
     return copy
 
 
-def parse(model: type[M], spot: Spot, faults: Diagnostics) -> M | None:
+def parse(model: type[M], node: YamlNode, problems: Diagnostics) -> M | None:
     """The model without its faulty keys, so that checking goes on; None if too little is left."""
-    if not isinstance(spot.value, dict):
-        name = f"`{spot.path[-1]}`" if spot.path else "the file"
-        place = spot.key if spot.value is None else spot.place
-        faults.error(place, f"{name} must be a mapping of keys to values", _MENDS["dict_type"])
+    if not isinstance(node.value, dict):
+        name = f"`{node.path[-1]}`" if node.path else "the file"
+        place = node.key if node.value is None else node.place
+        problems.error(place, f"{name} must be a mapping of keys to values", _HINTS["dict_type"])
         return None
-    data, dropped = spot.value, set[Key]()
+    data, dropped = node.value, set[Key]()
     while True:
         try:
             return model.model_validate(data)
@@ -108,22 +110,22 @@ def parse(model: type[M], spot: Spot, faults: Diagnostics) -> M | None:
         hopeless = False
         for error in errors:
             kind, path = error["type"], error["loc"]
-            inner = spot.down(path)
-            if kind == "string_type" and inner.exists and inner.node.written:
-                data = _changed(data, path, inner.node.written)  # `[sleep, 1.50]` means the text
+            inner = node.down(path)
+            if kind == "string_type" and inner.exists and inner.parsed.written:
+                data = _changed(data, path, inner.parsed.written)  # `[sleep, 1.50]` means the text
             elif kind == "extra_forbidden":
                 data = _changed(data, path, ...)
                 if not str(path[-1]).startswith("x-"):
-                    _report(model, error, spot, faults)
+                    _report(model, error, node, problems)
             elif not path or (kind == "missing" and len(path) == 1):
                 hopeless = True
                 if not (path and (path[0] in dropped or _is_misspelt(path, unknown))):
-                    _report(model, error, spot, faults)
+                    _report(model, error, node, problems)
             else:
                 dropped.add(path[0])
                 excused = kind == "missing" and _is_misspelt(path, unknown)
                 if not (excused or _is_empty_section(model, error)):
-                    _report(model, error, spot, faults)
+                    _report(model, error, node, problems)
         if hopeless:
             return None
         data = {name: value for name, value in data.items() if name not in dropped}
@@ -146,29 +148,29 @@ def _is_empty_section(model: type[BaseModel], error: ErrorDetails) -> bool:
 
 
 def parse_by_kind(
-    kinds: Mapping[str, type[M]], spot: Spot, faults: Diagnostics, noun: str
+    kinds: Mapping[str, type[M]], node: YamlNode, problems: Diagnostics, noun: str
 ) -> tuple[str, M] | None:
     """Parse with the model that the mapping's one kind key chooses."""
-    name = spot.path[-1]
+    name = node.path[-1]
     wanted = f"give it one of {listed(kinds)}"
-    if not isinstance(spot.value, dict):
-        faults.error(spot.key, f"the {noun} `{name}` must be a mapping", wanted)
+    if not isinstance(node.value, dict):
+        problems.error(node.key, f"the {noun} `{name}` must be a mapping", wanted)
         return None
-    given = [key for key in spot.value if key in kinds]
+    given = [key for key in node.value if key in kinds]
     if other := next((key for key in given if kinds[key] is not kinds[given[0]]), None):
         message = f"the {noun} `{name}` has both `{given[0]}` and `{other}`"
-        faults.error((spot / other).key, message, f"keep one, or make two {noun}s")
+        problems.error((node / other).key, message, f"keep one, or make two {noun}s")
         return None
     if given:
-        parsed = parse(kinds[given[0]], spot, faults)
+        parsed = parse(kinds[given[0]], node, problems)
         return (given[0], parsed) if parsed else None
     known = {key for model in kinds.values() for key in keys_of(model)}
-    for key in spot.value:
+    for key in node.value:
         if key not in known and (close := nearest(key, kinds)):
-            faults.error((spot / key).key, f"unknown key `{key}`", f"did you mean `{close}`?")
+            problems.error((node / key).key, f"unknown key `{key}`", f"did you mean `{close}`?")
             return None
-    if spot.key.source.name == "--set":
-        faults.error(spot.key, f"the file has no {noun} `{name}`", "check the path's spelling")
+    if node.key.source.name == "--set":
+        problems.error(node.key, f"the file has no {noun} `{name}`", "check the path's spelling")
     else:
-        faults.error(spot.key, f"the {noun} `{name}` does not say what it does", wanted)
+        problems.error(node.key, f"the {noun} `{name}` does not say what it does", wanted)
     return None

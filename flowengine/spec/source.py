@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-MOST_FILE_BYTES = 10_000_000
+MAX_FILE_BYTES = 10_000_000
 
 
 class Unreadable(ValueError):
@@ -58,7 +58,7 @@ def decode_text(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_bytes(path: Path, most: int = MOST_FILE_BYTES) -> bytes:
+def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(most + 1)
@@ -69,7 +69,7 @@ def read_bytes(path: Path, most: int = MOST_FILE_BYTES) -> bytes:
     return data
 
 
-def read_text(path: Path, most: int = MOST_FILE_BYTES) -> str:
+def read_text(path: Path, most: int = MAX_FILE_BYTES) -> str:
     return decode_text(read_bytes(path, most))
 
 
@@ -126,7 +126,7 @@ class Files:
 
         return [name for name in self.sources if name in self._recorded and is_edited(name)]
 
-    def mend_for_missing(self, name: str) -> str | None:
+    def hint_for_missing(self, name: str) -> str | None:
         from flowengine.text import nearest
 
         path = self.path(name)

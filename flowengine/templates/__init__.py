@@ -6,7 +6,7 @@ from typing import Any
 from flowengine.spec.source import Place
 from flowengine.values import as_text, type_name
 
-Scope = Mapping[str, Any]
+Variables = Mapping[str, Any]
 
 
 def _has_markup(text: str) -> bool:
@@ -33,27 +33,27 @@ class Template:
         self.source, self.place = source, place
         self.is_literal = not _has_markup(source)
 
-    def value(self, scope: Scope) -> Any:
+    def value(self, variables: Variables) -> Any:
         """A string that is one expression keeps its type."""
-        return self._render(scope, typed=True)
+        return self._render(variables, typed=True)
 
-    def text(self, scope: Scope) -> str:
-        return as_text(self._render(scope, typed=False))
+    def text(self, variables: Variables) -> str:
+        return as_text(self._render(variables, typed=False))
 
-    def condition(self, scope: Scope) -> bool:
-        value = self.value(scope)
+    def condition(self, variables: Variables) -> bool:
+        value = self.value(variables)
         if not isinstance(value, bool):
             message = f"a condition must be true or false, but this is {type_name(value)}"
             raise RenderError(self.place, message)
         return value
 
-    def _render(self, scope: Scope, typed: bool) -> Any:
+    def _render(self, variables: Variables, typed: bool) -> Any:
         if self.is_literal:
             return self.source
         from flowengine.templates.sandbox import render
 
         try:
-            return render(self.source, scope, typed)
+            return render(self.source, variables, typed)
         except Exception as error:  # A filter may raise anything for the data that it is given.
             raise self.failure(error) from None
 
@@ -64,18 +64,18 @@ class Template:
         return kind(self.place, f"the template failed: {error}")
 
 
-def holds(condition: Template | bool, scope: Scope) -> bool:
-    return condition if isinstance(condition, bool) else condition.condition(scope)
+def holds(condition: Template | bool, variables: Variables) -> bool:
+    return condition if isinstance(condition, bool) else condition.condition(variables)
 
 
-def render_tree(tree: Any, scope: Scope) -> Any:
+def render_tree(tree: Any, variables: Variables) -> Any:
     """A value of the file, with each Template in it replaced by what it gives."""
     if isinstance(tree, Template):
-        return tree.value(scope)
+        return tree.value(variables)
     if isinstance(tree, dict):
-        return {name: render_tree(child, scope) for name, child in tree.items()}
+        return {name: render_tree(child, variables) for name, child in tree.items()}
     if isinstance(tree, list):
-        return [render_tree(child, scope) for child in tree]
+        return [render_tree(child, variables) for child in tree]
     return tree
 
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from jinja2.utils import Namespace
 
-MOST_CHARACTERS = 50_000_000
-MOST_LOOP_TURNS = 5_000_000
+MAX_CHARACTERS = 50_000_000
+MAX_LOOP_TURNS = 5_000_000
 MAX_DIGITS = 4_300  # the most that Python writes as JSON
 MAX_OPERATIONS = 500_000_000
 
@@ -38,7 +38,7 @@ usage = ContextVar[Usage]("usage")
 
 
 def _too_large() -> NoReturn:
-    raise ValueError(f"it grows past the limit of {MOST_CHARACTERS:,} characters or items")
+    raise ValueError(f"it grows past the limit of {MAX_CHARACTERS:,} characters or items")
 
 
 def _too_much_work() -> NoReturn:
@@ -62,14 +62,14 @@ def spend(operations: int) -> None:
 def count_turns(turns: int, cost_of_each: int) -> None:
     used = usage.get()
     used.loop_turns += turns
-    if used.loop_turns > MOST_LOOP_TURNS:
-        raise ValueError(f"its loops pass the limit of {MOST_LOOP_TURNS:,} turns")
+    if used.loop_turns > MAX_LOOP_TURNS:
+        raise ValueError(f"its loops pass the limit of {MAX_LOOP_TURNS:,} turns")
     used.dearest_turn = max(used.dearest_turn, cost_of_each)
     spend(CALL_COST + turns * cost_of_each)
 
 
 def check_size(size: int) -> None:
-    if size > MOST_CHARACTERS:
+    if size > MAX_CHARACTERS:
         _too_large()
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jinja2
 from jinja2 import nodes
 
-from flowengine.templates import Scope, Template, sandbox
+from flowengine.templates import Template, Variables, sandbox
 from flowengine.values import as_text
 
 #: What `sketch` gives in place of an expression's text.
@@ -111,7 +111,7 @@ def _compiled(source: str) -> tuple[jinja2.Template, list[Piece]]:
     return sandbox.compile_tree(tree), found
 
 
-def render_pieces(template: Template, scope: Scope) -> list[Piece]:
+def render_pieces(template: Template, variables: Variables) -> list[Piece]:
     """Joined, they are `template.text(scope)`. Raises RenderError."""
     if template.is_literal:
         return [Piece(template.source)]
@@ -123,7 +123,7 @@ def render_pieces(template: Template, scope: Scope) -> list[Piece]:
         return text
 
     try:
-        sandbox.render_text(compiled, {**scope, "_keep": keep})
+        sandbox.render_text(compiled, {**variables, "_keep": keep})
     except Exception as error:
         raise template.failure(error) from None
     return pieces

@@ -355,21 +355,21 @@ def _is_reference(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Name)
 
 
-def render(source: str, scope: Mapping[str, Any], typed: bool) -> Any:
+def render(source: str, variables: Mapping[str, Any], typed: bool) -> Any:
     template, expression = _compiled(source, typed)
     if expression is None:
-        return render_text(template, scope)
+        return render_text(template, variables)
     usage.set(limits.Usage())
-    value = vars(template.make_module(dict(scope)))["value"]
+    value = vars(template.make_module(dict(variables)))["value"]
     if not _is_reference(expression):  # An input may be larger than a template may make a value.
         measure(value, is_written=True)
     return plain(value)
 
 
-def render_text(template: jinja2.Template, scope: Mapping[str, Any]) -> str:
+def render_text(template: jinja2.Template, variables: Mapping[str, Any]) -> str:
     usage.set(limits.Usage())
     pieces, size = [], 0
-    for piece in template.generate(scope):
+    for piece in template.generate(variables):
         pieces.append(piece)
         size += len(piece)
         check_size(size)

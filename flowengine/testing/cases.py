@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from flowengine.compiler.given_inputs import as_written
-from flowengine.compiler.inputs import input_faults
+from flowengine.compiler.inputs import input_errors
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.shapes import shape_of
 from flowengine.compiler.workflows import compile_plan, is_test_file
 from flowengine.errors import Invalid
-from flowengine.spec.diagnostics import Diagnostics, Faulty
+from flowengine.spec.diagnostics import Diagnostics, InvalidFile
 from flowengine.spec.document import read_document
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
 from flowengine.spec.source import Files, Unreadable, read_text
 from flowengine.testing.expectations import Expectations, read_expectations
@@ -48,7 +48,7 @@ class Options(NamedTuple):
 class Case:
     file: str
     name: str
-    spot: Spot
+    node: YamlNode
     mode: Mode
     plan: Plan
     inputs: Json
@@ -71,8 +71,8 @@ def find_test_files(paths: Sequence[str]) -> list[str]:
     for path in paths or ["."]:
         stem, suffix = os.path.splitext(path)
         if not os.path.exists(path):
-            mend = files.mend_for_missing(path) or ""
-            raise Invalid(f"There is no {path}. {mend[:1].upper()}{mend[1:]}".strip())
+            hint = files.hint_for_missing(path) or ""
+            raise Invalid(f"There is no {path}. {hint[:1].upper()}{hint[1:]}".strip())
         if os.path.isdir(path):
             inside = _search(path)
         else:
@@ -95,13 +95,13 @@ def _search(top: str) -> list[str]:
 
 
 def read_cases(file: str, options: Options | None = None) -> list[Case]:
-    """Raises Invalid, or Faulty with the faults of the file or of its workflow."""
+    """Raises Invalid, or InvalidFile with the faults of the file or of its workflow."""
     return _Reader(file, options or Options()).cases()
 
 
 class _Reader:
     def __init__(self, file: str, options: Options) -> None:
-        self.file, self.options, self.faults = file, options, Diagnostics()
+        self.file, self.options, self.problems = file, options, Diagnostics()
         self.files = Files(Path.cwd())
         if options.record and (os.path.isabs(file) or file.startswith("../")):
             # A recording names its files as seen from here, and must not show the way from afar.
@@ -111,34 +111,36 @@ class _Reader:
 
     def cases(self) -> list[Case]:
         try:
-            node = read_document(self.files.read(self.name), self.faults)
+            node = read_document(self.files.read(self.name), self.problems)
         except Unreadable as cause:
             raise Invalid(f"Cannot read {self.file}: {cause}.") from None
         if node and node.value is None:
-            self.faults.error(node.place, "the file is empty", "add `cases:`, and a case below it")
-        root = Spot.root(node) if node and node.value is not None else None
-        spec = root and parse(SuiteSpec, root, self.faults)
+            self.problems.error(
+                node.place, "the file is empty", "add `cases:`, and a case below it"
+            )
+        root = YamlNode.root(node) if node and node.value is not None else None
+        spec = root and parse(SuiteSpec, root, self.problems)
         cases: list[Case | None] = []
         if root and spec and (workflow := self._workflow(spec, root)):
             if not (listing := (root / "cases").entries()):
-                self.faults.error((root / "cases").key, "there is no case", "add `NAME: {…}`")
+                self.problems.error((root / "cases").key, "there is no case", "add `NAME: {…}`")
             wanted = self.options.only.casefold()
-            chosen = [spot for name, spot in listing if wanted in name.casefold()]
-            cases = [self._case(spot, root, workflow) for spot in chosen]
-        if self.faults.errors:
-            raise Faulty(self.faults.sorted())
+            chosen = [node for name, node in listing if wanted in name.casefold()]
+            cases = [self._case(node, root, workflow) for node in chosen]
+        if self.problems.errors:
+            raise InvalidFile(self.problems.sorted())
         return [case for case in cases if case]
 
-    def _workflow(self, spec: SuiteSpec, root: Spot) -> str | None:
+    def _workflow(self, spec: SuiteSpec, root: YamlNode) -> str | None:
         stem, suffix = os.path.splitext(self.name)
         name = os.path.splitext(stem)[0] + suffix
         if spec.workflow is not None:
             name = self.files.beside(self.name, spec.workflow)
         if os.path.isfile(self.files.path(name)):
             return name
-        mend = spec.workflow and self.files.mend_for_missing(name)
-        mend = mend or "name it with `workflow: PATH`, as seen from this file"
-        self.faults.error((root / "workflow").place, f"there is no workflow `{name}`", mend)
+        hint = spec.workflow and self.files.hint_for_missing(name)
+        hint = hint or "name it with `workflow: PATH`, as seen from this file"
+        self.problems.error((root / "workflow").place, f"there is no workflow `{name}`", hint)
         return None
 
     def _plan(self, workflow: str, model: str | None, overrides: tuple[str, ...]) -> Plan:
@@ -147,22 +149,22 @@ class _Reader:
             self._plans[model, overrides] = compile_plan(files, workflow, model, overrides)
         return self._plans[model, overrides]
 
-    def _mode(self, spot: Spot) -> Mode:
-        if (spot / "script").exists:
-            if (spot / "recording").exists:
+    def _mode(self, node: YamlNode) -> Mode:
+        if (node / "script").exists:
+            if (node / "recording").exists:
                 message = "a case has a `script` or a `recording`, not both"
-                self.faults.error((spot / "recording").key, message, "make it two cases")
+                self.problems.error((node / "recording").key, message, "make it two cases")
             return "script"
-        if (spot / "recording").exists and not self.options.live:
+        if (node / "recording").exists and not self.options.live:
             return "record" if self.options.record else "recording"
         return "live" if self.options.live else "skipped"
 
-    def _case(self, spot: Spot, root: Spot, workflow: str) -> Case | None:
-        spec = CaseSpec() if spot.value is None else parse(CaseSpec, spot, self.faults)
+    def _case(self, node: YamlNode, root: YamlNode, workflow: str) -> Case | None:
+        spec = CaseSpec() if node.value is None else parse(CaseSpec, node, self.problems)
         if spec is None:
             return None
-        mode = self._mode(spot)
-        recording, recorded = self._recording(spec, spot / "recording", mode)
+        mode = self._mode(node)
+        recording, recorded = self._recording(spec, node / "recording", mode)
         model = self.options.model if mode in ("live", "record") else None
         if recorded:
             launches = (e for e in recorded.events if isinstance(e, RunStarted | RunResumed))
@@ -172,69 +174,69 @@ class _Reader:
             plan = self._plan(workflow, model, ())
         if mode == "skipped" and not plan.agents:
             mode = "none"
-        targets = Targets(plan, self.faults)
+        targets = Targets(plan, self.problems)
         return Case(
             file=self.file,
-            name=str(spot.path[-1]),
-            spot=spot,
+            name=str(node.path[-1]),
+            node=node,
             mode=mode,
             plan=plan,
-            inputs=self._inputs(spot / "inputs", plan),
-            script=read_script(spot / "script", targets),
+            inputs=self._inputs(node / "inputs", plan),
+            script=read_script(node / "script", targets),
             recording=recording,
             recorded=recorded,
-            rules=read_rules(root / "tools", spot / "tools", targets),
-            responses=read_responses(spec, spot, targets),
-            expected=read_expectations(spot / "expect", targets),
+            rules=read_rules(root / "tools", node / "tools", targets),
+            responses=read_responses(spec, node, targets),
+            expected=read_expectations(node / "expect", targets),
             pass_rate=spec.pass_rate or self.options.pass_rate,
         )
 
     def _recording(
-        self, spec: CaseSpec, spot: Spot, mode: Mode
+        self, spec: CaseSpec, node: YamlNode, mode: Mode
     ) -> tuple[Path | None, Trace | None]:
         if spec.recording is None:
-            if spot.exists and spot.value is None:
-                self.faults.error(spot.key, "`recording` is empty", "give it a path")
+            if node.exists and node.value is None:
+                self.problems.error(node.key, "`recording` is empty", "give it a path")
             return None, None
         name = self.files.beside(self.name, spec.recording)
         path = self.files.path(name)
         if not name.lower().endswith(".jsonl"):  # `--record` overwrites it.
-            self.faults.error(spot.place, "a recording's name ends in `.jsonl`", "rename it")
+            self.problems.error(node.place, "a recording's name ends in `.jsonl`", "rename it")
         elif mode == "recording" and not os.path.exists(path):
             make = f"make it with `flow test {self.file} --record`"
-            mend = " Or ".join(filter(None, [self.files.mend_for_missing(name), make]))
-            self.faults.error(spot.place, f"there is no recording `{name}`", mend)
+            hint = " Or ".join(filter(None, [self.files.hint_for_missing(name), make]))
+            self.problems.error(node.place, f"there is no recording `{name}`", hint)
         elif mode == "recording":
             try:
                 return path, read_recording(Path(name))
             except Invalid as error:
-                self.faults.error(spot.place, str(error), "or make it again with `--record`")
+                self.problems.error(node.place, str(error), "or make it again with `--record`")
         return path, None
 
-    def _inputs(self, listing: Spot, plan: Plan) -> Json:
-        declared, given, errors = plan.root.inputs, {}, self.faults.errors
-        for name, spot in listing.entries():
+    def _inputs(self, listing: YamlNode, plan: Plan) -> Json:
+        declared, given, errors = plan.root.inputs, {}, self.problems.errors
+        for name, node in listing.entries():
             if name not in declared:
-                mend = suggest(name, declared, "inputs")
-                self.faults.error(spot.key, f"unknown input `{name}`", mend)
+                hint = suggest(name, declared, "inputs")
+                self.problems.error(node.key, f"unknown input `{name}`", hint)
                 continue
             shape = shape_of(declared[name])
-            if "string" in shape.kinds and isinstance((spot / "file").value, str):
-                given[name] = self._text(spot / "file")
+            if "string" in shape.kinds and isinstance((node / "file").value, str):
+                given[name] = self._text(node / "file")
             else:
-                given[name] = as_written(spot.node, shape)
-        for name, message in input_faults(declared, given):
+                given[name] = as_written(node.parsed, shape)
+        for name, message in input_errors(declared, given):
             if name in given:
-                self.faults.error((listing / name).place, message)
-            elif self.faults.errors == errors:  # Else it may be the one that is misspelt.
-                self.faults.error(listing.key, message, f"write `inputs: {{{name}: VALUE}}`")
+                self.problems.error((listing / name).place, message)
+            elif self.problems.errors == errors:  # Else it may be the one that is misspelt.
+                self.problems.error(listing.key, message, f"write `inputs: {{{name}: VALUE}}`")
         return given
 
-    def _text(self, spot: Spot) -> str:
-        name = self.files.beside(self.name, spot.value)
+    def _text(self, node: YamlNode) -> str:
+        name = self.files.beside(self.name, node.value)
         try:
             return read_text(self.files.path(name))
         except Unreadable as cause:
-            mend = self.files.mend_for_missing(name)
-            self.faults.error(spot.place, f"cannot read `{name}`: {cause}", mend)
+            hint = self.files.hint_for_missing(name)
+            self.problems.error(node.place, f"cannot read `{name}`: {cause}", hint)
             return ""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from flowengine.compiler.shapes import ANY
 from flowengine.runs.run import Result
-from flowengine.spec.nodes import Node, Spot
+from flowengine.spec.nodes import Parsed, YamlNode
 from flowengine.spec.parse import parse
 from flowengine.testing.failures import Failures, shown
 from flowengine.testing.patterns import check_pattern, misses
@@ -16,42 +16,42 @@ from flowengine.trace.events import Event, StepFinished, ToolFinished, ToolStart
 from flowengine.trace.journal import Observer
 from flowengine.values import as_text
 
-_MOST_CALLS_SHOWN = 12
+_MAX_CALLS_SHOWN = 12
 _CALL_LISTS = ("called", "called_in_order", "not_called")
 
 
 class Expectations(NamedTuple):
     spec: ExpectSpec
-    spot: Spot
+    node: YamlNode
     calls: dict[str, list[CallPattern]]  # by the key that lists them
     steps: dict[str, StepExpectation]
 
 
-def read_expectations(spot: Spot, targets: Targets) -> Expectations:
-    faults, spec = targets.faults, ExpectSpec()
-    if isinstance(spot.value, dict):
-        spec = parse(ExpectSpec, spot, faults) or spec
+def read_expectations(node: YamlNode, targets: Targets) -> Expectations:
+    problems, spec = targets.problems, ExpectSpec()
+    if isinstance(node.value, dict):
+        spec = parse(ExpectSpec, node, problems) or spec
     shape = targets.plan.root.output if spec.status == "completed" else ANY
-    check_pattern(spot / "output", shape, faults)
-    calls = {key: list(filter(None, map(targets.call, items(spot / key)))) for key in _CALL_LISTS}
+    check_pattern(node / "output", shape, problems)
+    calls = {key: list(filter(None, map(targets.call, items(node / key)))) for key in _CALL_LISTS}
     for call in (call for listing in calls.values() for call in listing):
         if call.arguments:
-            check_pattern(call.arguments, targets.arguments(call.tool), faults)
+            check_pattern(call.arguments, targets.arguments(call.tool), problems)
     for name in spec.max_calls:
-        targets.tools(name, (spot / "max_calls" / name).key)
+        targets.tools(name, (node / "max_calls" / name).key)
     steps = {}
-    for path, given in (spot / "steps").entries():
+    for path, given in (node / "steps").entries():
         targets.step(path, given.key)
         if isinstance(given.value, str):
-            whole = Node({}, given.place)
-            whole.put("status", given.node, given.key)
-            given = given._replace(node=whole)
-        check_pattern(given / "output", ANY, faults)
-        steps[path] = parse(StepExpectation, given, faults) or StepExpectation()
-    return Expectations(spec, spot, calls, steps)
+            whole = Parsed({}, given.place)
+            whole.put("status", given.parsed, given.key)
+            given = given._replace(parsed=whole)
+        check_pattern(given / "output", ANY, problems)
+        steps[path] = parse(StepExpectation, given, problems) or StepExpectation()
+    return Expectations(spec, node, calls, steps)
 
 
-class Witness(Observer):
+class CallLog(Observer):
     """What a run did, as far as a case can ask."""
 
     def __init__(self) -> None:
@@ -72,8 +72,8 @@ class Witness(Observer):
         for call in () if calls else self.refused:
             why = one_line(as_text(call.output), 200)
             lines.append(f"{call.at}: {call.tool} was {call.outcome}: {why}")
-        rest = len(lines) - _MOST_CALLS_SHOWN
-        lines = [*lines[:_MOST_CALLS_SHOWN], *([f"and {rest:,} more"] if rest > 0 else [])]
+        rest = len(lines) - _MAX_CALLS_SHOWN
+        lines = [*lines[:_MAX_CALLS_SHOWN], *([f"and {rest:,} more"] if rest > 0 else [])]
         return "\n".join(lines) or "no tool was called"
 
 
@@ -83,64 +83,64 @@ def error_of(result: Result) -> str:
     return "\n".join(line for line in lines if "with: flow resume " not in line)
 
 
-def judge(expected: Expectations, result: Result, witness: Witness, failures: Failures) -> None:
-    spec, spot = expected.spec, expected.spot
+def judge(expected: Expectations, result: Result, log: CallLog, failures: Failures) -> None:
+    spec, node = expected.spec, expected.node
     if result.status != spec.status:
         _wrong_status(expected, result, failures)
         return
-    if (spot / "reason").exists and result.reason != spec.reason:
+    if (node / "reason").exists and result.reason != spec.reason:
         message = f"the reason is {shown(result.reason)}, not {shown(spec.reason)}"
-        failures.add((spot / "reason").place, message, error_of(result))
+        failures.add((node / "reason").place, message, error_of(result))
     for text in spec.error:
         if text not in error_of(result):
             message = f"the error does not contain {shown(text)}"
-            failures.add((spot / "error").place, message, error_of(result) or "there is none")
-    _judge_output(spot / "output", result.output, "output", failures)
-    _judge_calls(expected, witness, failures)
-    _judge_steps(expected, witness, failures)
+            failures.add((node / "error").place, message, error_of(result) or "there is none")
+    _judge_output(node / "output", result.output, "output", failures)
+    _judge_calls(expected, log, failures)
+    _judge_steps(expected, log, failures)
     _judge_spending(expected, result, failures)
 
 
 def _wrong_status(expected: Expectations, result: Result, failures: Failures) -> None:
     status = result.status + (f" ({result.reason})" if result.reason else "")
-    detail, mend = error_of(result), None
+    detail, hint = error_of(result), None
     for item in result.pending[:1]:
         if item["kind"] == "question":
             detail = f"{item['at']} asks: {one_line(item['question'], 200)}"
-            mend = f"write `answers: {{{shown(item['at'])}: TEXT}}`, or expect `status: waiting`"
+            hint = f"write `answers: {{{shown(item['at'])}: TEXT}}`, or expect `status: waiting`"
         else:
             detail = f"{item['at']} needs approval for {item['tool']} {shown(item['arguments'])}"
-            mend = f"write `approvals: {{{item['tool']}: approve}}`, or expect `status: waiting`"
+            hint = f"write `approvals: {{{item['tool']}: approve}}`, or expect `status: waiting`"
     message = f"the run's status is {status}, not {expected.spec.status}"
-    failures.add((expected.spot / "status").place, message, detail, mend)
+    failures.add((expected.node / "status").place, message, detail, hint)
 
 
-def _judge_output(pattern: Spot, output: object, name: str, failures: Failures) -> None:
+def _judge_output(pattern: YamlNode, output: object, name: str, failures: Failures) -> None:
     found = list(misses(pattern, output, name)) if pattern.exists else []
     for at, (place, message) in enumerate(found, 1):
         is_news = at == len(found) and shown(output) not in message
         failures.add(place, message, f"`{name}` is {shown(output)}" if is_news else "")
 
 
-def _judge_calls(expected: Expectations, witness: Witness, failures: Failures) -> None:
-    calls = witness.calls
+def _judge_calls(expected: Expectations, log: CallLog, failures: Failures) -> None:
+    calls = log.calls
     for pattern in _unmatched(expected.calls["called"], calls):
         again = " that often" * any(map(pattern.fits, calls))
-        failures.add(pattern.place, f"{pattern} was not called{again}", witness.listing())
+        failures.add(pattern.place, f"{pattern} was not called{again}", log.listing())
     remaining, after = iter(calls), ""
     for pattern in expected.calls["called_in_order"]:
         if not any(map(pattern.fits, remaining)):
-            failures.add(pattern.place, f"{pattern} was not called{after}", witness.listing())
+            failures.add(pattern.place, f"{pattern} was not called{after}", log.listing())
             break
         after = f" after {pattern}"
     for pattern in expected.calls["not_called"]:
         if made := list(filter(pattern.fits, calls)):
-            failures.add(pattern.place, f"{pattern} was called", witness.listing(made))
+            failures.add(pattern.place, f"{pattern} was called", log.listing(made))
     for name, most in expected.spec.max_calls.items():
-        place = (expected.spot / "max_calls" / name).place
+        place = (expected.node / "max_calls" / name).place
         if len(made := list(filter(CallPattern(name, None, place).fits, calls))) > most:
             message = f"`{name}` was called {counted(len(made), 'time')}, over the most of {most}"
-            failures.add(place, message, witness.listing(made))
+            failures.add(place, message, log.listing(made))
 
 
 def _unmatched(patterns: list[CallPattern], calls: list[ToolStarted]) -> list[CallPattern]:
@@ -157,38 +157,38 @@ def _unmatched(patterns: list[CallPattern], calls: list[ToolStarted]) -> list[Ca
     return [pattern for at, pattern in enumerate(patterns) if at not in paired]
 
 
-def _judge_steps(expected: Expectations, witness: Witness, failures: Failures) -> None:
+def _judge_steps(expected: Expectations, log: CallLog, failures: Failures) -> None:
     for path, wanted in expected.steps.items():
-        spot = expected.spot / "steps" / path
+        node = expected.node / "steps" / path
         found = [
             step
-            for at, step in witness.steps.items()
+            for at, step in log.steps.items()
             if at.endswith("]") == path.endswith("]") and path_fits(path, at)
         ]
         if not found and wanted.status != "not_reached":
-            failures.add(spot.key, f"the run did not reach the step `{path}`")
+            failures.add(node.key, f"the run did not reach the step `{path}`")
         before = len(failures)
         for step in found:
             if step.status != wanted.status:
                 message = f"the status of `{step.at}` is {step.status}, not {wanted.status}"
-                failures.add(spot.key, message, step.error or "")
+                failures.add(node.key, message, step.error or "")
             else:
-                _judge_output(spot / "output", step.output, f"steps.{step.at}.output", failures)
+                _judge_output(node / "output", step.output, f"steps.{step.at}.output", failures)
             if len(failures) > before:
                 break
 
 
 def _judge_spending(expected: Expectations, result: Result, failures: Failures) -> None:
-    spec, spot = expected.spec, expected.spot
+    spec, node = expected.spec, expected.node
     counts = [("turn", result.turns, spec.max_turns)]
     counts.append(("token", result.usage["total_tokens"], spec.max_tokens))
     for noun, used, most in counts:
         if most is not None and used > most:
             message = f"the run took {counted(used, noun)}, over the most of {most:,}"
-            failures.add((spot / f"max_{noun}s").place, message)
+            failures.add((node / f"max_{noun}s").place, message)
     if spec.max_cost is not None and result.cost_usd is None:
-        mend = "give the model's price under `prices` in the workflow"
-        failures.add((spot / "max_cost").place, "the run's cost is unknown", mend=mend)
+        hint = "give the model's price under `prices` in the workflow"
+        failures.add((node / "max_cost").place, "the run's cost is unknown", hint=hint)
     elif spec.max_cost is not None and (cost := result.cost_usd or 0) > spec.max_cost:
         message = f"the run cost {dollars(cost)}, over the most of {dollars(spec.max_cost)}"
-        failures.add((spot / "max_cost").place, message)
+        failures.add((node / "max_cost").place, message)

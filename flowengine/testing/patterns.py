@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from flowengine.compiler.shapes import ANY, Shape
-from flowengine.schemas import misfits, schema_fault
+from flowengine.schemas import invalid_keyword, schema_errors
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Place
 from flowengine.testing.failures import shown
 from flowengine.testing.spec import items, written
@@ -26,57 +26,61 @@ def _is_checks(pattern: Any) -> bool:
     return isinstance(pattern, dict) and bool(pattern) and pattern.keys() <= set(CHECKS)
 
 
-def check_pattern(pattern: Spot, shape: Shape, faults: Diagnostics) -> None:
+def check_pattern(pattern: YamlNode, shape: Shape, problems: Diagnostics) -> None:
     """Report what no value of this shape could meet, and checks that are miswritten."""
     if _is_checks(pattern.value):
-        for name, spot in pattern.entries():
-            _check_check(name, spot, shape, faults)
+        for name, node in pattern.entries():
+            _check_check(name, node, shape, problems)
     elif isinstance(pattern.value, list):
-        for spot in items(pattern):
-            check_pattern(spot, shape.item, faults)
-    for name, spot in () if _is_checks(pattern.value) else pattern.entries():
+        for node in items(pattern):
+            check_pattern(node, shape.item, problems)
+    for name, node in () if _is_checks(pattern.value) else pattern.entries():
         if (field := shape.field(name)) is not None:
-            check_pattern(spot, field, faults)
+            check_pattern(node, field, problems)
         elif shape.fields and not nearest(name, CHECKS, cutoff=0.8):
-            faults.error(spot.key, f"unknown field `{name}`", suggest(name, shape.fields, "fields"))
+            problems.error(
+                node.key, f"unknown field `{name}`", suggest(name, shape.fields, "fields")
+            )
         elif name not in CHECKS:
-            faults.error(spot.key, f"unknown check `{name}`", suggest(name, CHECKS, "checks"))
+            problems.error(node.key, f"unknown check `{name}`", suggest(name, CHECKS, "checks"))
         elif shape.fields:
             message = f"the check `{name}` stands among fields"
-            faults.error(spot.key, message, "put it under the field that it is for")
+            problems.error(node.key, message, "put it under the field that it is for")
 
 
-def _check_check(name: str, spot: Spot, shape: Shape, faults: Diagnostics) -> None:
+def _check_check(name: str, node: YamlNode, shape: Shape, problems: Diagnostics) -> None:
     if name == "schema":
-        fault = schema_fault(spot.value) if isinstance(spot.value, dict) else "it is no mapping"
-        if fault:
-            faults.error(spot.place, f"this is no JSON Schema: {fault}")
-    elif name != "equals" and not items(spot):
-        faults.error(spot.key, f"`{name}` is empty, so it checks nothing", "give it some text")
+        problem = (
+            invalid_keyword(node.value) if isinstance(node.value, dict) else "it is no mapping"
+        )
+        if problem:
+            problems.error(node.place, f"this is no JSON Schema: {problem}")
+    elif name != "equals" and not items(node):
+        problems.error(node.key, f"`{name}` is empty, so it checks nothing", "give it some text")
     elif name == "matches":
-        for expression in items(spot):
+        for expression in items(node):
             try:
                 re.compile(written(expression))
             except (re.error, OverflowError, RecursionError) as error:
-                faults.error(expression.place, f"this is no regular expression: {error}")
+                problems.error(expression.place, f"this is no regular expression: {error}")
     elif name != "equals":
-        for part in items(spot):
+        for part in items(node):
             if shape.may_be("array"):
-                check_pattern(part, shape.item if shape.kinds else ANY, faults)
+                check_pattern(part, shape.item if shape.kinds else ANY, problems)
             elif isinstance(part.value, dict | list):
-                faults.error(part.place, f"`{name}` looks for text here", "put it in quotes")
+                problems.error(part.place, f"`{name}` looks for text here", "put it in quotes")
 
 
-def matches(pattern: Spot, value: Any) -> bool:
+def matches(pattern: YamlNode, value: Any) -> bool:
     return next(misses(pattern, value, ""), None) is None
 
 
-def misses(pattern: Spot, value: Any, name: str) -> Iterator[Miss]:
+def misses(pattern: YamlNode, value: Any, name: str) -> Iterator[Miss]:
     """The ways in which a value, which messages call `name`, misses a pattern."""
     wanted, place = pattern.value, pattern.place
     if _is_checks(wanted):
-        for check, spot in pattern.entries():
-            yield from _check_misses(check, spot, value, name)
+        for check, node in pattern.entries():
+            yield from _check_misses(check, node, value, name)
     elif isinstance(wanted, dict) and isinstance(value, dict):
         for key in wanted:
             if key in value:
@@ -93,7 +97,7 @@ def misses(pattern: Spot, value: Any, name: str) -> Iterator[Miss]:
         yield place, f"`{name}` is {shown(value, 200)}, not {shown(wanted, 200)}"
 
 
-def _equals(pattern: Spot, value: Any) -> bool:
+def _equals(pattern: YamlNode, value: Any) -> bool:
     wanted = pattern.value
     if isinstance(wanted, dict) and isinstance(value, dict):
         return wanted.keys() == value.keys() and all(_equals(pattern / k, value[k]) for k in value)
@@ -104,15 +108,15 @@ def _equals(pattern: Spot, value: Any) -> bool:
     return bool(wanted == value) and isinstance(wanted, bool) == isinstance(value, bool)
 
 
-def _check_misses(check: str, spot: Spot, value: Any, name: str) -> Iterator[Miss]:
+def _check_misses(check: str, node: YamlNode, value: Any, name: str) -> Iterator[Miss]:
     if check == "equals":
-        if not _equals(spot, value):
-            yield spot.place, f"`{name}` is {shown(value, 200)}, not {shown(spot.value, 200)}"
+        if not _equals(node, value):
+            yield node.place, f"`{name}` is {shown(value, 200)}, not {shown(node.value, 200)}"
     elif check == "schema":
-        for misfit in misfits(value, spot.value):
-            yield spot.place, f"`{name}` misses the schema: {misfit}"
+        for mismatch in schema_errors(value, node.value):
+            yield node.place, f"`{name}` misses the schema: {mismatch}"
     else:
-        for part in items(spot):
+        for part in items(node):
             if check == "matches":
                 if not re.search(written(part), as_text(value)):
                     yield part.place, f"`{name}` does not match `{written(part)}`"
@@ -121,7 +125,7 @@ def _check_misses(check: str, spot: Spot, value: Any, name: str) -> Iterator[Mis
                 yield part.place, f"`{name}` {verb} {shown(part.value, 200)}"
 
 
-def _contains(value: Any, part: Spot, anywhere: bool) -> bool:
+def _contains(value: Any, part: YamlNode, anywhere: bool) -> bool:
     """`anywhere`: a text also counts inside a list's items."""
     if anywhere and isinstance(part.value, str) and any(part.value in t for t in texts_in(value)):
         return True

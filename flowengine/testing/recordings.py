@@ -7,7 +7,7 @@ from pathlib import Path
 
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
-from flowengine.runtime.replay.recorded_run import SourceRun
+from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.spec.source import Files
 from flowengine.trace import events as e
 from flowengine.trace.codec import Trace, to_line
@@ -19,7 +19,7 @@ def read_recording(path: Path) -> Trace:
     return LooseFile(path).read(path.name).whole()
 
 
-def source_for(trace: Trace, plan: Plan) -> SourceRun:
+def source_for(trace: Trace, plan: Plan) -> RecordedRun:
     """The recording under today's names of its files, and without what the case's person says."""
     folder = posixpath.dirname(trace.start.workflow) or "."
 
@@ -39,7 +39,7 @@ def source_for(trace: Trace, plan: Plan) -> SourceRun:
             event = replace(event, reused=False)  # A fork got it for free, and a run would not.
         if not isinstance(event, e.Waiting | e.Decided | e.UserSaid):
             events.append(event)
-    return SourceRun(Trace(trace.location, events), edited=True)
+    return RecordedRun(Trace(trace.location, events), edited=True)
 
 
 def write_recording(trace: Trace, path: Path, directory: Path) -> str | None:

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from flowengine.errors import Invalid
-from flowengine.spec.diagnostics import Faulty
-from flowengine.testing.trials import Trial, Verdict
+from flowengine.spec.diagnostics import InvalidFile
+from flowengine.testing.trials import CaseResult, Trial
 from flowengine.text import counted, dollars, one_line, printable
 from flowengine.values import Json
 
 STATUSES = ("passed", "failed", "outdated", "skipped")
-_MOST_FAILURES_SHOWN, _MOST_TRIALS_SHOWN = 10, 3
+_MAX_FAILURES_SHOWN, _MAX_TRIALS_SHOWN = 10, 3
 _WHY_SKIPPED = "it has no script and no recording, so it runs with --live"
 
 #: A file that was refused, and why.
-Refusal = tuple[str, Invalid]
+FileError = tuple[str, Invalid]
 
 
 def _cost(trials: Sequence[Trial]) -> str:
@@ -26,7 +26,7 @@ def _cost(trials: Sequence[Trial]) -> str:
     return "cost unknown" if None in costs else dollars(sum(filter(None, costs)))
 
 
-def headline(verdict: Verdict) -> str:
+def headline(verdict: CaseResult) -> str:
     """What follows a case's status: its name, and what stood for the model."""
     case, trials = verdict.case, verdict.trials
     about = [_WHY_SKIPPED if not trials else "no model" if case.mode == "none" else case.mode]
@@ -38,41 +38,41 @@ def headline(verdict: Verdict) -> str:
     return f"{one_line(case.name, 200)} ({', '.join(about)})"
 
 
-def explanation(verdict: Verdict) -> str:
+def explanation(verdict: CaseResult) -> str:
     lines = list(verdict.notes)
     failed = [(at, trial) for at, trial in enumerate(verdict.trials, 1) if trial.failures]
-    for at, trial in failed[:_MOST_TRIALS_SHOWN]:
-        parts = list(map(str, trial.failures[:_MOST_FAILURES_SHOWN]))
-        if rest := trial.failures[_MOST_FAILURES_SHOWN:]:
+    for at, trial in failed[:_MAX_TRIALS_SHOWN]:
+        parts = list(map(str, trial.failures[:_MAX_FAILURES_SHOWN]))
+        if rest := trial.failures[_MAX_FAILURES_SHOWN:]:
             parts.append(f"and {len(rest):,} more")
         parts.append(f"See the run with: flow trace show {shlex.quote(trial.result.trace or '')}")
         if len(verdict.trials) > 1:
             parts = [f"run {at}:", *(textwrap.indent(part, "  ") for part in parts)]
         lines += parts
-    if failed[_MOST_TRIALS_SHOWN:]:
-        lines.append(f"and {counted(len(failed) - _MOST_TRIALS_SHOWN, 'more failed run')}")
+    if failed[_MAX_TRIALS_SHOWN:]:
+        lines.append(f"and {counted(len(failed) - _MAX_TRIALS_SHOWN, 'more failed run')}")
     return printable("\n".join(lines))
 
 
-def summary(verdicts: Sequence[Verdict]) -> str:
-    counts = Counter[str](verdict.status for verdict in verdicts)
+def summary(cases_done: Sequence[CaseResult]) -> str:
+    counts = Counter[str](verdict.status for verdict in cases_done)
     text = ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
-    live = [trial for verdict in verdicts if verdict.case.is_live for trial in verdict.trials]
+    live = [trial for verdict in cases_done if verdict.case.is_live for trial in verdict.trials]
     spent = f" {counted(len(live), 'live run')}, {_cost(live)}." if live else ""
     return f"{text or 'No case ran'}.{spent}"
 
 
-def as_json(status: str, verdicts: Sequence[Verdict], refusals: Sequence[Refusal]) -> Json:
-    counts = Counter[str](verdict.status for verdict in verdicts)
+def as_json(status: str, cases_done: Sequence[CaseResult], refusals: Sequence[FileError]) -> Json:
+    counts = Counter[str](verdict.status for verdict in cases_done)
     return {
         "status": status,
         "counts": {status: counts[status] for status in STATUSES},
-        "cases": list(map(_case_json, verdicts)),
+        "cases": list(map(_case_json, cases_done)),
         "diagnostics": [found for refusal in refusals for found in _diagnostics(*refusal)],
     }
 
 
-def _case_json(verdict: Verdict) -> Json:
+def _case_json(verdict: CaseResult) -> Json:
     case = verdict.case
     runs = [
         {**vars(trial.result), "failures": [failure.as_json() for failure in trial.failures]}
@@ -80,7 +80,7 @@ def _case_json(verdict: Verdict) -> Json:
     ]
     return {
         "file": case.file,
-        "line": case.spot.key.line,
+        "line": case.node.key.line,
         "name": case.name,
         "status": verdict.status,
         "mode": case.mode,
@@ -92,13 +92,13 @@ def _case_json(verdict: Verdict) -> Json:
 
 
 def _diagnostics(file: str, error: Invalid) -> list[Json]:
-    if isinstance(error, Faulty):
+    if isinstance(error, InvalidFile):
         return [found.as_json() for found in error.diagnostics]
     whole_file = {"severity": "error", "file": file, "line": 1, "column": 1}
     return [{**whole_file, "message": str(error), "mend": None}]
 
 
-def as_junit(verdicts: Sequence[Verdict], refusals: Sequence[Refusal]) -> bytes:
+def as_junit(cases_done: Sequence[CaseResult], refusals: Sequence[FileError]) -> bytes:
     root, suites = Element("testsuites", name="flow test"), dict[str, Element]()
 
     def add_case(file: str, name: str, seconds: float = 0.0, line: int = 1) -> Element:
@@ -108,12 +108,12 @@ def as_junit(verdicts: Sequence[Verdict], refusals: Sequence[Refusal]) -> bytes:
         return SubElement(suites[file], "testcase", where, name=name, time=f"{seconds:.3f}")
 
     for file, error in refusals:
-        fault = SubElement(add_case(file, "the file is valid"), "error", type="invalid")
-        fault.set("message", str(error).partition("\n")[0])
-        fault.text = str(error)
-    for verdict in verdicts:
+        problem = SubElement(add_case(file, "the file is valid"), "error", type="invalid")
+        problem.set("message", str(error).partition("\n")[0])
+        problem.text = str(error)
+    for verdict in cases_done:
         case = verdict.case
-        element = add_case(case.file, case.name, verdict.seconds, case.spot.key.line)
+        element = add_case(case.file, case.name, verdict.seconds, case.node.key.line)
         if verdict.status == "skipped":
             SubElement(element, "skipped", message=_WHY_SKIPPED)
         elif verdict.status != "passed":

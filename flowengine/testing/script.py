@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from flowengine.compiler.given_inputs import as_written
 from flowengine.providers.base import Reply, Request
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
 from flowengine.spec.source import Place
 from flowengine.testing.failures import Failures, shown
@@ -23,12 +23,12 @@ class Line(NamedTuple):
     content: list[Json]
     stop_reason: str
     sees: list[str]
-    spot: Spot
+    node: YamlNode
 
 
 class Script(NamedTuple):
     parts: dict[str, list[Line]]  # by a step's path
-    spot: Spot
+    node: YamlNode
 
     @property
     def tools(self) -> list[str]:
@@ -36,36 +36,38 @@ class Script(NamedTuple):
         return [block["name"] for block in blocks if block["type"] == "tool_use"]
 
 
-def read_script(spot: Spot, targets: Targets) -> Script:
-    if isinstance(spot.value, dict):
-        for path, part in spot.entries():
+def read_script(node: YamlNode, targets: Targets) -> Script:
+    if isinstance(node.value, dict):
+        for path, part in node.entries():
             targets.step(path, part.key, "agent")
-        parts = dict(spot.entries())
+        parts = dict(node.entries())
     else:
-        parts = {_EVERY_AGENT: spot}
-        if len(targets.plan.agents) > 1 and items(spot):
-            mend = "put each list of replies under its step, as in `STEP: [REPLY]`"
-            targets.faults.error(spot.key, "this workflow has several agents", mend)
+        parts = {_EVERY_AGENT: node}
+        if len(targets.plan.agents) > 1 and items(node):
+            hint = "put each list of replies under its step, as in `STEP: [REPLY]`"
+            targets.problems.error(node.key, "this workflow has several agents", hint)
     lines = {path: [_line(item, targets) for item in items(part)] for path, part in parts.items()}
-    return Script(lines, spot)
+    return Script(lines, node)
 
 
-def _line(spot: Spot, targets: Targets) -> Line:
-    if not isinstance(spot.value, dict | list | None):
-        return Line([{"type": "text", "text": written(spot)}], "end_turn", [], spot)
-    spec = parse(ReplySpec, spot, targets.faults) or ReplySpec()
+def _line(node: YamlNode, targets: Targets) -> Line:
+    if not isinstance(node.value, dict | list | None):
+        return Line([{"type": "text", "text": written(node)}], "end_turn", [], node)
+    spec = parse(ReplySpec, node, targets.problems) or ReplySpec()
     text = spec.text
-    if (spot / "output").exists:
+    if (node / "output").exists:
         if text is not None:
-            targets.faults.error((spot / "output").key, "a reply has `text` or `output`, not both")
+            targets.problems.error(
+                (node / "output").key, "a reply has `text` or `output`, not both"
+            )
         text = encode(spec.output).decode()
     content: list[Json] = [] if text is None else [{"type": "text", "text": text}]
-    for call in filter(None, map(targets.call, items(spot / "call"))):
+    for call in filter(None, map(targets.call, items(node / "call"))):
         shape = targets.arguments(call.tool)
-        arguments = as_written(call.arguments.node, shape) if call.arguments else {}
+        arguments = as_written(call.arguments.parsed, shape) if call.arguments else {}
         content.append({"type": "tool_use", "name": call.tool, "input": arguments})
     reason = spec.stop_reason or ("tool_use" if spec.call else "end_turn")
-    return Line(content, reason, spec.sees, spot)
+    return Line(content, reason, spec.sees, node)
 
 
 class ScriptedModel:
@@ -83,20 +85,20 @@ class ScriptedModel:
                 if lines
                 else f"has nothing for `{step}`"
             )
-            place = (self._script.spot / path).key
+            place = (self._script.node / path).key
             message = f"the run asks for `{at}`, and the script {has}"
             raise self._failures.halt(place, message, f"the model was sent: {shown(seen)}")
         line = lines[int(turn) - 1]
         self._used[path] = max(self._used[path], int(turn))
         if unseen := [text for text in line.sees if text not in seen]:
             message = f"the model does not see {listed(unseen)} at `{at}`"
-            raise self._failures.halt((line.spot / "sees").key, message, f"it sees: {shown(seen)}")
+            raise self._failures.halt((line.node / "sees").key, message, f"it sees: {shown(seen)}")
         return _reply(line, turn, request)
 
     def unused(self) -> list[Place]:
         """The first reply of each part that the run never asked for."""
         parts = self._script.parts.items()
-        return [line.spot.place for path, lines in parts for line in lines[self._used[path] :][:1]]
+        return [line.node.place for path, lines in parts for line in lines[self._used[path] :][:1]]
 
 
 def _text_of(content: str | list[Json]) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from flowengine.spec.fields import Model, Names, key
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.values import Json
 
 Most = Annotated[int, Field(ge=0)]
@@ -74,13 +74,13 @@ class StepExpectation(Model):
     output: Any = key("A pattern for its output.")
 
 
-def items(spot: Spot) -> list[Spot]:
+def items(node: YamlNode) -> list[YamlNode]:
     """The items of a list. One value stands for a list of it."""
-    if isinstance(spot.value, list):
-        return [spot / at for at in range(len(spot.value))]
-    return [] if spot.value is None else [spot]
+    if isinstance(node.value, list):
+        return [node / at for at in range(len(node.value))]
+    return [] if node.value is None else [node]
 
 
-def written(spot: Spot) -> str:
+def written(node: YamlNode) -> str:
     """A scalar as its author spelt it, so that `4.10` is not `4.1`."""
-    return spot.node.written or str(spot.value)
+    return node.parsed.written or str(node.value)

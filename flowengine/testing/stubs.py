@@ -7,8 +7,8 @@ from flowengine.compiler.outline import outline
 from flowengine.compiler.plan import Plan, Tool
 from flowengine.runtime.gate.modes import Stubs
 from flowengine.runtime.replay.difference import Difference, diff
-from flowengine.runtime.replay.recorded_run import SourceRun
-from flowengine.spec.nodes import Spot
+from flowengine.runtime.replay.recorded_run import RecordedRun
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
 from flowengine.testing.failures import Failures, shown
 from flowengine.testing.patterns import check_pattern, matches
@@ -24,41 +24,41 @@ _FORMS = "write `real`, `live`, `{returns: VALUE}` or `{fails: MESSAGE}`"
 class Rule(NamedTuple):
     #: `real` always runs; `live` runs only beside a live model.
     kind: Literal["real", "live", "stub"]
-    stubs: list[tuple[StubSpec, Spot]]
-    spot: Spot
+    stubs: list[tuple[StubSpec, YamlNode]]
+    node: YamlNode
 
 
-def read_rules(of_file: Spot, of_case: Spot, targets: Targets) -> dict[str, Rule]:
+def read_rules(of_file: YamlNode, of_case: YamlNode, targets: Targets) -> dict[str, Rule]:
     """What a case says of a binding replaces all that its file says of that binding's tools."""
     shared, own = _rules(of_file, targets), _rules(of_case, targets)
     return {name: rule for name, rule in shared.items() if name.partition("__")[0] not in own} | own
 
 
-def _rules(listing: Spot, targets: Targets) -> dict[str, Rule]:
-    rules, faults = {}, targets.faults
-    for name, spot in listing.entries():
-        if any(tool.kind == "server" for tool in targets.tools(name, spot.key)):
+def _rules(listing: YamlNode, targets: Targets) -> dict[str, Rule]:
+    rules, problems = {}, targets.problems
+    for name, node in listing.entries():
+        if any(tool.kind == "server" for tool in targets.tools(name, node.key)):
             message = f"`{name}` is run by the provider, as part of a reply"
-            faults.error(spot.key, message, "remove it here")
-        if spot.value in ("real", "live"):
-            rules[name] = Rule(spot.value, [], spot)
-        elif spot.value and isinstance(spot.value, dict | list):
-            stubs = [(_stub(item, name, targets), item) for item in items(spot)]
-            rules[name] = Rule("stub", stubs, spot)
+            problems.error(node.key, message, "remove it here")
+        if node.value in ("real", "live"):
+            rules[name] = Rule(node.value, [], node)
+        elif node.value and isinstance(node.value, dict | list):
+            stubs = [(_stub(item, name, targets), item) for item in items(node)]
+            rules[name] = Rule("stub", stubs, node)
         else:
-            close = nearest(as_text(spot.value), ("real", "live"))
-            mend = f"did you mean `{close}`?" if close else _FORMS
-            place = spot.key if spot.value is None else spot.place
-            faults.error(place, f"`{name}` must be `real`, `live` or a stub", mend)
+            close = nearest(as_text(node.value), ("real", "live"))
+            hint = f"did you mean `{close}`?" if close else _FORMS
+            place = node.key if node.value is None else node.place
+            problems.error(place, f"`{name}` must be `real`, `live` or a stub", hint)
     return rules
 
 
-def _stub(spot: Spot, name: str, targets: Targets) -> StubSpec:
-    faults, errors = targets.faults, targets.faults.errors
-    spec = parse(StubSpec, spot, faults) or StubSpec()
-    if faults.errors == errors and (spot / "returns").exists == (spec.fails is not None):
-        faults.error(spot.place, "a stub has either `returns` or `fails`", _FORMS)
-    check_pattern(spot / "with", targets.arguments(name), faults)
+def _stub(node: YamlNode, name: str, targets: Targets) -> StubSpec:
+    problems, errors = targets.problems, targets.problems.errors
+    spec = parse(StubSpec, node, problems) or StubSpec()
+    if problems.errors == errors and (node / "returns").exists == (spec.fails is not None):
+        problems.error(node.place, "a stub has either `returns` or `fails`", _FORMS)
+    check_pattern(node / "with", targets.arguments(name), problems)
     return spec
 
 
@@ -66,12 +66,12 @@ class CaseStubs(Stubs):
     def __init__(
         self,
         plan: Plan,
-        case: Spot,
+        case: YamlNode,
         rules: dict[str, Rule],
         *,
         scripted: list[str],
         is_live: bool,
-        source: SourceRun | None,
+        source: RecordedRun | None,
         failures: Failures,
     ) -> None:
         self._case, self._rules, self._is_live = case, rules, is_live
@@ -92,13 +92,13 @@ class CaseStubs(Stubs):
         return tool.workflow is not None or any(map(self._runs, rules))
 
     def _unneeded(self, plan: Plan) -> set[str]:
-        needed: list[Spot] = []
-        idle: list[Spot] = []
+        needed: list[YamlNode] = []
+        idle: list[YamlNode] = []
         for workflow in plan.workflows:
-            (needed if self._is_live else idle).append(workflow.spot / "providers")
+            (needed if self._is_live else idle).append(workflow.node / "providers")
             for tool in workflow.tools.values():
-                (needed if self._is_reached(tool) else idle).append(tool.spot)
-        needed_text, idle_text = (as_text([spot.value for spot in s]) for s in (needed, idle))
+                (needed if self._is_reached(tool) else idle).append(tool.node)
+        needed_text, idle_text = (as_text([node.value for node in s]) for s in (needed, idle))
         variables = [name for name in plan.env if name in idle_text]
         return {name for name in (*plan.secrets, *variables) if name not in needed_text}
 
@@ -118,31 +118,31 @@ class CaseStubs(Stubs):
             return _recorded(self._source, tool, call)
         message = f"`{call.at}` calls `{call.tool}`, which this case neither stubs nor lets run"
         word = "live" if self._is_live else "real"
-        mend = f"under `tools`, write `{call.tool}: {{returns: VALUE}}` or `{call.tool}: {word}`"
-        place = (rule.spot if rule else self._case / "tools").key
-        raise self._failures.halt(place, message, f"with {shown(call.arguments)}", mend)
+        hint = f"under `tools`, write `{call.tool}: {{returns: VALUE}}` or `{call.tool}: {word}`"
+        place = (rule.node if rule else self._case / "tools").key
+        raise self._failures.halt(place, message, f"with {shown(call.arguments)}", hint)
 
     def _stubbed(self, rule: Rule, call: ToolStarted) -> ToolResult:
-        for stub, spot in rule.stubs:
-            if not stub.with_ or matches(spot / "with", call.arguments):
+        for stub, node in rule.stubs:
+            if not stub.with_ or matches(node / "with", call.arguments):
                 if stub.fails is not None:
                     raise ToolError(stub.fails)
                 return ToolResult(stub.returns)
         message = f"no stub of `{call.tool}` is for the call at `{call.at}`"
-        mend = "add one for these arguments, or a last one without `with`"
-        raise self._failures.halt(rule.spot.key, message, f"with {shown(call.arguments)}", mend)
+        hint = "add one for these arguments, or a last one without `with`"
+        raise self._failures.halt(rule.node.key, message, f"with {shown(call.arguments)}", hint)
 
 
-def _recorded(source: SourceRun, tool: Tool, call: ToolStarted) -> ToolResult:
+def _recorded(source: RecordedRun, tool: Tool, call: ToolStarted) -> ToolResult:
     entry = source[call.at]
     earlier, result = entry.tool_started, entry.tool_finished
     if not (earlier and result):
         message = f"the recording has no result of `{call.tool}` here"
-        raise source.differs(Difference(call.at, float("inf"), tool.spot.key, message))
+        raise source.differs(Difference(call.at, float("inf"), tool.node.key, message))
     before, now = ({"tool": made.tool, "arguments": made.arguments} for made in (earlier, call))
     if before != now:
         message, changes = "the tool call differs", diff(before, now)
-        raise source.differs(Difference(call.at, earlier.seq, tool.spot.key, message, changes))
+        raise source.differs(Difference(call.at, earlier.seq, tool.node.key, message, changes))
     if result.outcome in UNKNOWN_OUTCOMES:
         raise ResultLost(as_text(result.output))
     if result.outcome != "ok":

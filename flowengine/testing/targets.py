@@ -7,7 +7,7 @@ from typing import NamedTuple
 from flowengine.compiler.plan import Agent, Call, Graph, Group, Plan, Step, SubWorkflow, Tool
 from flowengine.compiler.shapes import ANY, Shape, shape_of
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Place
 from flowengine.testing.failures import shown
 from flowengine.testing.patterns import matches
@@ -22,7 +22,7 @@ class CallPattern(NamedTuple):
     """`NAME`, or `NAME: {ARGUMENTS}`."""
 
     tool: str
-    arguments: Spot | None
+    arguments: YamlNode | None
     place: Place
 
     def fits(self, call: ToolStarted) -> bool:
@@ -50,8 +50,8 @@ def closest_path(paths: Iterable[str], address: str) -> str | None:
 
 
 class Targets:
-    def __init__(self, plan: Plan, faults: Diagnostics) -> None:
-        self.plan, self.faults = plan, faults
+    def __init__(self, plan: Plan, problems: Diagnostics) -> None:
+        self.plan, self.problems = plan, problems
         self.bindings = [tool for flow in plan.workflows for tool in flow.tools.values()]
 
     def tools(self, name: str, place: Place) -> list[Tool]:
@@ -59,22 +59,22 @@ class Targets:
         found = [tool for tool in self.bindings if _gives(tool, name)]
         if not found:
             known = dict.fromkeys(known for tool in self.bindings for known in _names(tool))
-            self.faults.error(place, f"unknown tool `{name}`", suggest(name, known, "tools"))
+            self.problems.error(place, f"unknown tool `{name}`", suggest(name, known, "tools"))
         return found
 
     def arguments(self, name: str) -> Shape:
         found = [d for tool in self.bindings for d in tool.definitions or () if d.name == name]
         return shape_of(found[0].input_schema) if len(found) == 1 else ANY
 
-    def call(self, spot: Spot) -> CallPattern | None:
-        name, arguments, place = spot.value, None, spot.place
-        if isinstance(spot.value, dict) and len(spot.value) == 1:
-            name = next(iter(spot.value))
-            given = spot / name
+    def call(self, node: YamlNode) -> CallPattern | None:
+        name, arguments, place = node.value, None, node.place
+        if isinstance(node.value, dict) and len(node.value) == 1:
+            name = next(iter(node.value))
+            given = node / name
             arguments, place = None if given.value is None else given, given.key
         if not isinstance(name, str) or not isinstance(arguments and arguments.value, dict | None):
-            mend = "write `NAME`, or `NAME: {ARGUMENT: VALUE}`, and several calls as a list"
-            self.faults.error(spot.place, "this is no call", mend)
+            hint = "write `NAME`, or `NAME: {ARGUMENT: VALUE}`, and several calls as a list"
+            self.problems.error(node.place, "this is no call", hint)
             return None
         return CallPattern(name, arguments, place) if self.tools(name, place) else None
 
@@ -88,17 +88,17 @@ class Targets:
                 continue
             if name not in inside:
                 known = inside if found else _paths(self.plan.root.graph)
-                self.faults.error(place, f"unknown step `{name}`", suggest(name, known, "steps"))
+                self.problems.error(place, f"unknown step `{name}`", suggest(name, known, "steps"))
                 return None
             found = inside[name]
             inside = _inside(found)
             if name != segment and not (isinstance(found, Step) and found.for_each):
-                self.faults.error(place, f"`{name}` has no `for_each`", f"write `{name}`")
+                self.problems.error(place, f"`{name}` has no `for_each`", f"write `{name}`")
                 return None
         if isinstance(found, Step) and kind in (None, found.kind):
             return found
-        mend = f"name a step inside it, such as `{path}/{next(iter(inside))}`" if inside else None
-        self.faults.error(place, f"`{path}` is no {f'{kind} step' if kind else 'step'}", mend)
+        hint = f"name a step inside it, such as `{path}/{next(iter(inside))}`" if inside else None
+        self.problems.error(place, f"`{path}` is no {f'{kind} step' if kind else 'step'}", hint)
         return None
 
 

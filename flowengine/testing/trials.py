@@ -12,19 +12,19 @@ from typing import Literal, NamedTuple
 from flowengine.errors import Invalid
 from flowengine.runs import launch
 from flowengine.runs.run import Result, Run
-from flowengine.runtime.gate.modes import Policy
+from flowengine.runtime.gate.modes import Mode
 from flowengine.settings import flow_home
 from flowengine.testing.cases import Case
-from flowengine.testing.expectations import Witness, error_of, judge
+from flowengine.testing.expectations import CallLog, error_of, judge
 from flowengine.testing.failures import Failure, Failures
-from flowengine.testing.people import CasePerson
+from flowengine.testing.people import CaseHuman
 from flowengine.testing.recordings import read_recording, source_for, write_recording
 from flowengine.testing.script import ScriptedModel
 from flowengine.testing.stubs import CaseStubs
 from flowengine.trace.files import FileStore
 from flowengine.trace.journal import Observer
 
-MOST_KEPT_TRACES = 200
+MAX_KEPT_TRACES = 200
 
 
 class Trial(NamedTuple):
@@ -34,7 +34,7 @@ class Trial(NamedTuple):
 
 
 @dataclass
-class Verdict:
+class CaseResult:
     case: Case
     trials: list[Trial] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -53,11 +53,11 @@ class Verdict:
         return "outdated" if self.trials[0].is_outdated else "failed"
 
 
-def _policy(case: Case, failures: Failures) -> Policy:
+def _mode(case: Case, failures: Failures) -> Mode:
     source = source_for(case.recorded, case.plan) if case.recorded else None
     stubs = CaseStubs(
         case.plan,
-        case.spot,
+        case.node,
         case.rules,
         scripted=case.script.tools,
         is_live=case.is_live,
@@ -66,19 +66,17 @@ def _policy(case: Case, failures: Failures) -> Policy:
     )
     script = None if source or case.is_live else ScriptedModel(case.script, failures)
     # Recorded results come through the stubs, so that arguments and approvals are checked afresh.
-    return Policy(source, live_models=not source, reuse_tools=False, script=script, stubs=stubs)
+    return Mode(source, live_models=not source, reuse_tools=False, script=script, stubs=stubs)
 
 
 def check_environment(case: Case) -> None:
     """Raises Invalid if the case needs a key, a secret or a variable that is not set."""
     if case.mode != "skipped":
-        policy = _policy(case, Failures())
-        launch.environment_for(
-            case.plan, policy.source.recording.env if policy.source else {}, policy
-        )
+        mode = _mode(case, Failures())
+        launch.environment_for(case.plan, mode.source.recording.env if mode.source else {}, mode)
 
 
-class Runner:
+class CaseRunner:
     """Test runs have a store of their own, so they stay out of `flow trace list`."""
 
     def __init__(self, repeat: int, live_observers: Sequence[Observer] = ()) -> None:
@@ -87,7 +85,7 @@ class Runner:
         self._recorded: set[Path] = set()
         self._run: Run | None = None
         self.interrupted = False
-        for old in list(islice(self._store.summaries(), MOST_KEPT_TRACES, None)):
+        for old in list(islice(self._store.summaries(), MAX_KEPT_TRACES, None)):
             with suppress(Invalid):
                 self._store.delete(old.run)
 
@@ -96,10 +94,10 @@ class Runner:
         if self._run:
             self._run.interrupt()
 
-    async def verdict(self, case: Case) -> Verdict:
+    async def verdict(self, case: Case) -> CaseResult:
         if case.recording in self._recorded and case.recording:  # Cases may share a recording.
             case = replace(case, mode="recording", recorded=read_recording(case.recording))
-        verdict, began = Verdict(case), time.monotonic()
+        verdict, began = CaseResult(case), time.monotonic()
         for _ in range({"skipped": 0, "live": self._repeat}.get(case.mode, 1)):
             if not self.interrupted:
                 verdict.trials.append(await self._trial(case, verdict.notes))
@@ -107,16 +105,16 @@ class Runner:
         return verdict
 
     async def _trial(self, case: Case, notes: list[str]) -> Trial:
-        failures, witness = Failures(), Witness()
-        policy, person = _policy(case, failures), CasePerson(case.responses, failures)
+        failures, log = Failures(), CallLog()
+        mode, human = _mode(case, failures), CaseHuman(case.responses, failures)
         setup = launch.Setup(
             store=self._store,
-            observers=[witness, *(self._live_observers if case.is_live else ())],
-            person=person,
+            observers=[log, *(self._live_observers if case.is_live else ())],
+            human=human,
             labels={"test": case.file, "case": case.name},
         )
         chat = bool(case.responses.messages)
-        run = self._run = launch.start(case.plan, case.inputs, setup, policy, chat=chat)
+        run = self._run = launch.start(case.plan, case.inputs, setup, mode, chat=chat)
         result = await run.execute()
         if result.status == "diverged" and not failures:
             return Trial(result, [_outdated(case, result)], is_outdated=True)
@@ -124,11 +122,11 @@ class Runner:
             is_sound = not failures and result.status == case.expected.spec.status
             notes.append(self._record(case, run) if is_sound else "the recording is left as it was")
         if not failures:
-            judge(case.expected, result, witness, failures)
+            judge(case.expected, result, log, failures)
         if not (failures or case.is_live):
-            for place in policy.script.unused() if isinstance(policy.script, ScriptedModel) else ():
+            for place in mode.script.unused() if isinstance(mode.script, ScriptedModel) else ():
                 failures.add(place, "the run never asked for this reply")
-            for place in person.unused():
+            for place in human.unused():
                 failures.add(place, "the run never asked a person for this")
         if not (failures or case.is_live):
             self._store.delete(run.id)
@@ -149,5 +147,5 @@ def _outdated(case: Case, result: Result) -> Failure:
     place, _, message = headline.partition(": the run diverges ")
     command = ["flow", "test", case.file, "-k", case.name, "--record"]
     command += ["--model", case.plan.model] if case.plan.model else []
-    mend = f"if the change is meant, record it again: {shlex.join(command)}"
-    return Failure(place, f"the recording is outdated {message}", changes, mend)
+    hint = f"if the change is meant, record it again: {shlex.join(command)}"
+    return Failure(place, f"the recording is outdated {message}", changes, hint)

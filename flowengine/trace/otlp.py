@@ -20,9 +20,9 @@ from flowengine.trace.spans import Span
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
 
-_BATCH, _MOST_QUEUED = 256, 50_000
+_BATCH, _MAX_QUEUED = 256, 50_000
 _PAUSE_SECONDS = 1.0  # between batches while a run goes on
-_PATIENCE_SECONDS, _MOST_WAITS = 2.0, 5  # at exit: for any progress, and how often
+_PATIENCE_SECONDS, _MAX_WAITS = 2.0, 5  # at exit: for any progress, and how often
 
 
 class _Complaints(logging.Handler):
@@ -138,7 +138,7 @@ class Sender:
         atexit.register(self.close)
 
     def add(self, span: Span) -> None:
-        if len(self._queue) < _MOST_QUEUED:
+        if len(self._queue) < _MAX_QUEUED:
             self._queue.append(span)
         else:
             self._lose("The collector is too slow.")
@@ -160,7 +160,7 @@ class Sender:
     def close(self) -> None:
         self._is_closing = True
         self._wake.set()
-        for _ in range(_MOST_WAITS):
+        for _ in range(_MAX_WAITS):
             self._sent.clear()
             self._thread.join(_PATIENCE_SECONDS)
             if not (self._thread.is_alive() and self._sent.is_set()):

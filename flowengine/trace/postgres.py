@@ -15,7 +15,7 @@ from flowengine.settings import flow_home
 from flowengine.trace.codec import Trace, read_lines
 from flowengine.trace.events import Event
 from flowengine.trace.postgres_schema import prepare
-from flowengine.trace.postgres_session import Address, DatabaseFault, Session
+from flowengine.trace.postgres_session import Address, DatabaseError, Session
 from flowengine.trace.store import (
     RunBusy,
     RunExists,
@@ -81,8 +81,8 @@ class PostgresWriter(TraceWriter):
     def _as_writer(self, statement: str, **values: Any) -> None:
         try:
             is_mine = self._session.rows(statement, self.identity | values)
-        except DatabaseFault as fault:
-            raise TraceError(str(fault)) from None
+        except DatabaseError as problem:
+            raise TraceError(str(problem)) from None
         if not is_mine:
             raise TraceError(f"cannot write {self.location}: another process has taken it over.")
 

@@ -35,7 +35,7 @@ _BAD_URL = (
 )
 
 
-class DatabaseFault(Invalid):
+class DatabaseError(Invalid):
     """The database is out of reach, or refused a statement. A later try may succeed."""
 
 
@@ -68,14 +68,14 @@ class Session:
         self._keeper: threading.Thread | None = None
 
     def rows(self, statement: str, values: Mapping[str, Any] | None = None) -> list[Any]:
-        """Raises DatabaseFault."""
+        """Raises DatabaseError."""
         with self._turn:
             while True:
                 try:
                     return self._once(statement, values)
                 except psycopg.Error as error:
                     if not self._may_return():
-                        raise self._fault(error) from None
+                        raise self._problem(error) from None
                 time.sleep(0.1)
 
     def _once(self, statement: str, values: Mapping[str, Any] | None = None) -> list[Any]:
@@ -103,11 +103,11 @@ class Session:
         self._down_since = self._down_since or time.monotonic()
         return time.monotonic() - self._down_since < OUTAGE_SECONDS
 
-    def _fault(self, error: psycopg.Error) -> DatabaseFault:
+    def _problem(self, error: psycopg.Error) -> DatabaseError:
         cause = one_line(str(error).partition("\n")[0], 300).rstrip(".")
         if self._connection and not self._connection.closed:
-            return DatabaseFault(f"The database {self._address} refused a statement: {cause}.")
-        return DatabaseFault(
+            return DatabaseError(f"The database {self._address} refused a statement: {cause}.")
+        return DatabaseError(
             f"Cannot reach the database {self._address}: {cause}. "
             "Start it, or mend FLOW_DATABASE_URL."
         )

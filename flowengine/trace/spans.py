@@ -15,7 +15,7 @@ from flowengine.trace.requests import shown_text
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json, as_text
 
-_MOST_CHARACTERS = 32_000  # of one text in an attribute
+_MAX_CHARACTERS = 32_000  # of one text in an attribute
 _GOOD_ENDS = ("completed", "skipped", "waiting")
 
 
@@ -37,7 +37,7 @@ def _number(name: str, size: int) -> int:
 
 def _clipped(value: Any) -> Any:
     text = as_text(value)
-    return value if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"
+    return value if len(text) <= _MAX_CHARACTERS else text[:_MAX_CHARACTERS] + "…"
 
 
 def _text_part(text: Any, kind: str = "text") -> Json:

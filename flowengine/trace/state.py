@@ -75,7 +75,7 @@ class Entry:
 _NOTHING = Entry()
 
 
-class Recording:
+class RunState:
     def __init__(self, events: Sequence[e.Event] = ()) -> None:
         self.entries: dict[str, Entry] = {"": Entry()}
         self.parts: Json = {}

@@ -41,7 +41,7 @@ class RunSummary:
     labels: dict[str, str]
 
     @property
-    def is_owed(self) -> bool:
+    def is_queued(self) -> bool:
         """Whether a server has accepted it, and will go on with it unasked."""
         is_cut_off = (self.status, self.reason) in (("unfinished", None), ("interrupted", None))
         return is_cut_off and SERVED in self.labels

@@ -13,8 +13,8 @@ from flowengine.views.styled import Line, fitted
 from flowengine.views.tree import Node, Tree
 
 PIPED_WIDTH = 140
-_MOST_NODES_UNFOLDED, _MOST_NODES_PIPED = 40, 400
-_KEPT_AT_EACH_END, _MOST_NOTABLE, _MOST_STEPS = 2, 6, 40
+_MAX_NODES_UNFOLDED, _MAX_NODES_PIPED = 40, 400
+_KEPT_AT_EACH_END, _MAX_NOTABLE, _MAX_STEPS = 2, 6, 40
 _COLUMNS = (("time", 8), ("tokens", 11), ("cost", 10))
 _USUAL_STOPS = ("end_turn", "tool_use")
 
@@ -72,10 +72,12 @@ def _notes(node: Node) -> Iterator[Line]:
         for entry in next((asked.added for asked in tries if asked.added), []):
             if "text" in entry and not _was_said(node):
                 yield [("> ", "dim"), (wording.brief(entry["text"]), "dim")]
-    setbacks = [failed for failed in node.setbacks if failed.error != node.error]
-    if setbacks:
-        noun = "request" if isinstance(setbacks[-1], ModelFailed) else "attempt"
-        failed = f"{counted(len(setbacks), noun)} failed: {wording.brief(setbacks[-1].error)}"
+    failed_tries = [failed for failed in node.failed_tries if failed.error != node.error]
+    if failed_tries:
+        noun = "request" if isinstance(failed_tries[-1], ModelFailed) else "attempt"
+        failed = (
+            f"{counted(len(failed_tries), noun)} failed: {wording.brief(failed_tries[-1].error)}"
+        )
         yield [(f"↻ {failed}", "yellow")]
     if node.reply:
         yield from _reply_notes(node)
@@ -158,7 +160,7 @@ class Branches:
 
     def lines(self, top: Node, width: int | None, now: float | None = None) -> Iterator[Line]:
         """`width` is the terminal's, or None for a pipe, which is folded less."""
-        most = _MOST_NODES_UNFOLDED if width else _MOST_NODES_PIPED
+        most = _MAX_NODES_UNFOLDED if width else _MAX_NODES_PIPED
         folds, width = not self._unfold and sum(1 for _ in top.walk()) > most, width or PIPED_WIDTH
         first = [top] if top.parent else self._inside(top, folds)
         stack = [_Branch(content, "", "") for content in reversed(first)]
@@ -191,14 +193,14 @@ class Branches:
 
     def _folded(self, children: list[Node]) -> Iterator[Node | _Summary]:
         are_steps = bool(children) and children[0].kind == "step"
-        if len(children) <= (_MOST_STEPS if are_steps else 2 * _KEPT_AT_EACH_END + 1):
+        if len(children) <= (_MAX_STEPS if are_steps else 2 * _KEPT_AT_EACH_END + 1):
             yield from children
             return
         unusual = [child for child in children if child.status not in ("completed", "skipped")]
         unusual.sort(key=lambda child: child.at not in self._notable)
         flagged = [child for child in children if child.at in self._notable]
         kept = {*children[:_KEPT_AT_EACH_END], *children[-_KEPT_AT_EACH_END:]}
-        kept |= {*unusual[:_MOST_NOTABLE], *flagged[:_MOST_NOTABLE]}
+        kept |= {*unusual[:_MAX_NOTABLE], *flagged[:_MAX_NOTABLE]}
         kept.add(max(children, key=lambda child: child.tokens))
         hidden: list[Node] = []
         for child in children:

@@ -30,9 +30,9 @@ def _find(tree: Tree, at: str) -> Node:
         return tree.nodes[at]
     inside = [child.at for child in tree.nodes[known].children]
     close = nearest(at, inside[:1000])
-    mend = f"Did you mean `{close}`? " if close else ""
+    hint = f"Did you mean `{close}`? " if close else ""
     where = f"`{known}`" if known else "It"
-    raise Invalid(f"The run has no address `{at}`. {mend}{where} holds {listed(inside) or 'none'}.")
+    raise Invalid(f"The run has no address `{at}`. {hint}{where} holds {listed(inside) or 'none'}.")
 
 
 class CloseUp:
@@ -53,7 +53,7 @@ class CloseUp:
         if node.result:
             found |= {"excerpt": node.result.excerpt, "blocks": node.result.blocks}
         return found | {
-            "failed_tries": [event.error for event in node.setbacks],
+            "failed_tries": [event.error for event in node.failed_tries],
             "gaps": self._report.gaps(),
             "nodes": [node_json(self._tree, inner) for inner in node.walk() if inner is not node],
         }
@@ -66,7 +66,7 @@ class CloseUp:
         yield [(text, f"bold {style}"), (f"  {node.at}", "bold"), (f"  {used}", "dim")]
         yield from block(node.error, width) if node.error else ()
         yield from gap_lines(self._report.gaps(), width)
-        failed = [event.error for event in node.setbacks]
+        failed = [event.error for event in node.failed_tries]
         yield from _section("Failed tries", "\n".join(failed) or None, width)
         if node.kind == "turn":
             yield from self._turn(width)

@@ -17,7 +17,7 @@ _RANDOM = ("id", "tool_use_id", "signature", "data", "encrypted_content", "cache
 _ENDINGS = ("status", "reason", "error", "output", "result", "attachments")
 _PARTS = ("settings", "system", "tools")
 _FIRST, _NEVER = -sys.maxsize, sys.maxsize
-_MOST_LINES_MATCHED = 2000  # difflib's time grows with the square
+_MAX_LINES_MATCHED = 2000  # difflib's time grows with the square
 
 #: What an error holds that is new each time it occurs, each with what is compared in its place.
 _INCIDENTAL = [
@@ -61,7 +61,7 @@ class Change:
             a, b = [_canonical(self.a)], [_canonical(self.b)]
         shared = next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), None)
         skip = max(0, (min(len(a), len(b)) if shared is None else shared) - context)
-        window = slice(skip, skip + _MOST_LINES_MATCHED)
+        window = slice(skip, skip + _MAX_LINES_MATCHED)
         found = list(difflib.unified_diff(a[window], b[window], n=context, lineterm=""))[3:]
         found = ["@" if line.startswith("@") else line for line in found]
         return found + ["@"] * (max(len(a), len(b)) > window.stop)

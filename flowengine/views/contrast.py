@@ -12,7 +12,7 @@ from flowengine.views.comparison import Change, compare
 from flowengine.views.report import Report, gap_lines
 from flowengine.views.styled import Line, Span, fitted, table, wrapped
 
-_MOST_CHANGES, _MOST_LINES, _MOST_ROWS_A_LINE = 20, 24, 4
+_MAX_CHANGES, _MAX_LINES, _MAX_ROWS_A_LINE = 20, 24, 4
 _STYLES = {"-": "red", "+": "green"}
 
 
@@ -50,15 +50,15 @@ class Contrast:
             yield from _diff_lines(change, width, unfold)
         if later := found.changes[1:]:
             yield from ([], [(counted(len(later), "later difference"), "bold")])
-        for change in later if unfold else later[:_MOST_CHANGES]:
+        for change in later if unfold else later[:_MAX_CHANGES]:
             yield [("  ", ""), *_place(change)]
             if unfold:
                 yield from _diff_lines(change, width, unfold, "    ")
             elif change.what != "presence":
                 for line in _sides_in_brief(change):
                     yield fitted(line, width or PIPED_WIDTH)
-        if len(later) > _MOST_CHANGES and not unfold:
-            yield [(f"  and {len(later) - _MOST_CHANGES:,} more, which --all shows", "dim")]
+        if len(later) > _MAX_CHANGES and not unfold:
+            yield [(f"  and {len(later) - _MAX_CHANGES:,} more, which --all shows", "dim")]
 
     def _lone_row(self, change: Change, width: int | None) -> Line:
         side, sign = ("b", "+") if change.a is None else ("a", "-")
@@ -107,15 +107,15 @@ def _diff_lines(change: Change, width: int | None, unfold: bool, indent: str = "
     diff, room = change.lines(), max(10, (width or PIPED_WIDTH) - len(indent) - 2)
     removed, added = ([n for n, line in enumerate(diff) if line[0] == sign] for sign in "-+")
     for old, new in () if unfold else zip(removed, added, strict=False):
-        if max(len(diff[old]), len(diff[new])) > room * _MOST_ROWS_A_LINE:
+        if max(len(diff[old]), len(diff[new])) > room * _MAX_ROWS_A_LINE:
             a, b = _from_difference(diff[old][1:], diff[new][1:], room // 2)
             diff[old], diff[new] = f"-{a}", f"+{b}"
     lines: list[Line] = []
-    is_cut = len(diff) > _MOST_LINES and not unfold
-    for line in diff[:_MOST_LINES] if is_cut else diff:
+    is_cut = len(diff) > _MAX_LINES and not unfold
+    for line in diff[:_MAX_LINES] if is_cut else diff:
         sign, style = line[0].replace("@", "⋮"), _STYLES.get(line[0], "dim")
         rows = wrapped(line[1:], room)
-        for row in islice(rows, None if unfold else _MOST_ROWS_A_LINE):
+        for row in islice(rows, None if unfold else _MAX_ROWS_A_LINE):
             lines.append([(f"{indent}{sign} {row}", style)])
         is_cut |= next(rows, None) is not None
     return lines + ([[(f"{indent}… --all shows the rest.", "dim")]] if is_cut else [])

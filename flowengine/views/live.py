@@ -16,7 +16,7 @@ from flowengine.views.styled import Line, block
 from flowengine.views.tree import Node, Tree
 
 _FRAME_SECONDS = 0.1
-_MOST_TEXT = 4000  # characters kept of a reply that is arriving
+_MAX_TEXT = 4000  # characters kept of a reply that is arriving
 
 
 class LiveProgress(Progress):
@@ -44,9 +44,9 @@ class LiveProgress(Progress):
     def text(self, at: str, piece: str) -> None:
         with self._lock:
             text = self._texts.get(at, "") + piece
-            if len(text) > 2 * _MOST_TEXT:  # Cut seldom, since each cut moves the line breaks.
-                text = text[max(text.find("\n", -_MOST_TEXT, -_MOST_TEXT // 2), _MOST_TEXT) :]
-            self._texts[at] = text[-2 * _MOST_TEXT :]
+            if len(text) > 2 * _MAX_TEXT:  # Cut seldom, since each cut moves the line breaks.
+                text = text[max(text.find("\n", -_MAX_TEXT, -_MAX_TEXT // 2), _MAX_TEXT) :]
+            self._texts[at] = text[-2 * _MAX_TEXT :]
 
     def _add(self, event: e.Event) -> Node:
         node = self._tree.add(event)

@@ -20,8 +20,8 @@ from flowengine.views.styled import Line, block, fitted, wrapped
 from flowengine.views.tree import Node, Tree, tree_of
 from flowengine.views.wording import DECISION_FLAGS
 
-_MOST_LISTED = 10
-_MOST_OUTPUT_LINES = 8
+_MAX_LISTED = 10
+_MAX_OUTPUT_LINES = 8
 
 
 class Report:
@@ -125,13 +125,13 @@ class Report:
         if root.status == "unfinished" and can_resume:
             yield [(f"  Go on with: {resume}", "")]
         pending = end.pending if end else []
-        for item in pending[:_MOST_LISTED]:
+        for item in pending[:_MAX_LISTED]:
             about: Line = [(wording.brief(item.get("question")), "")]
             if item.get("tool"):
                 about = wording.call(item["tool"], item.get("arguments"))
             yield fitted([(f"  {item.get('at')}  ", "blue"), *about], width or PIPED_WIDTH)
-        if len(pending) > _MOST_LISTED:
-            yield [(f"  and {len(pending) - _MOST_LISTED:,} more", "dim")]
+        if len(pending) > _MAX_LISTED:
+            yield [(f"  and {len(pending) - _MAX_LISTED:,} more", "dim")]
         for kind in dict.fromkeys(str(item.get("kind")) for item in pending if can_resume):
             at = " --at ADDRESS" * (len(pending) > 1)
             for number, flag in enumerate(DECISION_FLAGS.get(kind, ())):
@@ -159,7 +159,7 @@ class Report:
             facts[label] = wording.whole(output) if unfold else as_text(output)
         for label, text in facts.items():
             lines = wrapped(text, max(10, width - 10) if width else None if unfold else 1000)
-            shown = islice(lines, None if unfold else _MOST_OUTPUT_LINES)
+            shown = islice(lines, None if unfold else _MAX_OUTPUT_LINES)
             for number, line in enumerate(shown if text else ()):
                 yield [(("" if number else label).ljust(10), "dim"), (line, "")]
             if text and next(lines, None) is not None:
@@ -186,14 +186,14 @@ class Report:
 def gap_lines(gaps: list[str], width: int | None) -> Iterator[Line]:
     if gaps:
         yield from ([], [("Missing from this trace", "bold red")])
-    for gap in gaps[:_MOST_LISTED]:
+    for gap in gaps[:_MAX_LISTED]:
         yield from block(gap, width)
-    if len(gaps) > _MOST_LISTED:
-        yield [(f"  and {len(gaps) - _MOST_LISTED:,} more, which --json lists", "dim")]
+    if len(gaps) > _MAX_LISTED:
+        yield [(f"  and {len(gaps) - _MAX_LISTED:,} more, which --json lists", "dim")]
 
 
 def _finding_lines(found: list[Finding], width: int | None, unfold: bool) -> Iterator[Line]:
-    shown = found if unfold else found[:_MOST_LISTED]
+    shown = found if unfold else found[:_MAX_LISTED]
     for finding in shown:
         also = f"  and {len(finding.also):,} more" if finding.also else ""
         yield [("  ! ", "bold yellow"), (finding.at, "bold"), (also, "dim")]

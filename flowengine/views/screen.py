@@ -14,7 +14,7 @@ from flowengine.text import printable
 from flowengine.views.styled import Line, fitted
 
 _WIDEST = 120
-_MOST_HELD = 10_000  # pieces, after which printing goes on even during a question
+_MAX_HELD = 10_000  # pieces, after which printing goes on even during a question
 _LONGEST_LINE = 65_536
 _END = b"\0flowengine: end of prints\0\n"
 
@@ -97,7 +97,7 @@ class Screen:
     def _hold(self, segments: Iterable[Segment]) -> None:
         with self._lock, suppress(OSError):
             self._held += segments
-            if len(self._held) > _MOST_HELD:
+            if len(self._held) > _MAX_HELD:
                 self._flush()
 
     def _flush(self) -> None:

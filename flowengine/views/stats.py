@@ -15,7 +15,7 @@ from flowengine.views import wording
 from flowengine.views.styled import Line, Span, block, table
 from flowengine.views.tree import Tree
 
-_MOST_ROWS = 20
+_MAX_ROWS = 20
 
 
 def _spread(values: Sequence[float]) -> Json:
@@ -149,9 +149,9 @@ class Stats:
         for head, rows in _tables(found):
             if rows:
                 yield []
-                yield from table(head, rows[:_MOST_ROWS], width)
-            if len(rows) > _MOST_ROWS:
-                yield [(f"and {len(rows) - _MOST_ROWS:,} more, which --json lists", "dim")]
+                yield from table(head, rows[:_MAX_ROWS], width)
+            if len(rows) > _MAX_ROWS:
+                yield [(f"and {len(rows) - _MAX_ROWS:,} more, which --json lists", "dim")]
         notes = []
         if found["cost_unknown"]:
             notes.append(f"+ leaves out {counted(found['cost_unknown'], 'run')} of unknown cost.")

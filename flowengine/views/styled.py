@@ -9,7 +9,7 @@ Span = tuple[str, str]
 Line = list[Span]
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "cyan": 36}
-_LEAST_COLUMN = 8
+_MIN_COLUMN = 8
 
 
 def _safe(text: str) -> str:
@@ -63,7 +63,7 @@ def wrapped(text: str, width: int | None) -> Iterator[str]:
 
 
 def block(text: str, width: int | None, indent: str = "  ", style: str = "") -> Iterator[Line]:
-    for line in wrapped(text, width and max(_LEAST_COLUMN, width - len(indent))):
+    for line in wrapped(text, width and max(_MIN_COLUMN, width - len(indent))):
         yield [(indent, "dim"), (line, style)]
 
 
@@ -81,11 +81,11 @@ def table(head: Sequence[str], rows: Iterable[Sequence[Span]], width: int | None
             if head[n].endswith("~") and excess() > 0:
                 sizes[n] = max(min(least, sizes[n]), sizes[n] - excess())
 
-    squeeze(3 * _LEAST_COLUMN)
+    squeeze(3 * _MIN_COLUMN)
     for n in reversed(range(len(head))):
         if head[n].endswith("?") and excess() > 0:
             del sizes[n]
-    squeeze(_LEAST_COLUMN)
+    squeeze(_MIN_COLUMN)
     lines = []
     for row in grid:
         line: Line = []

@@ -66,7 +66,7 @@ class Node:
         return self.tally.cost_usd
 
     @property
-    def setbacks(self) -> list[e.ModelFailed | e.StepRetried]:
+    def failed_tries(self) -> list[e.ModelFailed | e.StepRetried]:
         """Its tries that failed."""
         return [event for event in self.events if isinstance(event, e.ModelFailed | e.StepRetried)]
 

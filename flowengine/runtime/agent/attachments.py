@@ -14,15 +14,17 @@ from flowengine.compiler.plan import Agent, Plan
 from flowengine.runtime.gate.environment import Environment, recorded_env
 from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.halts import failure
-from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.limit_scope import LimitScope
 from flowengine.spec.attachment import read_attachment
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Unreadable
-from flowengine.templates import RenderError, Scope, Template
+from flowengine.templates import RenderError, Template, Variables
 from flowengine.values import Json, as_text, digest, encode, texts_in
 
 
-def attachments(agent: Agent, gate: Gate, frame: Frame, scope: Scope) -> list[tuple[str, Json]]:
+def attachments(
+    agent: Agent, gate: Gate, scope: LimitScope, variables: Variables
+) -> list[tuple[str, Json]]:
     """Each file's block, with the key under which the trace stores it."""
 
     def read(file: _File) -> Json:
@@ -30,12 +32,12 @@ def attachments(agent: Agent, gate: Gate, frame: Frame, scope: Scope) -> list[tu
             return _block(file, gate.plan, gate.inputs, gate.environment.scrub.text)
         except ValueError as cause:
             message = f"cannot attach `{file.path}`: {cause}"
-            raise failure(message, frame.at, file.template.place) from None
+            raise failure(message, scope.at, file.template.place) from None
 
     return [
-        gate.attachment(frame, file.path, template.place, partial(read, file))
+        gate.attachment(scope, file.path, template.place, partial(read, file))
         for template in agent.attach
-        for file in _files(agent, template, scope)
+        for file in _files(agent, template, variables)
     ]
 
 
@@ -45,8 +47,8 @@ class _File(NamedTuple):
     agent: Agent
 
 
-def _files(agent: Agent, template: Template, scope: Scope) -> list[_File]:
-    value = template.value(scope)
+def _files(agent: Agent, template: Template, variables: Variables) -> list[_File]:
+    value = template.value(variables)
     paths = value if isinstance(value, list) else [value]
     return [_File(as_text(path), template, agent) for path in paths if path]
 
@@ -58,7 +60,7 @@ def _locate(file: _File, plan: Plan, inputs: Json) -> Path:
         return beside
     if path in texts_in(inputs):  # The caller typed it, from the caller's directory.
         return here if os.path.exists(here) else beside
-    if path in texts_in(agent.spots[""].node.value):  # such as an item of its own `for_each`
+    if path in texts_in(agent.nodes[""].parsed.value):  # such as an item of its own `for_each`
         return beside
     # A model or a tool may have chosen it, so it must stay within the project.
     chosen = beside if os.path.exists(beside) else here
@@ -91,22 +93,22 @@ class Attachments:
         """Each with whether the run needs it to be there already."""
         if not any(agent.attach for agent in self._plan.agents):
             return
-        for agent, scope, is_needed in foreseen_agents(self._plan.root, inputs, env):
+        for agent, variables, is_needed in foreseen_agents(self._plan.root, inputs, env):
             for template in agent.attach:
                 with suppress(RenderError):  # It reads a step.
-                    yield from ((file, is_needed) for file in _files(agent, template, scope))
+                    yield from ((file, is_needed) for file in _files(agent, template, variables))
 
     def check(self, inputs: Json, env: Mapping[str, str]) -> None:
         """Raises Invalid."""
-        faults = Diagnostics()
+        problems = Diagnostics()
         for file, is_needed in self._named(inputs, env):
             try:
                 if is_needed and not file.template.is_literal:
                     read_attachment(_locate(file, self._plan, inputs))
             except ValueError as cause:
-                mend = self._plan.files.mend_for_missing(file.path) or "check the input"
-                faults.error(file.template.place, f"cannot attach `{file.path}`: {cause}", mend)
-        faults.raise_errors()
+                hint = self._plan.files.hint_for_missing(file.path) or "check the input"
+                problems.error(file.template.place, f"cannot attach `{file.path}`: {cause}", hint)
+        problems.raise_errors()
 
     def edited(self, inputs: Json, attached: Mapping[str, Sequence[str]]) -> list[str]:
         """The paths whose content is not what a run attached, given as the keys of its parts."""

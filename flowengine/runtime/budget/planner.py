@@ -8,17 +8,17 @@ from typing import NamedTuple
 from flowengine.providers.prices import FREE, Price
 from flowengine.runtime.budget.ledger import Account, Budget, Grant, Need, Spend
 from flowengine.runtime.conversation import Conversation
-from flowengine.runtime.halts import Ending, limit_reached
-from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.halts import Halt, limit_reached
+from flowengine.runtime.limit_scope import LimitScope
 from flowengine.text import dollars
 from flowengine.trace.state import Turn
 
-_LEAST_REPLY = 16
+_MIN_REPLY = 16
 _COUNT_FACTOR, _COUNT_MARGIN = 1.02, 16  # A count is an estimate.
 # Under `wrap_up`: the least for a turn with tools, and room for the notes that stand in for the
 # results which the budget cannot carry.
-_LEAST_WORKING_REPLY, _KEPT_FOR_RESULTS = 128, 128
-_LEAST_ANSWER, _MOST_ANSWER = 256, 1024
+_MIN_WORKING_REPLY, _KEPT_FOR_RESULTS = 128, 128
+_MIN_ANSWER, _MAX_ANSWER = 256, 1024
 
 
 class Admission(NamedTuple):
@@ -27,13 +27,16 @@ class Admission(NamedTuple):
     wrap_up: str | None
 
 
-class Purse:
+class BudgetPlanner:
     def __init__(
-        self, frame: Frame, conversation: Conversation, count: Callable[[], Awaitable[int | None]]
+        self,
+        scope: LimitScope,
+        conversation: Conversation,
+        count: Callable[[], Awaitable[int | None]],
     ) -> None:
-        self.frame, self.conversation, self.agent = frame, conversation, conversation.agent
-        self.wraps = frame.limits["on_limit"].value == "wrap_up" and "tools" in conversation.parts
-        self.account = Account(frame.budgets, holds=self.wraps)
+        self.scope, self.conversation, self.agent = scope, conversation, conversation.agent
+        self.wraps = scope.limits["on_limit"].value == "wrap_up" and "tools" in conversation.parts
+        self.account = Account(scope.budgets, holds=self.wraps)
         self._count = count
 
     @cached_property
@@ -52,14 +55,14 @@ class Purse:
             return min(most, max(tokens + spent_on_thinking, floor))
 
         if not wrap_up:
-            usual = max(_LEAST_WORKING_REPLY, self.conversation.longest_reply)
-            floor = least(usual if self.wraps else _LEAST_REPLY)
+            usual = max(_MIN_WORKING_REPLY, self.conversation.longest_reply)
+            floor = least(usual if self.wraps else _MIN_REPLY)
             tokens, need = await self._need(most, floor, keep=self.wraps)
             self.hold(tokens)
             found = await reserve(need)
             while isinstance(found, Budget) and found.holders_at_work and self._can_wait():
                 found.changed.clear()
-                with self.frame.queued():
+                with self.scope.queued():
                     await found.changed.wait()
                 found = await reserve(need)
             if isinstance(found, Grant):
@@ -69,7 +72,7 @@ class Purse:
             wrap_up = found.key
         floor = beyond_cut if cut and cut.request.wrap_up else 0
         answer = least(self._answer_tokens(), floor)
-        shortest = least(_LEAST_REPLY, floor)
+        shortest = least(_MIN_REPLY, floor)
         # Holds are a courtesy between agents, and must not stop them all.
         attempts = [(False, answer, True), (True, shortest, True), (True, shortest, False)]
         for shorten, lowest, spare_holds in attempts:
@@ -82,8 +85,8 @@ class Purse:
         raise self._exhausted(found, at, need)
 
     async def _reserve(self, need: Need, spare_holds: bool = True) -> Grant | Budget:
-        with self.frame.queued():
-            return await self.account.reserve(need, self.frame.check, spare_holds)
+        with self.scope.queued():
+            return await self.account.reserve(need, self.scope.check, spare_holds)
 
     def _can_wait(self) -> bool:
         """An agent that has done nothing yet lets those at work finish, and free what they hold.
@@ -91,7 +94,7 @@ class Purse:
         A sub-agent must not, since its caller is one of them.
         """
         is_sub_agent = any(
-            frame.wraps_up for frame in self.frame.outward() if frame is not self.frame
+            scope.wraps_up for scope in self.scope.outward() if scope is not self.scope
         )
         return not (self.account.is_at_work or is_sub_agent)
 
@@ -119,11 +122,11 @@ class Purse:
 
     def _answer_tokens(self) -> int:
         """A tenth of the budget, which the agents that hold from it share."""
-        most: float = min(_MOST_ANSWER, self.agent.max_tokens)
-        for budget in self.frame.budgets:
+        most: float = min(_MAX_ANSWER, self.agent.max_tokens)
+        for budget in self.scope.budgets:
             if each := budget.share(self._rates(0)[1]):
                 tenth = budget.limit.value / 10 / each
-                most = min(most, tenth, max(_LEAST_ANSWER, tenth / max(1, budget.holders)))
+                most = min(most, tenth, max(_MIN_ANSWER, tenth / max(1, budget.holders)))
         return int(most)
 
     def _wrap_up_reserve(self, context: float) -> Spend:
@@ -132,7 +135,7 @@ class Purse:
         return Spend().plus(per_input, tokens).plus(per_output, self._answer_tokens())
 
     def hold(self, context: float) -> None:
-        if self.wraps and self.frame.budgets:
+        if self.wraps and self.scope.budgets:
             self.account.hold(self._wrap_up_reserve(context))
 
     async def _need(self, most: int, least: int, keep: bool) -> tuple[int, Need]:
@@ -145,7 +148,7 @@ class Purse:
             return Need(fixed, per_output, most, least, spare, self._added_by_provider)
 
         tokens = self.conversation.input_bound
-        if not self.frame.budgets:
+        if not self.scope.budgets:
             return tokens, need(tokens)
         is_unsure = self.conversation.holds_document
         if (is_unsure or not self.account.fits(need(tokens))) and (count := await self._count()):
@@ -153,11 +156,11 @@ class Purse:
             tokens = counted if is_unsure else max(count, min(tokens, counted))
         return tokens, need(tokens)
 
-    def _exhausted(self, budget: Budget, at: str, need: Need) -> Ending:
+    def _exhausted(self, budget: Budget, at: str, need: Need) -> Halt:
         amounts = budget.spent, budget.limit.value
         spent = "{:,.0f} of {:,.0f} tokens".format(*amounts)
         enough = budget.spent + budget.share(
-            need.fixed.plus(need.spare).plus(need.each, _MOST_ANSWER)
+            need.fixed.plus(need.spare).plus(need.each, _MAX_ANSWER)
         )
         enough = (
             math.ceil(enough / 100) * 100
@@ -169,5 +172,5 @@ class Purse:
         message = f"{budget.title} has no room for a whole reply at `{at}`, with {spent} spent"
         if not budget.limit.value:
             message = f"`{at}` is paid from {budget.title}, which only `flow batch` can spend"
-        place = self.agent.spots[""].key
+        place = self.agent.nodes[""].key
         return limit_reached(budget.key, budget.limit, message, at, budget.owner, place, enough)

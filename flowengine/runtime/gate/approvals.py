@@ -4,9 +4,9 @@ from typing import Any
 
 from flowengine.compiler.identity import identity_of
 from flowengine.compiler.plan import Condition, Plan, Tool
-from flowengine.spec.diagnostics import Diagnostics, Faulty
+from flowengine.spec.diagnostics import Diagnostics, InvalidFile
 from flowengine.spec.document import read_document
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Source, read_text
 from flowengine.templates import Template
 
@@ -26,31 +26,31 @@ def added_approvals(plan: Plan) -> dict[Tool, list[Condition]]:
                 continue
             before = _written_approval(recorded.get(tool.name))
             added[tool] = [
-                _condition(spot / "approval")
-                for name, spot in today.items()
-                if _written_approval(spot) not in (None, before)
-                and (name == tool.name or (name not in recorded and _binds(spot, tool)))
+                _condition(node / "approval")
+                for name, node in today.items()
+                if _written_approval(node) not in (None, before)
+                and (name == tool.name or (name not in recorded and _binds(node, tool)))
             ]
     return added
 
 
-def _tools_in(source: Source) -> dict[str, Spot] | None:
+def _tools_in(source: Source) -> dict[str, YamlNode] | None:
     try:
-        node = read_document(source, Diagnostics())
-    except Faulty:
+        parsed = read_document(source, Diagnostics())
+    except InvalidFile:
         return None
-    return dict((Spot.root(node) / "tools").entries()) if node else None
+    return dict((YamlNode.root(parsed) / "tools").entries()) if parsed else None
 
 
-def _written_approval(spot: Spot | None) -> Any:
-    return (spot / "approval").value if spot else None
+def _written_approval(node: YamlNode | None) -> Any:
+    return (node / "approval").value if node else None
 
 
-def _binds(spot: Spot, tool: Tool) -> bool:
-    return identity_of(tool.kind, spot.value) == identity_of(tool.kind, tool.spot.value)
+def _binds(node: YamlNode, tool: Tool) -> bool:
+    return identity_of(tool.kind, node.value) == identity_of(tool.kind, tool.node.value)
 
 
-def _condition(approval: Spot) -> Condition:
+def _condition(approval: YamlNode) -> Condition:
     when = approval / "when"
     if isinstance(when.value, str):
         return Template(when.value, when.place)

@@ -12,7 +12,7 @@ from flowengine.compiler.plan import Plan, Workflow
 from flowengine.runtime.gate.scrub import placeholder
 from flowengine.spec.credentials import LOGIN, SHORTEST_REAL_KEY, Setting, settings_in
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.nodes import Spot
+from flowengine.spec.nodes import YamlNode
 from flowengine.values import Json, as_text
 
 _READ = re.compile(r"""\b(env|inputs|secrets|args)(?:\.|\[\\?['"])(\w+)""")
@@ -26,7 +26,7 @@ class Variable(NamedTuple):
 
 class _Use(NamedTuple):
     setting: Setting
-    spot: Spot
+    node: YamlNode
     reads: list[Variable]
     secret_reads: list[Variable]  # those that fill a credential
 
@@ -40,7 +40,7 @@ def _secret_reads(setting: Setting, workflow: Workflow) -> Iterator[Variable]:
     for text in [setting.text] if setting.is_credential else passwords:
         reads = _reads(text)
         for name in [name for space, name in reads if space == "args"]:
-            reads += _reads(as_text(workflow.spot.down((*setting.path[:2], "with", name)).value))
+            reads += _reads(as_text(workflow.node.down((*setting.path[:2], "with", name)).value))
         # Beside a listed secret, the others only choose it or name its user.
         if all(space != "secrets" for space, _ in reads):
             yield from reads
@@ -52,11 +52,11 @@ def _uses(plan: Plan) -> list[_Use]:
     for workflow in plan.workflows:
         # A sub-workflow's inputs are not the run's.
         spaces = ("env", "secrets", "inputs") if workflow is plan.root else ("env", "secrets")
-        for setting in settings_in(workflow.spot.value):
+        for setting in settings_in(workflow.node.value):
             reads, secret_reads = _reads(setting.text), list(_secret_reads(setting, workflow))
             if reads or setting.is_credential or "@" in setting.text:
                 own = ([v for v in found if v.space in spaces] for found in (reads, secret_reads))
-                uses.append(_Use(setting, workflow.spot.down(setting.path), *own))
+                uses.append(_Use(setting, workflow.node.down(setting.path), *own))
     return uses
 
 
@@ -65,7 +65,7 @@ def _read_by_steps(plan: Plan) -> set[Variable]:
     """The variables that something other than `tools` and `providers` reads."""
     found: set[Variable] = set()
     for workflow in plan.workflows:
-        rest = {k: v for k, v in workflow.spot.value.items() if k not in ("tools", "providers")}
+        rest = {k: v for k, v in workflow.node.value.items() if k not in ("tools", "providers")}
         agents = (agent for agent in plan.agents if agent.file == workflow.file)
         prompts = [text.source for agent in agents for text in (agent.prompt, agent.system) if text]
         reads = _reads(as_text([rest, prompts]))
@@ -78,8 +78,8 @@ class Credentials:
     #: The texts to scrub, each with the name that its placeholder shows.
     secrets: dict[str, str] = field(default_factory=dict)
     #: The variables that hold one: the value to record, and where it is read.
-    hidden: dict[Variable, tuple[str, Spot]] = field(default_factory=dict)
-    literals: list[tuple[str, Spot]] = field(default_factory=list)
+    hidden: dict[Variable, tuple[str, YamlNode]] = field(default_factory=dict)
+    literals: list[tuple[str, YamlNode]] = field(default_factory=list)
 
     def add(self, name: str, text: str) -> None:
         if len(text) >= SHORTEST_REAL_KEY:
@@ -99,25 +99,25 @@ class Credentials:
         return LOGIN.sub(lambda login: f"://{login[1]}:{placeholder(name)}@", text)
 
 
-def find_credentials(plan: Plan, scope: Mapping[str, Mapping[str, Any]]) -> Credentials:
-    """`scope` holds the real `env`, `inputs` and `secrets`."""
+def find_credentials(plan: Plan, variables: Mapping[str, Mapping[str, Any]]) -> Credentials:
+    """`variables` holds the real `env`, `inputs` and `secrets`."""
     found = Credentials()
 
     def first_value(expression: re.Match[str]) -> str:
-        values = (scope.get(space, {}).get(name) for space, name in _reads(expression[0]))
+        values = (variables.get(space, {}).get(name) for space, name in _reads(expression[0]))
         return as_text(next(filter(None, values), ""))
 
-    for setting, spot, reads, secret_reads in _uses(plan):
+    for setting, node, reads, secret_reads in _uses(plan):
         key = str(setting.path[-1]) if setting.is_credential else "password"
         for literal in setting.literals():
             found.add(key, literal)
-            found.literals.append((literal, spot))
+            found.literals.append((literal, node))
         for login in LOGIN.finditer(setting.text):
             user, password = (_EXPRESSION.sub(first_value, part) for part in login.groups())
             if password:
                 found.add_login(next((name for _, name in _reads(login[2])), key), user, password)
         for variable in (*reads, *secret_reads):
-            value = scope[variable.space].get(variable.name)
+            value = variables[variable.space].get(variable.name)
             if not (value and isinstance(value, str)):
                 continue
             shown = found.add_logins(variable.name, value)
@@ -125,25 +125,25 @@ def find_credentials(plan: Plan, scope: Mapping[str, Mapping[str, Any]]) -> Cred
                 found.add(variable.name, value)
                 found.add(variable.name, value.strip().rpartition(" ")[2])  # after `Bearer`
                 shown = placeholder(variable.name)
-                found.hidden[variable] = shown, spot
+                found.hidden[variable] = shown, node
             elif shown != value:
-                found.hidden.setdefault(variable, (shown, spot))
+                found.hidden.setdefault(variable, (shown, node))
     return found
 
 
 def without_credentials(plan: Plan, space: str, values: Mapping[str, Any]) -> Json:
     """`env` or `inputs` as a trace records them and steps see them. Raises Invalid."""
-    faults, shown = Diagnostics(), dict(values)
+    problems, shown = Diagnostics(), dict(values)
     hidden = find_credentials(plan, {"env": {}, "inputs": {}, "secrets": {}, space: values}).hidden
-    for variable, (text, spot) in hidden.items():
+    for variable, (text, node) in hidden.items():
         shown[variable.name] = text
         if variable in _read_by_steps(plan):
             message = (
                 f"`{space}.{variable.name}` holds a credential here, so it is a secret, "
                 "but a step or a prompt reads it too"
             )
-            faults.error(spot.place, message, "read it only inside `tools` and `providers`")
-    faults.raise_errors()
+            problems.error(node.place, message, "read it only inside `tools` and `providers`")
+    problems.raise_errors()
     return shown
 
 

@@ -8,7 +8,7 @@ from flowengine.bindings.base import Resources
 from flowengine.compiler.plan import CREDENTIALS, Model, Plan
 from flowengine.providers import provider_for
 from flowengine.providers.base import Endpoint, Provider
-from flowengine.providers.retries import Pacer
+from flowengine.providers.retries import RateLimiter
 from flowengine.providers.routes import (
     DEFAULT_URLS,
     built_in_endpoint,
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from flowengine.providers.transport import Transport
 
 
-class Person:
+class Human:
     """Nobody: whatever needs a person waits for a resume."""
 
     is_there = False
@@ -44,10 +44,10 @@ class Person:
 class Connections:
     """What the runs of one event loop may share. Close it with `aclose`."""
 
-    def __init__(self, new_pacer: Callable[[], Pacer] = Pacer) -> None:
+    def __init__(self, new_limiter: Callable[[], RateLimiter] = RateLimiter) -> None:
         self.resources = Resources()
-        self._new_pacer = new_pacer
-        self._pacers: dict[str, Pacer] = {}
+        self._new_limiter = new_limiter
+        self._limiters: dict[str, RateLimiter] = {}
         self._transport: Transport | None = None
 
     @property
@@ -58,10 +58,10 @@ class Connections:
             self._transport = Transport()
         return self._transport
 
-    def pacer(self, endpoint: Endpoint) -> Pacer:
-        if endpoint.base_url not in self._pacers:
-            self._pacers[endpoint.base_url] = self._new_pacer()
-        return self._pacers[endpoint.base_url]
+    def limiter(self, endpoint: Endpoint) -> RateLimiter:
+        if endpoint.base_url not in self._limiters:
+            self._limiters[endpoint.base_url] = self._new_limiter()
+        return self._limiters[endpoint.base_url]
 
     async def aclose(self) -> None:
         await self.resources.aclose()
@@ -84,7 +84,7 @@ class Environment:
     ) -> None:
         """`tools` and `models`: whether the run will call them. `unneeded` may be unset."""
         idle_timeout()  # A malformed one is refused now, and not at the first call.
-        faults, inputs, is_live = Diagnostics(), inputs or {}, tools or models
+        problems, inputs, is_live = Diagnostics(), inputs or {}, tools or models
         # What was unset stays unset, unless an edit has made it necessary.
         kept = {
             name: recorded[name]
@@ -102,16 +102,16 @@ class Environment:
         self.tool_inputs = dict(inputs)
         for name, value in inputs.items():
             if tools and is_hidden(name, value):
-                self.tool_inputs[name] = _hidden_input(plan, name, faults)
+                self.tool_inputs[name] = _hidden_input(plan, name, problems)
         self.secrets = _read(plan.secrets)
         for name, place in plan.env.items():
             if place and name not in self.tool_env and name not in unneeded:
-                mend = "set it, pass `--env-file`, or add `| default(…)`"
-                faults.error(place, f"the environment variable `{name}` is not set", mend)
+                hint = "set it, pass `--env-file`, or add `| default(…)`"
+                problems.error(place, f"the environment variable `{name}` is not set", hint)
         for name, place in plan.secrets.items():
             if tools and not self.secrets.get(name) and name not in unneeded:
-                mend = "set it in the environment, or pass `--env-file`"
-                faults.error(place, f"the secret `{name}` is not set", mend)
+                hint = "set it in the environment, or pass `--env-file`"
+                problems.error(place, f"the secret `{name}` is not set", hint)
 
         keys = _read(plan.key_env)
         real = {"env": self.tool_env | keys, "inputs": self.tool_inputs, "secrets": self.secrets}
@@ -121,11 +121,13 @@ class Environment:
         self.to_record |= without_credentials(plan, "env", fresh)
         #: As steps see it.
         self.env = {name: value for name, value in self.to_record.items() if value is not None}
-        for literal, spot in found.literals:
+        for literal, node in found.literals:
             if is_live and literal == REDACTED:
-                mend = f"put it back into the file, or pass `--set {spot.dotted}=…`"
-                faults.error(spot.place, "a trace holds no credential, and this one is gone", mend)
-        faults.raise_errors()
+                hint = f"put it back into the file, or pass `--set {node.dotted}=…`"
+                problems.error(
+                    node.place, "a trace holds no credential, and this one is gone", hint
+                )
+        problems.raise_errors()
 
         self._providers = _providers_for(plan, real) if models else {}
         self.providers = list(dict.fromkeys(self._providers.values()))
@@ -150,26 +152,26 @@ def recorded_env(plan: Plan) -> Json:
     return without_credentials(plan, "env", _read(plan.env))
 
 
-def _hidden_input(plan: Plan, name: str, faults: Diagnostics) -> str:
+def _hidden_input(plan: Plan, name: str, problems: Diagnostics) -> str:
     variable = f"FLOW_INPUT_{name.upper()}"
     if not os.environ.get(variable):
         message = f"the input `{name}` holds a credential, so the trace does not hold it"
-        mend = f"give it again, in the environment variable {variable}"
-        faults.error((plan.root.spot / "inputs" / name).key, message, mend)
+        hint = f"give it again, in the environment variable {variable}"
+        problems.error((plan.root.node / "inputs" / name).key, message, hint)
     return os.environ.get(variable, "")
 
 
-def _providers_for(plan: Plan, scope: Mapping[str, Any]) -> dict[Model, Provider]:
-    faults, providers = Diagnostics(), {}
+def _providers_for(plan: Plan, variables: Mapping[str, Any]) -> dict[Model, Provider]:
+    problems, providers = Diagnostics(), {}
     shared: dict[object, Provider] = {}
     for agent in plan.agents:
         kind = agent.model.route, id(agent.model.provider)
         try:
-            shared[kind] = shared.get(kind) or provider_for(_endpoint(agent.model, scope))
+            shared[kind] = shared.get(kind) or provider_for(_endpoint(agent.model, variables))
             providers[agent.model] = shared[kind]
         except RenderError as error:
-            faults.error(error.place, error.message, "set the variable that it reads")
-    faults.raise_errors()
+            problems.error(error.place, error.message, "set the variable that it reads")
+    problems.raise_errors()
     return providers
 
 
@@ -177,15 +179,15 @@ def _read(names: Collection[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _endpoint(model: Model, scope: Mapping[str, Any]) -> Endpoint:
+def _endpoint(model: Model, variables: Mapping[str, Any]) -> Endpoint:
     if (declared := model.provider) is None:
         endpoint = built_in_endpoint(model.route, os.environ)
     else:
         endpoint = Endpoint(
             declared.api,
-            declared.base_url.text(scope) if declared.base_url else DEFAULT_URLS[declared.api],
-            declared.api_key.text(scope).strip() if declared.api_key else None,
-            {name: value.text(scope).strip() for name, value in declared.headers.items()},
+            declared.base_url.text(variables) if declared.base_url else DEFAULT_URLS[declared.api],
+            declared.api_key.text(variables).strip() if declared.api_key else None,
+            {name: value.text(variables).strip() for name, value in declared.headers.items()},
             f"`providers.{model.route.provider}.api_key`",
         )
     check_endpoint(endpoint)

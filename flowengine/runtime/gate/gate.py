@@ -10,22 +10,22 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from flowengine.bindings.base import Definition, Surroundings, ToolError
+from flowengine.bindings.base import Definition, ToolContext, ToolError
 from flowengine.compiler.plan import Plan, Step, Tool
 from flowengine.runtime.conversation import Conversation
 from flowengine.runtime.gate.approvals import added_approvals
-from flowengine.runtime.gate.environment import Connections, Environment, Person
-from flowengine.runtime.gate.modes import Policy
-from flowengine.runtime.halts import Ending, failure, waiting
-from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.gate.environment import Connections, Environment, Human
+from flowengine.runtime.gate.modes import Mode
+from flowengine.runtime.halts import Halt, failure, waiting
+from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.replay.difference import Difference, diff, request_difference
-from flowengine.runtime.replay.recorded_run import SourceRun
+from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.spec.source import Place
 from flowengine.templates import RenderError
 from flowengine.trace import events as e
 from flowengine.trace.journal import Journal
 from flowengine.trace.requests import excerpt
-from flowengine.trace.state import Entry, Recording, Turn, in_doubt
+from flowengine.trace.state import Entry, RunState, Turn, in_doubt
 from flowengine.values import Json, digest, encode
 
 E = TypeVar("E", bound=e.Event)
@@ -39,12 +39,12 @@ class Gate:
     run: str
     plan: Plan
     inputs: Json
-    policy: Policy
+    mode: Mode
     journal: Journal
-    own: Recording
+    own: RunState
     environment: Environment
     connections: Connections
-    person: Person
+    human: Human
 
     def __post_init__(self) -> None:
         self._stored = set(self.own.parts)
@@ -64,37 +64,37 @@ class Gate:
             self.own.drop_inside(event.at)
         return event
 
-    def check(self, frame: Frame) -> None:
+    def check(self, scope: LimitScope) -> None:
         """Raises if nothing new may start. A replay reads that from the recording instead."""
-        if not self.policy.offline:
-            frame.check()
+        if not self.mode.offline:
+            scope.check()
 
     def check_approved(self, at: str) -> None:
         if any(e.is_within(at, call) for call in self.unapproved):
             raise waiting([])
 
-    def allow_step(self, frame: Frame, at: str, step: Step) -> None:
-        self.check(frame)
-        if self.policy.offline and self._source().was_held_back(at, step):
-            raise Ending("cancelled")
+    def allow_step(self, scope: LimitScope, at: str, step: Step) -> None:
+        self.check(scope)
+        if self.mode.offline and self._source().was_held_back(at, step):
+            raise Halt("cancelled")
 
     def source_entry(self, at: str) -> Entry:
-        return self.policy.source[at] if self.policy.source else Entry()
+        return self.mode.source[at] if self.mode.source else Entry()
 
     def settled(self, at: str) -> e.StepFinished | None:
         return self.own[at].finished if self.own[at].is_settled and at != self.chat else None
 
     def reconcile(self, derived: e.StepFinished) -> e.StepFinished:
-        source = self.policy.source
-        return source.reconcile(derived) if source and not self.policy.live_models else derived
+        source = self.mode.source
+        return source.reconcile(derived) if source and not self.mode.live_models else derived
 
-    def _source(self) -> SourceRun:
-        assert self.policy.source, "only a run with a source is ever refused the world"
-        return self.policy.source
+    def _source(self) -> RecordedRun:
+        assert self.mode.source, "only a run with a source is ever refused the world"
+        return self.mode.source
 
-    def _changed(self, frame: Frame, at: str, place: Place) -> Ending:
+    def _changed(self, scope: LimitScope, at: str, place: Place) -> Halt:
         message = f"`{at}` is recorded with another request. Use `flow fork` to go on with a change"
-        return failure(message, frame.at, place)
+        return failure(message, scope.at, place)
 
     # Models
 
@@ -111,47 +111,47 @@ class Gate:
         self.record(request)
 
     def recorded_turn(
-        self, frame: Frame, at: str, conversation: Conversation, wrap_up: str | None
+        self, scope: LimitScope, at: str, conversation: Conversation, wrap_up: str | None
     ) -> Turn | None:
         """The recorded reply, which a budget may have cut."""
         if turn := self.own[at].turn:
             if turn.request.digest != conversation.digest:
-                raise self._changed(frame, at, conversation.agent.spots[""].key)
+                raise self._changed(scope, at, conversation.agent.nodes[""].key)
             return turn
-        source, turn = self.policy.source, self.source_entry(at).turn
+        source, turn = self.mode.source, self.source_entry(at).turn
         if source is None or turn is None:
             return None
-        if source.matches(turn.request, conversation, frame, wrap_up):
+        if source.matches(turn.request, conversation, scope, wrap_up):
             request = replace(turn.request, parts=conversation.part_keys)
             self.record_request(request, conversation)
-            reused = self.policy.live_models or turn.reply.reused
+            reused = self.mode.live_models or turn.reply.reused
             return Turn(request, self.record(replace(turn.reply, reused=reused)))
-        if self.policy.live_models:
+        if self.mode.live_models:
             return None
         recorded, now = source.requests.request(at), conversation.as_recorded(bool(wrap_up))
         sources, agent = source.recording.sources, conversation.agent
         found = request_difference(at, turn.request.seq, recorded or {}, now, agent, sources)
         raise source.differs(found)
 
-    def allow_model_call(self, frame: Frame, at: str, place: Place) -> None:
-        if not self.policy.live_models:
-            raise self._source().lacks(frame, at, "model call", place)
-        frame.check()
+    def allow_model_call(self, scope: LimitScope, at: str, place: Place) -> None:
+        if not self.mode.live_models:
+            raise self._source().lacks(scope, at, "model call", place)
+        scope.check()
         self.check_approved(at)
 
     # Tools
 
     async def definitions(
-        self, frame: Frame, tool: Tool, surroundings: Surroundings
+        self, scope: LimitScope, tool: Tool, context: ToolContext
     ) -> list[Definition]:
         """A binding's tools as this run first saw them, since a conversation cannot change them."""
         if tool not in self._definitions:
-            source = self.policy.source
+            source = self.mode.source
             known = self.own.tools.get(tool.id)
             if known is None and source and not self._defines_afresh(tool):
                 known = source.recording.tools.get(tool.id)
             if known is None:
-                found = await self._define(frame, tool, surroundings)
+                found = await self._define(scope, tool, context)
                 known = self.environment.scrub.value([asdict(definition) for definition in found])
             if tool.id not in self.own.tools:
                 self.record(e.ToolsDefined(binding=tool.id, tools=known))
@@ -159,45 +159,50 @@ class Gate:
         return self._definitions[tool]
 
     def _defines_afresh(self, tool: Tool) -> bool:
-        return self._source().edited and (tool.definitions is not None or self.policy.live_models)
+        return self._source().edited and (tool.definitions is not None or self.mode.live_models)
 
     async def _define(
-        self, frame: Frame, tool: Tool, surroundings: Surroundings
+        self, scope: LimitScope, tool: Tool, context: ToolContext
     ) -> list[Definition]:
         if tool.definitions is not None:
             return tool.definitions
-        if (stubbed := self.policy.stubs.definitions(tool)) is not None:
+        if (stubbed := self.mode.stubs.definitions(tool)) is not None:
             return stubbed
-        if not (tool.binding and self.policy.live_tools):
-            raise self._source().lacks(frame, frame.at, f"use of `{tool.name}`", tool.spot.key)
-        return await self.connect(tool, surroundings, frame.at)
+        if not (tool.binding and self.mode.live_tools):
+            raise self._source().lacks(scope, scope.at, f"use of `{tool.name}`", tool.node.key)
+        return await self.connect(tool, context, scope.at)
 
-    async def connect(self, tool: Tool, surroundings: Surroundings, step: str) -> list[Definition]:
+    async def connect(self, tool: Tool, context: ToolContext, step: str) -> list[Definition]:
         assert tool.binding
         try:
-            return await tool.binding.connect(surroundings)
+            return await tool.binding.connect(context)
         except (ToolError, RenderError) as error:
             message = self.environment.scrub.text(f"cannot reach `{tool.name}`: {error}")
-            raise failure(message, step, tool.spot.key, external=True) from None
+            raise failure(message, step, tool.node.key, external=True) from None
 
     def recorded_result(
-        self, frame: Frame, call: e.ToolStarted, place: Place, tool: Tool | None, is_same: IsSame
+        self,
+        scope: LimitScope,
+        call: e.ToolStarted,
+        place: Place,
+        tool: Tool | None,
+        is_same: IsSame,
     ) -> e.ToolFinished | None:
         """The recorded result of a call; None if it may be run."""
         if result := self.own[call.at].tool_finished:
             if not is_same(result.digest, None):
-                raise self._changed(frame, call.at, place)
+                raise self._changed(scope, call.at, place)
             return result
         entry = self.source_entry(call.at)
         earlier = entry.tool_finished or entry.tool_started or entry.waiting
         matches = earlier and is_same(earlier.digest, self._source().holder_of(call.at).folder)
-        source = self.policy.source
+        source = self.mode.source
         if source and source.keeps_effects and (entry.had_effect or not matches):
             found = self._unclaimed_effect(call, entry if matches else None)
             entry, matches = found or entry, found is not None
-        if matches and self.policy.reuse_tools:
+        if matches and self.mode.reuse_tools:
             as_ours: Json = {"at": call.at, "digest": call.digest}
-            as_ours["reused"] = self.policy.live_models
+            as_ours["reused"] = self.mode.live_models
             if entry.tool_started and not self.own[call.at].tool_started:
                 self.record(replace(entry.tool_started, arguments=call.arguments, **as_ours))
             was_denied = entry.tool_finished and entry.tool_finished.outcome == "denied"
@@ -209,15 +214,15 @@ class Gate:
                 if tool and self._source().edited:
                     result.excerpt = excerpt(result.output, tool.spec.max_result)
                 return self.record(result)
-        elif earlier and not self.policy.live_tools:
+        elif earlier and not self.mode.live_tools:
             about = entry.tool_started or earlier
             before = {"tool": about.tool, "arguments": about.arguments}
             changes = diff(before, {"tool": call.tool, "arguments": call.arguments})
             rebound = f"`{call.tool}` is bound to something else, or reads other inputs"
             what = "the tool call differs" if changes else rebound
             raise self._source().differs(Difference(call.at, earlier.seq, place, what, changes))
-        if not self.policy.live_tools:
-            raise self._source().lacks(frame, call.at, "tool call", place)
+        if not self.mode.live_tools:
+            raise self._source().lacks(scope, call.at, "tool call", place)
         return None
 
     def _unclaimed_effect(self, call: e.ToolStarted, here: Entry | None) -> Entry | None:
@@ -229,7 +234,7 @@ class Gate:
 
     def may_repeat_an_effect(self, call: e.ToolStarted, step: str) -> bool:
         """Whether a batch's row has made this step's call before, and an edit has changed it."""
-        source = self.policy.source
+        source = self.mode.source
         if call.idempotent or not (source and source.keeps_effects):
             return False
         return any(
@@ -242,9 +247,9 @@ class Gate:
 
     def recorded_error(self, step: str, result: e.ToolFinished) -> str | None:
         """What the source's step made of the same failure. Later calls were built on that text."""
-        if self.policy.source is None:
+        if self.mode.source is None:
             return None
-        recording = self.policy.source.holder_of(result.at).recording
+        recording = self.mode.source.holder_of(result.at).recording
         finished, before = recording[step].finished, recording[result.at].tool_finished
         is_same = before and (before.tool, before.output) == (result.tool, result.output)
         if is_same and finished and finished.cause and finished.cause.call == result.at:
@@ -264,80 +269,80 @@ class Gate:
 
     # People and files
 
-    async def _wait_for(self, frame: Frame, asking: Awaitable[T | None]) -> T | None:
+    async def _wait_for(self, scope: LimitScope, asking: Awaitable[T | None]) -> T | None:
         answer = None
         try:
-            with frame.paused():
+            with scope.paused():
                 answer = await asking
         finally:
-            if answer is None and self.person.is_there:
-                self.record(e.WaitEnded(at=frame.at))
+            if answer is None and self.human.is_there:
+                self.record(e.WaitEnded(at=scope.at))
         return answer
 
-    def has_message(self, frame: Frame, number: int) -> bool:
+    def has_message(self, scope: LimitScope, number: int) -> bool:
         """Whether a user has already said this message."""
-        at = f"{frame.at}/message{number}"
-        said = self.own[at].said or self.source_entry(at).said or self.person.unsaid
-        return frame.at == self.chat and bool(said)
+        at = f"{scope.at}/message{number}"
+        said = self.own[at].said or self.source_entry(at).said or self.human.unsaid
+        return scope.at == self.chat and bool(said)
 
-    async def decision(self, frame: Frame, asked: e.Waiting, place: Place) -> e.Decided:
+    async def decision(self, scope: LimitScope, asked: e.Waiting, place: Place) -> e.Decided:
         """A person's approval or answer. Raises the ending `waiting` if there is none yet."""
         own, other = self.own[asked.at], self.source_entry(asked.at)
         is_known = own.waiting is not None and own.waiting.digest == asked.digest
         if is_known and own.decided:
             return own.decided
         # An approval is for one run of a tool, so a fork asks for its own.
-        reusable = asked.kind == "question" or not self.policy.live_models
+        reusable = asked.kind == "question" or not self.mode.live_models
         decided = other.decided if reusable and other.waiting else None
         if other.waiting and other.waiting.digest != asked.digest:
             decided = None
-            if self.policy.offline:
+            if self.mode.offline:
                 changes = diff(other.waiting.pending(), asked.pending())
                 found = Difference(
                     asked.at, other.waiting.seq, place, "the question differs", changes
                 )
                 raise self._source().differs(found)
-        if decided is None and self.policy.offline:
-            raise self._source().lacks(frame, asked.at, "question", place)
+        if decided is None and self.mode.offline:
+            raise self._source().lacks(scope, asked.at, "question", place)
         if decided is None:
             self.check_approved(asked.at)
         self.record(asked)
         if decided is None:
-            decided = await self._wait_for(frame, self.person.decide(asked))
+            decided = await self._wait_for(scope, self.human.decide(asked))
         if decided is None:
             raise waiting([asked.pending()])
         return self.record(replace(decided, at=asked.at))
 
-    async def next_message(self, frame: Frame, number: int, answer: Any) -> str | None:
+    async def next_message(self, scope: LimitScope, number: int, answer: Any) -> str | None:
         """A user's next message in a chat, if there is one."""
-        at = f"{frame.at}/message{number}"
-        if frame.at != self.chat:
+        at = f"{scope.at}/message{number}"
+        if scope.at != self.chat:
             return None
         if said := self.own[at].said:
             return said.text
         if said := self.source_entry(at).said:
             return self.record(replace(said)).text
-        text = await self._wait_for(frame, self.person.next_message(answer))
+        text = await self._wait_for(scope, self.human.next_message(answer))
         return self.record(e.UserSaid(at=at, text=text)).text if text else None
 
     def attachment(
-        self, frame: Frame, path: str, place: Place, read: Callable[[], Json]
+        self, scope: LimitScope, path: str, place: Place, read: Callable[[], Json]
     ) -> tuple[str, Json]:
         """A file's block as this run first read it, with the key under which it is stored."""
-        source, files = self.policy.source, self.own.entry(frame.at).files
+        source, files = self.mode.source, self.own.entry(scope.at).files
         is_new = path not in files
         if is_new:
-            recorded = source.recording[frame.at].files.get(path) if source else None
+            recorded = source.recording[scope.at].files.get(path) if source else None
             if source and self.plan.files.offline and recorded is None:
-                raise source.lacks(frame, frame.at, "attachment", place)
+                raise source.lacks(scope, scope.at, "attachment", place)
             try:
                 files[path] = recorded if recorded and source and not source.edited else read()
-            except Ending:
+            except Halt:
                 if recorded is None:
                     raise
                 files[path] = recorded
         key = digest(encode(files[path]))
         if is_new:
             self.store_part(key, files[path])
-            self.record(e.FileAttached(at=frame.at, path=path, part=key))
+            self.record(e.FileAttached(at=scope.at, path=path, part=key))
         return key, files[path]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from flowengine.bindings.base import Definition, ToolResult
 from flowengine.compiler.plan import Tool
 from flowengine.providers.base import Reply, Request
-from flowengine.runtime.replay.recorded_run import SourceRun
+from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.trace import events as e
 
 
@@ -21,13 +21,13 @@ class Stubs:
         return None
 
     def result(self, tool: Tool, call: e.ToolStarted) -> ToolResult | None:
-        """None lets the tool run. Raises ToolError as a tool does, or an Ending."""
+        """None lets the tool run. Raises ToolError as a tool does, or an Halt."""
         return None
 
 
 @dataclass
-class Policy:
-    source: SourceRun | None = None
+class Mode:
+    source: RecordedRun | None = None
     live_models: bool = True  # else a request that the source lacks is a divergence
     live_tools: bool = True
     reuse_tools: bool = True  # else tools run even if the source holds their results

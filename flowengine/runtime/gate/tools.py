@@ -13,19 +13,19 @@ from flowengine.bindings.base import (
     MAY_HAVE_HAPPENED,
     Definition,
     ResultLost,
-    Surroundings,
+    ToolContext,
     ToolError,
     ToolResult,
     bad_arguments,
 )
 from flowengine.compiler.identity import call_digest, identity_before_move, identity_of
-from flowengine.compiler.inputs import input_faults, with_defaults
+from flowengine.compiler.inputs import input_errors, with_defaults
 from flowengine.compiler.plan import Tool, ToolUse
 from flowengine.providers.base import MALFORMED
 from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.gate.scrub import placeholder
-from flowengine.runtime.halts import Ending, failure, waiting
-from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.halts import Halt, failure, waiting
+from flowengine.runtime.limit_scope import LimitScope
 from flowengine.spec.credentials import redacted_value
 from flowengine.spec.source import Place
 from flowengine.templates import RenderError, holds, render_tree
@@ -34,7 +34,7 @@ from flowengine.trace.events import Outcome, ToolFinished, ToolStarted, Waiting
 from flowengine.trace.requests import excerpt
 from flowengine.values import Json, as_text, digest
 
-MOST_RESULT_CHARACTERS = 100_000_000
+MAX_RESULT_CHARACTERS = 100_000_000
 
 #: Runs a workflow that is a tool, at the call's address and with these inputs.
 Descend = Callable[[Tool, str, Json], Awaitable[ToolResult]]
@@ -52,13 +52,18 @@ class Offered(NamedTuple):
     definition: Definition
 
 
-def surroundings_of(gate: Gate, tool: Tool, inputs: Json, **call: Any) -> Surroundings:
+def tool_context(gate: Gate, tool: Tool, inputs: Json, **call: Any) -> ToolContext:
     environment = gate.environment
     if inputs is gate.inputs:
         inputs = environment.tool_inputs
-    scope = {"inputs": inputs, "env": environment.tool_env, "secrets": environment.secrets, **call}
+    variables = {
+        "inputs": inputs,
+        "env": environment.tool_env,
+        "secrets": environment.secrets,
+        **call,
+    }
     directory, resources = gate.plan.files.directory, gate.connections.resources
-    return Surroundings(scope, directory, tool.spec.timeout, resources, environment.scrub.text)
+    return ToolContext(variables, directory, tool.spec.timeout, resources, environment.scrub.text)
 
 
 @dataclass
@@ -66,35 +71,35 @@ class ToolCalls:
     """The calls of one agent, or of one `call` step."""
 
     gate: Gate
-    frame: Frame
+    scope: LimitScope
     inputs: Json  # of the workflow that binds the tools
     descend: Descend
 
-    def surroundings(self, tool: Tool, **call: Any) -> Surroundings:
-        return surroundings_of(self.gate, tool, self.inputs, **call)
+    def context(self, tool: Tool, **call: Any) -> ToolContext:
+        return tool_context(self.gate, tool, self.inputs, **call)
 
     async def offered(self, uses: Sequence[ToolUse]) -> dict[str, Offered]:
         found: dict[str, Offered] = {}
         for tool, only in uses:
-            all_of = await self.gate.definitions(self.frame, tool, self.surroundings(tool))
+            all_of = await self.gate.definitions(self.scope, tool, self.context(tool))
             chosen = [definition for definition in all_of if only in (None, definition.name)]
             if only and not chosen:
-                mend = suggest(only, (definition.name for definition in all_of), "tools")
-                raise failure(f"there is no tool `{only}`: {mend}", self.frame.at, tool.spot.key)
+                hint = suggest(only, (definition.name for definition in all_of), "tools")
+                raise failure(f"there is no tool `{only}`: {hint}", self.scope.at, tool.node.key)
             for definition in chosen:
                 if found.setdefault(definition.name, Offered(tool, definition)).tool is not tool:
                     message = f"two bindings give a tool named `{definition.name}`; rename one"
-                    raise failure(message, self.frame.at, tool.spot.key)
+                    raise failure(message, self.scope.at, tool.node.key)
         return found
 
-    def _pinned(self, offered: Offered, pins: Json, **scope: Any) -> Json:
-        """The values of those `pins` that the tool takes. `scope` replaces parts of its own."""
+    def _pinned(self, offered: Offered, pins: Json, **variables: Any) -> Json:
+        """The values of those `pins` that the tool takes. `variables` replaces parts of its own."""
         tool, properties = offered.tool, offered.definition.input_schema.get("properties", {})
         if not pins:
             return {}
         is_one_tool = offered.definition.name == tool.name
         taken = {name: pin for name, pin in pins.items() if is_one_tool or name in properties}
-        return dict(render_tree(taken, {**self.surroundings(tool).scope, **scope}))
+        return dict(render_tree(taken, {**self.context(tool).variables, **variables}))
 
     @property
     def _placeholders(self) -> Json:
@@ -102,9 +107,9 @@ class ToolCalls:
 
     def _shown(self, offered: Offered, given: Json) -> Json:
         """The arguments as the trace and a person see them, with no secret."""
-        pins = redacted_value(offered.tool.pinned, (*offered.tool.spot.path, "with"))
-        scope = {"inputs": self.inputs, "env": self.gate.environment.env}
-        return given | self._pinned(offered, pins, secrets=self._placeholders, **scope)
+        pins = redacted_value(offered.tool.pinned, (*offered.tool.node.path, "with"))
+        variables = {"inputs": self.inputs, "env": self.gate.environment.env}
+        return given | self._pinned(offered, pins, secrets=self._placeholders, **variables)
 
     def _is_same(
         self, call: ToolStarted, offered: Offered | None, recorded: str, folder: Path | None
@@ -120,7 +125,7 @@ class ToolCalls:
         arguments = call.arguments | self._pinned(offered, tool.pinned, secrets=self._placeholders)
         for deep in offered.definition.details.get("pins", {}).get("added", ()):
             arguments.pop(deep, None)
-        identity, inputs = identity_of(tool.kind, tool.spot.value), self.surroundings(tool).scope
+        identity, inputs = identity_of(tool.kind, tool.node.value), self.context(tool).variables
         return recorded == call_digest(call.tool, arguments, identity, inputs["inputs"])
 
     async def call(
@@ -147,9 +152,9 @@ class ToolCalls:
             idempotent=descends or (offered is not None and offered.tool.spec.idempotent),
         )
         tool, is_same = offered.tool if offered else None, partial(self._is_same, started, offered)
-        if recorded := gate.recorded_result(self.frame, started, place, tool, is_same):
+        if recorded := gate.recorded_result(self.scope, started, place, tool, is_same):
             return recorded
-        gate.check(self.frame)
+        gate.check(self.scope)
         if offered is None:
             problem = f"There is no tool `{name}`: {suggest(name, tools, 'tools')}."
             return self._finish(started, None, "rejected", problem)
@@ -188,26 +193,26 @@ class ToolCalls:
             return self._finish(started, tool, "rejected", _NOT_REPEATED)
         is_same_call = earlier is not None and self._is_same(started, offered, earlier.digest, None)
         key = earlier.key if earlier and is_same_call else started.key
-        surroundings = self.surroundings(tool, **{"args": accepted, IDEMPOTENCY_KEY: key})
+        context = self.context(tool, **{"args": accepted, IDEMPOTENCY_KEY: key})
         is_reused = tool.workflow is not None and earlier is not None and earlier.reused
         if not is_reused:
             gate.check_approved(started.at)
-        is_decided = is_same_call and (entry.doubt_decided is not None or gate.policy.offline)
-        if not is_decided and self._needs_approval(started, tool, surroundings):
-            if is_reused and (done := await self._reuse(started, offered, arguments, surroundings)):
+        is_decided = is_same_call and (entry.doubt_decided is not None or gate.mode.offline)
+        if not is_decided and self._needs_approval(started, tool, context):
+            if is_reused and (done := await self._reuse(started, offered, arguments, context)):
                 return done
             about: Json = {"tool": started.tool, "arguments": started.arguments}
             asked = Waiting(at=started.at, kind="approval", digest=started.digest, **about)
             if entry.waiting and self._is_same(started, offered, entry.waiting.digest, None):
                 asked.digest = entry.waiting.digest
-            decided = await gate.decision(self.frame, asked, place)
+            decided = await gate.decision(self.scope, asked, place)
             if decided.verdict != "approve":
                 why = f": {decided.text}" if decided.text else "."
                 return self._finish(started, tool, "denied", f"A person denied this call{why}")
-        if not gate.policy.offline:  # A replay runs nothing, and has copied the event.
+        if not gate.mode.offline:  # A replay runs nothing, and has copied the event.
             if its_turn:
                 await its_turn()
-            gate.check(self.frame)
+            gate.check(self.scope)
             if is_new_from_a_model and self._repeats_unknown(started, offered):
                 return self._finish(started, tool, "rejected", _NOT_REPEATED)
             gate.record(replace(started, key=key))
@@ -216,7 +221,7 @@ class ToolCalls:
             if not started.idempotent:
                 await gate.journal.sync()
             began = time.monotonic()
-            outcome, result = await self._perform(started, offered, arguments, surroundings)
+            outcome, result = await self._perform(started, offered, arguments, context)
         finally:
             gate.in_flight.discard(started.at)
         seconds = round(time.monotonic() - began, 3)
@@ -225,7 +230,7 @@ class ToolCalls:
     def _repeats_unknown(self, call: ToolStarted, offered: Offered) -> bool:
         """Whether the run has made this very call before, and nobody knows how that ended."""
         gate, tool = self.gate, offered.tool
-        if tool.spec.idempotent or gate.policy.offline:
+        if tool.spec.idempotent or gate.mode.offline:
             return False
         for at, other in gate.own.unknown.items():
             if at in gate.in_flight or other.tool != call.tool:
@@ -238,27 +243,27 @@ class ToolCalls:
                 return True
         return False
 
-    def _needs_approval(self, call: ToolStarted, tool: Tool, surroundings: Surroundings) -> bool:
+    def _needs_approval(self, call: ToolStarted, tool: Tool, context: ToolContext) -> bool:
         gate = self.gate
-        if gate.own[call.at].waiting and not gate.policy.offline:  # A person has been asked.
+        if gate.own[call.at].waiting and not gate.mode.offline:  # A person has been asked.
             return True
-        if gate.may_repeat_an_effect(call, self.frame.at):
+        if gate.may_repeat_an_effect(call, self.scope.at):
             return True
         try:
             conditions = [tool.approval, *gate.added_approvals.get(tool, ())]
-            return any(holds(condition, surroundings.scope) for condition in conditions)
+            return any(holds(condition, context.variables) for condition in conditions)
         except RenderError:  # A condition that cannot be decided is for a person to decide.
             return True
 
     async def _reuse(
-        self, started: ToolStarted, offered: Offered, arguments: Json, surroundings: Surroundings
+        self, started: ToolStarted, offered: Offered, arguments: Json, context: ToolContext
     ) -> ToolFinished | None:
         """A workflow's result from the forked run's calls alone; None if it needs more."""
         self.gate.unapproved.add(started.at)
         try:
-            outcome, result = await self._perform(started, offered, arguments, surroundings)
-        except Ending as ending:
-            if ending.status != "waiting":
+            outcome, result = await self._perform(started, offered, arguments, context)
+        except Halt as halt:
+            if halt.status != "waiting":
                 raise
             return None
         finally:
@@ -266,11 +271,11 @@ class ToolCalls:
         return self._finish(started, offered.tool, outcome, result.output)
 
     async def _perform(
-        self, started: ToolStarted, offered: Offered, arguments: Json, surroundings: Surroundings
+        self, started: ToolStarted, offered: Offered, arguments: Json, context: ToolContext
     ) -> tuple[Outcome, ToolResult]:
         tool, definition = offered
         try:
-            if stubbed := self.gate.policy.stubs.result(tool, started):
+            if stubbed := self.gate.mode.stubs.result(tool, started):
                 return "ok", stubbed
             if tool.workflow:
                 inputs = with_defaults(tool.workflow.inputs, arguments)
@@ -279,9 +284,9 @@ class ToolCalls:
             return "lost" if isinstance(error, ResultLost) else "error", ToolResult(str(error))
         assert tool.binding
         try:
-            with self.frame.working():
-                async with asyncio.timeout(surroundings.timeout) as timer:
-                    return "ok", await tool.binding.call(definition, arguments, surroundings)
+            with self.scope.working():
+                async with asyncio.timeout(context.timeout) as timer:
+                    return "ok", await tool.binding.call(definition, arguments, context)
         except ResultLost as error:
             return "lost", ToolResult(str(error))
         except (ToolError, RenderError) as error:
@@ -289,7 +294,7 @@ class ToolCalls:
         except Exception as error:
             if not timer.expired():  # A binding knows of no such failure, nor of the outcome.
                 return "lost", ToolResult(f"{type(error).__name__}: {error}")
-        problem = f"The call timed out after {surroundings.timeout:g} s."
+        problem = f"The call timed out after {context.timeout:g} s."
         return "timeout", ToolResult(
             f"{problem} {MAY_HAVE_HAPPENED * (not started.idempotent)}".strip()
         )
@@ -306,9 +311,9 @@ class ToolCalls:
         scrub = self.gate.environment.scrub
         output = scrub.value(output)
         text = as_text(output)
-        if len(text) > MOST_RESULT_CHARACTERS:
+        if len(text) > MAX_RESULT_CHARACTERS:
             outcome = "lost"
-            output = text = f"It ran, but returned over {MOST_RESULT_CHARACTERS:,} characters."
+            output = text = f"It ran, but returned over {MAX_RESULT_CHARACTERS:,} characters."
         finished = ToolFinished(
             at=started.at,
             tool=started.tool,
@@ -331,8 +336,8 @@ def _accept(offered: Offered, arguments: Json) -> Json:
     if tool.binding:
         return tool.binding.accept(definition, arguments)
     assert tool.workflow
-    if faults := input_faults(tool.workflow.inputs, arguments):
-        raise bad_arguments(definition, [message for _, message in faults])
+    if problems := input_errors(tool.workflow.inputs, arguments):
+        raise bad_arguments(definition, [message for _, message in problems])
     return with_defaults(tool.workflow.inputs, arguments)
 
 

@@ -10,7 +10,7 @@ from flowengine.spec.source import Place
 from flowengine.templates import Template
 from flowengine.values import Json, as_text
 
-_MOST_LINES, _WIDTH = 40, 160
+_MAX_LINES, _WIDTH = 40, 160
 
 
 class Difference(NamedTuple):
@@ -42,10 +42,10 @@ def _lines(value: Any, path: str = "") -> Iterator[str]:
 def diff(recorded: Any, now: Any) -> str:
     old, new = list(_lines(recorded)), list(_lines(now))
     same = next((at for at, (a, b) in enumerate(zip_longest(old, new)) if a != b), 0)
-    window = slice(max(0, same - 1), same + _MOST_LINES * 10)
+    window = slice(max(0, same - 1), same + _MAX_LINES * 10)
     found = difflib.unified_diff(old[window], new[window], "recorded", "now", n=1, lineterm="")
-    lines = list(islice((line for line in found if not line.startswith("@@")), _MOST_LINES + 1))
-    return "\n".join([*lines[:_MOST_LINES], *(["…"] if lines[_MOST_LINES:] else [])])
+    lines = list(islice((line for line in found if not line.startswith("@@")), _MAX_LINES + 1))
+    return "\n".join([*lines[:_MAX_LINES], *(["…"] if lines[_MAX_LINES:] else [])])
 
 
 def _edited_line(template: Template | None, recorded: str | None, fallback: Place) -> Place:
@@ -70,16 +70,16 @@ def request_difference(
     key = next(
         (key for key in {**now, **recorded} if recorded.get(key) != now.get(key)), "messages"
     )
-    spots = agent.spots
-    spot = spots.get(key) or spots.get("params", spots[""]) / key
-    place, what = spot.key, f"`{key}` differs"
+    nodes = agent.nodes
+    node = nodes.get(key) or nodes.get("params", nodes[""]) / key
+    place, what = node.key, f"`{key}` differs"
     if key == "model":
         place = agent.model.place
     elif key == "tools":
         pairs = zip_longest(recorded.get(key, ()), now.get(key, ()))
         name = next((new or old).get("name", "") for old, new in pairs if old != new)
         owners = (use.tool for use in agent.tools if f"{name}__".startswith(f"{use.tool.name}__"))
-        place, what = next((tool.spot.key for tool in owners), place), f"the tool `{name}` differs"
+        place, what = next((tool.node.key for tool in owners), place), f"the tool `{name}` differs"
     elif key in ("system", "messages"):
         template = agent.system if key == "system" else agent.prompt
         what = "the system prompt differs" if key == "system" else "the prompt differs"
@@ -89,5 +89,5 @@ def request_difference(
         earlier = sources.get(file) or (
             next(iter(sources.values())) if file == agent.file else None
         )
-        place = _edited_line(template, earlier, spots.get("tools", spots[""]).key)
+        place = _edited_line(template, earlier, nodes.get("tools", nodes[""]).key)
     return Difference(at, seq, place, what, diff(recorded, now))

@@ -5,13 +5,13 @@ from functools import partial
 
 from flowengine.compiler.plan import Group, SubWorkflow, Workflow
 from flowengine.runtime.replay.difference import Difference, diff
-from flowengine.runtime.replay.recorded_run import SourceRun
+from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.spec.source import Place
 from flowengine.trace.events import Cause, RunFinished
 
 
 def replay_outcome(
-    derived: RunFinished, source: SourceRun, root: Workflow, whole: bool
+    derived: RunFinished, source: RecordedRun, root: Workflow, whole: bool
 ) -> RunFinished:
     """`whole`: tools were replayed too, so every call and the result must be the same."""
     recorded = source.recording.finished
@@ -41,12 +41,12 @@ def replay_outcome(
 
 def _place_of(root: Workflow, at: str) -> Place:
     """The innermost step of today's workflow on the way to an address."""
-    graph, place = root.graph, (root.spot / "steps").key
+    graph, place = root.graph, (root.node / "steps").key
     for segment in at.split("/"):
         name = segment.partition("[")[0]
         if step := next((step for step in graph.steps if step.name == name), None):
-            causes = [step.spot / key for key in ("when", "for_each", "repeat", "stop")]
-            place = next((spot.key for spot in causes if spot.exists), step.spot.key)
+            causes = [step.node / key for key in ("when", "for_each", "repeat", "stop")]
+            place = next((node.key for node in causes if node.exists), step.node.key)
             if isinstance(step.action, Group):
                 graph = step.action.graph
             elif isinstance(step.action, SubWorkflow):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from flowengine.compiler.plan import BUDGETS, Step
 from flowengine.runtime.conversation import Conversation
-from flowengine.runtime.halts import Ending
-from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.halts import Halt
+from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.replay.difference import Difference
 from flowengine.spec.source import Place
 from flowengine.trace.codec import Trace
@@ -22,20 +22,20 @@ from flowengine.trace.events import (
     parent_of,
 )
 from flowengine.trace.requests import Requests
-from flowengine.trace.state import Entry, Recording
+from flowengine.trace.state import Entry, RunState
 
 
 @dataclass
-class SourceRun:
+class RecordedRun:
     trace: Trace
     edited: bool  # the workflow is a file of today, not the recorded text
     fresh_from: str | None = None  # nothing is reused from this address on
     file: str | None = None  # its path, if it was named by that
     folder: Path | None = None  # where its workflow was, if today's may be elsewhere
-    load_earlier: Callable[[], "SourceRun | None"] = lambda: None
+    load_earlier: Callable[[], "RecordedRun | None"] = lambda: None
 
     def __post_init__(self) -> None:
-        self.recording = Recording(self.trace.events)
+        self.recording = RunState(self.trace.events)
         self.keeps_effects = False  # the fork goes on with a batch's row
         self.differences: list[Difference] = []
         self._used: set[str] = set()
@@ -46,7 +46,7 @@ class SourceRun:
         return Requests(self.trace.events)
 
     @cached_property
-    def _earlier(self) -> "SourceRun | None":
+    def _earlier(self) -> "RecordedRun | None":
         return self.load_earlier()
 
     @cached_property
@@ -60,7 +60,7 @@ class SourceRun:
             found[call] = max(found.get(call, []), entries, key=len)
         return found
 
-    def holder_of(self, at: str) -> "SourceRun":
+    def holder_of(self, at: str) -> "RecordedRun":
         """This run; or, if it is a fork that did not get so far, the run that it would reuse."""
         entry = self.recording[at]
         is_here = entry.turn or entry.tool_started or entry.tool_finished or entry.decided
@@ -93,22 +93,26 @@ class SourceRun:
                 return not is_step and kind == other_kind != "call" and number > other_number
         return False
 
-    def differs(self, difference: Difference) -> Ending:
+    def differs(self, difference: Difference) -> Halt:
         self.differences.append(difference)
-        return Ending("diverged")
+        return Halt("diverged")
 
     def matches(
-        self, request: ModelRequested, conversation: Conversation, frame: Frame, wrap_up: str | None
+        self,
+        request: ModelRequested,
+        conversation: Conversation,
+        scope: LimitScope,
+        wrap_up: str | None,
     ) -> bool:
         if request.digest != conversation.digest:
             return False
         if (holder := self.holder_of(request.at)) is not self:
-            return holder.matches(request, conversation, frame, wrap_up)
+            return holder.matches(request, conversation, scope, wrap_up)
         if not self.edited:  # A resume may have changed the settings of later turns.
             return True
         if request.wrap_up in BUDGETS and wrap_up is None:
-            wraps = frame.limits["on_limit"].value == "wrap_up"
-            is_alike = self.keeps_effects or request.wrapped_under == frame.budget_limits
+            wraps = scope.limits["on_limit"].value == "wrap_up"
+            is_alike = self.keeps_effects or request.wrapped_under == scope.budget_limits
             ends_alike = wraps and is_alike
         else:
             ends_alike = request.wrap_up == wrap_up
@@ -137,25 +141,25 @@ class SourceRun:
         was_halted = ended is not None and ended.status not in ("completed", "waiting")
         return was_halted and all(need.is_settled for need in needs)
 
-    def lacks(self, frame: Frame, at: str, what: str, place: Place) -> Ending:
+    def lacks(self, scope: LimitScope, at: str, what: str, place: Place) -> Halt:
         """The ending for a call that the recording does not hold."""
-        if self._explains_a_gap(frame):
-            return Ending("cancelled")
+        if self._explains_a_gap(scope):
+            return Halt("cancelled")
         message = f"the recorded run made no such {what}"
         return self.differs(Difference(at, math.inf, place, message, is_gap=True))
 
-    def _explains_a_gap(self, frame: Frame) -> bool:
-        ended = self._ending_around(frame.at)
+    def _explains_a_gap(self, scope: LimitScope) -> bool:
+        ended = self._ending_around(scope.at)
         if ended is None or self._is_outdated(ended):
             return True
         if not self.edited:
             return ended.status != "completed" or self.recording.was_changed
-        if ended.status == "completed" or not self.recording[frame.at].started:
+        if ended.status == "completed" or not self.recording[scope.at].started:
             return False
         if ended.cause is None:
             return True
         if ended.reason in BUDGETS and ended.cause.setting:
-            return ended.cause.limit in frame.budget_limits
+            return ended.cause.limit in scope.budget_limits
         return ended.cause.external
 
     def reconcile(self, derived: StepFinished) -> StepFinished:

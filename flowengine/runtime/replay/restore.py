@@ -9,31 +9,31 @@ from pathlib import Path
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
-from flowengine.runtime.replay.recorded_run import SourceRun
+from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.spec.credentials import restored_sources
 from flowengine.spec.overrides import is_outdated, parse_override
 from flowengine.spec.source import Files
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import RunStarted
 from flowengine.trace.files import LooseFile
-from flowengine.trace.state import Recording
+from flowengine.trace.state import RunState
 from flowengine.trace.store import TraceStore
 from flowengine.values import Json
 
 
-def fork_source(trace: Trace, edited: bool, at: str | None) -> SourceRun:
-    source = SourceRun(trace, edited, at)
+def fork_source(trace: Trace, edited: bool, at: str | None) -> RecordedRun:
+    source = RecordedRun(trace, edited, at)
     source.recording.reopen_failures()
     return source
 
 
-def link_to_earlier(source: SourceRun, store: TraceStore) -> None:
+def link_to_earlier(source: RecordedRun, store: TraceStore) -> None:
     finished = source.recording.finished
     if not (finished and finished.status == "completed"):
         source.load_earlier = partial(forked_from, source.trace.start, store, source.edited)
 
 
-def forked_from(started: RunStarted, store: TraceStore, edited: bool = False) -> SourceRun | None:
+def forked_from(started: RunStarted, store: TraceStore, edited: bool = False) -> RecordedRun | None:
     """The run that a fork reuses, if that is still there."""
     run, file = started.forked_from, started.forked_file
     if run and run in store.ids(run):
@@ -49,7 +49,7 @@ def forked_from(started: RunStarted, store: TraceStore, edited: bool = False) ->
 
 
 def recorded_files(
-    started: RunStarted, recording: Recording, store: TraceStore, offline: bool = False
+    started: RunStarted, recording: RunState, store: TraceStore, offline: bool = False
 ) -> Files:
     directory = directory_of(started, store)
     if offline:
@@ -58,7 +58,7 @@ def recorded_files(
 
 
 def plan_for(
-    source: SourceRun,
+    source: RecordedRun,
     store: TraceStore,
     workflow: str | None,
     model: str | None,
@@ -85,7 +85,7 @@ def plan_for(
     return compile_plan(files, name, model, [*earlier, *overrides])
 
 
-def forced_model(started: RunStarted, before: Recording, overrides: Sequence[str]) -> str | None:
+def forced_model(started: RunStarted, before: RunState, overrides: Sequence[str]) -> str | None:
     """The run's --model, which a later `--set model=` replaces, since it would have no effect."""
     model = started.model
     for text in [*before.overrides[len(started.overrides) :], *overrides] if model else ():
@@ -100,7 +100,7 @@ def forced_model(started: RunStarted, before: Recording, overrides: Sequence[str
     return model
 
 
-def inputs_for(plan: Plan, source: SourceRun) -> Json:
+def inputs_for(plan: Plan, source: RecordedRun) -> Json:
     """What the run was given. Where it took a default, an edited workflow gives its own."""
     started, declared = source.trace.start, plan.root.inputs
     return {

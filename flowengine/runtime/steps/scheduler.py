@@ -9,18 +9,18 @@ from typing import Any
 
 from flowengine.compiler.budgets import default_budget
 from flowengine.compiler.plan import SCOPED, Graph, Limit, Limits, Step, Workflow
-from flowengine.runtime.agent.loop import Outcome
-from flowengine.runtime.branches import together
+from flowengine.runtime.agent.loop import StepResult
+from flowengine.runtime.branches import map_concurrently
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.halts import Ending, combined, failure, waiting
-from flowengine.runtime.limit_scope import Frame
+from flowengine.runtime.halts import Halt, combined, failure, waiting
+from flowengine.runtime.limit_scope import LimitScope
 from flowengine.spec.workflow import Stop
-from flowengine.templates import RenderError, Scope, Template, holds, render_tree
+from flowengine.templates import RenderError, Template, Variables, holds, render_tree
 from flowengine.trace.events import StepFinished, StepRetried, StepStarted
 from flowengine.values import Json, type_name
 
-Work = Callable[[Frame], Awaitable[Outcome]]
-Perform = Callable[["Scheduler", Step, Frame, Scope], Awaitable[Outcome]]
+Work = Callable[[LimitScope], Awaitable[StepResult]]
+Perform = Callable[["Scheduler", Step, LimitScope, Variables], Awaitable[StepResult]]
 
 
 def limits_of(workflow: Workflow, is_root: bool, around: Limits, step: Limits) -> Limits:
@@ -43,29 +43,29 @@ def _visible(finished: StepFinished, step: Step) -> Json:
     return view | ({"output": finished.output} if finished.status == "completed" else {})
 
 
-def _gathered(output: Any, parts: list[StepFinished]) -> Outcome:
+def _gathered(output: Any, parts: list[StepFinished]) -> StepResult:
     reasons = (part.reason for part in parts if part.status == "completed" and part.reason)
-    return Outcome(output, next(reasons, None))
+    return StepResult(output, next(reasons, None))
 
 
 class Scheduler:
     def __init__(self, gate: Gate, perform: Perform) -> None:
         self.gate, self._perform = gate, perform
 
-    async def workflow(self, workflow: Workflow, frame: Frame, inputs: Json) -> Outcome:
-        """`frame` already holds the workflow's limits."""
-        scope = {"inputs": inputs, "env": self.gate.environment.env}
-        async with frame.timed(self.gate.policy.live_models):
-            return (await self.graph(workflow.graph, frame, frame.at, scope))[0]
+    async def workflow(self, workflow: Workflow, scope: LimitScope, inputs: Json) -> StepResult:
+        """`scope` already holds the workflow's limits."""
+        variables = {"inputs": inputs, "env": self.gate.environment.env}
+        async with scope.timed(self.gate.mode.live_models):
+            return (await self.graph(workflow.graph, scope, scope.at, variables))[0]
 
     async def graph(
-        self, graph: Graph, frame: Frame, at: str, scope: Scope
-    ) -> tuple[Outcome, Scope]:
+        self, graph: Graph, scope: LimitScope, at: str, variables: Variables
+    ) -> tuple[StepResult, Variables]:
         """The graph's outcome, and a scope that sees its steps."""
         visible: Json = {}
-        scope = {**scope, "steps": ChainMap(visible, scope.get("steps", {}))}
+        variables = {**variables, "steps": ChainMap(visible, variables.get("steps", {}))}
         settled: dict[str, StepFinished] = {}
-        endings: dict[str, Ending] = {}
+        halts: dict[str, Halt] = {}
         awaited = {step.name: len(step.needs) for step in graph.steps}
         followers: dict[str, list[Step]] = {}
         for step in graph.steps:
@@ -75,9 +75,9 @@ class Scheduler:
         async def run(step: Step) -> None:
             try:
                 address = f"{at}/{step.name}" if at else step.name
-                settled[step.name] = await self._step(step, frame, address, scope)
-            except Ending as ending:
-                endings[step.name] = ending
+                settled[step.name] = await self._step(step, scope, address, variables)
+            except Halt as halt:
+                halts[step.name] = halt
                 return
             visible[step.name] = _visible(settled[step.name], step)
             for follower in followers.get(step.name, ()):
@@ -89,26 +89,28 @@ class Scheduler:
             for step in graph.steps:
                 if not step.needs:
                     tasks.create_task(run(step))
-        if endings or frame.ending:
-            ordered = [endings[step.name] for step in graph.steps if step.name in endings]
-            raise combined([frame.ending, *ordered] if frame.ending else ordered)
+        if halts or scope.halted:
+            ordered = [halts[step.name] for step in graph.steps if step.name in halts]
+            raise combined([scope.halted, *ordered] if scope.halted else ordered)
         parts = [settled[step.name] for step in graph.steps]
         if graph.result is None:
-            return _gathered(visible[graph.steps[-1].name].get("output"), parts), scope
-        return _gathered(render_tree(graph.result.value, scope), parts), scope
+            return _gathered(visible[graph.steps[-1].name].get("output"), parts), variables
+        return _gathered(render_tree(graph.result.value, variables), parts), variables
 
-    async def _step(self, step: Step, parent: Frame, at: str, scope: Scope) -> StepFinished:
+    async def _step(
+        self, step: Step, parent: LimitScope, at: str, variables: Variables
+    ) -> StepFinished:
         if settled := self.gate.settled(at):
             return settled
         self.gate.allow_step(parent, at, step)
         started = StepStarted(at=at, step=step.id, kind=step.kind)
         try:
-            if not holds(step.when, scope):
+            if not holds(step.when, variables):
                 skipped = StepFinished(at=at, step=step.id, status="skipped", settled=True)
                 return self.gate.record(skipped)
             if step.for_each is None:
-                return await self._one(step, parent, at, scope)
-            items = render_tree(step.for_each.items, scope)
+                return await self._one(step, parent, at, variables)
+            items = render_tree(step.for_each.items, variables)
             if not isinstance(items, list):
                 assert isinstance(step.for_each.items, Template)
                 message = f"`for_each` needs a list, but this is {type_name(items)}"
@@ -116,21 +118,23 @@ class Scheduler:
         except RenderError as error:
             tolerant = step.tolerant and not step.for_each
             return await self.unit(started, parent, {}, partial(_raise, error), tolerant=tolerant)
-        work = partial(self._fan_out, step, items, scope)
+        work = partial(self._fan_out, step, items, variables)
         return await self.unit(replace(started, items=len(items)), parent, {}, work)
 
-    async def _fan_out(self, step: Step, items: list[Any], scope: Scope, frame: Frame) -> Outcome:
+    async def _fan_out(
+        self, step: Step, items: list[Any], variables: Variables, scope: LimitScope
+    ) -> StepResult:
         fan = step.for_each
         assert fan
 
         async def run(index: int, item: Any) -> StepFinished:
-            at = f"{frame.at}[{index}]"
+            at = f"{scope.at}[{index}]"
             if settled := self.gate.settled(at):
                 return settled
-            self.gate.allow_step(frame, at, step)
-            return await self._one(step, frame, at, {**scope, fan.name: item, "index": index})
+            self.gate.allow_step(scope, at, step)
+            return await self._one(step, scope, at, {**variables, fan.name: item, "index": index})
 
-        parts = await together(run, items, fan.concurrency)
+        parts = await map_concurrently(run, items, fan.concurrency)
         errors = [
             {"index": index, "status": part.status, "reason": part.reason, "error": part.error}
             for index, part in enumerate(parts)
@@ -139,86 +143,88 @@ class Scheduler:
         outputs = [part.output if part.status == "completed" else None for part in parts]
         return _gathered(outputs, parts)._replace(errors=errors or None)
 
-    async def _one(self, step: Step, parent: Frame, at: str, scope: Scope) -> StepFinished:
+    async def _one(
+        self, step: Step, parent: LimitScope, at: str, variables: Variables
+    ) -> StepFinished:
         started = StepStarted(at=at, step=step.id, kind=step.kind)
-        work = partial(self._tries, step, scope)
+        work = partial(self._tries, step, variables)
         limits = {**default_budget(step, parent.limits, bool(parent.budgets)), **step.limits}
         return await self.unit(started, parent, limits, work, tolerant=step.tolerant)
 
-    async def _tries(self, step: Step, scope: Scope, frame: Frame) -> Outcome:
+    async def _tries(self, step: Step, variables: Variables, scope: LimitScope) -> StepResult:
         """A further try is a resume in small: recorded calls are read, and the failed one made."""
-        gate, before = self.gate, self.gate.own[frame.at]
-        while before.retries < step.retry and not gate.policy.offline:
-            attempt = Frame(frame, frame.at, {}, before, retrying=True)
+        gate, before = self.gate, self.gate.own[scope.at]
+        while before.retries < step.retry and not gate.mode.offline:
+            attempt = LimitScope(scope, scope.at, {}, before, retrying=True)
             try:
-                return await self._perform(self, step, attempt, scope)
-            except Ending as raised:
-                ending = _prevailing(raised, attempt)
-                if not (ending.is_worth_a_retry and ending.cause):
-                    raise ending from None
-            frame.check()
-            gate.record(StepRetried(at=frame.at, error=str(ending), call=ending.cause.call))
-            await frame.sleep(min(0.125 * 2.0**before.retries, 8))
-        return await self._perform(self, step, frame, scope)
+                return await self._perform(self, step, attempt, variables)
+            except Halt as raised:
+                halt = _prevailing(raised, attempt)
+                if not (halt.is_worth_a_retry and halt.cause):
+                    raise halt from None
+            scope.check()
+            gate.record(StepRetried(at=scope.at, error=str(halt), call=halt.cause.call))
+            await scope.sleep(min(0.125 * 2.0**before.retries, 8))
+        return await self._perform(self, step, scope, variables)
 
     async def unit(
         self,
         started: StepStarted,
-        parent: Frame,
+        parent: LimitScope,
         limits: Limits,
         work: Work,
         tolerant: bool = False,
     ) -> StepFinished:
         """Do a step's or an item's work in a frame of its own. Raises unless it settles."""
         gate, at = self.gate, started.at
-        frame = Frame(parent, at, limits, gate.own[at], tolerant=tolerant)
+        scope = LimitScope(parent, at, limits, gate.own[at], tolerant=tolerant)
         gate.record(started)
         finished = StepFinished(at=at, step=started.step, status="completed", settled=True)
-        ending = None
+        halt = None
         try:
-            async with frame.timed(gate.policy.live_models):
-                finished.output, finished.reason, finished.errors = await work(frame)
+            async with scope.timed(gate.mode.live_models):
+                finished.output, finished.reason, finished.errors = await work(scope)
         except RenderError as error:
-            ending = failure(gate.environment.scrub.text(error.message), at, error.place)
-        except Ending as raised:
-            ending = _prevailing(raised, frame)
+            halt = failure(gate.environment.scrub.text(error.message), at, error.place)
+        except Halt as raised:
+            halt = _prevailing(raised, scope)
         except asyncio.CancelledError:
             gate.record(replace(finished, status="cancelled", settled=False))
             raise
-        if ending and frame.tolerates(ending) and (doubts := gate.ask_about_doubts(at)):
-            ending = waiting(doubts)  # Settling the step would close them unseen.
-        if ending:
-            finished.status = "cancelled" if ending.status == "diverged" else ending.status
-            finished.settled, finished.cause = frame.tolerates(ending), ending.cause
-            finished.reason, finished.error = ending.reason, ending.message
-            if ending.status == "stopped":
-                ending.output = frame.last_text if ending.output is None else ending.output
-                finished.output = ending.output
-        if not (ending and ending.status == "diverged"):
+        if halt and scope.tolerates(halt) and (doubts := gate.ask_about_doubts(at)):
+            halt = waiting(doubts)  # Settling the step would close them unseen.
+        if halt:
+            finished.status = "cancelled" if halt.status == "diverged" else halt.status
+            finished.settled, finished.cause = scope.tolerates(halt), halt.cause
+            finished.reason, finished.error = halt.reason, halt.message
+            if halt.status == "stopped":
+                halt.output = scope.last_text if halt.output is None else halt.output
+                finished.output = halt.output
+        if not (halt and halt.status == "diverged"):
             derived, finished = finished, gate.reconcile(finished)
-            ending = ending if finished is derived else _ending_of(finished)
+            halt = halt if finished is derived else _halt_of(finished)
         gate.record(finished)
-        if finished.settled or ending is None:
+        if finished.settled or halt is None:
             return finished
-        parent.halt(ending)
-        raise ending
+        parent.halt(halt)
+        raise halt
 
 
-def _prevailing(raised: Ending, frame: Frame) -> Ending:
+def _prevailing(raised: Halt, scope: LimitScope) -> Halt:
     """The first ending to halt a frame, not the cancellations that followed from it."""
-    return frame.ending if frame.ending and raised.status != "diverged" else raised
+    return scope.halted if scope.halted and raised.status != "diverged" else raised
 
 
-def _ending_of(finished: StepFinished) -> Ending | None:
+def _halt_of(finished: StepFinished) -> Halt | None:
     status = finished.status
     if status == "completed" or status == "skipped":
         return None
     if status == "waiting":
         return waiting([])
-    return Ending(
+    return Halt(
         status, finished.error, finished.cause, reason=finished.reason, output=finished.output
     )
 
 
-async def _raise(error: Exception, frame: Frame) -> Outcome:
+async def _raise(error: Exception, scope: LimitScope) -> StepResult:
     raise error

@@ -7,17 +7,17 @@ from typing import Any
 from flowengine.text import counted
 from flowengine.values import Json, as_text
 
-MOST_CHARACTERS = 1_000_000
+MAX_CHARACTERS = 1_000_000
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 
 
 def bounded(text: str) -> str:
-    if len(text) <= MOST_CHARACTERS:
+    if len(text) <= MAX_CHARACTERS:
         return text
-    left_out = counted(len(text) - MOST_CHARACTERS, "character")
+    left_out = counted(len(text) - MAX_CHARACTERS, "character")
     note = f"[… the page leaves out {left_out}; `flow trace show --at` prints them]"
-    return f"{text[:MOST_CHARACTERS]}\n{note}"
+    return f"{text[:MAX_CHARACTERS]}\n{note}"
 
 
 def as_written(value: Any) -> str | Json:

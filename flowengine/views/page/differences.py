@@ -4,7 +4,7 @@ from flowengine.values import Json
 from flowengine.views.comparison import Change, compare
 from flowengine.views.tree import Tree
 
-_MOST_LINES = 60
+_MAX_LINES = 60
 _LONGEST_LINE = 600
 
 
@@ -27,7 +27,7 @@ def _change_data(change: Change) -> Json:
     if change.what == "presence":
         return data | {"only": "A" if change.a else "B", "lines": []}
     lines = change.lines()
-    lines = lines[:_MOST_LINES] + ["@"] * (len(lines) > _MOST_LINES)
+    lines = lines[:_MAX_LINES] + ["@"] * (len(lines) > _MAX_LINES)
     removed, added = (next((line for line in lines if line[0] == s), "") for s in "-+")
     # Two long lines may differ only far in, so changed lines are shown from just before there.
     pairs = enumerate(zip(removed[1:], added[1:], strict=False))

@@ -9,7 +9,7 @@ from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from flowengine.runs.decisions import chosen_answer
-from flowengine.runtime.gate.environment import Person
+from flowengine.runtime.gate.environment import Human
 from flowengine.text import listed, printable
 from flowengine.threads import in_thread
 from flowengine.trace.events import Decided, Waiting
@@ -52,7 +52,7 @@ def _edited_line(prompt: str) -> str | None:
             signal.signal(number, handler)
 
 
-class TerminalPerson(Person):
+class TerminalHuman(Human):
     def __init__(self, progress: Progress, chat: bool, show: Callable[[str], None] | None) -> None:
         """`show` prints an answer in a chat."""
         self._progress, self._chat, self._show = progress, chat, show
