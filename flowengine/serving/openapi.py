@@ -130,7 +130,7 @@ def _run_paths() -> Json:
 
 def document(catalog: Catalog, needs_token: bool) -> Json:
     problems = {"type": "array", "items": _object(field=_TEXT, message=_TEXT)}
-    error = _object(code={"enum": list(STATUS_OF)}, message=_TEXT, problems=problems)
+    error = _object(code={"enum": list(STATUS_OF)}, message=_TEXT, faults=problems)
     results = [_ref(f"{name}.Result") for name in catalog]
     schemas = {
         "Error": _object(error=error),

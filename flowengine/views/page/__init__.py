@@ -52,7 +52,7 @@ def render_page(trace: Trace, other: Trace | None = None, *, running: Container[
     ]
     errors = [root["error"] for root in roots if "error" in root]
     page = Template(_asset("page.html")).substitute(
-        mode=(
+        policy=(
             f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "
             "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
         ),

@@ -117,6 +117,8 @@ class Batch(Run):
         if not options:
             return self.start(*["--retry-failed"] * (result["status"] == "failed"))
         after = self.resumed(result, **options)
+        if "--if-changed" in self.flags:  # A row that was in doubt is forked only now.
+            self.world.model.begin_fork()
         # Only the batch can tell how the row stands now, unless it waits again.
         is_known = after["status"] in ("waiting", "invalid")
         self.results[self.results.index(result)] = after if is_known else cut_off()
