@@ -54,9 +54,8 @@ def test_a_file_as_people_save_it_gives_the_same_rows(read, content):
         (TEXT, ["007", "TRUE", "1,5", "{{ 1 }}"], ["007", "TRUE", "1,5", "{{ 1 }}"]),
         (NUMBER, ["1,250", "0,5"], [1.25, 0.5]),
         (NUMBER, ["1.250", "2.500", "1.234,5"], [1250, 2500, 1234.5]),
-        (NUMBER, ["1.250", "3,5", "19,99"], [1250, 3.5, 19.99]),
         (NUMBER, ["3,5", "2.5", "1.2500"], [3.5, 2.5, 1.25]),
-        (NUMBER, ["1.250", "0.5", "\u22122"], [1.25, 0.5, -2]),
+        (NUMBER, ["1.250", "0.5", "\u22122.5"], [1.25, 0.5, -2.5]),
         (WHOLE, ["1.250", "12", "3,0"], [1250, 12, 3]),
         (WHOLE, ["1.2E+01", "4E+00"], [12, 4]),
         (DATE, ["03/04/2026", "25/04/2026"], ["2026-04-03", "2026-04-25"]),
@@ -77,23 +76,25 @@ def test_a_cell_is_typed_by_its_input(read, schema, cells, values):
     [
         (NUMBER, "x;id\n1.250;1\n", "2: row 2, column `x`: `1.250` may be 1250 or 1.250"),
         (NUMBER, 'x\n"1,250"\n', "may be 1250 or 1.250"),
-        (NUMBER, 'x\n1.250\n"3,5"\n', "2: .* 1250 or 1.250, in a column that also has `3,5`"),
+        (NUMBER, 'x\n1.250\n"3,5"\n', "2: .* may be 1250 or 1.250"),
         (NUMBER, "x;id\n1.250;a\n3,5;b\n", "may be 1250 or 1.250"),
-        (NUMBER, 'x\n1.250\n2.5\n"3,5"\n', "also has `2.5` and `3,5`"),
+        (NUMBER, 'x\n1.250\n2.5\n"3,5"\n', "may be 1250 or 1.250"),
+        (NUMBER, "x;id\n1.250;a\n3,5;b\n19,99;c\n", "may be 1250 or 1.250"),
+        (NUMBER, "x;id\n1.250;a\n0.5;b\n", "may be 1250 or 1.250"),
         (NUMBER, 'x\n"1,250"\n"2,500"\n"3,5"\n', "`1,250` may be 1250 or 1.250"),
-        (DATE, "x\n25.04.2026\n03/04/2026\n", "2026-04-03 or 2026-03-04, in .* `25.04.2026`"),
+        (DATE, "x\n25.04.2026\n03/04/2026\n", "2026-04-03 or 2026-03-04"),
         (WHOLE, "x\n4.00638E+12\n", "has rounded"),
         (DATE, "x\n03/04/2026\n", "may be 2026-04-03 or 2026-03-04"),
         (DATE, "x\n13/04/2026\n04/13/2026\n03/04/2026\n", "row 4, column `x`"),
         (WHOLE, 'id,X\n"a\nb",1\n\nc,many\n', "5: row 4, column `X`"),
         (TEXT, "id,x\n1,\n", "the cell is empty"),
         (TEXT, "x,X\n1,2\n", "columns 1 and 2 are both `x`"),
-        (TEXT, "id,x\n1,a,b\n", "`b` is beyond the header"),
+        (TEXT, "id,x\n1,a,b\n2,c\n", "`b` is beyond the header"),
         (TEXT, 'x\n"a\nb\n', "row 2: a cell opens with a quote"),
         (TEXT, "x,n\na,1\nTotal,1\n", "row 3: this looks like a total"),
         (TEXT, "x;n\na;1.000,5 €\nb;2 €\nSumme;1.002,5 €\n", "this looks like a total"),
         (TEXT, "x,y,n\na,b,5\nTotal,,1\n", "this looks like a total"),
-        (TEXT, "id,x,\n1,a,b,\n", "`b` is beyond the header"),
+        (TEXT, "id,x,\n1,a,b,\n2,c,\n", "`b` is beyond the header"),
         (TEXT, "Oslo\nRome\n", "no column is named after an input"),
         (TEXT, "x\n", "has no rows"),
         (TEXT, "x\nZürich\n".encode("cp1252"), "line 2 is not UTF-8"),
@@ -129,16 +130,20 @@ def test_the_first_full_row_is_the_header(read, content, words):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "row"),
     [
-        ("term,topic\ncat,pets\nword,language\nbread,food\n", "1: .* no input, and row 3 does"),
-        ("term\ncat\nword\nbread\n", "if row 3 is, delete the rows above"),
-        ("word,\ncat,\nword,language\nbread,\n", "this or row 3 may be the header"),
-        ("Word,,\nid,term,topic\n1,cat,pets\n", "if this is a title.*if it is the header"),
+        ("term,topic\ncat,pets\nword,language\nbread,food\n", 3),
+        ("term\ncat\nword\nbread\n", 3),
+        ("word,\ncat,\nword,language\nbread,\n", 3),
+        ("Word,,\nid,term,topic\n1,cat,pets\n", 1),
+        ("Word\nterm;topic\ncat;word\n", 1),
+        ("id,word\n1,cat,dog\n", 1),
     ],
 )
-def test_a_header_in_doubt_is_refused_with_both_readings(read, content, message):
-    with pytest.raises(Invalid, match=message):
+def test_a_header_in_doubt_is_refused_with_both_readings(read, content, row):
+    with pytest.raises(
+        Invalid, match=f"row {row}: this may be the header, or not.*If it is.*if not"
+    ):
         read(content, WORDS)
 
 
@@ -212,6 +217,12 @@ def test_a_heading_beside_the_inputs_own_is_another_column(read):
         ("x,n\na,10\nb,20\nTotal,99\n", [4]),
         ("x,area,n\na,EU,1\nb,US,2\nc,EU,4\nTotal US,,2\nTotal EU,,5\n", [5, 6]),
         ("x\na\nb\nTotal: 2\n", [4]),
+        ("x,n\na,10\nb,20\nTotal amount due this month,30\n", [4]),
+        ("n,x\n25,a\n25,Total EMEA\n", [3]),
+        ("x,n\na,10\nTotal EMEA,=SUM(B2:B2)\n", [3]),
+        ("x,n\nmean,2\nsum,3\n", [3]),
+        ("x,year\nAlien,1979\nTotal Recall,1990\n", [3]),
+        ("x,country,n\nShell,UK,100\nTotal,France,80\n", [3]),
         ("name,x\na,10\nb,20\n,30\n", [4]),
         ('{"x": "a", "n": 1}\n{"x": "b", "n": 2}\n{"x": "Total", "n": 3}\n', [3]),
     ],
@@ -226,12 +237,12 @@ def test_totals_are_refused_wherever_they_stand(read, content, rows):
 @pytest.mark.parametrize(
     "content",
     [
-        "x,n\nmean,2\nsum,3\n",
         "id,x,stars\n1,Fine,2\n2,Good,3\n3,Total waste of money,5\n",
         "x,stars,lang\nBad,1,en\nTotal rubbish,1,\n",
-        "id,x,year\n1,Alien,1979\n2,Heat,1995\n3,Total Recall,1990\n",
-        "x,n,id\nAldi,40,1\nLidl,7,2\nTotal Wine,300,3\n",
-        "x,country,n\nShell,UK,100\nTotal,France,80\n",
+        "id,x\n1,Alien\n2,Heat\n3,Total Recall\n",
+        "x,n\n=A1+A2,1\n=SUM(A1:A2),1\n",
+        "x,country\nShell,UK\nTotal,France\n",
+        "x,price\nGood,50\nFine,20\nTotal waste of money,=NOW()\nTotal rubbish,35\n",
         "x,lang\ncat,en\ntotal,\n",
         "x,price\nGood,50\nTotal waste of money,50\n",
         "x,n,Not a total\nShell,80,\nTotal,80,yes\n",
@@ -245,6 +256,18 @@ def test_data_that_resembles_a_total_is_read(read, content):
 def test_a_json_line_can_be_marked_as_no_total(read):
     lines = '{"x": "Shell", "n": 80}\n{"x": "Total", "n": 80, "not_a_total": true}\n'
     assert read(lines, {"x": TEXT}) == [{"x": "Shell"}, {"x": "Total"}]
+
+
+def test_a_row_keeps_its_own_inputs_apart_from_the_shared(tmp_path):
+    (tmp_path / "rows.csv").write_text("id,word\n1,cat\n")
+    shared = {"word": "dog", "language": "Dutch"}
+    [row] = read_rows(str(tmp_path / "rows.csv"), WORDS, shared).rows
+    assert row == (2, {"word": "cat"}, {"id": "1", "word": "cat"}, shared)
+    assert row.inputs == {"word": "cat", "language": "Dutch"}
+
+
+def test_1_250_beside_0_5_has_a_decimal_point(read):
+    assert read("x\n1.250\n0.5\n", {"x": NUMBER}) == [{"x": 1.25}, {"x": 0.5}]
 
 
 def test_a_whole_number_in_json_is_an_integer(read):

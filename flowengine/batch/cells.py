@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
-from typing import Any, NamedTuple
+from string import digits
+from typing import Any
 
 from flowengine.compiler.given_inputs import from_text
 from flowengine.compiler.shapes import shape_of
-from flowengine.text import one_line
 from flowengine.values import Json, int_if_whole
 
-_TRUTHS = {
+TRUTHS = {
     **dict.fromkeys(["true", "yes", "y", "1", "wahr", "vrai", "verdadero", "vero", "waar"], True),
     **dict.fromkeys(["false", "no", "n", "0", "falsch", "faux", "falso", "onwaar"], False),
 }
@@ -34,23 +34,12 @@ class Ambiguous(ValueError):
     """The message says what the cell may mean, and how to write it."""
 
 
-class _Convention(NamedTuple):
-    """How the cells of a column that have two readings are read."""
-
-    by_punctuation: dict[str, str]  # lacks the punctuation that the column does not settle
-    examples: dict[str, str]  # for each convention in the column, a cell that shows it
-
-
-def is_true(cell: str) -> bool:
-    return _TRUTHS.get(cell.lower(), False)
-
-
 def cell_reader(schema: Json, column: Sequence[str], separator: str) -> Callable[[str], Any]:
     """Reads the cells of one column. What is not of its type stays text, and is refused later."""
     shape = shape_of(schema)
     kinds = shape.kinds - {"null"}
     if kinds == {"boolean"}:
-        return lambda cell: _TRUTHS.get(cell.lower(), from_text(cell, schema))
+        return lambda cell: TRUTHS.get(cell.lower(), from_text(cell, schema))
     if kinds and kinds <= {"integer", "number"}:
         whole = kinds == {"integer"}
         marks = _decimal_marks(column, whole, separator)
@@ -75,56 +64,36 @@ def as_numbers(cell: str) -> dict[str, str]:
     }
 
 
-def _decimal_marks(column: Sequence[str], whole: bool, separator: str) -> _Convention:
-    """One `3,5` shows what a comma means, and too little about the point in `1.250`."""
-    shown: dict[str, list[str]] = {}
-    unclear = 0
-    for cell in column:
-        readings = as_numbers(cell)
-        if len(readings) == 1:
-            shown.setdefault(next(iter(readings)), []).append(cell)
-        elif len(set(readings.values())) > 1:
-            unclear += 1
+def _decimal_marks(column: Sequence[str], whole: bool, separator: str) -> dict[str, str]:
+    """The mark of the cells that have two readings, by their punctuation, where it is settled."""
+    clear = [cell for cell in column if len(as_numbers(cell)) == 1]
+    shown = {mark for cell in clear for mark in as_numbers(cell)}
     # Semicolons are what spreadsheets write where the comma is the decimal mark.
     usual, grouping = (",", ".") if separator == ";" else (".", ",")
-    marks = {}
-    if shown.keys() <= {usual}:
-        if whole:
-            marks[grouping] = usual
-        elif usual == ".":
-            marks["."] = "."
-    if len(shown) == 1:
-        [(mark, cells)] = shown.items()
-        if mark == usual and len(cells) > 1:
-            marks = dict.fromkeys(".,", mark)
-        # One odd cell may be a typo, and does not overrule several.
-        elif mark == usual or len(cells) > 1 or unclear == 1:
-            marks |= {sign: mark for sign in ".," if any(sign in cell for cell in cells)}
-    return _Convention(marks, {mark: cells[0] for mark, cells in shown.items()})
+    if len(shown) > 1 or (len(clear) == 1 and usual not in shown):  # One odd cell may be a typo.
+        return {}
+    mark = shown.pop() if shown else usual
+    marks = {sign: mark for sign in ".," if any(sign in cell for cell in clear)}
+    if mark == usual and (whole or usual == "."):
+        marks[grouping if whole else usual] = usual
+    return marks
 
 
-def _number(cell: str, schema: Json, marks: _Convention, whole: bool) -> Any:
+def _number(cell: str, schema: Json, marks: dict[str, str], whole: bool) -> Any:
     if whole and (found := _SCIENTIFIC.fullmatch(cell)) and int(found[2]) > len(found[1]):
         raise Ambiguous(f"a spreadsheet has rounded `{cell}`; format the column to show all digits")
     readings = as_numbers(cell)
+    text = next(iter(readings.values()), cell)
     if len(set(readings.values())) > 1:
-        mark = marks.by_punctuation.get("." if "." in cell else ",")
-        if mark is None:
+        sign = "." if "." in cell else ","
+        if sign not in marks:
             small, large = sorted(readings.values(), key=lambda text: "." not in text)
-            either = f"`{cell}` may be {large} or {small}{_beside(marks)}"
-            raise Ambiguous(f"{either}; write {large} or {small}0")
-        readings = {mark: readings[mark]}
-    value = from_text(next(iter(readings.values()), cell), schema)
-    if isinstance(value, str):
-        return cell
+            raise Ambiguous(f"`{cell}` may be {large} or {small}; write {large} or {small}0")
+        text = readings[marks[sign]]
+    value = from_text(text, schema)
     if isinstance(value, float) and "e" in cell.lower() and abs(value) <= _MAX_EXACT_FLOAT:
         return int_if_whole(value)
-    return value
-
-
-def _beside(convention: _Convention) -> str:
-    examples = " and ".join(f"`{one_line(cell, 40)}`" for cell in convention.examples.values())
-    return f", in a column that also has {examples}" if examples else ""
+    return cell if isinstance(value, str) else value
 
 
 def _as_dates(cell: str) -> dict[str, str]:
@@ -138,31 +107,21 @@ def _as_dates(cell: str) -> dict[str, str]:
     return readings
 
 
-def _date_orders(column: Sequence[str]) -> _Convention:
-    """`25.04.2026` shows the order of dates with points, and nothing about `03/04/2026`."""
-    orders, examples = {}, {}
-    for cell in column:
-        if len(readings := _as_dates(cell)) == 1:
-            [order] = readings
-            orders[_date_punctuation(cell)] = order
-            examples[order] = cell
-    return _Convention(orders if len(examples) == 1 else {}, examples)
+def _date_orders(column: Sequence[str]) -> dict[str, str]:
+    """By punctuation: `25.04.2026` shows the order of dates with points, and of no others."""
+    clear = [cell for cell in column if len(_as_dates(cell)) == 1]
+    shown = {(cell.lstrip(digits)[0], order) for cell in clear for order in _as_dates(cell)}
+    return dict(shown) if len({order for _, order in shown}) == 1 else {}
 
 
-def _date_punctuation(cell: str) -> str:
-    return re.sub(r"\d", "", cell)[0]
-
-
-def _date(cell: str, orders: _Convention) -> str:
-    readings = _as_dates(cell)
-    if len(set(readings.values())) > 1:
-        order = orders.by_punctuation.get(_date_punctuation(cell))
-        if order is None:
-            either = " or ".join(readings.values()) + _beside(orders)
-            raise Ambiguous(f"`{cell}` may be {either}; write dates as YYYY-MM-DD")
-        return readings[order]
-    if readings:
-        return next(iter(readings.values()))
+def _date(cell: str, orders: dict[str, str]) -> str:
+    if readings := _as_dates(cell):
+        if len(set(readings.values())) == 1:
+            return readings.popitem()[1]
+        if order := orders.get(cell.lstrip(digits)[0]):
+            return readings[order]
+        either = " or ".join(readings.values())
+        raise Ambiguous(f"`{cell}` may be {either}; write dates as YYYY-MM-DD")
     for spelling in _CLEAR_DATES:
         with suppress(ValueError):
             words = re.sub(r"[-/., ]+", " ", _MIDNIGHT.sub("", cell))
