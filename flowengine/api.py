@@ -12,10 +12,12 @@ from flowengine.bindings.python_values import jsonable
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_file
 from flowengine.errors import Invalid
-from flowengine.runs import launch
-from flowengine.runs.decisions import Decisions
-from flowengine.runs.run import Result, Run, refusal
-from flowengine.trace.store import TraceStore, default_store, locate
+from flowengine.runs import launch, remote
+from flowengine.runs.decisions import Flags
+from flowengine.runs.results import Result, invalid_result
+from flowengine.runs.run import Run
+from flowengine.trace.locate import default_store, locate
+from flowengine.trace.store import TraceStore
 from flowengine.values import as_text, encode
 
 PathLike = str | os.PathLike[str]
@@ -68,7 +70,7 @@ async def arun(
         store = default_store()
         started = launch.start(workflow._plan, given, launch.Setup(store=store))
     except Invalid as error:
-        return refusal(error)
+        return invalid_result(error)
     return await _executed(started, store)
 
 
@@ -88,19 +90,17 @@ async def aresume(
     """Go on with a run, named as on the command line or by its result. Options are its flags."""
     reference = (run.run or "") if isinstance(run, Result) else os.fspath(run)
     answer = None if answer is None else as_text(jsonable(answer))  # such as 2, for `[1, 2]`
-    decisions = Decisions(
-        approve=approve, deny=deny, answer=answer, rerun=rerun, skip=skip, at=at, all=all
-    )
+    flags = Flags(approve=approve, deny=deny, answer=answer, rerun=rerun, skip=skip, at=at, all=all)
     try:
         store, run_id = locate(reference, _stores.get(id(run)))
         setup = launch.Setup(store=store)
-        resumed = await launch.resume(run_id, setup, decisions, _overrides(set), say)
+        resumed = await remote.resume(run_id, setup, flags, _overrides(set), say)
     except Invalid as error:
-        return refusal(error)
+        return invalid_result(error)
     return await _executed(resumed, store)
 
 
-async def _executed(run: Run, store: TraceStore) -> Result:
+async def _executed(run: Run | remote.Followed, store: TraceStore) -> Result:
     result = await run.execute()
     _stores[id(result)] = store
     weakref.finalize(result, _stores.pop, id(result)).atexit = False

@@ -38,3 +38,12 @@ def flow_home() -> Path:
         f"FLOW_HOME is `{one_line(given)}`, which cannot hold traces: {cause}. "
         "Set it to a folder that you may write to, or unset it."
     )
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def otlp_setting(name: str) -> str:
+    """The setting for traces, or else that for all signals."""
+    return variable(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or variable(f"OTEL_EXPORTER_OTLP_{name}")

@@ -8,9 +8,10 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import cache, partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 _MAX_IDLE_THREADS = 128
 _owns_process = False
 _idle: list["SimpleQueue[Callable[[], None]]"] = []
@@ -38,7 +39,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-async def in_thread(work: Callable[[], Any]) -> Any:
+async def in_thread(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Run in a daemon thread to itself, so that stuck work blocks neither others nor the exit."""
     loop = asyncio.get_running_loop()
     outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
@@ -50,7 +51,7 @@ async def in_thread(work: Callable[[], Any]) -> Any:
     def run() -> None:
         value, failure = None, None
         try:
-            value = work()
+            value = work(*arguments)
         except BaseException as error:
             failure = error
         with suppress(RuntimeError):  # The run has ended without it.
@@ -60,7 +61,7 @@ async def in_thread(work: Callable[[], Any]) -> Any:
     value, error = await outcome
     if error:
         raise error
-    return value
+    return cast(T, value)
 
 
 def own_process() -> None:

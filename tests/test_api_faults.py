@@ -12,9 +12,9 @@ import pytest
 from support import openai_standin as openai
 from support.standin import Error, call, say, stream_events, text, use
 
+from flowengine.net.sse import EventStream
 from flowengine.providers.anthropic import MessageBuilder
 from flowengine.providers.base import Endpoint, StreamState
-from flowengine.providers.transport import EventStream
 from flowengine.trace.codec import read_lines
 
 SOON = {"retry-after-ms": "5"}

@@ -17,7 +17,7 @@ from flowengine.views.dashboard import Dashboard
 from flowengine.views.findings import findings
 from flowengine.views.report import Report
 from flowengine.views.styled import cells, wrapped
-from flowengine.views.tree import Tree, tree_of
+from flowengine.views.tree import Tree
 
 NASTY = "[bold]x[/bold] \x1b[2J\x1b]0;t\x07 \x9b1m \u202e 日本語\r\t\ud800 end"
 
@@ -42,7 +42,7 @@ def test_a_resume_pays_for_every_try_and_leaves_out_the_pause():
     story = Story().begin().turn("main/turn1", stop="max_tokens")
     story.end(status="stopped", settled=False).finish("stopped")
     story.add(e.RunResumed(), after=86_400).begin().turn("main/turn1").end().finish()
-    tree = tree_of(story.events)
+    tree = Tree(story.events)
     turn = tree.nodes["main/turn1"]
     assert (turn.reason, turn.tokens, turn.cost_usd, turn.seconds) == ("end_turn", 200, 0.02, 2)
     assert (tree.root.status, tree.root.seconds, tree.resumes) == ("completed", 10, 1)
@@ -67,7 +67,7 @@ def test_what_a_fork_reused_costs_nothing():
 
 
 def found(story):
-    return {finding.kind: finding for finding in findings(tree_of(story.events))}
+    return {finding.kind: finding for finding in findings(Tree(story.events))}
 
 
 def test_a_healthy_run_has_no_findings():
@@ -114,7 +114,7 @@ def test_the_order_of_parallel_work_is_no_difference():
         made = Story("r1", outline("a"), outline("b"))
         for name in order:
             made.begin(name).turn(f"{name}/turn1", name).end(name)
-        return tree_of(made.finish().events)
+        return Tree(made.finish().events)
 
     assert compare(story("a", "b"), story("b", "a")).changes == []
 
@@ -125,7 +125,7 @@ def test_the_first_difference_is_the_cause_even_after_retries():
     for _ in range(5):
         long.ask("main/turn1").add(e.ModelFailed(at="main/turn1", error="busy", retry_in=1.0))
     long.turn("main/turn1").turn("main/turn2").end(output="b").finish(output="b")
-    changes = compare(tree_of(short.events), tree_of(long.events)).changes
+    changes = compare(Tree(short.events), Tree(long.events)).changes
     expected = [("main/turn2", "presence"), ("main", "output"), ("", "output")]
     assert [(change.at, change.what) for change in changes] == expected
 
@@ -147,7 +147,7 @@ def test_the_first_difference_is_the_cause_even_after_retries():
 def test_ids_and_timings_in_an_error_are_no_difference(one, other, is_same):
     def failed(run, error):
         story = Story(run).begin().call("main/call1", output=error, outcome="error")
-        return tree_of(story.end(status="failed", error=error).finish("failed").events)
+        return Tree(story.end(status="failed", error=error).finish("failed").events)
 
     changes = compare(failed("r1", one), failed("r2", other)).changes
     assert [change.what for change in changes] == ([] if is_same else ["result", "error"])
@@ -155,7 +155,7 @@ def test_ids_and_timings_in_an_error_are_no_difference(one, other, is_same):
 
 def test_a_reply_that_only_looks_like_an_error_is_compared_whole():
     a, b = (Story().begin().turn("main/turn1", f"I won ({n} tries)").events for n in (2, 3))
-    assert compare(tree_of(a), tree_of(b)).first.what == "reply"
+    assert compare(Tree(a), Tree(b)).first.what == "reply"
 
 
 def test_a_difference_deep_in_a_long_line_is_shown():

@@ -2,17 +2,16 @@
 
 import hashlib
 import json
-import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from flowengine.compiler.plan import Plan
-from flowengine.runtime.gate.environment import recorded_env
+from flowengine.runs.opening import recorded_env
 from flowengine.spec.credentials import redacted_override, redacted_source
 from flowengine.spec.overrides import parse_override
+from flowengine.spec.source import seen_from
 from flowengine.spec.workflow import Stop
 from flowengine.trace.batches import RowRun, Version
 from flowengine.values import Json, digest, int_if_whole
@@ -23,13 +22,6 @@ Digests = dict[str, str]
 
 def id_of(*values: Any) -> str:
     return digest(json.dumps(values, sort_keys=True).encode())
-
-
-def seen_from(folder: Path, path: Path) -> str:
-    """So that a project can move."""
-    with suppress(ValueError):  # No path leads to another drive.
-        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
-    return path.resolve().as_posix()
 
 
 def _whole_numbers(value: Any) -> Any:

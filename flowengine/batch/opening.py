@@ -3,14 +3,13 @@
 import json
 from collections.abc import Collection
 
-from flowengine.batch.identity import digests_of, id_of, seen_from, version_of
+from flowengine.batch.identity import digests_of, id_of, version_of
 from flowengine.batch.out import Out
 from flowengine.errors import Invalid
-from flowengine.runs.executor import first_line
-from flowengine.runtime.replay.restore import directory_of
+from flowengine.runs import directory_of
+from flowengine.runs.stored import first_event_of
+from flowengine.spec.source import seen_from
 from flowengine.trace.batches import BatchRecord, Line, Moved, RowRun
-from flowengine.trace.codec import from_line
-from flowengine.trace.events import RunStarted
 from flowengine.trace.store import TraceStore
 from flowengine.values import digest
 
@@ -24,7 +23,9 @@ def open_record(store: TraceStore, out: Out, workflow: str, in_out: Collection[s
     record = BatchRecord(store, begun or id_of(place))
     if not record.runs:
         # OUT has moved, or a release that kept no record wrote it.
-        labels = (started.labels.get("batch") for run in in_out if (started := _start(store, run)))
+        labels = (
+            started.labels.get("batch") for run in in_out if (started := first_event_of(store, run))
+        )
         by_name = digest(json.dumps([place, workflow]).encode())[:_BATCH_DIGITS]
         earlier = BatchRecord(store, next(filter(None, labels), by_name))
         if earlier.runs:
@@ -46,18 +47,10 @@ def _elsewhere(store: TraceStore, out: Out, opening: str, obstacle: str) -> Inva
     )
 
 
-def _start(store: TraceStore, run: str) -> RunStarted | None:
-    try:
-        event = from_line(first_line(store, run) or b"")
-    except ValueError:
-        return None
-    return event if isinstance(event, RunStarted) else None
-
-
 def _adopt(record: BatchRecord, earlier: BatchRecord, out: Out) -> None:
     """Write the record of a format 1 batch from its traces."""
     store = record.store
-    starts = [started for run in store.ids(earlier.id) if (started := _start(store, run))]
+    starts = [started for run in store.ids(earlier.id) if (started := first_event_of(store, run))]
     lines: dict[str, Line] = {}
     for started in sorted(starts, key=lambda event: event.time):
         if started.labels.get("batch") != earlier.id:

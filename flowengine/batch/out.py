@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from flowengine.batch.results import Results
 from flowengine.batch.rows import WORKBOOKS, Row
 from flowengine.errors import Invalid
-from flowengine.runs.run import Result
+from flowengine.runs.results import Result
 from flowengine.trace.tally import Tally
 from flowengine.values import Json, as_text
 

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from flowengine.batch.rows import Row
 from flowengine.batch.work import Batch
-from flowengine.runs.run import Result
+from flowengine.runs.results import Result
 from flowengine.text import counted, dollars, one_line
 
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 10.0
@@ -41,7 +41,9 @@ class BatchProgress:
             parts.append(f"{timedelta(seconds=round(seconds))} left")
         if self._named:
             parts.append(f"{self._named:,} not completed")
-        if held := max((limiter.held_for for limiter in batch.limiters), default=0):
+        if held := max(
+            (limiter.held_for for limiter in batch.connections.limiters.values()), default=0
+        ):
             parts.append(f"rate limit: waiting {max(1, round(held))} s")
         return ", ".join(parts)
 

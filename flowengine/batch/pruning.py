@@ -1,15 +1,15 @@
 """Deleting the runs that no person, server, fork or batch needs."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from flowengine.batch.survey import read_if_begun, spent_by
+from flowengine.runs.stored import first_event_of
 from flowengine.trace.batches import BatchRecord
 from flowengine.trace.selection import Selection
 from flowengine.trace.state import RunState
-from flowengine.trace.store import RunBusy, RunSummary, TraceStore
+from flowengine.trace.status import RunSummary
+from flowengine.trace.store import RunBusy, TraceStore
 
 
 @dataclass
@@ -37,10 +37,8 @@ def prune(
             pruned.spared[run.run] = "running"
         elif run.labels.get("batch") in unfinished:
             pruned.spared[run.run] = "batch"
-        elif run.status == "waiting" and "waiting" not in selection.statuses:
-            pruned.spared[run.run] = "waiting"
-        elif run.is_queued and run.status not in selection.statuses:
-            pruned.spared[run.run] = "queued"
+        elif run.status in ("waiting", "queued") and run.status not in selection.statuses:
+            pruned.spared[run.run] = run.status
         elif run.run in needed:
             pruned.spared[run.run] = "forked"
         else:
@@ -68,9 +66,8 @@ def prune(
 
 
 def _forked_from(store: TraceStore, run: str) -> str | None:
-    with suppress(ValueError, KeyError, TypeError, StopIteration):
-        return str(json.loads(next(store.lines(run)))["forked_from"])
-    return None
+    started = first_event_of(store, run)
+    return started.forked_from if started else None
 
 
 def _unfinished_batches(store: TraceStore, runs: Sequence[RunSummary]) -> set[str]:

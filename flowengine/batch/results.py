@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from flowengine.runs.run import Result
+from flowengine.runs.results import Result
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
 

@@ -2,26 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from typing import Literal, NamedTuple
 
 from flowengine.batch.identity import Digests, RowMatcher, digests_of, id_of, limit_overrides
 from flowengine.batch.results import Results
 from flowengine.batch.rows import Row
-from flowengine.compiler.plan import BUDGETS, Plan
+from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
-from flowengine.runs.executor import ending_of
-from flowengine.runs.run import Result, result_of
-from flowengine.runtime.agent.attachments import Attachments
-from flowengine.runtime.budget.ledger import Spend
+from flowengine.runs.opening import attachments_of
+from flowengine.runs.results import Result
+from flowengine.runs.stored import result_so_far
 from flowengine.text import counted, listed
 from flowengine.trace.batches import BatchRecord, RowRun, Spent, Version
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import SUPERSEDED, FileAttached, ModelReply, RunFinished, ToolStarted
-from flowengine.trace.state import RunState
+from flowengine.trace.events import SUPERSEDED, FileAttached, ModelReply, ToolStarted
+from flowengine.trace.state import RunState, Spend
 from flowengine.trace.store import TraceStore
-from flowengine.trace.tally import Tally
 
 IfChanged = Literal["stop", "keep", "rerun"]
 
@@ -42,21 +40,6 @@ class RowState(NamedTuple):
     supersedes: str | None = None  # the run that it goes on from, as a fork
 
 
-def met_batch_budget(finished: RunFinished) -> bool:
-    """A budget of the workflow has a setting that raises it, and the batch's has none."""
-    is_outer = finished.cause is None or finished.cause.setting is None
-    return finished.status == "stopped" and finished.reason in BUDGETS and is_outer
-
-
-def result_so_far(trace: Trace, run: str) -> Result:
-    if trace.events and isinstance(last := trace.events[-1], RunFinished):
-        return result_of(last, run, trace.location)
-    tally = Tally()
-    tally.history(trace.events)
-    cut_off = Result(run=run, status="interrupted", error=UNFINISHED, trace=trace.location)
-    return replace(cut_off, turns=tally.turns, usage=tally.usage, cost_usd=tally.cost_usd)
-
-
 def read_if_begun(store: TraceStore, run: str) -> Trace | None:
     """None also for a start that was killed before its first line was whole."""
     if not store.exists(run):
@@ -65,23 +48,23 @@ def read_if_begun(store: TraceStore, run: str) -> Trace | None:
     return trace if trace.events or trace.damage else None
 
 
-def spent_by(run: str, trace: Trace, recording: RunState) -> Spent:
+def spent_by(run: str, trace: Trace, state: RunState) -> Spent:
     attachments: dict[str, list[str]] = defaultdict(list)
     for event in trace.events:
         if isinstance(event, FileAttached):
             attachments[event.path].append(event.part)
-    return Spent(run, *recording[""].spent, dict(attachments))
+    return Spent(run, *state[""].spent, dict(attachments))
 
 
 class _Begun(NamedTuple):
     entry: RowRun
     spent: Spent
     trace: Trace | None  # None once it is pruned
-    recording: RunState
+    state: RunState
 
     @property
     def is_superseded(self) -> bool:
-        return self.recording.finished is not None and self.recording.finished.reason == SUPERSEDED
+        return self.state.finished is not None and self.state.finished.reason == SUPERSEDED
 
     @property
     def did_work(self) -> bool:
@@ -103,7 +86,7 @@ class Survey:
     def __post_init__(self) -> None:
         self.spent: dict[str, Spend] = {}  # by every run of the batch
         self.new_runs: list[RowRun] = []
-        self._store, self._attachments = self.record.store, Attachments(self.plan)
+        self._store, self._attachments = self.record.store, attachments_of(self.plan)
         self._outdated, self._changes = 0, dict[str, None]()
         self._index_in_out = {result.run: at for at, result in enumerate(self.in_out)}
 
@@ -134,14 +117,14 @@ class Survey:
 
     def _begun(self, entry: RowRun) -> _Begun | None:
         trace = read_if_begun(self._store, entry.run)
-        recording = RunState(trace.events if trace else ())
-        spent = spent_by(entry.run, trace, recording) if trace else self.record.spent.get(entry.run)
+        state = RunState(trace.events if trace else ())
+        spent = spent_by(entry.run, trace, state) if trace else self.record.spent.get(entry.run)
         if spent is None and (result := self._result_in_out(entry.run)):
             spent = Spent(entry.run, result.usage["total_tokens"], result.cost_usd or 0.0)
         if spent is None:
             return None
         self.spent[entry.run] = Spend(spent.tokens, spent.dollars)
-        return _Begun(entry, spent, trace, recording)
+        return _Begun(entry, spent, trace, state)
 
     def _result_in_out(self, run: str) -> Result | None:
         return self.in_out.get(self._index_in_out[run]) if run in self._index_in_out else None
@@ -163,7 +146,7 @@ class Survey:
                 return fresh
             if self._stays(last):
                 return self._as_it_is(last, goes_on=True)
-            if last.recording.finished is None or last.recording.finished.status != "completed":
+            if last.state.finished is None or last.state.finished.status != "completed":
                 fresh = fresh._replace(supersedes=last.entry.run)
         self.new_runs.append(RowRun(fresh.run, name, self.today.id, own))
         return fresh
@@ -181,29 +164,29 @@ class Survey:
 
     def _stays(self, found: _Begun) -> bool:
         """Whether `keep` leaves the row with this run."""
-        if found.trace is None or found.trace.damage or self._store.is_running(found.entry.run):
+        if found.trace is None or found.trace.damage or self._store.holder(found.entry.run):
             return True
-        if found.recording.finished and found.recording.finished.status == "completed":
+        if found.state.finished and found.state.finished.status == "completed":
             return found.did_work
         # The changed workflow might never come to a call in doubt, so a person decides it first.
-        found.recording.reopen_failures()
-        return any(waiting.kind == "in_doubt" for waiting in found.recording.pending())
+        found.state.reopen_failures()
+        return any(waiting.kind == "in_doubt" for waiting in found.state.pending())
 
     def _as_it_is(self, found: _Begun, goes_on: bool = False) -> RowState:
         run, trace = found.entry.run, found.trace
         if trace is None:
             gone = Result(run=run, status="failed", error=_GONE)
             return RowState(run, self._result_in_out(run) or gone, is_due=False)
-        finished, retry = ending_of(trace), self.retry_failed or goes_on
-        recorded = found.recording.overrides
+        finished, retry = trace.ending, self.retry_failed or goes_on
+        recorded = found.state.overrides
         limits = [text for text in limit_overrides(self.plan.overrides) if text not in recorded]
         if finished is None:
             is_due = True
         elif finished.status == "stopped":
-            is_due = retry or bool(limits) or met_batch_budget(finished)
+            is_due = retry or bool(limits) or finished.met_batch_budget
         else:
             is_due = retry and finished.status not in ("completed", "waiting")
-        return RowState(run, result_so_far(trace, run), is_due, limits)
+        return RowState(run, result_so_far(trace, run, UNFINISHED), is_due, limits)
 
 
 class _NewRowIds:

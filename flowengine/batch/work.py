@@ -1,38 +1,59 @@
 """The rows that are due, run side by side under the batch's budgets."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 
+from flowengine.batch.out import Out
 from flowengine.batch.results import Results
 from flowengine.batch.rows import Row
-from flowengine.batch.survey import UNFINISHED, RowState, Survey, met_batch_budget, result_so_far
+from flowengine.batch.survey import UNFINISHED, RowState, Survey
 from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
-from flowengine.providers.retries import PatientRateLimiter, RateLimiter
+from flowengine.providers.retries import PatientRateLimiter
+from flowengine.runs import Budget, Connections, batch_budget, flag_of
 from flowengine.runs.executor import GRACE_SECONDS, Executor, Job
-from flowengine.runs.launch import check_files
-from flowengine.runs.run import Result
-from flowengine.runtime.budget.ledger import Budget, Spend, batch_budget, flag_of
-from flowengine.runtime.gate.environment import Environment, recorded_env
+from flowengine.runs.opening import check_environment, check_files, recorded_env
+from flowengine.runs.results import Result
+from flowengine.runs.stored import result_so_far
 from flowengine.trace.batches import BatchRecord, Line, Spent, State
-from flowengine.trace.events import RunFinished, RunStatus
+from flowengine.trace.events import RunStatus
+from flowengine.trace.state import Spend
+from flowengine.trace.status import is_cut_off
 from flowengine.trace.store import RunBusy
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
 
+_FILES_A_ROW, _SPARE_FILES = 8, 256
+OnResult = Callable[[Row, Result], None]
+
+
+def _allow_open_files(wanted: int) -> None:
+    """Each running row holds a trace, a lock and a socket, and macOS allows 256 at first."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < wanted:
+            with suppress(ValueError, OSError):
+                allowed = wanted if hard < 0 else min(wanted, hard)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+
 
 class Batch:
-    def __init__(
-        self, plan: Plan, record: BatchRecord, rows: Sequence[Row], results: Results, out: str
-    ) -> None:
-        self.plan, self.record, self.rows, self.results = plan, record, rows, results
-        self.store, self.out = record.store, out
+    def __init__(self, plan: Plan, record: BatchRecord, rows: Sequence[Row], out: Out) -> None:
+        self.plan, self.record, self.rows, self.store = plan, record, rows, record.store
+        self.out, self._marker, self.results = (
+            out.name,
+            out.marker,
+            Results(len(rows), out.path.parent),
+        )
         self.due: dict[int, RowState] = {}  # by the row's index, until it has had its turn
         self.running: dict[int, tuple[Result | None, Tally]] = {}  # with its result before
-        self.limiters: list[RateLimiter] = []
+        self.connections = Connections(PatientRateLimiter)
         self.exhausted: str | None = None  # the budget that let no more rows start
         self.refusal: Invalid | None = None  # why no run can start
         self.advanced = 0
@@ -42,9 +63,11 @@ class Batch:
         self._budgets: list[Budget] = []
         self._workers: list[asyncio.Task[None]] = []
 
-    def new_limiter(self) -> RateLimiter:
-        self.limiters.append(PatientRateLimiter())
-        return self.limiters[-1]
+    @property
+    def status(self) -> str:
+        if self.results.statuses["completed"] == len(self.rows):
+            return "completed"
+        return "interrupted" if self.was_interrupted else "failed"
 
     def begin(
         self, survey: Survey, shared: Json, limits: Mapping[str, float], is_local: bool
@@ -56,7 +79,7 @@ class Batch:
             if row_state.is_due:
                 self.due[index] = row_state._replace(result=None)
         if is_local and self.due:  # Else the keys and files are on the workers.
-            Environment(self.plan, {})  # A missing key is one error, and not one a row.
+            check_environment(self.plan)
             self._check_files()
         new = [run for run in survey.new_runs if self.record.runs.get(run.run) != run]
         self.record.write([survey.today, *new, State(list(limits), is_finished=False)])
@@ -81,7 +104,7 @@ class Batch:
             if result.run and result.run in self._advanced_runs:
                 tokens, dollars = result.usage["total_tokens"], result.cost_usd or 0.0
                 lines.append(Spent(result.run, tokens, dollars))
-        is_finished = self.results.statuses["completed"] == len(self.rows)
+        is_finished = self.status == "completed"
         self.record.write([*lines, State([budget.key for budget in self._budgets], is_finished)])
 
     def wind_down(self) -> bool:
@@ -96,14 +119,11 @@ class Batch:
         for worker in self._workers:
             worker.cancel()
 
-    async def run(
-        self,
-        executor: Executor,
-        concurrency: int,
-        on_result: Callable[[Row, Result], None],
-    ) -> None:
+    async def run(self, executor: Executor, concurrency: int, on_result: OnResult | None) -> None:
         """Afterwards every row has a result, however far it came."""
         self._executor = executor
+        _allow_open_files(concurrency * _FILES_A_ROW + _SPARE_FILES)
+        self._marker.write_text(self.record.id, "utf-8")
         # Rows that have begun come first, so that a tight budget finishes what it has paid for.
         queue = iter(sorted(self.due, key=lambda index: self.results.get(index) is None))
         self._workers = [
@@ -116,10 +136,10 @@ class Batch:
         self._close_rows()
 
     async def _work(
-        self, executor: Executor, queue: Iterator[int], on_result: Callable[[Row, Result], None]
+        self, executor: Executor, queue: Iterator[int], on_result: OnResult | None
     ) -> None:
         for index in queue:
-            for limiter in self.limiters:  # A new row would only lengthen the queue.
+            for limiter in list(self.connections.limiters.values()):  # A new row would only wait.
                 await limiter.has_room()
             if self.exhausted or self.refusal or self.was_interrupted:
                 return
@@ -127,7 +147,8 @@ class Batch:
                 self.results.put(index, result)
                 del self.running[index], self.due[index]
                 self.advanced += 1
-                on_result(self.rows[index], result)
+                if on_result:
+                    on_result(self.rows[index], result)
 
     async def _advance(self, executor: Executor, index: int) -> Result | None:
         row, row_state, before = self.rows[index], self.due[index], self.results.get(index)
@@ -136,7 +157,7 @@ class Batch:
             run=row_state.run,
             inputs=row.inputs,
             labels={"batch": self.record.id, "out": self.out, "row": str(row.number)},
-            again=before is not None and (before.status, before.reason) != ("interrupted", None),
+            again=before is not None and not is_cut_off(before.status, before.reason),
             overrides=row_state.overrides,
             supersedes=row_state.supersedes,
         )
@@ -155,8 +176,8 @@ class Batch:
         if result.status == "interrupted" and self.was_interrupted:
             return None  # `_close_rows` reads how far it came.
         if result.status == "stopped" and result.reason in BUDGETS and self._budgets:
-            last = self.store.read(job.run).events[-1]
-            if isinstance(last, RunFinished) and met_batch_budget(last):
+            ending = self.store.read(job.run).ending
+            if ending and ending.met_batch_budget:
                 self.exhausted = result.reason
         return result
 
@@ -171,7 +192,8 @@ class Batch:
             if index in self.running or (result and result.status == "waiting"):
                 run = result.run if result and result.run else self.due[index].run
                 with suppress(Invalid):
-                    self.results.put(index, result := result_so_far(self.store.read(run), run))
+                    result = result_so_far(self.store.read(run), run, UNFINISHED)
+                    self.results.put(index, result)
             if result is None:
                 self.results.put(index, unstarted)
         self.running.clear()

@@ -1,10 +1,7 @@
 """One HTTP request of a tool, and its response as a result."""
 
-import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cache
-from http.cookiejar import CookieJar, DefaultCookiePolicy
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -24,55 +21,11 @@ from flowengine.bindings.outcomes import (
 )
 from flowengine.bindings.output import MAX_OUTPUT_BYTES, media, too_large
 from flowengine.bindings.urls import header_values
+from flowengine.net.pool import NEVER_SENT, Pool
 from flowengine.values import as_text, decode
 
 _MAX_REDIRECTS = 5
 _HEADERS = {b"user-agent": b"flowengine", b"accept": b"*/*", b"accept-encoding": b"identity"}
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
-
-
-def is_loopback(host: str) -> bool:
-    return host in ("127.0.0.1", "localhost", "::1")
-
-
-@cache
-def _tls(scheme: str) -> ssl.SSLContext:
-    return (
-        httpx.create_ssl_context() if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    )
-
-
-class _Clients:
-    """Lends each request a client of its own, as `providers.transport` does and for its reason."""
-
-    def __init__(self) -> None:
-        self._idle: dict[tuple[str, bytes], list[httpx.AsyncClient]] = {}
-
-    @contextmanager
-    def lent(self, url: httpx.URL) -> Iterator[httpx.AsyncClient]:
-        idle = self._idle.setdefault((url.scheme, url.netloc), [])
-        client = idle.pop() if idle else self._new(url)
-        try:
-            yield client
-        finally:
-            idle.append(client)
-
-    @staticmethod
-    def _new(url: httpx.URL) -> httpx.AsyncClient:
-        try:
-            return httpx.AsyncClient(
-                verify=_tls(url.scheme),
-                timeout=None,  # The runtime cancels a call that takes too long.
-                trust_env=not is_loopback(url.host),
-                cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-            )
-        except Exception as error:  # from the variables for proxies and certificates
-            raise httpx.ConnectError(str(error)) from None
-
-    async def aclose(self) -> None:
-        for clients in self._idle.values():
-            while clients:
-                await clients.pop().aclose()
 
 
 def _stays_on_host(before: httpx.URL, after: httpx.URL) -> bool:
@@ -95,8 +48,8 @@ def _result(response: httpx.Response, data: bytearray) -> ToolResult:
 async def _receive(
     request: httpx.Request, context: ToolContext
 ) -> tuple[httpx.Response, bytearray]:
-    clients: _Clients = context.resources.setdefault(_Clients, _Clients())
-    with clients.lent(request.url) as client:
+    pool: Pool = context.resources.setdefault(Pool, Pool())
+    with pool.client(request.url) as client:
         response, data = await client.send(request, stream=True), bytearray()
         try:
             async for chunk in response.aiter_bytes():
@@ -127,7 +80,7 @@ async def _followed(request: httpx.Request, context: ToolContext) -> ToolResult:
             response, data = await _receive(request, context)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = (str(error) or type(error).__name__).rstrip(".")
-            if isinstance(error, _NEVER_SENT) and not redirects:
+            if isinstance(error, NEVER_SENT) and not redirects:
                 raise ToolError(f"Cannot connect to {host}: {cause}. Nothing was sent.") from None
             problem = f"The connection to {host} broke: {cause}."
             raise ResultLost(f"{problem} {MAY_HAVE_HAPPENED}") from None

@@ -97,7 +97,8 @@ class McpBinding(pins.PinnedBinding):
 
     def _server(self, context: ToolContext) -> "Server":
         """Runs whose settings come out the same share one."""
-        from flowengine.bindings.mcp_session import Remote, shared_server
+        from flowengine.bindings.mcp_session import shared_server
+        from flowengine.bindings.mcp_transports import Remote
         from flowengine.bindings.processes import located
 
         variables = context.variables

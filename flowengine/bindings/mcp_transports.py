@@ -16,11 +16,11 @@ import mcp_types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
-from flowengine.bindings.exchange import is_loopback
 from flowengine.bindings.mcp_delivery import Delivery, current_delivery
 from flowengine.bindings.output import MAX_OUTPUT_BYTES, Tail
 from flowengine.bindings.processes import Launch, running
 from flowengine.children import Watchdog
+from flowengine.net.pool import mcp_client
 
 MAX_KEPT_REFUSALS = 1_000
 _EXIT_SECONDS = 1.0
@@ -159,13 +159,8 @@ async def streamable_http(remote: Remote, state: TransportState) -> AsyncIterato
             state.problem = problem
             response.stream = _Bounded(response.stream, None)
 
-    client = httpx2.AsyncClient(
-        headers=remote.headers,
-        timeout=httpx2.Timeout(None, connect=30),
-        limits=httpx2.Limits(max_connections=None),
-        trust_env=not is_loopback(httpx2.URL(remote.url).host),
-        event_hooks={"request": [count], "response": [note]},
-    )
+    hooks = {"request": [count], "response": [note]}
+    client = mcp_client(remote.url, headers=remote.headers, event_hooks=hooks)
     client.headers["accept-encoding"] = "identity"  # so that the limit holds
     transport = streamable_http_client(
         remote.url,

@@ -93,10 +93,10 @@ class _Flow(click.Group):
             return super().invoke(ctx)
         except click.UsageError as error:
             if wants_json and ctx.invoked_subcommand in ("run", "chat", "resume", "replay", "fork"):
-                from flowengine.runs.run import refusal
+                from flowengine.runs.results import invalid_result
                 from flowengine.values import as_text
 
-                click.echo(as_text(vars(refusal(Invalid(error.format_message())))))
+                click.echo(as_text(vars(invalid_result(Invalid(error.format_message())))))
             raise
         except Invalid as error:
             if wants_json and ctx.invoked_subcommand == "trace":

@@ -52,6 +52,6 @@ def command(**given: Any) -> None:
     A row's columns are its inputs, and -i gives one to all rows. The same command goes on with a
     batch that was cut off, and repeats nothing.
     """
-    from flowengine.cli.batching import BatchCommand
+    from flowengine.cli.batching import run_batch
 
-    BatchCommand(**given).drive()
+    run_batch(**given)

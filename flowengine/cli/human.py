@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
+from flowengine.runs import Human
 from flowengine.runs.decisions import chosen_answer
-from flowengine.runtime.gate.environment import Human
 from flowengine.text import listed, printable
 from flowengine.threads import in_thread
 from flowengine.trace.events import Decided, Waiting
@@ -64,7 +64,7 @@ class TerminalHuman(Human):
     async def _read(self, prompt: str) -> str | None:
         if self._present:
             print(prompt, end="", file=sys.stderr, flush=True)
-        line: str | None = await in_thread(_next_line)
+        line = await in_thread(_next_line)
         if line is None and self._present:
             self._present = False
             print(file=sys.stderr)

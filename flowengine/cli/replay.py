@@ -13,14 +13,7 @@ def command(run: str, workflow: str | None, as_json: bool, quiet: bool) -> None:
 
     With --workflow, it names the first request that an edit changes, and exits with 5.
     """
-    from dataclasses import replace
-
     from flowengine.cli.running import drive
     from flowengine.runs import launch
-    from flowengine.runtime.gate.environment import Human
 
-    drive(
-        lambda setup: launch.replay(run, replace(setup, human=Human()), workflow),
-        as_json=as_json,
-        quiet=quiet,
-    )
+    drive(lambda setup: launch.replay(run, setup, workflow), as_json=as_json, quiet=quiet)

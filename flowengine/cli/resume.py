@@ -37,19 +37,17 @@ def command(
     import shlex
 
     from flowengine.cli import running
-    from flowengine.runs import launch
-    from flowengine.runs.decisions import Decisions
+    from flowengine.runs import launch, remote
+    from flowengine.runs.decisions import Flags
+    from flowengine.runs.run import Run
     from flowengine.text import listed
+    from flowengine.trace.locate import default_store
 
-    async def begin(setup: launch.Setup) -> running.Driven:
-        given = run, setup, Decisions(**decisions), overrides, say
-        if temporal is not None:
-            from flowengine.cli.runners import resume_on_worker
-
-            return await resume_on_worker(temporal, *given)
-        resumed = await launch.resume(*given)
-        if resumed.edited_files:
-            fork = ["flow", "fork", resumed.reference, "--workflow", resumed.gate.plan.root.file]
+    async def begin(setup: launch.Setup) -> Run | remote.Followed:
+        workers = await running.open_executor(default_store(), temporal) if temporal else None
+        resumed = await remote.resume(run, setup, Flags(**decisions), overrides, say, workers)
+        if isinstance(resumed, Run) and resumed.edited_files:
+            fork = ["flow", "fork", resumed.reference, "--workflow", resumed.plan.root.file]
             running.say(
                 f"note: {listed(resumed.edited_files)} changed after this run began, and a resume "
                 f"keeps to the recorded text.\nTo go on with the edit, use: {shlex.join(fork)}"

@@ -28,19 +28,19 @@ def start(
     temporal: str | None = None,
     **shown: Any,
 ) -> None:
-    from flowengine.cli.running import Driven, drive, show_warnings
+    from flowengine.cli.running import drive, open_executor, show_warnings
     from flowengine.compiler.given_inputs import read_inputs
     from flowengine.compiler.workflows import compile_file
-    from flowengine.runs import launch
+    from flowengine.runs import launch, remote
+    from flowengine.runs.run import Run
+    from flowengine.trace.locate import default_store
 
-    async def begin(setup: launch.Setup) -> Driven:
+    async def begin(setup: launch.Setup) -> Run | remote.Followed:
         plan = compile_file(file, model, overrides)
         show_warnings(plan)
         inputs = read_inputs(plan.root.inputs, pairs, inputs_file)
         if temporal is None:
             return launch.start(plan, inputs, setup, chat=chat)
-        from flowengine.cli.runners import start_on_worker
-
-        return await start_on_worker(temporal, plan, inputs, setup)
+        return remote.submit(await open_executor(default_store(), temporal), plan, inputs, setup)
 
     drive(begin, chat=chat, **shown)

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn, Protocol, TextIO, TypeVar
+from typing import Any, NoReturn, TextIO, TypeVar
 
 from flowengine import children, threads
 from flowengine.cli import Output
@@ -19,18 +19,24 @@ from flowengine.cli.human import TerminalHuman, describe_wait
 from flowengine.cli.options import load_env_files
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
+from flowengine.runs import Connections
+from flowengine.runs.executor import Executor
 from flowengine.runs.launch import Setup
-from flowengine.runs.run import EXIT_CODES, Result, refusal
+from flowengine.runs.local import LocalExecutor
+from flowengine.runs.remote import Followed
+from flowengine.runs.results import EXIT_CODES, Result, invalid_result
+from flowengine.runs.run import Run
 from flowengine.text import counted, dollars, printable
 from flowengine.trace.requests import excerpt
+from flowengine.trace.store import TraceStore
 from flowengine.values import as_text
-from flowengine.views.progress import Progress, progress_for_stderr
-from flowengine.views.wording import DECISION_FLAGS
+from flowengine.views.advice import decision_commands
+from flowengine.views.progress import Progress, can_redraw
 
 T = TypeVar("T")
 _MAX_WAITS_SHOWN = 20
 _MAX_ERROR_CHARACTERS = 10_000
-_EXIT_SECONDS = 2
+_EXIT_SECONDS, _QUEUED_SECONDS = 2, 3
 
 
 def reserve_stdout() -> TextIO:
@@ -107,18 +113,33 @@ def leave(code: int) -> NoReturn:
     sys.exit(code)
 
 
-class Driven(Protocol):
-    """A run, here or on a worker."""
+async def open_executor(
+    store: TraceStore, temporal: str | None, connections: Connections | None = None
+) -> Executor:
+    """Raises Invalid."""
+    if temporal is None:
+        return LocalExecutor(store, connections)
+    from flowengine.fleet import connect_executor
 
-    reference: str
+    return await connect_executor(temporal, store)
 
-    def interrupt(self) -> None: ...
 
-    async def execute(self) -> Result: ...
+def progress_for_stderr() -> Progress:
+    if not can_redraw(sys.stderr):
+        return Progress()
+    from flowengine.views.live import LiveProgress
+    from flowengine.views.screen import Screen
+
+    return LiveProgress(Screen(2, gathers_prints=True))
+
+
+def _explain_silence(run: Followed) -> None:
+    if run.is_queued:
+        say(f"run {run.reference}: waits for a free worker (`flow worker`); Ctrl-C cancels it")
 
 
 def drive(
-    launch: Callable[[Setup], Driven | Awaitable[Driven]],
+    launch: Callable[[Setup], Run | Awaitable[Run | Followed]],
     *,
     as_json: bool,
     quiet: bool = False,
@@ -132,15 +153,17 @@ def drive(
 
     async def execute() -> tuple[Result, str]:
         load_env_files(env_files)
-        run = launch(Setup(observers=[] if quiet else [progress], human=human))
-        run = await run if isinstance(run, Awaitable) else run
+        begun = launch(Setup(observers=[] if quiet else [progress], human=human))
+        run = await begun if isinstance(begun, Awaitable) else begun
+        if isinstance(run, Followed) and not quiet:
+            asyncio.get_running_loop().call_later(_QUEUED_SECONDS, _explain_silence, run)
         with interrupting(run.interrupt), progress.shown():
             return await run.execute(), run.reference
 
     try:
         result, reference = run_to_end(execute())
     except Invalid as error:
-        result, reference = refusal(error), ""
+        result, reference = invalid_result(error), ""
     except KeyboardInterrupt:
         result, reference = Result(status="interrupted", error="Interrupted; nothing ran."), ""
     if as_json:
@@ -162,9 +185,9 @@ def _report(result: Result, reference: str, quiet: bool) -> None:
         say(result.error)
     for item in result.pending[:_MAX_WAITS_SHOWN]:
         say(describe_wait(item))
-        at = f" --at {shlex.quote(item['at'])}" if len(result.pending) > 1 else ""
-        for flag in DECISION_FLAGS[item["kind"]]:
-            say(f"  flow resume {shlex.quote(reference)} {flag}{at}")
+        at = item["at"] if len(result.pending) > 1 else None
+        for command in decision_commands(item["kind"], reference, at):
+            say(f"  {command}")
     if len(result.pending) > 1:
         say(f"{len(result.pending):,} wait in all; --all in place of --at decides all of a kind.")
     if result.run and (Output.is_lost or not quiet):

@@ -71,15 +71,14 @@ def command(
     import asyncio
 
     from flowengine.cli import running
-    from flowengine.cli.runners import open_executor
     from flowengine.compiler.workflows import compile_file
     from flowengine.extras import require_extra
-    from flowengine.runtime.gate.environment import Environment
+    from flowengine.runs.opening import check_environment
     from flowengine.serving.access import Access, take_token
     from flowengine.serving.archive import Archive
     from flowengine.serving.catalog import catalog_of
     from flowengine.serving.runs import Runs
-    from flowengine.trace.store import default_store
+    from flowengine.trace.locate import default_store
 
     if mcp:
         sources = map(context.get_parameter_source, ("host", "port", "names"))
@@ -97,11 +96,11 @@ def command(
     for plan in catalog.values():
         running.show_warnings(plan)
         if temporal is None:  # A missing key or secret is reported now, and not by every run.
-            Environment(plan, {})
+            check_environment(plan)
 
     async def serve() -> None:
         store, stop = default_store(), asyncio.Event()
-        executor = await open_executor(store, temporal)
+        executor = await running.open_executor(store, temporal)
         archive = Archive(store, catalog, "mcp" if mcp else "http")
         runs = Runs(archive, executor, concurrency, max_waiting)
         try:

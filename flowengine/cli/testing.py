@@ -19,10 +19,11 @@ from flowengine.cli.running import (
     write_result,
 )
 from flowengine.errors import Invalid
-from flowengine.runs.run import EXIT_CODES
+from flowengine.runs.results import EXIT_CODES
 from flowengine.testing import reports
-from flowengine.testing.cases import Case, Options, find_test_files, read_cases
-from flowengine.testing.trials import CaseResult, CaseRunner, check_environment
+from flowengine.testing.cases import Case, Options
+from flowengine.testing.suite import checked_cases
+from flowengine.testing.trials import CaseResult, CaseRunner
 from flowengine.text import printable
 from flowengine.values import as_text
 from flowengine.views.progress import Progress
@@ -36,84 +37,52 @@ def run_tests(paths: Sequence[str], options: Options, junit: str | None, as_json
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     report = Path(junit).absolute() if junit else None  # A tool may change the working directory.
     _write_report(report, b"")  # Before anything is paid for.
-    cases, refusals = _checked(paths, options)
-    cases_done: list[CaseResult] = []
+    cases, errors = checked_cases(paths, options)
+    results: list[CaseResult] = []
     status = "invalid"
-    if not refusals:
+    if not errors:
         try:
-            status = run_to_end(_run(cases, options, cases_done, None if as_json else out))
+            status = run_to_end(_run(cases, options, results, None if as_json else out))
         except Invalid as error:
-            refusals.append((cases[len(cases_done)].file, error))
-    _write_report(report, reports.as_junit(cases_done, refusals))
+            errors.append((cases[len(results)].file, error))
+    _write_report(report, reports.as_junit(results, errors))
     if as_json:
-        write_result(out, as_text(reports.as_json(status, cases_done, refusals)))
-    elif refusals:
-        say("\n\n".join(dict.fromkeys(str(error) for _, error in refusals)))
+        write_result(out, as_text(reports.as_json(status, results, errors)))
+    elif errors:
+        say("\n\n".join(dict.fromkeys(str(error) for _, error in errors)))
     else:
-        write_result(
-            out, "\n" + "Interrupted. " * (status == "interrupted") + reports.summary(cases_done)
-        )
+        opening = "Interrupted. " if status == "interrupted" else ""
+        write_result(out, f"\n{opening}{reports.summary(results)}")
     leave(_EXITS[status])
 
 
-def _checked(paths: Sequence[str], options: Options) -> tuple[list[Case], list[reports.FileError]]:
-    cases: list[Case] = []
-    refusals: list[reports.FileError] = []
-    try:
-        for file in find_test_files(paths):
-            try:
-                for case in read_cases(file, options):
-                    check_environment(case)
-                    cases.append(case)
-            except Invalid as error:
-                refusals.append((file, error))
-        if not refusals and (why := _nothing_to_do(cases, options)):
-            raise Invalid(why)
-    except Invalid as error:
-        refusals.append((" ".join(paths) or ".", error))
-    return cases, refusals
-
-
-def _nothing_to_do(cases: list[Case], options: Options) -> str | None:
-    modes = {case.mode for case in cases}
-    if not cases:
-        return f"No case has `{options.only}` in its name."
-    if options.record and "record" not in modes:
-        return "There is nothing to record. Give a case `recording: recordings/NAME.jsonl`."
-    if options.live and "live" not in modes:
-        return "Every case has a `script`, so --live would ask no model."
-    if modes == {"skipped"}:
-        return "No case has a `script` or a `recording`, so none can run. Add one, or pass --live."
-    return None
-
-
 async def _run(
-    cases: list[Case], options: Options, cases_done: list[CaseResult], out: TextIO | None
+    cases: list[Case], options: Options, results: list[CaseResult], out: TextIO | None
 ) -> str:
     runner = CaseRunner(options.repeat, [Progress()] if sys.stderr.isatty() else [])
     with interrupting(runner.interrupt):
         for case in cases:
-            if out and not (cases_done and cases_done[-1].case.file == case.file):
+            if out and not (results and results[-1].case.file == case.file):
                 write_result(out, printable(case.file))
-            verdict = await runner.verdict(case)
+            done = await runner.result_of(case)
             if runner.interrupted:
                 return "interrupted"
-            cases_done.append(verdict)
+            results.append(done)
             if out:
-                _show(verdict, out)
-    statuses = {verdict.status for verdict in cases_done}
+                _show(done, out)
+    statuses = {done.status for done in results}
     return next((status for status in ("failed", "outdated") if status in statuses), "passed")
 
 
-def _show(verdict: CaseResult, out: TextIO) -> None:
-    status = verdict.status
+def _show(done: CaseResult, out: TextIO) -> None:
+    status = done.status
     word = f"{status if status in ('passed', 'skipped') else status.upper():8}"
     if out.isatty() and not os.environ.get("NO_COLOR"):
         click.echo(click.style(f"  {word}", fg=_COLOURS[status]), out, nl=False)
     else:
         out.write(f"  {word}")
-    below = textwrap.indent(reports.explanation(verdict), "    ")
-    write_result(out, f"  {reports.headline(verdict)}\n{below}")
+    below = textwrap.indent(reports.explanation(done), "    ")
+    write_result(out, f"  {reports.headline(done)}\n{below}")
 
 
 def _write_report(path: Path | None, data: bytes) -> None:

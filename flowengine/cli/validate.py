@@ -1,3 +1,5 @@
+from functools import partial
+
 import click
 
 from flowengine.cli import options
@@ -51,9 +53,11 @@ def command(
                 continue
             plan, problems, reached = compile_file(file, model, overrides), Diagnostics(), []
             if connect:
-                from flowengine.cli.connecting import check_servers
+                from flowengine.cli.connecting import connected
+                from flowengine.runs.toolbox import check_servers
 
-                reached = check_servers(plan, pairs, problems)
+                servers = connected(partial(check_servers, plan, pairs, problems))
+                reached = [f"`{name}` gives {counted(n, 'tool')}." for name, n in servers]
             warnings = [*plan.warnings, *problems.sorted()]
             if problems.errors:
                 raise InvalidFile(warnings)

@@ -28,7 +28,7 @@ def command(temporal: str, concurrency: int, env_files: tuple[str, ...], quiet: 
 
     from flowengine.cli.running import interrupting, leave, reserve_stdout, run_to_end, say
     from flowengine.fleet import connect_worker
-    from flowengine.trace.store import default_store
+    from flowengine.trace.locate import default_store
 
     async def work() -> None:
         options.load_env_files(env_files)

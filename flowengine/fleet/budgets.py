@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypedDict
 
 from flowengine.compiler.plan import Limit
 from flowengine.errors import TraceError
+from flowengine.runs import Budget
 from flowengine.runs.executor import Job
-from flowengine.runtime.budget.ledger import Budget, Spend
 from flowengine.trace.postgres import PostgresStore
 from flowengine.trace.postgres_session import DatabaseError
-from flowengine.trace.state import RunState
+from flowengine.trace.state import RunState, Spend
 
 _LOOK_SECONDS = 0.1
 # Amounts are stored to nine places, and rounding must not refuse what the ledger allowed.

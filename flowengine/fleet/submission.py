@@ -1,14 +1,13 @@
 """What a submitter gives a worker. It travels through PostgreSQL, so Temporal sees none of it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from flowengine.compiler.plan import Plan
 from flowengine.fleet.budgets import BudgetSpec, spec_of
 from flowengine.fleet.copies import fingerprint
-from flowengine.runs.decisions import Decisions
+from flowengine.runs import Budget
 from flowengine.runs.executor import Job
-from flowengine.runtime.budget.ledger import Budget
 from flowengine.trace.events import Event, RunResumed
 from flowengine.trace.postgres import Attempt, PostgresStore
 from flowengine.values import Json, decode, encode
@@ -37,10 +36,9 @@ class Submission:
     overrides: list[str]
     inputs: Json
     labels: dict[str, str]
-    decisions: Json | None
     again: bool
     later_overrides: list[str]
-    seen: int  # the events that the trace had; the three above are meant for that moment
+    seen: int  # the events that the trace had; the two above are meant for that moment
     budgets: list[BudgetSpec]
     supersedes: str | None = None
 
@@ -53,7 +51,6 @@ class Submission:
             overrides=list(job.plan.overrides),
             inputs=job.inputs,
             labels=dict(job.labels),
-            decisions=asdict(job.decisions) if job.decisions else None,
             again=job.again,
             later_overrides=list(job.overrides),
             seen=seen,
@@ -62,14 +59,13 @@ class Submission:
         )
 
     def job(self, plan: Plan, run: str, events: Sequence[Event]) -> Job:
-        """What is left to do. An approval that is recorded must not approve the next thing too."""
+        """What is left to do: a retry of this submission must not reopen the next failure too."""
         job = Job(
             plan=plan, run=run, inputs=self.inputs, labels=self.labels, supersedes=self.supersedes
         )
         if has_moved_on(events, self.seen):
             return job
-        decisions = Decisions(**self.decisions) if self.decisions else None
-        return replace(job, decisions=decisions, again=self.again, overrides=self.later_overrides)
+        return replace(job, again=self.again, overrides=self.later_overrides)
 
 
 def has_moved_on(events: Sequence[Event], seen: int) -> bool:
@@ -82,16 +78,20 @@ class Submissions:
     def __init__(self, store: PostgresStore) -> None:
         self._rows = store.writing.rows
 
-    def put(self, id: str, run: str, handover: Submission) -> None:
+    def put(self, id: str, run: str, submission: Submission) -> None:
         self._rows(
             "INSERT INTO flow_handovers VALUES (%(id)s, %(run)s, %(body)s) ON CONFLICT DO NOTHING",
-            {"id": id, "run": run, "body": encode(vars(handover))},
+            {"id": id, "run": run, "body": encode(vars(submission))},
         )
 
     def begin(self, attempt: Attempt) -> Submission | None:
         """Take the run from any earlier attempt. None if it is withdrawn, or a later has begun."""
         found = self._rows(_BEGIN, {"id": attempt.handover, "began": attempt.began})
-        return Submission(**decode(found[0][0])) if found else None
+        if not found:
+            return None
+        body = decode(found[0][0])
+        body.pop("decisions", None)  # Schema 1 had them here. The run waits for them again.
+        return Submission(**body)
 
     def finish(self, attempt: Attempt) -> None:
         self._rows(

@@ -1,10 +1,11 @@
-"""The Runner that hands runs to workers, and follows them in their traces."""
+"""The executor that hands runs to workers, and follows them in their traces."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import TypeVar
@@ -15,29 +16,21 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from flowengine.errors import Invalid, TraceError
 from flowengine.fleet.budgets import BudgetSpec, count_earlier_runs
-from flowengine.fleet.follower import Follower
 from flowengine.fleet.submission import Submission, Submissions, has_moved_on
 from flowengine.fleet.temporal import RunWorkflow, Ticket, takeover_seconds, task_queue
-from flowengine.runs import launch
-from flowengine.runs.executor import (
-    CANCELLED,
-    Executor,
-    Job,
-    ending_of,
-    record_ending,
-    recorded_result,
-)
-from flowengine.runs.run import Result
-from flowengine.runtime.budget.ledger import Budget, Spend
+from flowengine.runs import Budget, stored
+from flowengine.runs.executor import CANCELLED, Executor, Job
+from flowengine.runs.opening import checked_inputs
+from flowengine.runs.results import Result
+from flowengine.runs.run import INTERRUPTED
 from flowengine.threads import in_thread
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import Event
+from flowengine.trace.follow import Relay
 from flowengine.trace.journal import Observer
 from flowengine.trace.postgres import PostgresStore
 from flowengine.trace.postgres_session import DatabaseError
-from flowengine.trace.state import RunState
+from flowengine.trace.state import Spend
 from flowengine.trace.store import RunBusy
-from flowengine.trace.tally import Tally
 
 T = TypeVar("T")
 _OUTAGE_SECONDS = 600
@@ -68,8 +61,19 @@ async def _with_retries(call: Callable[[], Awaitable[T]]) -> T:
 
 
 async def _stored(call: Callable[[], T]) -> T:
-    found: T = await _with_retries(partial(in_thread, call))
-    return found
+    return await _with_retries(lambda: in_thread(call))
+
+
+@asynccontextmanager
+async def _relaying(relay: Relay) -> AsyncIterator[None]:
+    """On leaving the block, the observers have seen all that is stored."""
+    following = asyncio.ensure_future(_with_retries(lambda: relay.until(lambda update: False)))
+    try:
+        yield
+    finally:
+        following.cancel()
+    with suppress(Invalid):
+        await relay.until(lambda update: not update.lines)
 
 
 class TemporalExecutor(Executor):
@@ -86,31 +90,26 @@ class TemporalExecutor(Executor):
         self, job: Job, observers: Sequence[Observer] = (), budgets: Sequence[Budget] = ()
     ) -> Result:
         events = await _stored(partial(self._store.events, job.run))
-        if events and not (job.decisions or job.again):
-            if result := await _stored(partial(recorded_result, self._store, job.run)):
-                return result
-        elif job.decisions:
-            self._check_decisions(job, events)
-        elif not events:
-            launch.checked_inputs(job.plan, job.inputs)
-        handover = Submission.of(job, len(events), budgets)
+        if not events:
+            checked_inputs(job.plan, job.inputs)
+        elif not job.again and (
+            result := await _stored(partial(stored.recorded_result, self._store, job.run))
+        ):
+            return result
+        submission = Submission.of(job, len(events), budgets)
         if budgets:
-            await self._count(handover.budgets, budgets[0].runs)
+            await self._count(submission.budgets, budgets[0].runs)
         try:
-            async with Follower(self._store, job.run, events, observers):
-                return await self._outcome(job.run, handover)
+            async with (
+                _relaying(Relay(self._store, job.run, observers, events))
+                if observers
+                else nullcontext()
+            ):
+                return await self._outcome(job.run, submission)
         except asyncio.CancelledError:
             if not self._has_let_go:
                 await self._stop(job.run, reason=None)
             raise
-
-    def _check_decisions(self, job: Job, events: list[Event]) -> None:
-        assert job.decisions
-        if self._store.is_running(job.run) and not ending_of(Trace("", events)):
-            raise self._store.busy(job.run)
-        before = RunState(events)
-        before.reopen_failures()
-        job.decisions.for_pending(before.pending())
 
     async def _count(self, budgets: list[BudgetSpec], spent: Mapping[str, Spend]) -> None:
         async with self._counting:
@@ -118,11 +117,11 @@ class TemporalExecutor(Executor):
                 await _stored(partial(count_earlier_runs, self._store, budgets, spent))
                 self._counted.add(budgets[0]["batch"])
 
-    async def _outcome(self, run: str, handover: Submission) -> Result:
+    async def _outcome(self, run: str, submission: Submission) -> Result:
         ticket = Ticket(run, secrets.token_hex(12), self._takeover_seconds)
         problem: Invalid | None = None
         try:
-            await self._submit(ticket, handover)
+            await self._submit(ticket, submission)
         except Invalid as error:
             problem = error
         except RPCError as error:
@@ -133,9 +132,9 @@ class TemporalExecutor(Executor):
             cause = getattr(failure.cause, "cause", None) or failure.cause
             problem = Invalid(f"Temporal has given up on the run: {cause}")
         await _stored(partial(self._submissions.withdraw, run, ticket.handover))
-        return await _stored(partial(self._result, run, handover.seen, problem))
+        return await _stored(partial(self._result, run, submission.seen, problem))
 
-    async def _submit(self, ticket: Ticket, handover: Submission) -> None:
+    async def _submit(self, ticket: Ticket, submission: Submission) -> None:
         """Return when the run's workflow has ended. Its id lets one exist at a time."""
         start = partial(
             self._client.start_workflow,
@@ -143,10 +142,10 @@ class TemporalExecutor(Executor):
             ticket,
             id=f"flow-{ticket.run}",
             task_queue=task_queue(),
-            memo={"workflow": handover.workflow, "handover": ticket.handover},
+            memo={"workflow": submission.workflow, "handover": ticket.handover},
         )
         while True:
-            await _stored(partial(self._submissions.put, ticket.handover, ticket.run, handover))
+            await _stored(partial(self._submissions.put, ticket.handover, ticket.run, submission))
             try:
                 handle, is_ours = await _with_retries(start), True
             except WorkflowAlreadyStartedError as earlier:
@@ -170,11 +169,8 @@ class TemporalExecutor(Executor):
                 if is_ours:
                     return
             events = await _stored(partial(self._store.events, ticket.run))
-            if has_moved_on(events, handover.seen):
-                if handover.decisions:
-                    raise RunBusy(f"The run {ticket.run} went on meanwhile. Look at it again.")
-                if ending_of(Trace("", events)):
-                    return
+            if has_moved_on(events, submission.seen) and Trace("", events).ending:
+                return
 
     def _handle(
         self, run: str, execution: str | None = None
@@ -184,24 +180,16 @@ class TemporalExecutor(Executor):
         )
 
     def _result(self, run: str, seen: int, problem: Invalid | None) -> Result:
-        if problem and self._store.is_running(run):
+        if problem and self._store.holder(run) == "process":
             raise self._store.busy(run)
         if problem and (isinstance(problem, RunBusy) or self._store.length(run) <= seen):
             raise problem
-        if result := recorded_result(self._store, run):
+        if result := stored.recorded_result(self._store, run):
             return result
-        advice = f"No tool ran unrecorded. Go on with: flow resume {run}"
-        tally = Tally()
-        tally.history(self._store.events(run))
-        return Result(
-            run=run,
-            status="failed",
-            error=f"{problem or 'Another process has taken the run over.'}\n{advice}",
-            turns=tally.turns,
-            usage=tally.usage,
-            cost_usd=tally.cost_usd,
-            trace=self._store.location(run),
-        )
+        cause = problem or "Another process has taken the run over."
+        error = f"{cause}\nNo tool ran unrecorded. Go on with: flow resume {run}"
+        so_far = stored.result_so_far(self._store.read(run), run, error)
+        return replace(so_far, status="failed", error=error)
 
     async def cancel(self, run: str) -> bool:
         return await self._stop(run, CANCELLED)
@@ -215,7 +203,7 @@ class TemporalExecutor(Executor):
             with suppress(RPCError):
                 await handle.cancel(rpc_timeout=patience)
                 deadline = time.monotonic() + _STOP_SECONDS
-                while time.monotonic() < deadline and self._store.is_running(run):
+                while time.monotonic() < deadline and self._store.holder(run) == "process":
                     await asyncio.sleep(0.1)
             await in_thread(partial(self._seal, run, reason))
         with suppress(RPCError):
@@ -229,16 +217,10 @@ class TemporalExecutor(Executor):
         if not store.length(run):
             message = "The run was cancelled before a worker took it; nothing ran."
             return Result(status="interrupted", reason=reason, error=message)
-        message = f"The run was interrupted.\nGo on with: flow resume {run}"
         with suppress(RunBusy, TraceError):
             if reason:
-                record_ending(store, run, "interrupted", reason, message)
-        return recorded_result(store, run) or Result(
-            run=run, status="interrupted", reason=reason, error=message, trace=store.location(run)
-        )
+                stored.end(store, run, "interrupted", reason, INTERRUPTED)
+        return stored.result_so_far(store.read(run), run, INTERRUPTED)
 
     def let_go(self) -> None:
         self._has_let_go = True
-
-    async def aclose(self) -> None:
-        """Temporal's client has nothing to close."""

@@ -1,4 +1,4 @@
-"""A worker: each attempt at a run is a heartbeating activity that goes through LocalRunner."""
+"""A worker: each attempt at a run is a heartbeating activity that goes through a LocalExecutor."""
 
 import asyncio
 import logging
@@ -21,9 +21,10 @@ from flowengine.fleet.copies import Copies
 from flowengine.fleet.submission import Submissions
 from flowengine.fleet.temporal import ACTIVITY, RunWorkflow, Ticket, task_queue
 from flowengine.providers.retries import PatientRateLimiter
-from flowengine.runs.executor import LocalExecutor, recorded_result
-from flowengine.runs.run import Result
-from flowengine.runtime.gate.environment import Connections
+from flowengine.runs import Connections
+from flowengine.runs.local import LocalExecutor
+from flowengine.runs.results import Result
+from flowengine.runs.stored import recorded_result
 from flowengine.trace.postgres import Attempt, PostgresStore
 from flowengine.trace.postgres_session import DatabaseError
 from flowengine.trace.state import RunState
@@ -97,7 +98,7 @@ class FleetWorker:
         """The refusal, if any. What this raises is in Temporal's history, and is retried."""
         info, about = activity.info(), f"run {ticket.run}"
         attempt = Attempt(ticket.handover, info.started_time)
-        self._say(f"{about}: taken" + f" (attempt {info.attempt})" * (info.attempt > 1))
+        self._say(f"{about}: taken" + (f" (attempt {info.attempt})" if info.attempt > 1 else ""))
         try:
             result = await self._beating(ticket, attempt)
         except _HandedOn:
@@ -118,7 +119,7 @@ class FleetWorker:
             self._warn(f"{about}: {traceback.format_exc()}")
             message = f"{type(error).__name__} on the worker {self._name}; see its log."
             raise ApplicationError(message, non_retryable=True) from None
-        self._say(f"{about}: {result.status}" + f" ({result.reason})" * bool(result.reason))
+        self._say(f"{about}: {result.status}" + (f" ({result.reason})" if result.reason else ""))
         return None
 
     async def _beating(self, ticket: Ticket, attempt: Attempt) -> Result:

@@ -24,7 +24,7 @@ class Connection(httpx.AsyncBaseTransport):
         self._open: _Exchange | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        timeouts = request.extensions["timeout"]
+        timeouts = request.extensions.get("timeout", {})
         if not (self._open and self._open.reuse()):
             await self.aclose()
             self._open = await self._connect(request.url, timeouts.get("connect"))

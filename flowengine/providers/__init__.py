@@ -1,8 +1,12 @@
 """Models: one file a wire protocol, each translating to and from Anthropic's content blocks."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from flowengine.providers.base import Endpoint, Provider
+from flowengine.providers.base import Endpoint
+
+if TYPE_CHECKING:
+    from flowengine.providers.provider import Provider
 
 _APIS = {
     "anthropic": "anthropic.Messages",
@@ -12,7 +16,7 @@ _APIS = {
 }
 
 
-def provider_for(endpoint: Endpoint) -> Provider:
+def provider_for(endpoint: Endpoint) -> "Provider":
     """Raises Invalid if the provider cannot work here."""
     module, _, name = _APIS[endpoint.api].partition(".")
     provider: Provider = getattr(import_module(f"{__name__}.{module}"), name)(endpoint)

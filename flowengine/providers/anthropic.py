@@ -3,18 +3,12 @@
 import json
 from typing import Any
 
-from flowengine.providers.base import (
-    MALFORMED,
-    Endpoint,
-    Provider,
-    Reply,
-    Request,
-    StreamState,
-    tool_input,
-)
+from flowengine.providers.base import MALFORMED, Endpoint, Reply, Request, StreamState, tool_input
 from flowengine.providers.checks import check_usage, checked_reply, malformed, optional, required
+from flowengine.providers.errors import api_error, broken_stream
 from flowengine.providers.native import ENCODED_KEY, NATIVE, origin_of, with_native, without_native
-from flowengine.providers.transport import Transport, api_error, broken_stream
+from flowengine.providers.provider import Provider
+from flowengine.providers.transport import Transport
 from flowengine.values import Json, encode
 
 API_VERSION = "2023-06-01"

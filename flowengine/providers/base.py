@@ -1,14 +1,9 @@
 """What every provider takes and gives."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from flowengine.values import Json, decode
-
-if TYPE_CHECKING:
-    from flowengine.providers.transport import Transport
 
 #: The one key of a `tool_use` block's input when the model's arguments were no JSON object.
 MALFORMED = "_malformed_arguments"
@@ -81,19 +76,3 @@ class ProviderError(Exception):
     ) -> None:
         super().__init__(message)
         self.retryable, self.status, self.retry_after = retryable, status, retry_after
-
-
-class Provider(ABC):
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
-
-    @abstractmethod
-    async def send(self, transport: "Transport", request: Request, stream: StreamState) -> Reply:
-        """One try. Gives a whole reply or raises ProviderError, never a part."""
-
-    async def count(self, transport: "Transport", request: Request) -> int | None:
-        """The request's input tokens, if the server can tell."""
-        return None
-
-    async def prepare(self) -> None:  # noqa: B027
-        """Slow set-up, such as a download, done before the run's clock starts."""

@@ -7,12 +7,13 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from flowengine.extras import require_extra
-from flowengine.providers.base import Endpoint, Provider, ProviderError, Reply, Request, StreamState
+from flowengine.providers.base import Endpoint, ProviderError, Reply, Request, StreamState
 from flowengine.providers.local_files import source_of
 from flowengine.providers.local_server import serving
 from flowengine.providers.openai_chat import ChatCompletions
 from flowengine.providers.openai_shared import bearer
 from flowengine.providers.output_schema import enforceable
+from flowengine.providers.provider import Provider
 from flowengine.providers.transport import Transport
 from flowengine.threads import in_thread
 from flowengine.values import encode

@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from urllib.parse import urlsplit
 
-from flowengine.providers.base import Endpoint, Provider, ProviderError, Reply, Request, StreamState
+from flowengine.providers.base import Endpoint, ProviderError, Reply, Request, StreamState
 from flowengine.providers.checks import checked_reply
 from flowengine.providers.native import native_fields, origin_of
 from flowengine.providers.openai_chat_stream import CompletionBuilder
@@ -20,6 +20,7 @@ from flowengine.providers.openai_shared import (
     split_params,
     with_schema,
 )
+from flowengine.providers.provider import Provider
 from flowengine.providers.transport import Transport
 from flowengine.values import Json, encode
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from flowengine.providers.base import MALFORMED, Endpoint, Reply, Request, StreamState, tool_input
 from flowengine.providers.checks import optional, required
+from flowengine.providers.errors import api_error, broken_stream
 from flowengine.providers.native import origin_of, with_native
 from flowengine.providers.openai_shared import ToolUses, joined, usage_of
-from flowengine.providers.transport import api_error, broken_stream
 from flowengine.values import Json
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")

@@ -3,8 +3,9 @@
 import json
 import re
 
-from flowengine.providers.base import Endpoint, Provider, Reply, Request, StreamState
+from flowengine.providers.base import Endpoint, Reply, Request, StreamState
 from flowengine.providers.checks import checked_reply, optional, required
+from flowengine.providers.errors import api_error, broken_stream
 from flowengine.providers.native import NATIVE, native_fields, origin_of, with_native
 from flowengine.providers.openai_shared import (
     ToolUses,
@@ -20,7 +21,8 @@ from flowengine.providers.openai_shared import (
     usage_of,
     with_schema,
 )
-from flowengine.providers.transport import Transport, api_error, broken_stream
+from flowengine.providers.provider import Provider
+from flowengine.providers.transport import Transport
 from flowengine.values import Json, encode
 
 _NO_REASONING = re.compile(r"gpt-[34]|.*-chat")

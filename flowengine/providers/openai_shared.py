@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from flowengine.providers.base import MALFORMED, Endpoint, Request, tool_input
 from flowengine.providers.checks import counter, optional, required
+from flowengine.providers.errors import broken_stream
 from flowengine.providers.native import with_native
-from flowengine.providers.transport import broken_stream
 from flowengine.values import Json, digest, encode
 
 _PORTABLE_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")  # what every API takes back

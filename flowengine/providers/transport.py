@@ -1,23 +1,20 @@
-"""HTTP for providers: connections, server-sent events, and which faults pass."""
+"""A request to a model's server, and its streamed reply."""
 
 import asyncio
-import re
-import ssl
-import time
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from email.utils import parsedate_to_datetime
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import httpx
 
-from flowengine.net.connection import Connection
+from flowengine.net.pool import NEVER_SENT, BadSettings, Pool
+from flowengine.net.sse import EventStream
 from flowengine.providers.base import Endpoint, ProviderError, StreamState
 from flowengine.providers.checks import SHAPE_ERRORS, is_count, shape_error
+from flowengine.providers.errors import api_error, broken_stream
 from flowengine.settings import idle_timeout
-from flowengine.text import one_line
 from flowengine.values import decode
 
 IDLE_SECONDS = 300.0
@@ -27,110 +24,8 @@ MAX_CONNECT_SECONDS = 10
 MAX_COUNT_SECONDS = 30
 MAX_REPLY_BYTES = 256_000_000
 _MAX_ERROR_BYTES = 64_000
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.WriteError)
 #: A gateway gave up on the server behind it, which may have worked on. 529 is Anthropic's refusal.
 _GATEWAY_STATUSES = (502, 504, *range(520, 529))
-_LASTING_CODES = ("enforced_spend_limit_reached", "insufficient_quota")
-_STATUS_OF_TYPE = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "insufficient_quota": 429,
-    "overloaded_error": 529,
-}
-_CLIENT_ERROR = re.compile("invalid|image|policy|mismatch|context_length")  # OpenAI's codes
-
-
-@cache
-def _tls_context() -> ssl.SSLContext:
-    """Loading the trust store is slow, so all connections share one."""
-    return httpx.create_ssl_context()
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    readers: list[tuple[str, Callable[[str], float]]] = [
-        ("retry-after-ms", lambda text: float(text) / 1000),
-        ("retry-after", float),
-        ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
-    ]
-    for name, read in readers:
-        with suppress(KeyError, ValueError, OverflowError):
-            if 0 < (seconds := read(headers[name])) < float("inf"):
-                return seconds
-    return None
-
-
-def _status_of(kind: str, code: Any) -> int:
-    if isinstance(code, int) and 400 <= code < 600:
-        return code
-    known = _STATUS_OF_TYPE.get(str(code)) or _STATUS_OF_TYPE.get(kind)
-    return known or (400 if _CLIENT_ERROR.search(f"{kind} {code}") else 500)
-
-
-def api_error(
-    body: Any,
-    endpoint: Endpoint,
-    status: int | None = None,
-    headers: Mapping[str, str] | None = None,
-) -> ProviderError:
-    """The fault that an error body stands for. One inside a stream comes with no status."""
-    headers = headers or {}
-    body = body[0] if isinstance(body, list) and body else body  # as Gemini sends it
-    error = body.get("error", body) if isinstance(body, dict) else body
-    error = error if isinstance(error, dict) else {"message": error}
-    kind, details = str(error.get("type") or ""), error.get("details")
-    code = details.get("error_code") if isinstance(details, dict) else error.get("code")
-    kind = str(code) if isinstance(code, str) and kind in ("", "error") else kind
-    status = status or _status_of(kind, code)
-    retryable = (status in (408, 409, 429) or status >= 500) and code not in _LASTING_CODES
-    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
-    said = one_line(str(error.get("message") or error.get("detail") or "no message"), 600).rstrip(
-        "."
-    )
-    message = f"the API answered {status}{f' {one_line(kind)}' if kind else ''}: {said}"
-    if request_id := headers.get("request-id") or headers.get("x-request-id"):
-        message += f" (request {request_id})"
-    if status in (401, 403):
-        message += f". Check {endpoint.key_source}"
-    elif status == 404 or 300 <= status < 400:
-        message += ". Check the model's name and the base URL"
-    return ProviderError(
-        message, retryable=retryable, status=status, retry_after=_retry_after(headers)
-    )
-
-
-def broken_stream(cause: str) -> ProviderError:
-    return ProviderError(f"the reply {cause}", retryable=True)
-
-
-class EventStream:
-    """The data of server-sent events. It splits bytes, so U+2028 in a string ends no line."""
-
-    def __init__(self) -> None:
-        self._partial: list[bytes] = []
-        self._data: list[bytes] = []
-        self._after_return = False
-
-    def feed(self, chunk: bytes) -> Iterator[str]:
-        if self._after_return:
-            chunk = chunk.removeprefix(b"\n")
-        self._after_return = chunk.endswith(b"\r")
-        for line in chunk.splitlines(keepends=True):
-            if not line.endswith((b"\n", b"\r")):
-                self._partial.append(line)
-                return
-            if self._partial:
-                line, self._partial = b"".join([*self._partial, line]), []
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].strip())
-            elif self._data and line.isspace():
-                data, self._data = b"\n".join(self._data), []
-                yield data.decode(errors="replace")
 
 
 class _Deadline:
@@ -165,13 +60,10 @@ class _Deadline:
 
 
 class Transport:
-    """Lends each call a connection of its own: httpx's pool slows down with many.
-
-    It goes below httpx's client, whose cookies and redirects cost time and are not wanted.
-    """
+    """It goes below httpx's client, whose cookies and redirects cost time and are not wanted."""
 
     def __init__(self) -> None:
-        self._idle: dict[str, list[httpx.AsyncBaseTransport]] = {}
+        self._pool = Pool()
         setting = idle_timeout()
         self._idle_seconds = setting or IDLE_SECONDS
         self._ping_seconds = setting or MAX_PING_SECONDS
@@ -179,13 +71,9 @@ class Transport:
 
     @contextmanager
     def _connection(self, url: str) -> Iterator[httpx.AsyncBaseTransport]:
-        idle = self._idle.setdefault(url, [])
         try:
-            connection = idle.pop() if idle else _new_connection(url)
-            try:
+            with self._pool.connection(_url(url, "")) as connection:
                 yield connection
-            finally:
-                idle.append(connection)
         except httpx.ReadTimeout:
             raise broken_stream(f"stalled: nothing came for {self._idle_seconds:g} s") from None
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError) as error:
@@ -194,7 +82,7 @@ class Transport:
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
             host = httpx.URL(url).netloc.decode()
-            retryable = "CERTIFICATE_VERIFY_FAILED" not in cause
+            retryable = not (isinstance(error, BadSettings) or "CERTIFICATE_VERIFY_FAILED" in cause)
             raise ProviderError(
                 f"the connection to {host} failed: {cause}", retryable=retryable
             ) from None
@@ -248,32 +136,7 @@ class Transport:
         return None
 
     async def aclose(self) -> None:
-        for connections in self._idle.values():
-            while connections:
-                await connections.pop().aclose()
-
-
-def _new_connection(base_url: str) -> httpx.AsyncBaseTransport:
-    url = _url(base_url, "")
-    try:
-        if proxy := _proxy_for(url):
-            return httpx.AsyncHTTPTransport(_tls_context(), proxy=proxy)
-        return Connection(_tls_context() if url.scheme == "https" else None)
-    except (ValueError, ImportError, OSError) as error:
-        message = f"cannot connect with these proxy and certificate settings: {error}"
-        raise ProviderError(one_line(message, 300), retryable=False) from None
-
-
-def _proxy_for(url: httpx.URL) -> str | None:
-    if url.host in ("127.0.0.1", "localhost", "::1"):
-        return None
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(url.netloc.decode()):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+        await self._pool.aclose()
 
 
 def _post(
@@ -317,7 +180,7 @@ async def _exchange(
     stream.billable = True
     try:
         response = await connection.handle_async_request(request)
-    except _NEVER_SENT:
+    except (*NEVER_SENT, httpx.WriteError):
         stream.billable = False
         raise
     deadline.progress()

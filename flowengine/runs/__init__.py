@@ -1,1 +1,22 @@
-"""The one front door: whatever starts, resumes, decides or cancels a run does it here."""
+"""The one front door to the runtime: only this package starts, resumes or decides a run.
+
+These are the runtime's names that its callers need.
+"""
+
+from flowengine.runtime.attachments import Attachments
+from flowengine.runtime.budget.ledger import Budget, batch_budget, flag_of
+from flowengine.runtime.gate.environment import Connections
+from flowengine.runtime.gate.people import Human
+from flowengine.runtime.replay.restore import directory_of
+from flowengine.runtime.tool_call import Offered
+
+__all__ = [
+    "Attachments",
+    "Budget",
+    "Connections",
+    "Human",
+    "Offered",
+    "batch_budget",
+    "directory_of",
+    "flag_of",
+]

@@ -1,21 +1,49 @@
-"""What a person says to a waiting run, matched to what waits."""
+"""What a person says to a run: matched to what waits, and written by whoever has the trace."""
 
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from flowengine.errors import Invalid
 from flowengine.text import listed, one_line
-from flowengine.trace.events import Decided, Verdict, Waiting, is_within
+from flowengine.threads import in_thread
+from flowengine.trace.codec import from_line, to_line
+from flowengine.trace.events import KIND_OF, VERDICTS_OF, Decided, Verdict, Waiting, is_within
+from flowengine.trace.journal import append_durably
+from flowengine.trace.state import RunState
+from flowengine.trace.store import RunBusy, TraceStore
 
-VERDICTS_OF: dict[str, tuple[Verdict, ...]] = {
-    "approval": ("approve", "deny"),
-    "question": ("answer",),
-    "in_doubt": ("rerun", "skip"),
-}
-KIND_OF = {verdict: kind for kind, verdicts in VERDICTS_OF.items() for verdict in verdicts}
+_DELIVERY_SECONDS, _LOOK_SECONDS = 10.0, 0.1
+
+
+class Conflict(Invalid):
+    """The run has no place for this decision."""
+
+
+class NotAskedYet(RunBusy):
+    """The run is at work, and may yet come to the address."""
+
+
+class BadAnswer(Invalid):
+    """The answer is not among the question's `choices`."""
+
+
+class Decision(NamedTuple):
+    """It always names its address, so that one sent twice cannot fall on the next call."""
+
+    verdict: Verdict
+    at: str
+    text: str | None = None
+    seen: int | None = None  # the `seq` of the last event that its sender knew
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decisions:
+class Flags:
+    """The options of `flow resume`, which need not name an address."""
+
     approve: bool = False
     deny: str | None = None
     answer: str | None = None
@@ -24,16 +52,10 @@ class Decisions:
     at: str | None = None
     all: bool = False
 
-    def for_pending(self, pending: list[Waiting]) -> list[Decided]:
+    def decisions(self, pending: Sequence[Waiting]) -> list[Decision]:
         """Raises Invalid if it is unclear what they are for."""
-        given: list[tuple[Verdict, bool | str | None]] = [
-            ("approve", self.approve),
-            ("deny", self.deny),
-            ("answer", self.answer),
-            ("rerun", self.rerun),
-            ("skip", self.skip),
-        ]
-        verdicts = {verdict: text for verdict, text in given if text not in (None, False)}
+        given = {name: getattr(self, name) for name in KIND_OF}
+        verdicts = {verdict: text for verdict, text in given.items() if text not in (None, False)}
         for first, second in (("approve", "deny"), ("rerun", "skip")):
             if {first, second} <= verdicts.keys():
                 raise Invalid(f"Give --{first} or --{second}, not both.")
@@ -42,34 +64,30 @@ class Decisions:
         if (self.at is not None or self.all) and not verdicts:
             raise Invalid("--at and --all go with --approve, --deny, --answer, --rerun or --skip.")
         return [
-            _decided(waiting, verdict, text if isinstance(text, str) else None)
+            Decision(verdict, waiting.at, text if isinstance(text, str) else None)
             for verdict, text in verdicts.items()
             for waiting in self._targets(verdict, pending)
         ]
 
-    def _targets(self, verdict: Verdict, pending: list[Waiting]) -> list[Waiting]:
+    def _targets(self, verdict: Verdict, pending: Sequence[Waiting]) -> list[Waiting]:
         kind = KIND_OF[verdict]
         of_kind = [waiting for waiting in pending if waiting.kind == kind]
         if kind == "in_doubt" and not of_kind:
             return []
         chosen = [waiting for waiting in of_kind if is_within(waiting.at, self.at or "")]
         chosen = [waiting for waiting in chosen if waiting.at == self.at] or chosen
-        waits = "".join(f"\n  {describe(waiting)}" for waiting in pending)
+        waits = "".join(
+            f"\n  {w.at}  {w.kind}  {w.tool or one_line(w.question or '', 60)}" for w in pending
+        )
         if not chosen:
             where = f" at `{self.at}`" if self.at else ""
             rest = f" These wait:{waits}" if pending else ""
             raise Invalid(f"Nothing{where} waits for --{verdict}.{rest}")
-        among = chosen if self.at else pending
-        if len(among) > 1 and not self.all and kind != "in_doubt":
+        if len(chosen if self.at else pending) > 1 and not self.all and kind != "in_doubt":
             raise Invalid(
                 f"Several things wait, so --{verdict} needs --at ADDRESS or --all:{waits}"
             )
         return chosen
-
-
-def describe(waiting: Waiting) -> str:
-    about = waiting.tool or one_line(waiting.question or "", 60)
-    return f"{waiting.at}  {waiting.kind}  {about}"
 
 
 def chosen_answer(text: str, choices: list[str] | None) -> str | None:
@@ -80,10 +98,95 @@ def chosen_answer(text: str, choices: list[str] | None) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def _decided(waiting: Waiting, verdict: Verdict, text: str | None) -> Decided:
-    if verdict == "answer" and text is not None:
-        given, text = text, chosen_answer(text, waiting.choices)
-        if text is None:
-            choices = listed(waiting.choices or ())
-            raise Invalid(f"`{given}` is no answer for `{waiting.at}`. The choices are {choices}.")
-    return Decided(at=waiting.at, verdict=verdict, text=text)
+def to_decide(state: RunState, is_running: bool, reopens: bool) -> list[Waiting]:
+    """`reopens`: the sender also goes on with a run that has failed or was cancelled."""
+    if is_running or not reopens:
+        return state.waiting_now()
+    state.reopen_failures()
+    return state.pending()
+
+
+def matched(
+    state: RunState, pending: Sequence[Waiting], given: Sequence[Decision]
+) -> list[Decided]:
+    """What the trace lacks of them: nothing of a repeat. Each has the `seq` of its `waiting`."""
+    waits, events = {waiting.at: waiting for waiting in pending}, []
+    for verdict, at, text, seen in dict.fromkeys(given):
+        waiting, before = waits.get(at), state.decisions.get((at, KIND_OF[verdict]))
+        is_stale = before and seen is not None and before.seq > seen
+        if waiting and waiting.kind == KIND_OF[verdict] and not is_stale:
+            answer = chosen_answer(text or "", waiting.choices) if verdict == "answer" else text
+            if verdict == "answer" and answer is None:
+                choices = f"The choices are {listed(waiting.choices or ())}"
+                raise BadAnswer(f"`{one_line(text or '')}` is no answer for `{at}`. {choices}.")
+            events.append(Decided(seq=waiting.seq, at=at, verdict=verdict, text=answer))
+        elif before:
+            is_same_text = chosen_answer(text or "", [before.text or ""]) is not None
+            if before.verdict != verdict or (verdict == "answer" and not is_same_text):
+                why = f" ({one_line(before.text)})" if before.text else ""
+                raise Conflict(f"`{at}` is already decided: {before.verdict}{why}.")
+        elif waiting:
+            hint = " or ".join(f"`{verdict}`" for verdict in VERDICTS_OF[waiting.kind])
+            raise Conflict(f"What waits at `{at}` is of the kind `{waiting.kind}`. Use {hint}.")
+        elif ending := state.ending:
+            rest = f"These wait: {listed(waits)}" if waits else f"The run is {ending.status}"
+            raise Conflict(f"Nothing waits at `{one_line(at)}`. {rest}.")
+        else:
+            raise NotAskedYet(
+                f"The run is still at work, and nothing waits at `{one_line(at)}` yet."
+            )
+    return events
+
+
+async def decide(
+    store: TraceStore,
+    run: str,
+    choose: Callable[[Sequence[Waiting]], Sequence[Decision]],
+    reopens: bool = False,
+) -> bool:
+    """On return the trace holds the decisions. Gives whether a running process took them.
+
+    If none did, the run goes on from them as it does after a crash. Raises Invalid.
+    """
+    given: list[Decision] = []
+    sent: set[int] = set()
+
+    def events_for(state: RunState, is_running: bool) -> list[Decided]:
+        pending = to_decide(state, is_running, reopens)
+        if not given:  # Later looks must not take the next question at an address for this one.
+            for found in choose(pending):
+                given.append(found if found.seen is not None else found._replace(seen=state.seq))
+        return matched(state, pending, given)
+
+    def deliver() -> bool | None:
+        if store.holder(run) == "process":
+            return send()
+        try:
+            trace, writer = store.reopen(run)
+        except RunBusy:
+            return send()
+        with closing(writer):
+            events = events_for(RunState(trace.events), is_running=False)
+            append_durably(writer, events, len(trace.events))
+        return bool(sent) and not events
+
+    def send() -> bool | None:
+        trace = store.read(run)
+        if not (events := events_for(RunState(trace.events), is_running=True)):
+            return True
+        if new := [event for event in events if event.seq not in sent]:
+            store.add_log_lines("inbox", trace.start.run, [to_line(event) for event in new])
+            sent.update(event.seq for event in new)
+        return None
+
+    deadline = time.monotonic() + _DELIVERY_SECONDS
+    while (was_taken := await in_thread(deliver)) is None:
+        if time.monotonic() > deadline:
+            raise RunBusy("The process that has the run has not taken the decision yet.")
+        await asyncio.sleep(_LOOK_SECONDS)
+    return was_taken
+
+
+async def read_inbox(store: TraceStore, run: str) -> list[Decided]:
+    lines = await in_thread(lambda: list(store.log_lines("inbox", run)))
+    return [event for event in map(from_line, lines) if isinstance(event, Decided)]

@@ -1,85 +1,49 @@
 """One process's share of a run: from the first or the resumed event to `run_finished`."""
 
 import asyncio
-import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
-from flowengine.compiler.plan import BUDGETS
-from flowengine.errors import Invalid, TraceError
+from flowengine.compiler.plan import Plan
+from flowengine.errors import TraceError
+from flowengine.runs.results import Result, result_of
 from flowengine.runtime.budget.ledger import Budget
+from flowengine.runtime.gate.environment import Connections
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.gate.tools import tool_context
+from flowengine.runtime.gate.people import Human
 from flowengine.runtime.halts import Halt, failure
 from flowengine.runtime.limit_scope import LimitScope
-from flowengine.runtime.replay.outcome import replay_outcome
 from flowengine.runtime.steps.actions import perform
 from flowengine.runtime.steps.scheduler import Scheduler, limits_of
 from flowengine.templates import RenderError
-from flowengine.trace.events import Cause, Event, RunFinished, RunStatus
-from flowengine.trace.tally import Tally
-from flowengine.values import Json
+from flowengine.trace.events import Cause, Event, RunFinished, RunStarted
+from flowengine.trace.journal import Journal
 
-EXIT_CODES: dict[str, int] = {
-    "completed": 0,
-    "failed": 1,
-    "invalid": 2,
-    "stopped": 3,
-    "waiting": 4,
-    "diverged": 5,
-    "interrupted": 130,
-}
+INTERRUPTED = "The run was interrupted."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result:
-    """How a run ended: the fields of `--json`."""
-
-    run: str | None = None
-    status: RunStatus
-    reason: str | None = None
-    output: Any = None
-    error: str | None = None
-    pending: list[Json] = field(default_factory=list)
-    turns: int = 0
-    usage: dict[str, int] = field(default_factory=lambda: Tally().usage)
-    cost_usd: float | None = 0.0
-    trace: str | None = None
-
-
-def result_of(finished: RunFinished, run: str, trace: str) -> Result:
-    shared = ("status", "reason", "output", "error", "pending", "turns", "usage", "cost_usd")
-    return Result(run=run, trace=trace, **{name: getattr(finished, name) for name in shared})
-
-
-def refusal(error: Invalid) -> Result:
-    return Result(status="invalid", error=str(error))
-
-
+@dataclass
 class Run:
     """Made by `launch`. Await `execute` once: it closes the trace, however the run ends."""
 
-    def __init__(
-        self,
-        gate: Gate,
-        tally: Tally,
-        opening: Sequence[Event],
-        location: str,
-        reference: str,
-        budgets: Sequence[Budget],
-        owns_connections: bool,
-    ) -> None:
-        """`reference` names the run on a command line."""
-        self.gate, self.id, self.location, self.reference = gate, gate.run, location, reference
-        self._tally, self._opening, self._budgets = tally, opening, budgets
-        self._owns_connections = owns_connections
+    plan: Plan
+    started: RunStarted
+    reference: str  # names the run on a command line
+    location: str
+    _gate: Gate
+    _journal: Journal
+    _opening: Sequence[Event]
+    _budgets: Sequence[Budget]
+    _human: Human
+    _own_connections: Connections | None
+    edited_files: Sequence[str] = ()  # of a resumed run, which keeps to their recorded text
+    finished_before: RunFinished | None = None  # set if nothing is left to do
+
+    def __post_init__(self) -> None:
         self._work: asyncio.Task[RunFinished] | None = None
         self._scope: LimitScope | None = None
         self._interrupted = False
         self._why_interrupted: str | None = None
-        self.edited_files: list[str] = []  # of a resumed run, which keeps to their recorded text
-        self.finished_before: RunFinished | None = None  # set if nothing is left to do
 
     def interrupt(self, reason: str | None = None) -> None:
         """End the run as `interrupted`. It can be resumed."""
@@ -93,28 +57,33 @@ class Run:
         if self._scope is None:
             self.interrupt()
         else:
-            self._scope.halted = self._scope.halted or Halt("cancelled", self._interruption)
+            self._scope.halted = self._scope.halted or Halt("cancelled", INTERRUPTED)
 
     async def execute(self) -> Result:
         try:
-            if self.finished_before:
-                return result_of(self.finished_before, self.id, self.location)
-            return result_of(await self._recorded(), self.id, self.location)
+            finished = self.finished_before or await self._recorded()
         except (TraceError, BaseExceptionGroup) as raised:
             error: BaseException = raised
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             if not isinstance(error, TraceError):
                 raise
-            advice = f"No tool ran unrecorded. Mend that, and go on with: {self._resume}"
-            return result_of(self._finished("failed", f"{error}\n{advice}"), self.id, self.location)
+            finished = self._gate.ending("interrupted", cause=Cause(external=True))
+            finished.status, finished.error = "failed", f"{error}\nNo tool ran unrecorded."
         finally:
-            self.gate.journal.close()
-            if self._owns_connections:
-                await self.gate.connections.aclose()
+            self._journal.close()
+            if self._own_connections:
+                await self._own_connections.aclose()
+        # Going on with a test's run would use real tools.
+        reference = None if "test" in self.started.labels else self.reference
+        result = result_of(finished, self.started.run, self.location, reference)
+        if result.error and self._human.unsaid:
+            unsaid = "The message of --say was not sent: pass it again with that command."
+            return replace(result, error=f"{result.error}\n{unsaid}")
+        return result
 
     async def _recorded(self) -> RunFinished:
-        gate = self.gate
+        gate = self._gate
         for event in self._opening:
             gate.record(event)
         self._work = asyncio.ensure_future(self._run())
@@ -123,91 +92,38 @@ class Run:
         try:
             finished = await self._work
         except asyncio.CancelledError:
-            finished = replace(
-                self._finished("interrupted", self._interruption), reason=self._why_interrupted
-            )
+            finished = gate.ending("interrupted", error=INTERRUPTED, reason=self._why_interrupted)
             task = asyncio.current_task()
             if task and task.cancelling():  # Our caller was cancelled, and must see that.
                 gate.record(finished)
                 raise
         gate.record(finished)
-        await gate.journal.sync()
+        await self._journal.sync()
         return finished
 
     async def _run(self) -> RunFinished:
-        gate, root = self.gate, self.gate.plan.root
-        limits = limits_of(root, True, {}, {})
-        scope = self._scope = LimitScope(
-            None, "", limits, gate.own[""], outer_budgets=self._budgets
-        )
+        gate, root = self._gate, self.plan.root
+        scope = self._scope = gate.scope(self._budgets, "", limits_of(root, True, {}, {}))
         try:
-            await self._prepare()
-            outcome = await Scheduler(gate, perform).workflow(root, scope, gate.inputs)
-            finished = replace(
-                self._finished("completed"), output=outcome.output, reason=outcome.reason
-            )
+            await gate.prepare()
+            result = await Scheduler(gate, perform).workflow(root, scope, self.started.inputs)
+            finished = gate.ending("completed", output=result.output, reason=result.reason)
         except RenderError as error:
             finished = self._ended(failure(error.message, "", error.place))
         except Halt as halt:
             finished = self._ended(halt)
-        source = gate.mode.source
-        if source and not gate.mode.live_models:
-            return replay_outcome(finished, source, root, whole=gate.mode.offline)
-        return finished
-
-    async def _prepare(self) -> None:
-        """Reach servers and load models before anything is paid for, and before the clock runs."""
-        gate = self.gate
-        try:
-            for provider in gate.environment.providers:
-                await provider.prepare()
-        except Invalid as error:
-            raise Halt("failed", str(error), Cause(external=True)) from None
-        for tool in gate.plan.root.tools.values() if gate.mode.live_models else ():
-            is_new = tool in gate.plan.used_tools and tool.id not in gate.own.tools
-            is_remote = tool.definitions is None and gate.mode.stubs.definitions(tool) is None
-            if tool.binding and is_remote and is_new:
-                await gate.connect(tool, tool_context(gate, tool, gate.inputs), "")
-
-    @property
-    def _resume(self) -> str:
-        return f"flow resume {shlex.quote(self.reference)}"
-
-    @property
-    def _interruption(self) -> str:
-        return f"The run was interrupted.\nGo on with: {self._resume}"
-
-    def _finished(self, status: RunStatus, error: str | None = None) -> RunFinished:
-        tally = self._tally
-        return RunFinished(
-            status=status,
-            error=error,
-            turns=tally.turns,
-            usage=tally.usage,
-            cost_usd=tally.cost_usd,
-        )
+        return gate.reconciled(finished)
 
     def _ended(self, halt: Halt) -> RunFinished:
-        cause, message = halt.cause, halt.message
+        cause, error = halt.cause, halt.message
         if cause and cause.place:
             where = f"`{cause.at}` failed: " if halt.status == "failed" and cause.at else ""
-            message = f"{cause.place}: {where}{message}"
-        if cause and halt.reason == "allowed_stop_reasons":
-            again = f"flow fork {shlex.quote(self.reference)} --at {shlex.quote(cause.at)}"
-            message = f"{message}\nAsk again with: {again}"
-        if cause and cause.setting:
-            message = f"{message}\nGo on with: {self._resume} --set {shlex.quote(cause.setting)}"
-        elif cause and halt.reason in BUDGETS:
-            message = f"{message}\nGo on with the `flow batch` command that began it."
-        elif cause and (cause.call or cause.external):
-            message = f"{message}\nWhen that is mended, go on with: {self._resume}"
-        if message and self.gate.human.unsaid:
-            message += "\nThe message of --say was not sent: pass it again with that command."
-        status: RunStatus = "interrupted" if halt.status == "cancelled" else halt.status
-        finished = self._finished(status, message)
-        finished.reason, finished.cause, finished.pending = halt.reason, cause, halt.pending
-        if status in ("failed", "stopped"):
-            finished.pending = self.gate.ask_about_doubts()
-        if status == "stopped":
-            finished.output = self.gate.own.last_text if halt.output is None else halt.output
-        return finished
+            error = f"{cause.place}: {where}{error}"
+        return self._gate.ending(
+            "interrupted" if halt.status == "cancelled" else halt.status,
+            error=error,
+            reason=halt.reason,
+            cause=cause,
+            pending=halt.pending,
+            output=halt.output if halt.status == "stopped" else None,
+        )

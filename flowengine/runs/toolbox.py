@@ -2,24 +2,25 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from flowengine.compiler.plan import Plan, Tool, ToolUse, Workflow
+from flowengine.compiler.given_inputs import read_inputs
+from flowengine.compiler.plan import Agent, Call, Graph, Group, Plan, Tool, ToolUse, Workflow
 from flowengine.errors import Invalid
-from flowengine.runtime.gate.environment import Connections, Environment, Human
+from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.gate.modes import Mode
-from flowengine.runtime.gate.tools import Offered, ToolCalls
+from flowengine.runtime.gate.modes import Live
+from flowengine.runtime.gate.people import Human
 from flowengine.runtime.halts import Halt
-from flowengine.runtime.limit_scope import LimitScope
+from flowengine.runtime.tool_call import Caller, Offered, ToolCall
 from flowengine.schemas import schema_errors
 from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.source import Place
 from flowengine.text import suggest
-from flowengine.trace.events import Decided, ToolFinished, Waiting
+from flowengine.trace.events import FORMAT, Decided, RunStarted, ToolFinished, Waiting
 from flowengine.trace.journal import Journal
-from flowengine.trace.state import RunState
 from flowengine.values import Json, as_text
 
 
@@ -27,7 +28,7 @@ class Unreachable(Exception):
     """A server did not give its tools."""
 
 
-class _Caller(Human):
+class _Operator(Human):
     """Whoever types a call has approved it."""
 
     async def decide(self, waiting: Waiting) -> Decided:
@@ -44,7 +45,7 @@ def _named_by(tool: Tool, root: str, names: Collection[str]) -> list[str]:
     return [name for name in names if re.search(rf"\b{root}\W+{re.escape(name)}\b", written)]
 
 
-def missing_inputs(workflow: Workflow, tool: Tool, given: Json) -> list[str]:
+def _missing_inputs(workflow: Workflow, tool: Tool, given: Json) -> list[str]:
     needed = _named_by(tool, "inputs", workflow.inputs)
     return [name for name in needed if name not in given and "default" not in workflow.inputs[name]]
 
@@ -56,10 +57,11 @@ class Toolbox:
         self._plan, self._workflow, self._connections = plan, workflow, connections
         self._given = given
 
-    def _calls(self, tool: Tool, *, uses_it: bool) -> ToolCalls:
+    def _gate(self, tool: Tool, *, uses_it: bool) -> tuple[Gate, Caller]:
         """Only the inputs, variables and secrets that this tool reads must be there."""
         plan, declared, problems = self._plan, self._workflow.inputs, Diagnostics()
-        for name in missing_inputs(self._workflow, tool, self._given) if uses_it else ():
+        missing = _missing_inputs(self._workflow, tool, self._given) if uses_it else []
+        for name in missing:
             message = f"`{tool.name}` reads the input `{name}`"
             problems.error(tool.node.key, message, f"pass `-i {name}=VALUE`")
         for name in self._given.keys() & declared.keys():
@@ -70,27 +72,22 @@ class Toolbox:
         needed = _named_by(tool, "secrets", plan.secrets) if uses_it else []
         secrets = {n: place for n, place in plan.secrets.items() if n in needed or os.getenv(n)}
         needs = replace(plan, env={name: plan.env[name] for name in variables}, secrets=secrets)
-        inputs = {
-            name: s["default"] for name, s in declared.items() if "default" in s
-        } | self._given
-        gate = Gate(
-            run=os.urandom(6).hex(),
-            plan=plan,
-            inputs=inputs,
-            mode=Mode(),
-            journal=Journal(None, [], 0),
-            own=RunState([]),
-            environment=Environment(needs, {}, inputs, models=False),
-            connections=self._connections,
-            human=_Caller(),
+        inputs = {name: s["default"] for name, s in declared.items() if "default" in s}
+        inputs |= self._given
+        run, environment = os.urandom(6).hex(), Environment(needs, {}, inputs, models=False)
+        started = RunStarted(
+            format=FORMAT, run=run, name="", workflow="", inputs=inputs, sources={}
         )
-        return ToolCalls(gate, LimitScope(None, "", {}, gate.own[""]), inputs, _refuse_workflow)
+        gate = Gate(
+            plan, Live(), started, environment, Journal(None, []), self._connections, _Operator()
+        )
+        return gate, Caller(gate.scope((), "", {}), inputs, _refuse_workflow)
 
-    async def offered(self, tool: Tool, only: str | None = None) -> dict[str, Offered]:
+    async def offered(self, tool: Tool) -> dict[str, Offered]:
         """Raises Invalid or Unreachable."""
-        calls = self._calls(tool, uses_it=tool.definitions is None)
+        gate, caller = self._gate(tool, uses_it=tool.definitions is None)
         try:
-            return await calls.offered([ToolUse(tool, only)])
+            return await gate.offered(caller, [ToolUse(tool, None)])
         except Halt as halt:
             raise Unreachable(halt.message) from None
 
@@ -106,6 +103,53 @@ class Toolbox:
             raise Invalid(f"There is no tool `{name}`: {suggest(name, names, 'tools')}.")
         return known[name]
 
-    async def call(self, offered: Offered, arguments: Json) -> ToolFinished:
-        calls, name = self._calls(offered.tool, uses_it=True), offered.definition.name
-        return await calls.call("call1", name, arguments, {name: offered}, offered.tool.node.key)
+    async def call(self, offered: Offered, pairs: Sequence[str]) -> ToolFinished:
+        """`pairs` are the arguments, each as NAME=VALUE."""
+        schema, name = offered.as_seen().get("input_schema", {}), offered.definition.name
+        shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+        properties = schema.get("properties", {}).items()
+        declared = {key: shared | about for key, about in properties if isinstance(about, dict)}
+        for pair in pairs:
+            if "=" not in pair:
+                raise Invalid(f"-a {pair}: write NAME=VALUE, or NAME=@FILE.")
+        arguments, place = read_inputs(declared, pairs, None), offered.tool.node.key
+        gate, caller = self._gate(offered.tool, uses_it=True)
+        return await gate.call_tool(
+            caller, ToolCall("call1", name, arguments, {name: offered}, place)
+        )
+
+
+def _uses(graph: Graph) -> Iterator[tuple[ToolUse, Place]]:
+    for step in graph.steps:
+        if isinstance(step.action, Group):
+            yield from _uses(step.action.graph)
+        elif isinstance(step.action, Call):
+            yield step.action.use, (step.node / "call").place
+        elif isinstance(step.action, Agent):
+            yield from ((use, (step.node / "tools").place) for use in step.action.tools)
+
+
+async def check_servers(
+    plan: Plan, pairs: Sequence[str], problems: Diagnostics, connections: Connections
+) -> list[tuple[str, int]]:
+    """Reach each MCP server, and find the tools that steps name. Gives how many each one has."""
+    reached = []
+    for workflow in plan.workflows:
+        given = read_inputs(workflow.inputs, pairs, None) if workflow is plan.root else {}
+        toolbox = Toolbox(plan, workflow, given, connections)
+        for tool in (tool for tool in workflow.tools.values() if tool.definitions is None):
+            if workflow is not plan.root and _missing_inputs(workflow, tool, given):
+                message = f"`{tool.name}` is not reached: it reads an input that a run gives"
+                problems.warn(tool.node.key, message, "validate this file itself, with `-i`")
+                continue
+            try:
+                offered = await toolbox.offered(tool)
+            except Unreachable as error:
+                problems.error(tool.node.key, str(error))
+                continue
+            reached.append((tool.name, len(offered)))
+            for use, place in _uses(workflow.graph):
+                if use.tool is tool and use.only and use.only not in offered:
+                    hint = suggest(use.only, offered, "tools")
+                    problems.error(place, f"unknown tool `{use.only}`", hint)
+    return reached

@@ -1,17 +1,14 @@
-"""An agent's messages. They only grow, and each is encoded once."""
+"""What agents have been told and have said: a list of segments, each of which only grows."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from flowengine.compiler.plan import Agent
+from flowengine.compiler.plan import Agent, Model
 from flowengine.providers.base import Request
 from flowengine.providers.output_schema import enforceable
-from flowengine.trace.events import ModelReply, ToolFinished
-from flowengine.trace.requests import (
-    assistant_message,
-    results_message,
-    user_message,
-    whole_request,
-)
+from flowengine.trace.events import ToolFinished
+from flowengine.trace.requests import assistant_message, results_message, user_message
+from flowengine.trace.state import Turn
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json, digest, encode
 
@@ -20,36 +17,61 @@ from flowengine.values import Json, digest, encode
 _FRAMING_TOKENS, _TOOL_PROMPT_TOKENS, _IMAGE_TOKENS = 64, 800, 5000
 
 
-class Conversation:
-    def __init__(self, agent: Agent, system: str | None, tools: list[Json]) -> None:
-        self.agent = agent
+class _Size(NamedTuple):
+    tokens: int = 0
+    documents: int = 0  # A PDF may take more tokens than it has bytes.
+
+
+class Segment:
+    """One agent's stretch of a conversation. Each message is encoded once, for all its turns."""
+
+    def __init__(self, number: int, agent: Agent, system: str | None, tools: list[Json]) -> None:
+        self.number, self.agent, self.system, self.tools = number, agent, system, tools
         self.format = None if agent.output is None else enforceable(agent.output)
-        params = {name: value for name, value in agent.params.items() if name != "cache_control"}
-        settings: Json = {"model": agent.model.name, "max_tokens": agent.max_tokens, **params}
-        settings |= {"betas": agent.betas} if agent.betas else {}
-        settings |= {} if agent.output is None else {"output": agent.output}
-        given = {"settings": settings, "system": system, "tools": tools}
-        self.parts: Json = {name: part for name, part in given.items() if part}
-        encoded = {name: encode(part) for name, part in self.parts.items()}
-        self.part_keys = {name: digest(data) for name, data in encoded.items()}
+        given = {"system": system, "tools": tools}
+        self._parts: Json = {name: part for name, part in given.items() if part}
+        encoded = {name: encode(part) for name, part in self._parts.items()}
+        self._part_keys = {name: digest(data) for name, data in encoded.items()}
         self.digest = digest(encoded.get("system", b""), encoded.get("tools", b""))
         self.messages: list[Json] = []
         self.added: list[Json] = []  # since the last reply, in the form that the trace stores
         self.shortened = False
         self.correcting = False  # the last message says how the answer missed `output`
-        self.holds_document = False  # a PDF may take more tokens than it has bytes
         self.longest_reply = 0  # in tokens
         self._encoded: list[bytes] = []
         self._last_results: Sequence[tuple[str, ToolFinished]] = ()
         self._container: str | None = None
         prompted = bool(tools) + (agent.output is not None)
         self._overhead = _FRAMING_TOKENS + _TOOL_PROMPT_TOKENS * prompted
-        self._tokens = sum(map(len, encoded.values()))
+        # At a token a byte.
+        self._size = _Size(
+            sum(map(len, encoded.values())) + len(encode(self._settings(agent.model)))
+        )
+        #: By model: the tokens of its last reply with all before it, and `_size` at that time.
+        self._counted: dict[str, tuple[int, _Size]] = {}
 
-    @property
-    def input_bound(self) -> int:
-        """The last reply's exact usage, a token a byte for what is new, and the overhead."""
-        return self._tokens + self._overhead
+    def _settings(self, model: Model) -> Json:
+        agent = self.agent
+        settings: Json = {"model": model.name, "max_tokens": agent.max_tokens, **agent.params}
+        settings.pop("cache_control", None)
+        if agent.betas:
+            settings["betas"] = agent.betas
+        if agent.output is not None:
+            settings["output"] = agent.output
+        return settings
+
+    def parts(self, model: Model) -> Json:
+        """What a request holds besides its messages."""
+        return {"settings": self._settings(model), **self._parts}
+
+    def part_keys(self, model: Model) -> dict[str, str]:
+        return {"settings": digest(encode(self._settings(model))), **self._part_keys}
+
+    def input_bound(self, model: Model) -> tuple[int, bool]:
+        """The most tokens, and whether that is certain. Each model counts text in its own way."""
+        tokens, then = self._counted.get(model.name, (0, _Size()))
+        bound = tokens + self._size.tokens - then.tokens + self._overhead
+        return bound, self._size.documents == then.documents
 
     def _append(self, message: Json, entry: Json, media: Sequence[Json] = ()) -> None:
         encoded = encode(message)
@@ -58,25 +80,27 @@ class Conversation:
         self.added.append(entry)
         self.digest = digest(self.digest.encode(), encoded)
         kinds = [block.get("type") for block in media]
-        self._tokens += len(encoded) + _IMAGE_TOKENS * kinds.count("image")
-        self.holds_document |= "document" in kinds
+        tokens = self._size.tokens + len(encoded) + _IMAGE_TOKENS * kinds.count("image")
+        self._size = _Size(tokens, self._size.documents + kinds.count("document"))
 
     def say(self, text: str, files: Sequence[tuple[str, Json]] = ()) -> None:
         """`files` are blocks, each with the key under which the trace stores it."""
-        entry: Json = (
-            {"text": text, "files": [key for key, _ in files]} if files else {"text": text}
-        )
+        entry: Json = {"text": text}
+        if files:
+            entry["files"] = [key for key, _ in files]
         blocks = [block for _, block in files]
         self._append(user_message(text, blocks), entry, blocks)
 
-    def add_reply(self, reply: ModelReply, model: str) -> None:
-        """`model` wrote it. Another model may count the same text as more tokens."""
+    def add_turn(self, turn: Turn) -> None:
+        request, reply = turn
+        if request.shortened:
+            self.shorten()
         self.added, self._last_results = [], ()
         self.shortened = self.correcting = False
         output = reply.usage.get("output_tokens", 0)
         self.longest_reply = max(self.longest_reply, output)
-        if model == self.agent.model.name and total_tokens(reply.usage) > output:
-            self._tokens, self.holds_document = total_tokens(reply.usage), False
+        if total_tokens(reply.usage) > output:
+            self._counted[request.model] = total_tokens(reply.usage), self._size
         if isinstance(container := reply.details.get("container"), dict):
             self._container = container.get("id")
         if message := assistant_message(reply):
@@ -94,19 +118,20 @@ class Conversation:
         if self._last_results and not self.shortened:
             self.messages[-1] = results_message(self._last_results, shortened=True)
             encoded = encode(self.messages[-1])
-            self._tokens += len(encoded) - len(self._encoded[-1])
+            saved = len(self._encoded[-1]) - len(encoded)
+            self._size = self._size._replace(tokens=self._size.tokens - saved)
             self._encoded[-1], self.shortened = encoded, True
 
-    def request(self, max_tokens: int, forbid_tools: bool) -> Request:
+    def request(self, model: Model, max_tokens: int, forbid_tools: bool) -> Request:
         agent = self.agent
         return Request(
-            model=agent.model.route.model,
+            model=model.route.model,
             max_tokens=max_tokens,
             messages=self.messages,
             encoded_messages=self._encoded,
-            system=self.parts.get("system"),
-            tools=self.parts.get("tools", []),
-            forbid_tools=forbid_tools and "tools" in self.parts,
+            system=self.system,
+            tools=self.tools,
+            forbid_tools=forbid_tools and bool(self.tools),
             output=self.format,
             full_output=agent.output,
             correcting=self.correcting,
@@ -116,6 +141,19 @@ class Conversation:
             container=self._container,
         )
 
-    def as_recorded(self, wrap_up: bool) -> Json:
-        """The next request, in the shape in which a trace gives back an earlier one."""
-        return whole_request(self.parts, self.messages, wrap_up)
+
+class Conversation:
+    """A request holds the last segment alone. Turns are numbered across all of them."""
+
+    def __init__(self) -> None:
+        self.segments: list[Segment] = []
+        self.turns = 0
+
+    def start_segment(self, agent: Agent, system: str | None, tools: list[Json]) -> Segment:
+        """It begins with no message: whatever it carries over is said to it."""
+        self.segments.append(Segment(len(self.segments) + 1, agent, system, tools))
+        return self.segments[-1]
+
+    def add_turn(self, turn: Turn) -> None:
+        self.turns += 1
+        self.segments[-1].add_turn(turn)

@@ -16,21 +16,22 @@ _WAKE_SECONDS = 0.2
 class LimitScope:
     def __init__(
         self,
-        parent: "LimitScope | None",
+        around: "LimitScope | Sequence[Budget]",
         at: str,
         limits: Limits,
         before: Entry,
         *,
         tolerant: bool = False,
         retrying: bool = False,
-        outer_budgets: Sequence[Budget] = (),
     ) -> None:
         """`before` holds what was spent at this address before a resume or a retry."""
+        parent = around if isinstance(around, LimitScope) else None
         self.parent, self.at = parent, at
         self.limits: Limits = {**parent.limits, **limits} if parent else limits
         given = {key: limit for key, limit in limits.items() if limit.value is not None}
         own = [Budget(key, given[key], at, before.spent) for key in BUDGETS if key in given]
-        self.budgets: Sequence[Budget] = [*(parent.budgets if parent else outer_budgets), *own]
+        outer = around.budgets if isinstance(around, LimitScope) else around
+        self.budgets: Sequence[Budget] = [*outer, *own]
         self.halted: Halt | None = None  # the first that halted it
         self.last_text: str | None = None
         self.wraps_up = False  # its agent holds a reserve for a last answer
@@ -91,9 +92,11 @@ class LimitScope:
         return limit_reached("timeout", limit, message, self.at, self.at, limit.place)
 
     @asynccontextmanager
-    async def timed(self, running: bool) -> AsyncIterator[None]:
-        """Interrupt the work when the time is up. A replay's clock is not `running`."""
-        if not (self._timeout and running):
+    async def timed(
+        self,
+    ) -> AsyncIterator[None]:
+        """Interrupt the work when the time is up."""
+        if not self._timeout:
             yield
             return
         try:

@@ -19,11 +19,9 @@ from flowengine.compiler.inputs import inputs_schema
 from flowengine.schemas import schema_errors
 from flowengine.serving.catalog import result_schema
 from flowengine.serving.errors import RequestError
-from flowengine.serving.following import follow
 from flowengine.serving.runs import Runs, log
 from flowengine.serving.status import status_schema
 from flowengine.text import listed, one_line
-from flowengine.trace.codec import from_line
 from flowengine.values import Json, as_text
 from flowengine.views.progress import plain_line
 
@@ -107,8 +105,8 @@ class _Tools:
 
     async def _report_progress(self, context: Context, run: str) -> None:
         """Until the run ends or waits."""
-        async for lines in follow(self._runs, run, 0):
-            for event in (from_line(line.text) for line in lines):
+        async for update in self._runs.follow(run, 0):
+            for event in update.events:
                 if text := plain_line(event):
                     message = f"{event.at}: {text}" if event.at else text
                     await context.session.report_progress(event.seq, message=message)

@@ -1,11 +1,11 @@
 """The HTTP routes."""
 
+import json
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
@@ -14,14 +14,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from flowengine.runs.decisions import Decision
 from flowengine.serving import requests
 from flowengine.serving.access import Access
 from flowengine.serving.errors import RequestError, invalid
-from flowengine.serving.following import follow
 from flowengine.serving.openapi import document
-from flowengine.serving.runs import Runs, blocking, store_errors
-from flowengine.serving.verdicts import Decision
+from flowengine.serving.runs import Runs, store_errors
+from flowengine.threads import in_thread
 from flowengine.trace.events import Verdict
+from flowengine.trace.status import ACTIVE
 from flowengine.values import Json, encode
 
 MAX_HELD = 200  # event streams, and requests with `wait`
@@ -51,6 +52,15 @@ def _refused(request: Request | None, error: Exception) -> Response:
             "internal", "The request met a fault of flowengine. The server logs it."
         )
     return _json(error.body(), error.status, error.headers)
+
+
+def _frame(line: bytes) -> bytes:
+    event = json.loads(line)
+    return b"id: %d\nevent: %s\ndata: %s\n\n" % (
+        event["seq"],
+        event["type"].encode(),
+        line.rstrip(),
+    )
 
 
 class _EventStream(StreamingResponse):
@@ -111,9 +121,11 @@ class _Routes:
             wait = requests.wait_of(request)
             body = await requests.body_of(request, requests.DECISION_BODIES[verdict])
             addresses = [body["at"]] if isinstance(body["at"], str) else body["at"]
-            decision = Decision(verdict, addresses, body.get("text"), body.get("seq"))
+            decisions = [
+                Decision(verdict, at, body.get("text"), body.get("seq")) for at in addresses
+            ]
             with self._holding(wait > 0):
-                await self._runs.decide(run, decision)
+                await self._runs.decide(run, decisions)
                 return _json(await self._runs.status(run, wait))
 
         return decide
@@ -130,20 +142,15 @@ class _Routes:
             status = await self._runs.status(run)
             if after > status["seq"]:
                 raise invalid((field, f"`{field}` lies beyond the last event, {status['seq']}"))
-            if after == status["seq"] and status["status"] not in ("queued", "running", "waiting"):
+            if after == status["seq"] and status["status"] not in ("waiting", *ACTIVE):
                 return Response(status_code=204)  # It tells an EventSource not to reconnect.
             return _EventStream(self._frames(run, after), place.pop_all())
 
     async def _frames(self, run: str, after: int) -> AsyncIterator[bytes]:
         last_sent = time.monotonic()
-        with suppress(
-            RequestError
-        ):  # The head has gone out. A caller who reconnects gets the cause.
-            async for lines in follow(self._runs, run, after):
-                frames = b"".join(
-                    b"id: %d\nevent: %s\ndata: %s\n\n" % (line.seq, line.type.encode(), line.text)
-                    for line in lines
-                )
+        with suppress(RequestError):  # A caller who reconnects gets the cause.
+            async for update in self._runs.follow(run, after):
+                frames = b"".join(map(_frame, update.lines))
                 if frames or time.monotonic() > last_sent + _QUIET_SECONDS:
                     yield frames or b": still here\n\n"
                     last_sent = time.monotonic()
@@ -152,9 +159,8 @@ class _Routes:
         from flowengine.views.page import render_page
 
         with store_errors():
-            trace = replace(await blocking(self._runs.archive.trace, run), location=run)
-        # The server takes every unfinished run up again, so none is abandoned.
-        page = await blocking(partial(render_page, running=[run]), trace)
+            trace = replace(await in_thread(self._runs.archive.trace, run), location=run)
+        page = await in_thread(render_page, trace)
         return Response(page.encode(errors="replace"), media_type="text/html")
 
 

@@ -6,6 +6,7 @@ import posixpath
 import re
 from bisect import bisect_right
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -46,6 +47,13 @@ class Place(NamedTuple):
         """The match of `pattern` inside this place that follows `skip` others, else this place."""
         matches = list(re.compile(pattern).finditer(self.source.text, self.start, self.end))
         return Place(self.source, *matches[min(skip, len(matches) - 1)].span()) if matches else self
+
+
+def seen_from(folder: Path, path: Path) -> str:
+    """So that a project can move with its traces, and a trace names no user's folder."""
+    with suppress(ValueError):  # No path leads to another drive.
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    return path.resolve().as_posix()
 
 
 def decode_text(data: bytes) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flowengine.compiler.shapes import ANY
-from flowengine.runs.run import Result
+from flowengine.runs.results import Result
 from flowengine.spec.nodes import Parsed, YamlNode
 from flowengine.spec.parse import parse
 from flowengine.testing.failures import Failures, shown
@@ -77,12 +77,6 @@ class CallLog(Observer):
         return "\n".join(lines) or "no tool was called"
 
 
-def error_of(result: Result) -> str:
-    """Without the advice to resume, which would take a test's run to real tools."""
-    lines = (result.error or "").split("\n")
-    return "\n".join(line for line in lines if "with: flow resume " not in line)
-
-
 def judge(expected: Expectations, result: Result, log: CallLog, failures: Failures) -> None:
     spec, node = expected.spec, expected.node
     if result.status != spec.status:
@@ -90,11 +84,11 @@ def judge(expected: Expectations, result: Result, log: CallLog, failures: Failur
         return
     if (node / "reason").exists and result.reason != spec.reason:
         message = f"the reason is {shown(result.reason)}, not {shown(spec.reason)}"
-        failures.add((node / "reason").place, message, error_of(result))
+        failures.add((node / "reason").place, message, result.error or "")
     for text in spec.error:
-        if text not in error_of(result):
+        if text not in (result.error or ""):
             message = f"the error does not contain {shown(text)}"
-            failures.add((node / "error").place, message, error_of(result) or "there is none")
+            failures.add((node / "error").place, message, result.error or "there is none")
     _judge_output(node / "output", result.output, "output", failures)
     _judge_calls(expected, log, failures)
     _judge_steps(expected, log, failures)
@@ -103,7 +97,7 @@ def judge(expected: Expectations, result: Result, log: CallLog, failures: Failur
 
 def _wrong_status(expected: Expectations, result: Result, failures: Failures) -> None:
     status = result.status + (f" ({result.reason})" if result.reason else "")
-    detail, hint = error_of(result), None
+    detail, hint = result.error or "", None
     for item in result.pending[:1]:
         if item["kind"] == "question":
             detail = f"{item['at']} asks: {one_line(item['question'], 200)}"

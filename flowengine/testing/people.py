@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from flowengine.runs.decisions import chosen_answer
-from flowengine.runtime.gate.environment import Human
+from flowengine.runtime.gate.people import Human
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
 from flowengine.spec.source import Place

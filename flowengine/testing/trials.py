@@ -11,11 +11,14 @@ from typing import Literal, NamedTuple
 
 from flowengine.errors import Invalid
 from flowengine.runs import launch
-from flowengine.runs.run import Result, Run
-from flowengine.runtime.gate.modes import Mode
+from flowengine.runs.results import Result
+from flowengine.runs.run import Run
+from flowengine.runtime.gate.modes import Test
+from flowengine.runtime.replay.difference import Difference
+from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.settings import flow_home
 from flowengine.testing.cases import Case
-from flowengine.testing.expectations import CallLog, error_of, judge
+from flowengine.testing.expectations import CallLog, judge
 from flowengine.testing.failures import Failure, Failures
 from flowengine.testing.people import CaseHuman
 from flowengine.testing.recordings import read_recording, source_for, write_recording
@@ -53,7 +56,9 @@ class CaseResult:
         return "outdated" if self.trials[0].is_outdated else "failed"
 
 
-def _mode(case: Case, failures: Failures) -> Mode:
+def _stand_ins(
+    case: Case, failures: Failures
+) -> tuple[RecordedRun | None, ScriptedModel | None, CaseStubs]:
     source = source_for(case.recorded, case.plan) if case.recorded else None
     stubs = CaseStubs(
         case.plan,
@@ -65,15 +70,13 @@ def _mode(case: Case, failures: Failures) -> Mode:
         failures=failures,
     )
     script = None if source or case.is_live else ScriptedModel(case.script, failures)
-    # Recorded results come through the stubs, so that arguments and approvals are checked afresh.
-    return Mode(source, live_models=not source, reuse_tools=False, script=script, stubs=stubs)
+    return source, script, stubs
 
 
 def check_environment(case: Case) -> None:
     """Raises Invalid if the case needs a key, a secret or a variable that is not set."""
     if case.mode != "skipped":
-        mode = _mode(case, Failures())
-        launch.environment_for(case.plan, mode.source.recording.env if mode.source else {}, mode)
+        Test(*_stand_ins(case, Failures())).environment(case.plan, {})
 
 
 class CaseRunner:
@@ -94,19 +97,20 @@ class CaseRunner:
         if self._run:
             self._run.interrupt()
 
-    async def verdict(self, case: Case) -> CaseResult:
+    async def result_of(self, case: Case) -> CaseResult:
         if case.recording in self._recorded and case.recording:  # Cases may share a recording.
             case = replace(case, mode="recording", recorded=read_recording(case.recording))
-        verdict, began = CaseResult(case), time.monotonic()
+        done, began = CaseResult(case), time.monotonic()
         for _ in range({"skipped": 0, "live": self._repeat}.get(case.mode, 1)):
             if not self.interrupted:
-                verdict.trials.append(await self._trial(case, verdict.notes))
-        verdict.seconds = time.monotonic() - began
-        return verdict
+                done.trials.append(await self._trial(case, done.notes))
+        done.seconds = time.monotonic() - began
+        return done
 
     async def _trial(self, case: Case, notes: list[str]) -> Trial:
         failures, log = Failures(), CallLog()
-        mode, human = _mode(case, failures), CaseHuman(case.responses, failures)
+        source, script, stubs = _stand_ins(case, failures)
+        mode, human = Test(source, script, stubs), CaseHuman(case.responses, failures)
         setup = launch.Setup(
             store=self._store,
             observers=[log, *(self._live_observers if case.is_live else ())],
@@ -116,36 +120,36 @@ class CaseRunner:
         chat = bool(case.responses.messages)
         run = self._run = launch.start(case.plan, case.inputs, setup, mode, chat=chat)
         result = await run.execute()
-        if result.status == "diverged" and not failures:
-            return Trial(result, [_outdated(case, result)], is_outdated=True)
+        if source and source.divergence and not failures:
+            return Trial(result, [_outdated(case, source.divergence)], is_outdated=True)
         if case.mode == "record":
             is_sound = not failures and result.status == case.expected.spec.status
             notes.append(self._record(case, run) if is_sound else "the recording is left as it was")
         if not failures:
             judge(case.expected, result, log, failures)
         if not (failures or case.is_live):
-            for place in mode.script.unused() if isinstance(mode.script, ScriptedModel) else ():
+            for place in script.unused() if script else []:
                 failures.add(place, "the run never asked for this reply")
             for place in human.unused():
                 failures.add(place, "the run never asked a person for this")
         if not (failures or case.is_live):
-            self._store.delete(run.id)
+            self._store.delete(run.started.run)
             result = replace(result, trace=None)
         return Trial(result, failures)
 
     def _record(self, case: Case, run: Run) -> str:
         assert case.recording
         files = case.plan.files
-        held = write_recording(self._store.read(run.id), case.recording, files.directory)
+        held = write_recording(self._store.read(run.started.run), case.recording, files.directory)
         self._recorded.add(case.recording)
         warning = f"; it holds the path {held}, so read it before you commit it" if held else ""
         return f"wrote {files.name_of(case.recording)}{warning}"
 
 
-def _outdated(case: Case, result: Result) -> Failure:
-    headline, _, changes = error_of(result).partition("\n")
-    place, _, message = headline.partition(": the run diverges ")
+def _outdated(case: Case, found: Difference) -> Failure:
     command = ["flow", "test", case.file, "-k", case.name, "--record"]
     command += ["--model", case.plan.model] if case.plan.model else []
     hint = f"if the change is meant, record it again: {shlex.join(command)}"
-    return Failure(place, f"the recording is outdated {message}", changes, hint)
+    return Failure(
+        str(found.place), f"the recording is outdated {found.headline}", found.diff, hint
+    )

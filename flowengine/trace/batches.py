@@ -82,7 +82,7 @@ class BatchRecord:
         self._read()
 
     def _read(self) -> None:
-        for number, text in enumerate(self.store.batch_lines(self.id), 1):
+        for number, text in enumerate(self.store.log_lines("batches", self.id), 1):
             try:
                 fields = json.loads(text)
                 line = _TYPES[fields.pop("type")](**fields)
@@ -112,6 +112,6 @@ class BatchRecord:
         """On return, the lines outlive this machine."""
         added = list(lines)
         texts = [json.dumps({"type": line.type, **vars(line)}).encode() + b"\n" for line in added]
-        self.store.add_batch_lines(self.id, texts)
+        self.store.add_log_lines("batches", self.id, texts)
         for line in added:
             self._add(line)

@@ -1,13 +1,24 @@
 """Events to lines of JSON and back."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from flowengine.errors import Invalid
-from flowengine.trace.events import EVENT_TYPES, FORMAT, Event, ModelReply, RunStarted, ToolsDefined
+from flowengine.trace.events import (
+    EVENT_TYPES,
+    FORMAT,
+    Event,
+    ModelReply,
+    RunFinished,
+    RunResumed,
+    RunStarted,
+    ToolsDefined,
+)
+from flowengine.trace.status import Holder, is_cut_off, status_of
 from flowengine.values import Json
 
 if TYPE_CHECKING:
@@ -81,6 +92,14 @@ def _check_keys(records: list[Json], kinds: dict[str, type], noun: str) -> None:
             raise ValueError(f"{noun} lacks its `{key}`")
 
 
+#: Format 1 put the advice to the operator at the end of a run's error.
+_ADVICE_OF_FORMAT_1 = re.compile(
+    r"(\n(Ask again|Go on|When that is mended, go on) with"
+    r"(: flow (resume|fork) .*| the `flow batch`.*)"
+    r"|\nThe message of --say was not sent.*)+\Z"
+)
+
+
 class _OtherFormat(ValueError):
     pass
 
@@ -93,6 +112,22 @@ class Trace:
     events: list[Event] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)
     torn: bool = False  # the last line was cut off, and is dropped
+    holder: Holder = None  # just before it was read; see `TraceStore.inspect`
+
+    @property
+    def ending(self) -> RunFinished | None:
+        """None if the run is at work, or was cut off and should go on by itself."""
+        last = self.events[-1] if self.events else None
+        if isinstance(last, RunFinished) and not is_cut_off(last.status, last.reason):
+            return last
+        return None
+
+    @property
+    def status(self) -> str:
+        first, last = self.events[0], self.events[-1]
+        labels = first.labels if isinstance(first, RunStarted) else {}
+        status, why = (last.status, last.reason) if isinstance(last, RunFinished) else (None, None)
+        return status_of(status, why, labels, last is not first, lambda: self.holder)
 
     @property
     def start(self) -> RunStarted:
@@ -116,7 +151,7 @@ class Trace:
 
 def read_lines(lines: Iterable[bytes], location: str) -> Trace:
     """Read every line that can be read. Lines keep their line ends."""
-    trace, expected = Trace(location), 1
+    trace, expected, written_in = Trace(location), 1, FORMAT
     for number, line in enumerate(lines, 1):
         if line.isspace():
             continue
@@ -139,6 +174,10 @@ def read_lines(lines: Iterable[bytes], location: str) -> Trace:
                 f"{location}:{number}: line {number} holds event {event.seq} "
                 f"where event {expected} belongs"
             )
+        if isinstance(event, RunStarted | RunResumed):
+            written_in = event.format
+        elif isinstance(event, RunFinished) and event.error and written_in == 1:
+            event.error = _ADVICE_OF_FORMAT_1.sub("", event.error)
         expected = event.seq + 1
         trace.events.append(event)
     return trace

@@ -5,7 +5,7 @@ recurs when a call or step is tried again, and the last event of a type is then 
 """
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 from flowengine.values import Json
 
@@ -24,6 +24,12 @@ FAILED_OUTCOMES = ("error", "timeout", "lost", "rejected")
 SUPERSEDED = "superseded"
 WaitKind = Literal["approval", "question", "in_doubt"]
 Verdict = Literal["approve", "deny", "answer", "rerun", "skip"]
+VERDICTS_OF: dict[str, tuple[Verdict, ...]] = {
+    "approval": ("approve", "deny"),
+    "question": ("answer",),
+    "in_doubt": ("rerun", "skip"),
+}
+KIND_OF = {verdict: kind for kind, verdicts in VERDICTS_OF.items() for verdict in verdicts}
 COUNTERS = (
     "input_tokens",
     "cache_creation_input_tokens",
@@ -33,7 +39,7 @@ COUNTERS = (
 
 
 @dataclass(kw_only=True)
-class Event:
+class BaseEvent:
     type: ClassVar[str]
     seq: int = 0
     time: str = ""
@@ -60,7 +66,7 @@ class StepOutline:
 
 
 @dataclass(kw_only=True)
-class RunStarted(Event):
+class RunStarted(BaseEvent):
     type = "run_started"
     format: int
     run: str
@@ -85,7 +91,7 @@ class RunStarted(Event):
 
 
 @dataclass(kw_only=True)
-class RunResumed(Event):
+class RunResumed(BaseEvent):
     type = "run_resumed"
     format: int = 1  # of the events that follow
     overrides: list[str] = field(default_factory=list)  # on top of the earlier ones
@@ -110,7 +116,7 @@ class Cause:
 
 
 @dataclass(kw_only=True)
-class RunFinished(Event):
+class RunFinished(BaseEvent):
     type = "run_finished"
     status: RunStatus
     reason: str | None = None
@@ -122,9 +128,15 @@ class RunFinished(Event):
     usage: dict[str, int]
     cost_usd: float | None
 
+    @property
+    def met_batch_budget(self) -> bool:
+        """A budget of the workflow has a setting that raises it, and a batch's has none."""
+        is_budget = self.status == "stopped" and self.reason in ("token_budget", "cost_budget")
+        return is_budget and not (self.cause and self.cause.setting)
+
 
 @dataclass(kw_only=True)
-class StepStarted(Event):
+class StepStarted(BaseEvent):
     """A step, or one item of a `for_each`. A resume writes it again for what goes on."""
 
     type = "step_started"
@@ -134,14 +146,14 @@ class StepStarted(Event):
 
 
 @dataclass(kw_only=True)
-class StepRetried(Event):
+class StepRetried(BaseEvent):
     type = "step_retried"
     error: str
     call: str | None = None
 
 
 @dataclass(kw_only=True)
-class StepFinished(Event):
+class StepFinished(BaseEvent):
     type = "step_finished"
     step: str
     status: StepStatus
@@ -154,14 +166,14 @@ class StepFinished(Event):
 
 
 @dataclass(kw_only=True)
-class ToolsDefined(Event):
+class ToolsDefined(BaseEvent):
     type = "tools_defined"
     binding: str  # `FILE#name`
     tools: list[Json]
 
 
 @dataclass(kw_only=True)
-class PartStored(Event):
+class PartStored(BaseEvent):
     """A piece of a request, stored once under its digest however many requests hold it."""
 
     type = "part_stored"
@@ -170,18 +182,19 @@ class PartStored(Event):
 
 
 @dataclass(kw_only=True)
-class FileAttached(Event):
+class FileAttached(BaseEvent):
     type = "file_attached"
     path: str
     part: str
 
 
 @dataclass(kw_only=True)
-class ModelRequested(Event):
+class ModelRequested(BaseEvent):
     """Written before each try is sent. `requests.py` rebuilds the request from it."""
 
     type = "model_requested"
     model: str
+    segment: int = 1  # of its conversation; a request holds the messages of that one alone
     parts: dict[str, str]  # `settings`, `system` and `tools`, as keys of PartStored
     added: list[Json] | None = None  # the messages since the last turn; None: as on the last try
     digest: str  # of system, tools and messages
@@ -195,7 +208,7 @@ class ModelRequested(Event):
 
 
 @dataclass(kw_only=True)
-class ModelReply(Event):
+class ModelReply(BaseEvent):
     type = "model_reply"
     content: list[Json]
     stop_reason: str | None
@@ -207,7 +220,7 @@ class ModelReply(Event):
 
 
 @dataclass(kw_only=True)
-class ModelFailed(Event):
+class ModelFailed(BaseEvent):
     type = "model_failed"
     error: str
     status: int | None = None
@@ -218,7 +231,7 @@ class ModelFailed(Event):
 
 
 @dataclass(kw_only=True)
-class ToolStarted(Event):
+class ToolStarted(BaseEvent):
     type = "tool_started"
     tool: str
     arguments: Json
@@ -229,7 +242,7 @@ class ToolStarted(Event):
 
 
 @dataclass(kw_only=True)
-class ToolFinished(Event):
+class ToolFinished(BaseEvent):
     type = "tool_finished"
     tool: str
     digest: str
@@ -243,7 +256,7 @@ class ToolFinished(Event):
 
 
 @dataclass(kw_only=True)
-class Waiting(Event):
+class Waiting(BaseEvent):
     type = "waiting"
     kind: WaitKind
     digest: str
@@ -262,26 +275,32 @@ class Waiting(Event):
 
 
 @dataclass(kw_only=True)
-class Decided(Event):
+class Decided(BaseEvent):
     type = "decided"
     verdict: Verdict
     text: str | None = None
 
 
 @dataclass(kw_only=True)
-class WaitEnded(Event):
+class WaitEnded(BaseEvent):
     """A person who was asked has left without an answer."""
 
     type = "wait_ended"
 
 
 @dataclass(kw_only=True)
-class UserSaid(Event):
+class UserSaid(BaseEvent):
     type = "user_said"
     text: str
 
 
-EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in Event.__subclasses__()}
+#: A fold matches on this union, so mypy names each one that leaves a new type out.
+Event = (
+    (RunStarted | RunResumed | RunFinished | StepStarted | StepRetried | StepFinished)
+    | (ToolsDefined | PartStored | FileAttached | ModelRequested | ModelReply | ModelFailed)
+    | (ToolStarted | ToolFinished | Waiting | Decided | WaitEnded | UserSaid)
+)
+EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
 #: The time before one of these is not the run's: no process ran it, or a person was thinking.
 AFTER_A_PAUSE = (RunStarted, RunResumed, Decided, UserSaid, WaitEnded)
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
@@ -14,11 +15,13 @@ from urllib.parse import quote
 from flowengine.errors import Invalid, TraceError
 from flowengine.trace.codec import Trace, read_lines
 from flowengine.trace.journal import timestamp
-from flowengine.trace.store import RunBusy, RunExists, RunSummary, TraceStore, TraceWriter
+from flowengine.trace.status import Holder, RunSummary, summarize
+from flowengine.trace.store import Log, RunBusy, RunExists, TraceStore, TraceWriter, busy
+from flowengine.values import Json
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
-
+_probing = threading.Lock()
 _TIME_PREFIX = b'{"seq":1,"time":"'
 
 
@@ -30,10 +33,7 @@ def _lock(trace: Path, patience: float) -> "BaseFileLock":
     try:
         lock.acquire(timeout=patience)
     except Timeout:
-        raise RunBusy(
-            f"Another process is still running {trace}, and holds its lock. "
-            "Wait for it to end, or end it."
-        ) from None
+        raise busy(str(trace)) from None
     return lock
 
 
@@ -51,7 +51,7 @@ def _last_line(file: BinaryIO) -> bytes:
 class FileWriter(TraceWriter):
     def __init__(self, path: Path, patience: float = 0.5) -> None:
         self.location = str(path)
-        self._lock = _lock(path, patience)  # `is_running` holds it for an instant
+        self._lock = _lock(path, patience)  # `holder` holds it for an instant
         try:
             self.file = open(  # noqa: SIM115
                 path, "a+b", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)
@@ -160,18 +160,18 @@ class FileStore(TraceStore):
         with self._reporting(f"read the run {run}"):
             return self.path(run).exists()
 
-    def _record(self, batch: str) -> Path:
-        return self.home / "batches" / f"{quote(batch, safe='')}.jsonl"
+    def _log(self, log: Log, name: str) -> Path:
+        return self.home / log / f"{quote(name, safe='')}.jsonl"
 
-    def batch_lines(self, batch: str) -> Iterator[bytes]:
-        reading = self._reporting("read a batch's record")
-        with reading, suppress(FileNotFoundError), self._record(batch).open("rb") as file:
+    def log_lines(self, log: Log, name: str) -> Iterator[bytes]:
+        reading = self._reporting(f"read `{log}`")
+        with reading, suppress(FileNotFoundError), self._log(log, name).open("rb") as file:
             yield from (line for line in file if line.endswith(b"\n"))
 
-    def add_batch_lines(self, batch: str, lines: Sequence[bytes]) -> None:
-        with self._reporting("write a batch's record"):
-            self._make(self._record(batch).parent)
-            with closing(FileWriter(self._record(batch), patience=10)) as writer:
+    def add_log_lines(self, log: Log, name: str, lines: Sequence[bytes]) -> None:
+        with self._reporting(f"write to `{log}`"):
+            self._make(self.home / log)
+            with closing(FileWriter(self._log(log, name), patience=10)) as writer:
                 writer.end_last_line(torn=not _last_line(writer.file).endswith(b"\n"))
                 try:
                     writer.append(0, b"".join(lines))
@@ -209,19 +209,27 @@ class FileStore(TraceStore):
         except OSError:
             return ""
 
-    def _summary(self, run: str, started: str) -> RunSummary:
-        with open(f"{self._runs}/{run}/trace.jsonl", "rb") as file:
-            first, last = file.readline(), _last_line(file)
-        return summarize(run, started, first, last, self)
+    def summary(self, run: str) -> RunSummary:
+        with self._reporting(f"read the run {run}"):
+            return self._summary(run, "")
 
-    def is_running(self, run: str) -> bool:
+    def _summary(self, run: str, started: str) -> RunSummary:
+        def ends() -> tuple[Json, Json]:
+            with open(self.path(run), "rb") as file:
+                first, last = file.readline(), _last_line(file)
+            return json.loads(first), json.loads(last if last.endswith(b"\n") else first)
+
+        return summarize(run, started, ends, lambda: self.holder(run))
+
+    def holder(self, run: str) -> Holder:
         try:
-            _lock(self.path(run), patience=0).release()
+            with _probing:  # Else two threads that look would take each other for the writer.
+                _lock(self.path(run), patience=0).release()
         except RunBusy:
-            return True
+            return "process"
         except OSError:
             pass
-        return False
+        return None
 
     def delete(self, run: str) -> None:
         with self._reporting(f"delete the run {run}"):
@@ -229,6 +237,8 @@ class FileStore(TraceStore):
             self.path(run).unlink(missing_ok=True)
             lock.release()
             shutil.rmtree(self.path(run).parent)
+            for path in (inbox := self._log("inbox", run), Path(f"{inbox}.lock")):
+                path.unlink(missing_ok=True)
 
 
 class LooseFile(FileStore):
@@ -245,26 +255,5 @@ class LooseFile(FileStore):
     def location(self, run: str) -> str:
         return self._name
 
-    def is_running(self, run: str) -> bool:
-        return os.path.exists(f"{self._file}.lock") and super().is_running(run)
-
-
-def summarize(run: str, started: str, first: bytes, last: bytes, store: TraceStore) -> RunSummary:
-    """Reads two lines and builds no event, so that listing many runs stays quick."""
-    summary = RunSummary(run, "", "", started, started, "damaged", None, None, None, None, {})
-    with suppress(ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        start = json.loads(first)
-        summary.name, summary.workflow = str(start["name"]), str(start["workflow"])
-        summary.labels = dict(start.get("labels", {}))
-        end = json.loads(last) if last.endswith(b"\n") else start
-        summary.updated = str(end["time"])
-        if end["type"] == "run_finished":
-            cost, reason = end["cost_usd"], end.get("reason")
-            summary.turns = int(end["turns"])
-            summary.total_tokens = int(end["usage"]["total_tokens"])
-            summary.cost_usd = None if cost is None else float(cost)
-            summary.reason = None if reason is None else str(reason)
-            summary.status = str(end["status"])
-        else:
-            summary.status = "running" if store.is_running(run) else "unfinished"
-    return summary
+    def holder(self, run: str) -> Holder:
+        return super().holder(run) if os.path.exists(f"{self._file}.lock") else None

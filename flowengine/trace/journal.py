@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from flowengine.errors import TraceError
 from flowengine.trace.codec import to_line
-from flowengine.trace.events import Event
+from flowengine.trace.events import AFTER_A_PAUSE, Event
 from flowengine.trace.store import TraceWriter
 
 if TYPE_CHECKING:
@@ -26,6 +26,19 @@ def seconds_of(event: Event) -> float:
         return datetime.fromisoformat(event.time).timestamp()
     except ValueError:
         return 0.0
+
+
+class Clock:
+    """A run's own time, without the pauses in which no process ran it or a person was thinking."""
+
+    seconds = last_time = 0.0
+
+    def advance(self, event: Event) -> float:
+        if now := seconds_of(event):
+            if self.last_time and not isinstance(event, AFTER_A_PAUSE):
+                self.seconds += max(0.0, now - self.last_time)
+            self.last_time = now
+        return self.seconds
 
 
 class Observer:
@@ -54,6 +67,16 @@ class Journal:
         self._seq = self._synced = seq
         self._syncing: asyncio.Future[None] | None = None
         self._broken: TraceError | None = None
+
+    @property
+    def is_recorded(self) -> bool:
+        return self._writer is not None
+
+    def continue_from(self, history: Sequence[Event]) -> None:
+        self._seq = self._synced = len(history)
+        if history:
+            for observer in self.observers:
+                observer.history(history)
 
     def add(self, event: E) -> E:
         # Nothing may follow a half-written line, even if the disk has room again.
@@ -98,3 +121,11 @@ class Journal:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+
+
+def append_durably(writer: TraceWriter, events: Sequence[Event], after: int) -> None:
+    """Write events of a run that nobody executes. Raises TraceError."""
+    journal = Journal(writer, (), after)
+    for event in events:
+        journal.add(event)
+    writer.sync()

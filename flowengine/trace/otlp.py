@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from flowengine.errors import Invalid
 from flowengine.extras import require_extra
+from flowengine.settings import otlp_setting
 from flowengine.text import one_line
-from flowengine.trace.otel import otlp_setting
 from flowengine.trace.spans import Span
 
 if TYPE_CHECKING:

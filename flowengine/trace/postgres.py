@@ -16,17 +16,19 @@ from flowengine.trace.codec import Trace, read_lines
 from flowengine.trace.events import Event
 from flowengine.trace.postgres_schema import prepare
 from flowengine.trace.postgres_session import Address, DatabaseError, Session
+from flowengine.trace.status import Holder, RunSummary, summarize
 from flowengine.trace.store import (
-    RunBusy,
+    Log,
     RunExists,
-    RunSummary,
     TraceStore,
     TraceWriter,
 )
 
 _PAGE = 500
-_RECORD_LINES_A_ROW = 10_000
+_LOG_LINES_A_ROW = 10_000
 _LIVE = "coalesce(flow_runs.writer IN (SELECT writer FROM flow_live_writers), false)"
+_HOLDER = f"""CASE WHEN {_LIVE} THEN 'process'
+    WHEN EXISTS (SELECT FROM flow_handovers WHERE run = flow_runs.run) THEN 'queue' END"""
 _IS_NEWEST = """(%(handover)s::text IS NULL OR EXISTS (
     SELECT FROM flow_handovers WHERE id = %(handover)s AND attempt = %(attempt)s::timestamptz))"""
 _TAKE = "SET writer = %(writer)s, handover = %(handover)s"
@@ -52,11 +54,12 @@ _APPEND = """
 """
 # With its handover, or a retry would start the run afresh and repeat its tools.
 _DELETE = f"""
-    WITH gone AS (DELETE FROM flow_runs WHERE run = %(run)s AND NOT {_LIVE} RETURNING run)
+    WITH gone AS (DELETE FROM flow_runs WHERE run = %(run)s AND NOT {_LIVE} RETURNING run),
+    emptied AS (DELETE FROM flow_logs WHERE log = 'inbox' AND name IN (SELECT run FROM gone))
     DELETE FROM flow_handovers WHERE run IN (SELECT run FROM gone)
 """
 _SUMMARIES = f"""
-    SELECT started, run, opening, latest, {_LIVE} FROM flow_runs
+    SELECT started, run, opening, latest, {_HOLDER} FROM flow_runs
     WHERE lines > 0 AND (started, run) < (%(started)s, %(run)s)
     ORDER BY started DESC, run DESC LIMIT {_PAGE}
 """
@@ -139,17 +142,11 @@ class PostgresStore(TraceStore):
             writer.close()
             raise
 
-    def busy(self, run: str) -> RunBusy:
-        return RunBusy(
-            f"Another process is still running {self.location(run)}, and holds its lock. "
-            "Wait for it to end, or end it."
-        )
-
     def create(self, run: str) -> TraceWriter:
         with self._opening(run, _CREATE) as (writer, is_mine):
             if is_mine:
                 return writer
-            if self.is_running(run) or not self.length(run):
+            if self.holder(run) == "process" or not self.length(run):
                 raise self.busy(run)
             raise RunExists(f"The run {run} exists already.")
 
@@ -168,7 +165,10 @@ class PostgresStore(TraceStore):
 
     def _require(self, run: str) -> None:
         if self._of_run("run", run) is None:
-            raise Invalid(f"There is no run `{run}` in {self}. `flow trace list` shows the runs.")
+            raise self._missing(run)
+
+    def _missing(self, run: str) -> Invalid:
+        return Invalid(f"There is no run `{run}` in {self}. `flow trace list` shows the runs.")
 
     def length(self, run: str) -> int:
         """How many lines the run has; 0 if there is no such run."""
@@ -195,17 +195,19 @@ class PostgresStore(TraceStore):
     def exists(self, run: str) -> bool:
         return self.length(run) > 0
 
-    def batch_lines(self, batch: str) -> Iterator[bytes]:
-        statement = "SELECT lines FROM flow_batch_records WHERE batch = %(batch)s ORDER BY seq"
-        for (lines,) in self.reading.rows(statement, {"batch": batch}):
+    def log_lines(self, log: Log, name: str) -> Iterator[bytes]:
+        statement = (
+            "SELECT lines FROM flow_logs WHERE (log, name) = (%(log)s, %(name)s) ORDER BY seq"
+        )
+        for (lines,) in self.reading.rows(statement, {"log": log, "name": name}):
             yield from lines.splitlines(keepends=True)
 
-    def add_batch_lines(self, batch: str, lines: Sequence[bytes]) -> None:
+    def add_log_lines(self, log: Log, name: str, lines: Sequence[bytes]) -> None:
         """A statement that is sent twice stores them twice, which changes nothing."""
-        statement = "INSERT INTO flow_batch_records (batch, lines) VALUES (%(batch)s, %(lines)s)"
-        for start in range(0, len(lines), _RECORD_LINES_A_ROW):
-            some = b"".join(lines[start : start + _RECORD_LINES_A_ROW])
-            self.writing.rows(statement, {"batch": batch, "lines": some})
+        statement = "INSERT INTO flow_logs (log, name, lines) VALUES (%(log)s, %(name)s, %(lines)s)"
+        for start in range(0, len(lines), _LOG_LINES_A_ROW):
+            some = b"".join(lines[start : start + _LOG_LINES_A_ROW])
+            self.writing.rows(statement, {"log": log, "name": name, "lines": some})
 
     def ids(self, prefix: str = "") -> list[str]:
         if not prefix.isprintable():
@@ -220,8 +222,15 @@ class PostgresStore(TraceStore):
             yield from (_summary(*row[1:]) for row in page)
             before = {"started": page[-1][0], "run": page[-1][1]}
 
-    def is_running(self, run: str) -> bool:
-        return bool(self._of_run(_LIVE, run))
+    def summary(self, run: str) -> RunSummary:
+        statement = f"SELECT run, opening, latest, {_HOLDER} FROM flow_runs WHERE run = %(run)s"
+        for row in self.reading.rows(statement, {"run": run}):
+            return _summary(*row)
+        raise self._missing(run)
+
+    def holder(self, run: str) -> Holder:
+        found: Holder = self._of_run(_HOLDER, run)
+        return found
 
     def delete(self, run: str) -> None:
         self.writing.rows(_DELETE, {"run": run})
@@ -229,21 +238,9 @@ class PostgresStore(TraceStore):
             raise self.busy(run)
 
 
-def _summary(run: str, opening: str, latest: str, is_live: bool) -> RunSummary:
-    start, end = json.loads(opening), json.loads(latest)
-    return RunSummary(
-        run=run,
-        name=start["name"],
-        workflow=start["workflow"],
-        started=start["time"],
-        updated=end["time"],
-        status=end.get("status") or ("running" if is_live else "unfinished"),
-        reason=end.get("reason"),
-        turns=end.get("turns"),
-        total_tokens=end.get("usage", {}).get("total_tokens"),
-        cost_usd=end.get("cost_usd"),
-        labels=start.get("labels", {}),
-    )
+def _summary(run: str, opening: str, latest: str, holder: Holder) -> RunSummary:
+    first, last = json.loads(opening), json.loads(latest)
+    return summarize(run, first["time"], lambda: (first, last), lambda: holder)
 
 
 @cache

@@ -100,17 +100,18 @@ BEGIN
 END $share$;
 """
 
-_BATCH_RECORDS = """
-CREATE TABLE flow_batch_records (
-    batch text,
+_LOGS = """
+CREATE TABLE flow_logs (
+    log text,  -- batches or inbox
+    name text COLLATE "C",
     seq bigint GENERATED ALWAYS AS IDENTITY,
     lines bytea NOT NULL,
-    PRIMARY KEY (batch, seq)
+    PRIMARY KEY (log, name, seq)
 );
 """
 
 #: Each leads from the version before it to its own, which is its position from 1.
-_MIGRATIONS = (_TABLES, _BATCH_RECORDS)
+_MIGRATIONS = (_TABLES, _LOGS)
 VERSION = len(_MIGRATIONS)
 
 

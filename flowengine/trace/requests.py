@@ -129,7 +129,8 @@ class Requests:
         messages: list[Json] = []
         for number in range(1, len(self._requests) + 1):
             turn = f"{parent_of(at)}/turn{number}"
-            messages += self.added(turn)
+            if turn in self._requests and self._requests[turn].segment == asked.segment:
+                messages += self.added(turn)
             if turn == at:
                 break
         parts = {name: self.parts.get(key) for name, key in asked.parts.items()}

@@ -7,7 +7,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, assert_never
 
 from flowengine.trace import events as e
 from flowengine.trace.journal import Observer, seconds_of
@@ -86,8 +86,35 @@ class Spans(Observer):
                 return
             self.abandon()
         self._now = seconds_of(event) or self._now
-        if handler := getattr(self, f"_{event.type}", None):
-            handler(event)
+        match event:
+            case e.RunStarted():
+                self._run_started(event)
+            case e.RunResumed():
+                about = self._workflow(self._name) | {"flow.resumed": True}
+                self._begin(event, "invoke_workflow", self._name, about)
+            case e.StepStarted():
+                self._step_started(event)
+            case e.StepFinished() | e.RunFinished():
+                self._finished(event)
+            case e.PartStored():
+                if self._content:
+                    self._parts[event.key] = event.value
+            case e.ModelRequested():
+                self._model_requested(event)
+            case e.ModelReply():
+                self._model_reply(event)
+            case e.ModelFailed():
+                self._end(event.at, _usage(event), str(event.status or "_OTHER"), event.error)
+            case e.ToolStarted():
+                self._tool_started(event)
+            case e.ToolFinished():
+                self._tool_finished(event)
+            case e.StepRetried() | e.ToolsDefined() | e.FileAttached():
+                pass
+            case e.Waiting() | e.Decided() | e.WaitEnded() | e.UserSaid():
+                pass
+            case _:
+                assert_never(event)
 
     def abandon(self, why: str = "unfinished") -> None:
         for at in reversed(list(self._open)):
@@ -121,17 +148,8 @@ class Spans(Observer):
         about |= {f"flow.label.{name}": value for name, value in event.labels.items()}
         self._begin(event, "invoke_workflow", event.name, about | self._workflow(event.name))
 
-    def _run_resumed(self, event: e.RunResumed) -> None:
-        about = self._workflow(self._name) | {"flow.resumed": True}
-        self._begin(event, "invoke_workflow", self._name, about)
-
     def _workflow(self, name: str) -> Json:
         return {"gen_ai.workflow.name": name}
-
-    def _run_finished(self, event: e.RunFinished) -> None:
-        for at in [at for at in self._open if at]:
-            self._end(at, {}, "cancelled")
-        self._step_finished(event)
 
     def _step_started(self, event: e.StepStarted) -> None:
         step = self._steps.get(event.step)
@@ -150,14 +168,13 @@ class Spans(Observer):
     def _conversation(self, agent: str) -> Json:
         return {"gen_ai.conversation.id": f"{self._run}/{agent}"}
 
-    def _step_finished(self, event: e.StepFinished | e.RunFinished) -> None:
+    def _finished(self, event: e.StepFinished | e.RunFinished) -> None:
+        if isinstance(event, e.RunFinished):
+            for at in [at for at in self._open if at]:
+                self._end(at, {}, "cancelled")
         error = None if event.status in _GOOD_ENDS else event.reason or event.status
         about = {"flow.status": event.status, "flow.reason": event.reason}
         self._end(event.at, about, error, event.error)
-
-    def _part_stored(self, event: e.PartStored) -> None:
-        if self._content:
-            self._parts[event.key] = event.value
 
     def _model_requested(self, event: e.ModelRequested) -> None:
         provider, slash, model = event.model.partition("/")
@@ -203,9 +220,6 @@ class Spans(Observer):
         self._end(
             event.at, about | ({"flow.reused": True} if event.reused else _usage(event)), None
         )
-
-    def _model_failed(self, event: e.ModelFailed) -> None:
-        self._end(event.at, _usage(event), str(event.status or "_OTHER"), event.error)
 
     def _tool_started(self, event: e.ToolStarted | e.ToolFinished) -> None:
         if event.at in self._open:  # A fork records the start of a workflow tool twice.

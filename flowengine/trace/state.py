@@ -1,14 +1,23 @@
-"""A trace's events by address: what is known to have happened at each."""
+"""A run's state: its events folded into what is known to have happened at each address."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, assert_never
 
-from flowengine.runtime.budget.ledger import Spend
 from flowengine.trace import events as e
-from flowengine.trace.journal import seconds_of
+from flowengine.trace.codec import Trace
+from flowengine.trace.journal import Clock
 from flowengine.trace.requests import reply_text
-from flowengine.trace.tally import total_tokens
+from flowengine.trace.status import ACTIVE, is_cut_off
+from flowengine.trace.tally import Tally, total_tokens
 from flowengine.values import Json
+
+
+class Spend(NamedTuple):
+    tokens: float = 0
+    dollars: float = 0.0
+
+    def plus(self, other: "Spend", times: float = 1) -> "Spend":
+        return Spend(self.tokens + other.tokens * times, self.dollars + other.dollars * times)
 
 
 class Turn(NamedTuple):
@@ -21,16 +30,16 @@ class Turn(NamedTuple):
         return self.request.lowered_by is not None and self.reply.stop_reason == "max_tokens"
 
 
-def reservation(request: e.ModelRequested) -> Spend:
+def _reservation(request: e.ModelRequested) -> Spend:
     return Spend(request.reserved_tokens, request.reserved_usd)
 
 
 def charge_for(request: e.ModelRequested, outcome: e.ModelReply | e.ModelFailed) -> Spend:
     """What a try counts against a budget: all that it reserved, unless its usage is known."""
     if isinstance(outcome, e.ModelFailed):
-        return reservation(request) if outcome.billed else Spend()
+        return _reservation(request) if outcome.billed else Spend()
     if not outcome.usage:
-        return reservation(request)
+        return _reservation(request)
     return Spend(total_tokens(outcome.usage), outcome.cost_usd or 0.0)
 
 
@@ -46,8 +55,9 @@ class Entry:
     turn: Turn | None = None
     tool_started: e.ToolStarted | None = None
     tool_finished: e.ToolFinished | None = None
-    waiting: e.Waiting | None = None
+    waiting: e.Waiting | None = None  # for an approval or an answer
     decided: e.Decided | None = None  # on `waiting`
+    doubt: e.Waiting | None = None  # once a person has been asked about it
     doubt_decided: e.Decided | None = None
     is_reopened = False  # its call had no known outcome, and a retry or a resume came back to it
     said: e.UserSaid | None = None
@@ -71,12 +81,21 @@ class Entry:
             return False
         return self.tool_finished.outcome in ("ok", *e.UNKNOWN_OUTCOMES)
 
+    @property
+    def open_question(self) -> e.Waiting | None:
+        """What a person has been asked here, and has not decided."""
+        if self.tool_finished:
+            return None
+        if self.doubt and not self.doubt_decided:
+            return self.doubt
+        return None if self.decided else self.waiting
+
 
 _NOTHING = Entry()
 
 
 class RunState:
-    def __init__(self, events: Sequence[e.Event] = ()) -> None:
+    def __init__(self, events: Iterable[e.Event] = ()) -> None:
         self.entries: dict[str, Entry] = {"": Entry()}
         self.parts: Json = {}
         self.tools: dict[str, list[Json]] = {}
@@ -85,16 +104,20 @@ class RunState:
         self.overrides: list[str] = []
         self.batch_budgets: list[str] = []
         self.was_changed = False  # by a resume with --set
-        self.finished: e.RunFinished | None = None
+        self.seq = self.resumed_seq = 0
+        self.finished: e.RunFinished | None = None  # since the last resume
+        self.used = Tally()
         self.last_text: str | None = None
         #: By address, the calls that are not known to have succeeded or failed.
         self.unknown: dict[str, e.ToolStarted] = {}
         #: By digest, the addresses of the unsafe calls that were taken from another run.
         self.reused: dict[str, set[str]] = {}
-        self.resumed_seq = 0
-        self._clock = self._last_time = 0.0
+        #: By address and kind, the last decision. It outlives the try and the step that it was for.
+        self.decisions: dict[tuple[str, str], e.Decided] = {}
+        self._clock = Clock()
         self._running: dict[str, float] = {}  # the clock when each began
         for event in events:
+            # A running process holds these itself, and frees them with their steps.
             if isinstance(event, e.PartStored):
                 self.parts[event.key] = event.value
             elif isinstance(event, e.FileAttached):
@@ -112,93 +135,87 @@ class RunState:
         return self.entries[at]
 
     def add(self, event: e.Event) -> None:
-        now = seconds_of(event)
-        if not isinstance(event, e.AFTER_A_PAUSE):
-            self._clock += max(0.0, now - self._last_time)
-        self._last_time = now
-        handler: Any = getattr(self, f"_{event.type}", None)
-        if handler:
-            handler(event, self.entry(event.at))
+        self.seq, now, entry = event.seq, self._clock.advance(event), self.entry(event.at)
+        match event:
+            case e.RunStarted() | e.RunResumed():
+                self._open(event)
+            case e.RunFinished():
+                if event.reason == e.SUPERSEDED:
+                    self.reopen_failures()
+                self.finished = event
+                self._stop_clocks()
+            case e.StepStarted():
+                entry.started, entry.finished, self._running[event.at] = True, None, now
+            case e.StepFinished():
+                entry.finished = event
+                entry.seconds += now - self._running.pop(event.at, now)
+            case e.StepRetried():
+                self._reopen(event.at)
+                self._forget_call(event.call, event.at)
+                entry.retries += 1
+            case e.ToolsDefined():
+                self.tools[event.binding] = event.tools
+            case e.ModelRequested():
+                entry.asked = event
+                self._spend(event.at, _reservation(event))
+            case e.ModelReply() | e.ModelFailed():
+                self._settle(event, entry)
+            case e.ToolStarted():
+                entry.tool_started, entry.tool_finished, entry.is_reopened = event, None, False
+                entry.doubt = entry.doubt_decided = None
+                if not event.idempotent:
+                    self.unknown[event.at] = event
+            case e.ToolFinished():
+                self._finish_call(event, entry)
+            case e.Waiting() if event.kind == "in_doubt":
+                entry.doubt = event
+            case e.Waiting():
+                entry.waiting, entry.decided = event, None
+            case e.Decided():
+                self.decisions[event.at, e.KIND_OF[event.verdict]] = event
+                if e.KIND_OF[event.verdict] == "in_doubt":
+                    entry.doubt_decided = event
+                else:
+                    entry.decided = event
+            case e.UserSaid():
+                entry.said = event
+            case e.PartStored() | e.FileAttached() | e.WaitEnded():
+                pass
+            case _:
+                assert_never(event)
 
-    def _run_started(self, event: e.RunStarted | e.RunResumed, entry: Entry) -> None:
+    def _open(self, event: e.RunStarted | e.RunResumed) -> None:
+        if isinstance(event, e.RunResumed):
+            self._stop_clocks()
+            self.reopen_failures()
+            self.was_changed |= bool(event.overrides)
+            self.resumed_seq = event.seq
         self.env |= event.env
         self.sources |= event.sources
         self.overrides += event.overrides
         self.batch_budgets = event.batch_budgets
-        self.finished, entry.started = None, True
-        self._running[""] = self._clock
+        self.finished, self[""].started, self._running[""] = None, True, self._clock.seconds
 
-    def _run_resumed(self, event: e.RunResumed, entry: Entry) -> None:
-        self._stop_clocks()
-        self.reopen_failures()
-        self.was_changed |= bool(event.overrides)
-        self.resumed_seq = event.seq
-        self._run_started(event, entry)
+    def _settle(self, event: e.ModelReply | e.ModelFailed, entry: Entry) -> None:
+        self.used.event(event)
+        if entry.asked is None:  # A damaged trace has lost it.
+            return
+        charge = charge_for(entry.asked, event)
+        self._spend(event.at, charge.plus(_reservation(entry.asked), -1))
+        if isinstance(event, e.ModelReply):
+            entry.turn = Turn(entry.asked, event)
+            self.last_text = reply_text(event.content) or self.last_text
+            if event.reused:  # It counts for its steps, but the run has not paid.
+                self[""].spent = self[""].spent.plus(charge, -1)
 
-    def _run_finished(self, event: e.RunFinished, entry: Entry) -> None:
-        if event.reason == e.SUPERSEDED:
-            self.reopen_failures()
-        self.finished = event
-        self._stop_clocks()
-
-    def _step_started(self, event: e.StepStarted, entry: Entry) -> None:
-        entry.started, entry.finished = True, None
-        self._running[event.at] = self._clock
-
-    def _step_finished(self, event: e.StepFinished, entry: Entry) -> None:
-        entry.finished = event
-        entry.seconds += self._clock - self._running.pop(event.at, self._clock)
-
-    def _step_retried(self, event: e.StepRetried, entry: Entry) -> None:
-        self._reopen(event.at)
-        self._forget_call(event.call, event.at)
-        entry.retries += 1
-
-    def _tools_defined(self, event: e.ToolsDefined, entry: Entry) -> None:
-        self.tools[event.binding] = event.tools
-
-    def _model_requested(self, event: e.ModelRequested, entry: Entry) -> None:
-        entry.asked = event
-        self._spend(event.at, reservation(event))
-
-    def _model_failed(self, event: e.ModelFailed | e.ModelReply, entry: Entry) -> None:
-        if entry.asked:
-            self._spend(event.at, charge_for(entry.asked, event).plus(reservation(entry.asked), -1))
-
-    def _model_reply(self, event: e.ModelReply, entry: Entry) -> None:
-        self._model_failed(event, entry)
-        entry.turn = Turn(entry.asked, event) if entry.asked else None
-        self.last_text = reply_text(event.content) or self.last_text
-        if entry.asked and event.reused:  # It counts for its steps, but the run has not paid.
-            self[""].spent = self[""].spent.plus(charge_for(entry.asked, event), -1)
-
-    def _tool_started(self, event: e.ToolStarted, entry: Entry) -> None:
-        entry.tool_started, entry.tool_finished, entry.doubt_decided = event, None, None
-        entry.is_reopened = False
-        if not event.idempotent:
-            self.unknown[event.at] = event
-
-    def _tool_finished(self, event: e.ToolFinished, entry: Entry) -> None:
-        entry.tool_finished, started = event, entry.tool_started
+    def _finish_call(self, event: e.ToolFinished, entry: Entry) -> None:
+        entry.tool_finished = event
         if event.outcome not in e.UNKNOWN_OUTCOMES:
             self.unknown.pop(event.at, None)
-        elif started:
-            self.unknown[event.at] = started
+        elif entry.tool_started:
+            self.unknown[event.at] = entry.tool_started
         if event.reused and entry.had_effect:
             self.reused.setdefault(event.digest, set()).add(event.at)
-
-    def _waiting(self, event: e.Waiting, entry: Entry) -> None:
-        if event.kind != "in_doubt":
-            entry.waiting, entry.decided = event, None
-
-    def _decided(self, event: e.Decided, entry: Entry) -> None:
-        if event.verdict in ("approve", "deny", "answer"):
-            entry.decided = event
-        else:
-            entry.doubt_decided = event
-
-    def _user_said(self, event: e.UserSaid, entry: Entry) -> None:
-        entry.said = event
 
     def _spend(self, at: str, spend: Spend) -> None:
         while at:
@@ -207,15 +224,15 @@ class RunState:
 
     def _stop_clocks(self) -> None:
         for at, since in self._running.items():
-            self.entry(at).seconds += self._clock - since
+            self.entry(at).seconds += self._clock.seconds - since
         self._running.clear()
 
-    def unsettled(self, at: str = "") -> Iterator[tuple[str, Entry]]:
-        """The addresses inside `at` that no settled step has closed."""
+    def _unsettled(self, at: str = "") -> Iterator[Entry]:
+        """The entries inside `at` that no settled step has closed."""
         for inner in self[at].inside:
             if not self[inner].is_settled:
-                yield inner, self[inner]
-                yield from self.unsettled(inner)
+                yield self[inner]
+                yield from self._unsettled(inner)
 
     def reopen_failures(self) -> None:
         """Going on with a run that has reported its failure is asking for another try."""
@@ -223,7 +240,7 @@ class RunState:
             self._reopen("")
 
     def _reopen(self, at: str) -> None:
-        for _, entry in self.unsettled(at):
+        for entry in self._unsettled(at):
             if entry.finished and entry.finished.status == "failed" and entry.finished.cause:
                 self._forget_call(entry.finished.cause.call, at)
                 entry.finished, entry.retries = None, 0
@@ -253,37 +270,57 @@ class RunState:
             del self.entries[inner]
         entry.inside, entry.files = [], {}
 
-    def doubts(self, within: str = "") -> list[e.ToolStarted]:
-        """The unsafe calls that an earlier process, run or try left, and nobody has decided."""
+    def doubts(self, within: str = "", is_live: bool = True) -> list[e.ToolStarted]:
+        """The unsafe calls with no result that nobody has decided.
+
+        While the run `is_live`, those that its own process has started are not among them.
+        """
         return [
             started
-            for at, started in self.unknown.items()
-            if e.is_within(at, within)
-            and not started.idempotent
-            and (entry := self[at]).unfinished_tool
-            and not entry.doubt_decided
-            and (started.seq < self.resumed_seq or started.reused or entry.is_reopened)
-            and not self._is_closed(at)
+            for entry in self._unsettled(within)
+            if (started := entry.unfinished_tool)
+            and not (started.idempotent or entry.doubt_decided)
+            and (
+                not is_live or started.seq < self.resumed_seq or started.reused or entry.is_reopened
+            )
         ]
 
-    def _is_closed(self, at: str) -> bool:
-        while at := e.parent_of(at):
-            if self[at].is_settled:
-                return True
-        return False
+    @property
+    def ending(self) -> e.RunFinished | None:
+        """None if the run is at work, or should go on by itself."""
+        last = self.finished
+        return (
+            last
+            if last and last.seq == self.seq and not is_cut_off(last.status, last.reason)
+            else None
+        )
+
+    def open_questions(self) -> list[e.Waiting]:
+        return [asked for entry in self._unsettled() if (asked := entry.open_question)]
+
+    def waiting_now(self) -> list[e.Waiting]:
+        """What people are shown. A run that has ended lists that itself."""
+        if self.ending is None:
+            return self.open_questions()
+        listed = {item["at"] for item in self.ending.pending}
+        return [asked for asked in self.open_questions() if asked.at in listed]
 
     def pending(self) -> list[e.Waiting]:
-        """What waits for a person."""
-        found = []
-        for _, entry in self.unsettled():
-            if (started := entry.unfinished_tool) and not started.idempotent:
-                if not entry.doubt_decided:
-                    found.append(in_doubt(started))
-            elif entry.waiting and not entry.decided and not entry.tool_finished:
-                found.append(entry.waiting)
-        return found
+        """What a resume would find waiting for a person."""
+        doubts = {started.at: in_doubt(started) for started in self.doubts(is_live=False)}
+        return list(({asked.at: asked for asked in self.open_questions()} | doubts).values())
 
 
 def in_doubt(started: e.ToolStarted) -> e.Waiting:
     about: Json = {"tool": started.tool, "arguments": started.arguments}
     return e.Waiting(at=started.at, kind="in_doubt", digest=started.digest, **about)
+
+
+def pending_of(trace: Trace) -> list[Json]:
+    """What waits for a person, as a result's `pending`."""
+    if trace.ending:
+        return trace.ending.pending
+    is_active = trace.status in ACTIVE
+    return (
+        [asked.pending() for asked in RunState(trace.events).open_questions()] if is_active else []
+    )

@@ -1,50 +1,32 @@
-"""Where traces are kept: the interface, and the choice of a store."""
+"""Where traces are kept."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from flowengine.errors import Invalid
-from flowengine.extras import require_extra
-from flowengine.settings import flow_home
 from flowengine.text import listed
 from flowengine.trace.codec import Trace
+from flowengine.trace.status import Holder, RunSummary
 
-#: The label of a served run. Its value is the protocol: `http` or `mcp`.
-SERVED = "served"
+#: Lines that are kept beside the traces: a batch's record, or the decisions sent to a running run.
+Log = Literal["batches", "inbox"]
 
 
 class RunBusy(Invalid):
     """Another process is writing the run."""
 
 
+def busy(location: str) -> RunBusy:
+    return RunBusy(
+        f"Another process is still running {location}, and holds its lock. "
+        "Wait for it to end, or end it."
+    )
+
+
 class RunExists(Invalid):
     """A run with that id was already started."""
-
-
-@dataclass
-class RunSummary:
-    """A run as its first and last events describe it."""
-
-    run: str
-    name: str
-    workflow: str
-    started: str
-    updated: str
-    status: str  # a RunStatus, or `running`, `unfinished` (its process is gone) or `damaged`
-    reason: str | None
-    turns: int | None
-    total_tokens: int | None
-    cost_usd: float | None
-    labels: dict[str, str]
-
-    @property
-    def is_queued(self) -> bool:
-        """Whether a server has accepted it, and will go on with it unasked."""
-        is_cut_off = (self.status, self.reason) in (("unfinished", None), ("interrupted", None))
-        return is_cut_off and SERVED in self.labels
 
 
 class TraceWriter(ABC):
@@ -89,11 +71,10 @@ class TraceStore(ABC):
     def exists(self, run: str) -> bool: ...
 
     @abstractmethod
-    def batch_lines(self, batch: str) -> Iterator[bytes]:
-        """The lines of a batch's record; none if there is no such batch."""
+    def log_lines(self, log: Log, name: str) -> Iterator[bytes]: ...
 
     @abstractmethod
-    def add_batch_lines(self, batch: str, lines: Sequence[bytes]) -> None:
+    def add_log_lines(self, log: Log, name: str, lines: Sequence[bytes]) -> None:
         """On return, they outlive this machine."""
 
     @abstractmethod
@@ -104,11 +85,27 @@ class TraceStore(ABC):
         """Every run, the last started first."""
 
     @abstractmethod
-    def is_running(self, run: str) -> bool: ...
+    def summary(self, run: str) -> RunSummary: ...
+
+    @abstractmethod
+    def holder(self, run: str) -> Holder: ...
+
+    @abstractmethod
+    def location(self, run: str) -> str: ...
 
     @abstractmethod
     def delete(self, run: str) -> None:
         """Raises RunBusy."""
+
+    def inspect(self, run: str) -> Trace:
+        """The trace, with its `status` as of now."""
+        holder = self.holder(run)  # First, or a run that ends meanwhile would seem dead.
+        trace = self.read(run)
+        trace.holder = holder
+        return trace
+
+    def busy(self, run: str) -> RunBusy:
+        return busy(self.location(run))
 
     def find(self, reference: str) -> str:
         """The id for an id, a unique prefix, or `last`."""
@@ -125,24 +122,3 @@ class TraceStore(ABC):
             f"There is no run or trace file `{reference}` in {self}. "
             "`flow trace list` shows the runs."
         )
-
-
-def default_store() -> TraceStore:
-    if url := os.environ.get("FLOW_DATABASE_URL"):
-        require_extra("postgres", "psycopg", "FLOW_DATABASE_URL")
-        from flowengine.trace.postgres import open_store
-
-        return open_store(url)
-    from flowengine.trace.files import FileStore
-
-    return FileStore(flow_home())
-
-
-def locate(reference: str, store: TraceStore | None = None) -> tuple[TraceStore, str]:
-    """The store and id for a RUN argument, which may also be a trace file's path."""
-    if os.path.isfile(reference):
-        from flowengine.trace.files import LooseFile
-
-        return LooseFile(Path(reference)), reference
-    store = store or default_store()
-    return store, store.find(reference)

@@ -1,7 +1,10 @@
 """What a run has used, added up from its events."""
 
-from flowengine.trace.events import COUNTERS, Event, ModelFailed, ModelReply
+from typing import Any
+
+from flowengine.trace.events import COUNTERS, Event, ModelFailed, ModelReply, RunFinished, RunStatus
 from flowengine.trace.journal import Observer
+from flowengine.values import Json
 
 
 def total_tokens(usage: dict[str, int]) -> int:
@@ -27,6 +30,11 @@ class Tally(Observer):
             self._counters[counter] += event.usage.get(counter, 0)
         if self._cost is not None:
             self._cost = None if event.cost_usd is None else self._cost + event.cost_usd
+
+    def finished(self, status: RunStatus, **fields: Any) -> RunFinished:
+        """The ending of a run that has used this much."""
+        used: Json = {"turns": self.turns, "usage": self.usage, "cost_usd": self.cost_usd}
+        return RunFinished(status=status, **used, **fields)
 
     @property
     def usage(self) -> dict[str, int]:

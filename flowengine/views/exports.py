@@ -40,13 +40,12 @@ def send_spans(store: TraceStore, run: str, endpoint: str | None) -> Json:
     from flowengine.trace.spans import Span, Spans
     from flowengine.views.report import Report
 
-    running = store.is_running(run)
-    report, collector = Report(store.read(run), run, running), Collector(endpoint)
+    report, collector = Report(store.inspect(run), run), Collector(endpoint)
     found: list[Span] = []
     spans = Spans(found.append, captures_content())
     for event in (report.trace.start, *report.trace.events[1:]):
         spans.event(event)
-    if not running:
+    if not report.is_active:
         spans.abandon()
     collector.send(found)
     trace_id = f"{spans.trace_id:032x}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from flowengine.trace.store import RunSummary
+from flowengine.trace.status import RunSummary
 from flowengine.views import wording
 from flowengine.views.styled import Line, Span, table
 

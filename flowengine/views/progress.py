@@ -70,12 +70,3 @@ def plain_line(event: e.Event) -> str | None:
 
 def can_redraw(stream: TextIO | None) -> bool:
     return bool(stream and stream.isatty()) and os.environ.get("TERM") not in ("dumb", "unknown")
-
-
-def progress_for_stderr() -> Progress:
-    if not can_redraw(sys.stderr):
-        return Progress()
-    from flowengine.views.live import LiveProgress
-    from flowengine.views.screen import Screen
-
-    return LiveProgress(Screen(2, gathers_prints=True))

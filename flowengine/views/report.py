@@ -9,46 +9,49 @@ from itertools import islice
 from flowengine.errors import Invalid
 from flowengine.text import counted, dollars
 from flowengine.trace.codec import Trace
+from flowengine.trace.events import RunResumed, RunStarted
 from flowengine.trace.journal import timestamp
+from flowengine.trace.locate import locate
 from flowengine.trace.requests import reply_text
-from flowengine.trace.store import locate
+from flowengine.trace.state import pending_of
+from flowengine.trace.status import ACTIVE
 from flowengine.values import Json, as_text
 from flowengine.views import wording
+from flowengine.views.advice import advice_for, can_go_on, decision_commands
 from flowengine.views.branches import PIPED_WIDTH, Branches
 from flowengine.views.findings import Finding, findings
 from flowengine.views.styled import Line, block, fitted, wrapped
-from flowengine.views.tree import Node, Tree, tree_of
-from flowengine.views.wording import DECISION_FLAGS
+from flowengine.views.tree import Node, Tree
 
 _MAX_LISTED = 10
 _MAX_OUTPUT_LINES = 8
 
 
 class Report:
-    def __init__(self, trace: Trace, reference: str, running: bool = False) -> None:
+    def __init__(self, trace: Trace, reference: str) -> None:
         """`reference` names the run on a command line."""
         if not trace.events:
             cause = trace.damage[0] if trace.damage else f"{trace.location} holds no whole line"
             raise Invalid(f"{cause}. There is no event to show: is it a trace file?")
-        self.trace, self.reference, self.running = trace, reference, running
-        self.tree = tree_of(trace.events, running)
+        self.trace, self.reference, self.is_active = trace, reference, trace.status in ACTIVE
+        self.tree, self.pending = Tree(trace.events), pending_of(trace)
+        self.tree.settle(trace.status)
         self.run = self.tree.start.run if self.tree.start else reference
-        self.now = time.time() if running else None
+        self.now = time.time() if self.is_active else None
 
     @classmethod
     def of(cls, reference: str) -> "Report":
         store, run = locate(reference)
-        running = store.is_running(run)  # First, or a run that ends meanwhile would seem dead.
-        return cls(store.read(run), run, running)
+        return cls(store.inspect(run), run)
 
     def gaps(self) -> list[str]:
         """What the trace does not hold."""
         gaps = list(self.trace.damage)
         if self.tree.start is None:
             gaps.append("The first event is missing, with the workflow and its inputs.")
-        if self.trace.torn and not self.running:
+        if self.trace.torn and not self.is_active:
             gaps.append("The last line is cut off, and is left out.")
-        if self.tree.finished is None and not self.running:
+        if self.tree.finished is None and not self.is_active:
             gaps.append("The trace has no end: its process died, or this is an incomplete copy.")
         return gaps
 
@@ -74,7 +77,7 @@ class Report:
             "inputs": start.inputs if start else None,
             "output": root.output if end else None,
             "error": root.error,
-            "pending": end.pending if end else [],
+            "pending": self.pending,
             "trace": self.trace.location,
             "gaps": self.gaps(),
             "findings": [asdict(finding) for finding in findings(self.tree)],
@@ -104,7 +107,7 @@ class Report:
     def _worth_opening(self, found: list[Finding]) -> str | None:
         end, nodes = self.tree.finished, self.tree.nodes
         cause = [end.cause.at] if end and end.cause else []
-        cause += [str(item.get("at")) for item in end.pending] if end else []
+        cause += [str(item.get("at")) for item in self.pending]
         calls = (at for at, node in reversed(nodes.items()) if node.kind in ("turn", "call"))
         wanted = (*cause, *(finding.at for finding in found), *islice(calls, 1))
         return next((at for at in wanted if at and at in nodes), None)
@@ -114,17 +117,11 @@ class Report:
         text, style = wording.outcome(root.status, root.reason)
         name = self.tree.start.name if self.tree.start else ""
         yield [(text, f"bold {style}"), (f"  {name}", "bold"), (f"  run {self.run}", "dim")]
-        resume = f"flow resume {shlex.quote(self.reference)}"
-        is_test = self.tree.start is not None and "test" in self.tree.start.labels
-        for line in (root.error or "").splitlines():
-            if "with: flow resume" not in line:
-                yield from block(line, width)
-            elif not is_test:  # It is left to the terminal to break, so that it can be copied.
-                yield from block(line, None)
-        can_resume = not (is_test or self.trace.damage)
-        if root.status == "unfinished" and can_resume:
-            yield [(f"  Go on with: {resume}", "")]
-        pending = end.pending if end else []
+        yield from block(root.error, width) if root.error else ()
+        can_resume, pending = can_go_on(self.trace), self.pending
+        if can_resume and not self.is_active:  # A command is not wrapped, so that it can be copied.
+            for advice in advice_for(end, self.reference):
+                yield from block(str(advice), None)
         for item in pending[:_MAX_LISTED]:
             about: Line = [(wording.brief(item.get("question")), "")]
             if item.get("tool"):
@@ -133,9 +130,9 @@ class Report:
         if len(pending) > _MAX_LISTED:
             yield [(f"  and {len(pending) - _MAX_LISTED:,} more", "dim")]
         for kind in dict.fromkeys(str(item.get("kind")) for item in pending if can_resume):
-            at = " --at ADDRESS" * (len(pending) > 1)
-            for number, flag in enumerate(DECISION_FLAGS.get(kind, ())):
-                yield [(f"  {'or' if number else 'Go on with':>10}: {resume}{at} {flag}", "")]
+            commands = decision_commands(kind, self.reference, "ADDRESS" if pending[1:] else None)
+            for number, command in enumerate(commands):
+                yield [(f"  {'or' if number else 'Go on with':>10}: {command}", "")]
 
     def _facts(self, width: int | None, unfold: bool) -> Iterator[Line]:
         tree, start = self.tree, self.tree.start
@@ -148,7 +145,8 @@ class Report:
             commit = start.commit and f"commit {start.commit[:8]}"
             given = [f"--model {start.model}"] if start.model else []
             for event in tree.root.events:
-                given += [f"--set {pair}" for pair in getattr(event, "overrides", ())]
+                if isinstance(event, RunStarted | RunResumed):
+                    given += [f"--set {pair}" for pair in event.overrides]
             facts["Workflow"] = wording.dotted(start.workflow, commit, " ".join(given))
             facts["Fork of"] = wording.dotted(start.forked_from, start.forked_at)
             facts["Labels"] = wording.pairs(start.labels)

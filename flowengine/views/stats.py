@@ -8,7 +8,8 @@ from flowengine.errors import Invalid
 from flowengine.text import counted, dollars, listed
 from flowengine.trace import events as e
 from flowengine.trace.codec import Trace
-from flowengine.trace.store import RunSummary, TraceStore
+from flowengine.trace.status import RunSummary
+from flowengine.trace.store import TraceStore
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
 from flowengine.views import wording

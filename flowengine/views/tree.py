@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, assert_never
 
 from flowengine.trace import events as e
-from flowengine.trace.journal import seconds_of
+from flowengine.trace.journal import Clock
 from flowengine.trace.tally import Tally, total_tokens
 from flowengine.values import Json
 
@@ -14,7 +14,6 @@ Kind = Literal["run", "step", "item", "round", "turn", "call", "message"]
 
 _NUMBERED = re.compile(r"(round|turn|call|message)\d+")
 _STATUS_OF_OUTCOME = {"ok": "completed", "skipped": "skipped", "denied": "denied"}
-#: The time before these passed between two processes, or in waiting for a person.
 
 
 class Node:
@@ -90,23 +89,83 @@ class Tree:
         self.parts: Json = {}
         self.limits: Json = {}
         self.resumes = 0
-        self.clock = self.last_time = 0.0
+        self.clock = Clock()
         self.running: dict[Node, float] = {}  # with the clock when each last began
         for event in events:
             self.add(event)
 
     def add(self, event: e.Event) -> Node:
-        if now := seconds_of(event):
-            if self.last_time and not isinstance(event, e.AFTER_A_PAUSE):
-                self.clock += max(0.0, now - self.last_time)
-            if isinstance(event, e.RunResumed):
-                self.abandon()
-            self.last_time = now
+        self.clock.advance(event)
         node = self._node(event.at)
         node.events.append(event)
-        if handler := getattr(self, f"_{event.type}", None):
-            handler(event, node)
+        match event:
+            case e.RunStarted():
+                self.start = event
+                self._open(event)
+            case e.RunResumed():
+                self.abandon()
+                self.resumes += event.seq != 2  # A served run is recorded first, and begun later.
+                self._open(event)
+            case e.RunFinished():
+                self.finished, root = event, self.root
+                self.abandon("unfinished" if event.status == "completed" else "cancelled")
+                self._end(root, event.status)
+                root.reason, root.error, root.output = event.reason, event.error, event.output
+            case e.StepStarted():
+                self._enter_step(event, node)
+                node.step_kind, node.items = event.kind, event.items
+                self._begin(node)
+            case e.StepFinished():
+                self._finish_step(event, node)
+            case e.PartStored():
+                self.parts[event.key] = event.value
+            case e.ModelRequested():
+                node.request, node.reply = event, None
+                self._begin(node)
+            case e.ModelReply():
+                self._pay(event, node)
+                self._end(node, "completed")
+                node.reply, node.reason, node.reused = event, event.stop_reason, event.reused
+            case e.ModelFailed():
+                self._pay(event, node)
+                if event.retry_in is None:
+                    self._end(node, "failed")
+                node.error = event.error
+            case e.ToolStarted():
+                node.tool, node.arguments = event.tool, event.arguments
+                node.result = node.output = None
+                self._begin(node)
+            case e.ToolFinished():
+                self._end(node, _STATUS_OF_OUTCOME.get(event.outcome, "failed"))
+                node.tool, node.result, node.reused = event.tool, event, event.reused
+                node.arguments = node.arguments if event.arguments is None else event.arguments
+                node.output, node.reason = (
+                    event.output,
+                    None if event.outcome == "ok" else event.outcome,
+                )
+            case e.Waiting():
+                node.waiting, node.decided, node.reason = event, None, event.kind
+                if event.tool:
+                    node.tool, node.arguments = event.tool, event.arguments
+                self._end(node, "waiting")
+            case e.Decided():
+                node.decided = event
+            case e.UserSaid():
+                node.output = event.text
+                self._end(node, "completed")
+            case e.StepRetried() | e.ToolsDefined() | e.FileAttached() | e.WaitEnded():
+                pass
+            case _:
+                assert_never(event)
         return node
+
+    def settle(self, status: str) -> None:
+        """After the last event of a stored trace, whose status only its store can tell."""
+        if status != "running":
+            self.abandon()
+        if status != self.root.status:
+            self.root.status, self.finished = status, None
+            self.root.reason = self.root.error = self.root.output = None
 
     def abandon(self, status: str = "unfinished") -> None:
         """End what still runs. For a trace whose process is gone."""
@@ -117,8 +176,8 @@ class Tree:
         """A node's time so far: up to the last event, or up to `now` for a live run."""
         if node not in self.running:
             return node.seconds
-        since_last = max(0.0, now - self.last_time) if now else 0.0
-        return node.seconds + self.clock - self.running[node] + since_last
+        since_last = max(0.0, now - self.clock.last_time) if now else 0.0
+        return node.seconds + self.clock.seconds - self.running[node] + since_last
 
     def not_started(self, node: Node) -> list[e.StepOutline]:
         """The steps declared directly inside a node that the trace does not mention."""
@@ -155,8 +214,8 @@ class Tree:
         node = self.nodes[at]
         for at in reversed(missing):
             parent, node = node, Node(at, "item" if at.endswith("]") else "step", node)
-            node.started = node.ended = self.last_time
-            node.begin = node.end = self.clock
+            node.started = node.ended = self.clock.last_time
+            node.begin = node.end = self.clock.seconds
             if numbered := _NUMBERED.fullmatch(node.name):  # A step so named says so itself.
                 node.kind = numbered[1]  # type: ignore[assignment]
             self.nodes[at] = node
@@ -171,14 +230,14 @@ class Tree:
         node.status = status
 
     def _begin(self, node: Node) -> None:
-        node.started = node.started or self.last_time
-        self.running.setdefault(node, self.clock)
+        node.started = node.started or self.clock.last_time
+        self.running.setdefault(node, self.clock.seconds)
         node.reason = node.error = None
         self._set_status(node, "running")
 
     def _end(self, node: Node, status: str) -> None:
-        node.seconds += self.clock - self.running.pop(node, self.clock)
-        node.ended, node.end = self.last_time, self.clock
+        node.seconds += self.clock.seconds - self.running.pop(node, self.clock.seconds)
+        node.ended, node.end = self.clock.last_time, self.clock.seconds
         self._set_status(node, status)
 
     def _pay(self, event: e.Event, node: Node | None) -> None:
@@ -186,22 +245,10 @@ class Tree:
             node.tally.event(event)
             node = node.parent
 
-    def _run_started(self, event: e.RunStarted, node: Node) -> None:
-        self.start, self.limits = event, event.limits
-        self.outline = {step.id: step for step in event.outline}
-        self._begin(self.root)
-
-    def _run_resumed(self, event: e.RunResumed, node: Node) -> None:
+    def _open(self, event: e.RunStarted | e.RunResumed) -> None:
         self.limits, self.finished = event.limits or self.limits, None
         self.outline |= {step.id: step for step in event.outline}
-        self.resumes += event.seq != 2  # A served run is recorded first, and taken up later.
         self._begin(self.root)
-
-    def _run_finished(self, event: e.RunFinished, node: Node) -> None:
-        self.finished, root = event, self.root
-        self.abandon("unfinished" if event.status == "completed" else "cancelled")
-        self._end(root, event.status)
-        root.reason, root.error, root.output = event.reason, event.error, event.output
 
     def _enter_step(self, event: e.StepStarted | e.StepFinished, node: Node) -> None:
         node.outline = self.outline.get(event.step)
@@ -218,69 +265,14 @@ class Tree:
                 self._end(rounds[0], "completed")
             self._begin(node)
 
-    def _step_started(self, event: e.StepStarted, node: Node) -> None:
-        self._enter_step(event, node)
-        node.step_kind, node.items = event.kind, event.items
-        self._begin(node)
-
-    def _step_finished(self, event: e.StepFinished, node: Node) -> None:
+    def _finish_step(self, event: e.StepFinished, node: Node) -> None:
         self._enter_step(event, node)
         node.step_kind = node.step_kind or (node.outline.kind if node.outline else None)
         if node.children and (last := node.children[-1]).kind == "round":
             ran_out = event.reason == "max_rounds"
             self._end(last, "completed" if ran_out else event.status)
-        for child in node.children if node.statuses["running"] else ():
-            if child in self.running:
+        if node.statuses["running"]:
+            for child in filter(self.running.__contains__, node.children):
                 self._end(child, "cancelled")
         self._end(node, event.status)
         node.reason, node.error, node.output = event.reason, event.error, event.output
-
-    def _part_stored(self, event: e.PartStored, node: Node) -> None:
-        self.parts[event.key] = event.value
-
-    def _model_requested(self, event: e.ModelRequested, node: Node) -> None:
-        node.request, node.reply = event, None
-        self._begin(node)
-
-    def _model_reply(self, event: e.ModelReply, node: Node) -> None:
-        self._pay(event, node)
-        self._end(node, "completed")
-        node.reply, node.reason, node.reused = event, event.stop_reason, event.reused
-
-    def _model_failed(self, event: e.ModelFailed, node: Node) -> None:
-        self._pay(event, node)
-        if event.retry_in is None:
-            self._end(node, "failed")
-        node.error = event.error
-
-    def _tool_started(self, event: e.ToolStarted, node: Node) -> None:
-        node.tool, node.arguments = event.tool, event.arguments
-        node.result = node.output = None
-        self._begin(node)
-
-    def _tool_finished(self, event: e.ToolFinished, node: Node) -> None:
-        self._end(node, _STATUS_OF_OUTCOME.get(event.outcome, "failed"))
-        node.tool, node.result, node.reused = event.tool, event, event.reused
-        node.arguments = node.arguments if event.arguments is None else event.arguments
-        node.output, node.reason = event.output, None if event.outcome == "ok" else event.outcome
-
-    def _waiting(self, event: e.Waiting, node: Node) -> None:
-        node.waiting, node.decided, node.reason = event, None, event.kind
-        if event.tool:
-            node.tool, node.arguments = event.tool, event.arguments
-        self._end(node, "waiting")
-
-    def _decided(self, event: e.Decided, node: Node) -> None:
-        node.decided = event
-
-    def _user_said(self, event: e.UserSaid, node: Node) -> None:
-        node.output = event.text
-        self._end(node, "completed")
-
-
-def tree_of(events: Iterable[e.Event], running: bool = False) -> Tree:
-    """The tree of a stored trace. `running`: whether its process is still there."""
-    tree = Tree(events)
-    if not running:
-        tree.abandon()
-    return tree

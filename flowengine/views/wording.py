@@ -12,6 +12,7 @@ from flowengine.views.styled import Line, Span
 
 _MARKS = {
     "completed": ("✓", "green"),
+    "queued": ("○", "cyan"),
     "running": ("●", "cyan"),
     "failed": ("✗", "red"),
     "damaged": ("✗", "red"),
@@ -92,11 +93,3 @@ def call(tool: Any, arguments: Any) -> Line:
 
 def dotted(*parts: str | None) -> str:
     return " · ".join(filter(None, parts))
-
-
-#: The flags of `flow resume` that answer each kind of wait.
-DECISION_FLAGS = {
-    "approval": ("--approve", "--deny WHY"),
-    "question": ("--answer TEXT",),
-    "in_doubt": ("--rerun", "--skip"),
-}

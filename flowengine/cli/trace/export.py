@@ -26,7 +26,7 @@ def command(run: str, endpoint: str | None, file: str | None, as_json: bool) -> 
     from flowengine.cli.trace import output
     from flowengine.errors import Invalid
     from flowengine.text import counted, printable
-    from flowengine.trace.store import locate
+    from flowengine.trace.locate import locate
     from flowengine.values import Json
     from flowengine.views import exports
 

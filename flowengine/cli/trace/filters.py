@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from flowengine.trace.selection import Selection
 
 _STATUSES = ("completed", "failed", "stopped", "waiting", "interrupted", "diverged")
-_STATUSES_WITHOUT_END = ("running", "unfinished", "damaged")
+_STATUSES_WITHOUT_END = ("queued", "running", "unfinished", "damaged")
 
 _BY_KIND = [
     click.option(

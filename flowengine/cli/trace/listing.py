@@ -24,12 +24,13 @@ def command(limit: int | None, as_json: bool, **given: Any) -> None:
 
     from flowengine.cli.trace import output
     from flowengine.text import printable
-    from flowengine.trace.store import default_store
+    from flowengine.trace.locate import default_store
     from flowengine.views.listing import run_table
 
     store = default_store()
     found = filters.selection(**given).of(store.summaries())
-    runs = list(islice(found, (_ROWS * (not as_json) if limit is None else limit) or None))
+    by_default = None if as_json else _ROWS
+    runs = list(islice(found, by_default if limit is None else limit or None))
     if as_json:
         output.print_json([vars(run) for run in runs])
     elif runs:

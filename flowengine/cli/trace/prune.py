@@ -8,7 +8,7 @@ from flowengine.cli.trace import filters
 _WHY_SPARED = {
     "running": "still running",
     "waiting": "waiting for a person (--status waiting deletes those)",
-    "queued": "that a server is yet to finish (--status unfinished or interrupted deletes those)",
+    "queued": "that a server or worker is yet to finish (--status queued deletes those)",
     "batch": "of a batch that is not finished (--label batch=ID deletes those)",
     "forked": "needed by a fork that can be resumed",
 }
@@ -35,8 +35,8 @@ def command(
     from flowengine.cli.trace import output
     from flowengine.errors import Invalid
     from flowengine.text import counted
+    from flowengine.trace.locate import default_store
     from flowengine.trace.selection import moment
-    from flowengine.trace.store import default_store
     from flowengine.views.listing import run_table
 
     if older_than is None and keep is None and not any(given.values()):

@@ -19,11 +19,13 @@ def command(run: str, at: str | None, follow: bool, unfold: bool, as_json: bool)
     from flowengine.views.report import Report
 
     if follow:
+        import asyncio
+
         from flowengine.views.following import follow_as_json, follow_as_progress
 
         if as_json and at is None:
-            return follow_as_json(run, output.print_json_line)
-        run = follow_as_progress(run, quiet=as_json)
+            return asyncio.run(follow_as_json(run, output.print_json_line))
+        run = asyncio.run(follow_as_progress(run, quiet=as_json))
     report = Report.of(run)
     view = report if at is None else CloseUp(report, at)
     if as_json:

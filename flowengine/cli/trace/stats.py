@@ -13,7 +13,7 @@ def command(as_json: bool, **given: Any) -> None:
     """Add up cost, time, cache hits and errors over many runs."""
     from flowengine.cli.trace import output
     from flowengine.text import printable
-    from flowengine.trace.store import default_store
+    from flowengine.trace.locate import default_store
     from flowengine.views.stats import stats_of
 
     store = default_store()

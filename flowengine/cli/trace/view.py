@@ -25,9 +25,8 @@ def command(run: str, other: str | None, output: str | None, as_json: bool) -> N
 
     reports = [Report.of(each) for each in (run, other) if each is not None]
     traces = [report.trace for report in reports]
-    running = [report.trace.location for report in reports if report.running]
     path = Path(output) if output else default_path(traces)
-    save(render_page(*traces, running=running), path, traces)
+    save(render_page(*traces), path, traces)
     if as_json:
         return print_json({"page": str(path), "runs": [report.run for report in reports]})
     click.echo(printable(str(path)))

@@ -1,28 +1,23 @@
 """The agent loop: ask, look at `stop_reason`, run the tools, append, again."""
 
-import json
-import re
-from functools import partial
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from flowengine.compiler.plan import Agent
-from flowengine.runtime.agent.attachments import attachments
-from flowengine.runtime.agent.call_order import CallOrder
-from flowengine.runtime.branches import map_concurrently
-from flowengine.runtime.conversation import Conversation
-from flowengine.runtime.gate.models import ModelCalls
-from flowengine.runtime.gate.tools import Offered, ToolCalls
+from flowengine.runtime.agent.output import read_answer, with_schema
+from flowengine.runtime.agent.turn_calls import run_calls
+from flowengine.runtime.attachments import files_of
+from flowengine.runtime.conversation import Conversation, Segment
+from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.halts import Halt, failure, limit_reached
-from flowengine.schemas import schema_errors, without_pinned
+from flowengine.runtime.tool_call import Caller, Offered, ToolCall
 from flowengine.templates import Variables
 from flowengine.text import counted, listed, one_line
 from flowengine.trace.events import ModelReply, ToolFinished
 from flowengine.trace.requests import reply_text
-from flowengine.values import Json, decode, encode
+from flowengine.values import Json, encode
 
 _MAX_CORRECTIONS = 2
-_MAX_CALLS_AT_ONCE = 256
-_FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
 class StepResult(NamedTuple):
@@ -31,70 +26,69 @@ class StepResult(NamedTuple):
     errors: list[Json] | None = None  # of a `for_each`
 
 
-async def run_agent(agent: Agent, calls: ToolCalls, variables: Variables) -> StepResult:
-    gate, scope = calls.gate, calls.scope
-    tools = await calls.offered(agent.tools)
+async def run_agent(gate: Gate, agent: Agent, caller: Caller, variables: Variables) -> StepResult:
+    scope, conversation = caller.scope, Conversation()
+    tools = await gate.offered(caller, agent.tools)
     system = agent.system.text(variables) if agent.system else ""
-    definitions = [as_offered(offered) for offered in tools.values()]
-    conversation = Conversation(agent, system if system.strip() else None, definitions)
+    definitions = [offered.as_seen() for offered in tools.values()]
+    segment = conversation.start_segment(agent, system if system.strip() else None, definitions)
     text = agent.prompt.text(variables) if agent.prompt else await gate.next_message(scope, 1, None)
     if text is None:
         return StepResult(None)
     if not text.strip():
         raise failure("the prompt came out empty", scope.at, agent.nodes["prompt"].key)
-    if agent.output is not None and conversation.format is None:
-        text += (
-            f"\n\nAnswer with JSON alone, which fits this JSON Schema: {json.dumps(agent.output)}"
-        )
-    conversation.say(text, attachments(agent, gate, scope, variables))
-    loop, messages = _Loop(conversation, calls, tools), 1
-    scope.wraps_up = loop.model.planner.wraps
-    try:
+    files = [file for template in agent.attach for file in files_of(agent, template, variables)]
+    segment.say(with_schema(text, segment), [gate.read_file(scope, file) for file in files])
+    scope.wraps_up = scope.limits["on_limit"].value == "wrap_up" and bool(tools)
+    loop, messages = _Loop(gate, caller, conversation, tools), 1
+    with closing(loop.models):
         while True:
             messages += 1
             try:
-                outcome = await loop.answer()
+                result = await loop.answer()
             except Halt as halt:  # After a refusal, a user may put it another way.
                 if halt.reason != "allowed_stop_reasons" or not gate.has_message(scope, messages):
                     raise
-                outcome = StepResult(None)
-            if not (text := await gate.next_message(scope, messages, outcome.output)):
-                return outcome
-            conversation.say(text)
-    finally:
-        loop.model.close()
-
-
-def as_offered(offered: Offered) -> Json:
-    """A tool exactly as the model sees it."""
-    tool, definition = offered
-    if definition.server:
-        return definition.server
-    schema = without_pinned(definition.input_schema, tool.pinned)
-    return {"name": definition.name, "description": definition.description, "input_schema": schema}
+                result = StepResult(None)
+            if not (text := await gate.next_message(scope, messages, result.output)):
+                return result
+            loop.segment.say(text)
 
 
 class _Loop:
-    def __init__(self, conversation: Conversation, calls: ToolCalls, tools: dict[str, Offered]):
-        self.conversation, self.calls, self.tools = conversation, calls, tools
-        self.agent, self.scope, self.limits = conversation.agent, calls.scope, calls.scope.limits
-        self.model = ModelCalls(calls.gate, calls.scope, conversation)
-        self.place = self.agent.nodes[""].key
-        self.turn = 0
+    def __init__(
+        self, gate: Gate, caller: Caller, conversation: Conversation, tools: dict[str, Offered]
+    ) -> None:
+        self.gate, self.caller, self.conversation, self.tools = gate, caller, conversation, tools
+        self.scope, self.limits = caller.scope, caller.scope.limits
+        self.models, self.place = gate.model_calls(self.scope), self.agent.nodes[""].key
         self._last_round: Any = None
         self._repeats = self._corrections = 0
 
+    @property
+    def segment(self) -> Segment:
+        return self.conversation.segments[-1]
+
+    @property
+    def agent(self) -> Agent:
+        return self.segment.agent
+
+    @property
+    def _next_turn(self) -> str:
+        return f"{self.scope.at}/turn{self.conversation.turns + 1}"
+
     async def answer(self) -> StepResult:
         """Take turns until the user's last message is answered."""
-        wraps, wrap_up = self.model.planner.wraps, None
+        wraps, wrap_up = self.scope.wraps_up, None
         self._repeats = self._corrections = 0
         content: list[Json] = []  # of one reply, with its parts before a pause
         for turns_left in reversed(range(self.limits["max_turns"].value)):
-            self.turn += 1
             if wraps and not turns_left:
                 wrap_up = wrap_up or "max_turns"
-            request, reply = await self.model.ask(f"{self.scope.at}/turn{self.turn}", wrap_up)
-            self.conversation.add_reply(reply, request.model)
+            request, reply = turn = await self.models.ask_model(
+                self._next_turn, self.segment, wrap_up
+            )
+            self.conversation.add_turn(turn)
             wrap_up, content = request.wrap_up, content + reply.content
             uses = [block for block in reply.content if block.get("type") == "tool_use"]
             if reply.stop_reason == "tool_use" and uses:
@@ -114,26 +108,18 @@ class _Loop:
         raise self._out_of("max_turns", reply)
 
     async def _run_tools(self, uses: list[Json], turn: str) -> list[ToolFinished]:
-        called = [self.tools.get(use["name"]) for use in uses]
-        order = CallOrder([offered is None or offered.tool.is_concurrent for offered in called])
-
-        async def run(index: int, use: Json) -> ToolFinished:
-            at, offered, result = f"{turn}/call{index + 1}", called[index], None
+        calls = []
+        for number, use in enumerate(uses, 1):
+            offered = self.tools.get(use["name"])
             place = offered.tool.node.key if offered else self.place
-            its_turn = partial(order.wait, index)
-            try:
-                result = await self.calls.call(
-                    at, use["name"], use["input"], self.tools, place, its_turn
-                )
-            finally:
-                order.end(index, result is not None)
-            return result
-
-        results = await map_concurrently(run, uses, _MAX_CALLS_AT_ONCE)
-        gate, next_turn = self.calls.gate, f"{self.scope.at}/turn{self.turn + 1}"
-        if gate.own.was_changed and not gate.own[next_turn].turn:
-            results = [self.calls.cut_anew(result, self.tools) for result in results]
-        self.conversation.add_results([(u["id"], r) for u, r in zip(uses, results, strict=True)])
+            calls.append(
+                ToolCall(f"{turn}/call{number}", use["name"], use["input"], self.tools, place)
+            )
+        results = await run_calls(self.gate, self.caller, calls)
+        results = [
+            self.gate.as_sent(*pair, self._next_turn) for pair in zip(results, calls, strict=True)
+        ]
+        self.segment.add_results([(u["id"], r) for u, r in zip(uses, results, strict=True)])
         return results
 
     def _is_stuck(self, results: list[ToolFinished]) -> bool:
@@ -169,7 +155,7 @@ class _Loop:
         halt = limit_reached(key, allowed, message, reply.at, self.scope.at, self.place)
         if reason == "max_tokens" and halt.cause:
             path = (agent.nodes.get("max_tokens") or agent.nodes[""] / "max_tokens").dotted
-            file = "" if agent.file == self.calls.gate.plan.root.file else f"{agent.file}:"
+            file = "" if agent.file == self.gate.root_file else f"{agent.file}:"
             halt.cause.setting = f"{file}{path}={agent.max_tokens * 2}"
         elif reason and reason != "tool_use" and halt.cause:
             halt.cause.setting = f"{allowed.setting}={encode([*allowed.value, reason]).decode()}"
@@ -177,28 +163,19 @@ class _Loop:
 
     def _read_answer(self, content: list[Json], turn: str) -> StepResult | None:
         """The answer; None after telling the model how it misses the schema."""
-        text, schema = reply_text(content), self.agent.output
-        if schema is None:
-            return StepResult(text)
-        ran_at = [at for at, block in enumerate(content) if "tool_use_id" in block]
-        text = reply_text(content[max(ran_at, default=0) :])  # after any server tool
         try:
-            value = decode(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
-            problem = "; ".join(map(str, schema_errors(value, schema)))
+            return StepResult(read_answer(content, self.agent.output))
         except ValueError as error:
-            problem = f"it is not JSON: {error}"
-        if not problem:
-            return StepResult(value)
+            problem = str(error)
         self._corrections += 1
         if self._corrections > _MAX_CORRECTIONS:
-            message = (
-                f"the answer still misses `output` after {_MAX_CORRECTIONS} corrections: {problem}"
+            message = f"the answer still misses `output` after {_MAX_CORRECTIONS} corrections"
+            raise failure(
+                f"{message}: {problem}", self.scope.at, self.agent.nodes["output"].key, turn
             )
-            raise failure(message, self.scope.at, self.agent.nodes["output"].key, turn)
-        self.conversation.say(
-            f"That answer does not fit the JSON Schema: {problem}. Answer again, with the JSON alone."
-        )
-        self.conversation.correcting = True
+        again = "Answer again, with the JSON alone."
+        self.segment.say(f"That answer does not fit the JSON Schema: {problem}. {again}")
+        self.segment.correcting = True
         return None
 
     def _out_of(self, key: str, reply: ModelReply) -> Halt:

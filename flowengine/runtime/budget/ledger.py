@@ -9,14 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from flowengine.compiler.plan import Limit
-
-
-class Spend(NamedTuple):
-    tokens: float = 0
-    dollars: float = 0.0
-
-    def plus(self, other: "Spend", times: float = 1) -> "Spend":
-        return Spend(self.tokens + other.tokens * times, self.dollars + other.dollars * times)
+from flowengine.trace.state import Spend
 
 
 class Need(NamedTuple):

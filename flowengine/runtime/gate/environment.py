@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from flowengine.bindings.base import Resources
 from flowengine.compiler.plan import CREDENTIALS, Model, Plan
 from flowengine.providers import provider_for
-from flowengine.providers.base import Endpoint, Provider
+from flowengine.providers.base import Endpoint
 from flowengine.providers.retries import RateLimiter
 from flowengine.providers.routes import (
     DEFAULT_URLS,
@@ -20,25 +20,11 @@ from flowengine.settings import idle_timeout
 from flowengine.spec.credentials import REDACTED, Setting
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.templates import RenderError
-from flowengine.trace.events import Decided, Waiting
 from flowengine.values import Json
 
 if TYPE_CHECKING:
+    from flowengine.providers.provider import Provider
     from flowengine.providers.transport import Transport
-
-
-class Human:
-    """Nobody: whatever needs a person waits for a resume."""
-
-    is_there = False
-    unsaid: str | None = None  # a message that waits for the agent to finish its answer
-
-    async def decide(self, waiting: Waiting) -> Decided | None:
-        return None
-
-    async def next_message(self, answer: Any) -> str | None:
-        """What follows a single agent's answer, which is None before the first message."""
-        return None
 
 
 class Connections:
@@ -47,7 +33,7 @@ class Connections:
     def __init__(self, new_limiter: Callable[[], RateLimiter] = RateLimiter) -> None:
         self.resources = Resources()
         self._new_limiter = new_limiter
-        self._limiters: dict[str, RateLimiter] = {}
+        self.limiters: dict[str, RateLimiter] = {}
         self._transport: Transport | None = None
 
     @property
@@ -58,10 +44,10 @@ class Connections:
             self._transport = Transport()
         return self._transport
 
-    def limiter(self, endpoint: Endpoint) -> RateLimiter:
-        if endpoint.base_url not in self._limiters:
-            self._limiters[endpoint.base_url] = self._new_limiter()
-        return self._limiters[endpoint.base_url]
+    def limiter(self, provider: "Provider") -> RateLimiter:
+        if (url := provider.endpoint.base_url) not in self.limiters:
+            self.limiters[url] = self._new_limiter()
+        return self.limiters[url]
 
     async def aclose(self) -> None:
         await self.resources.aclose()
@@ -143,13 +129,8 @@ class Environment:
         self.scrub = Scrubber(found.secrets | {text: name for name, text in self.secrets.items()})
         self.secrets |= {name: placeholder(name) for name in unneeded if name in plan.secrets}
 
-    def provider(self, model: Model) -> Provider:
+    def provider(self, model: Model) -> "Provider":
         return self._providers[model]
-
-
-def recorded_env(plan: Plan) -> Json:
-    """The variables that a run would record if it started now."""
-    return without_credentials(plan, "env", _read(plan.env))
 
 
 def _hidden_input(plan: Plan, name: str, problems: Diagnostics) -> str:
@@ -161,7 +142,7 @@ def _hidden_input(plan: Plan, name: str, problems: Diagnostics) -> str:
     return os.environ.get(variable, "")
 
 
-def _providers_for(plan: Plan, variables: Mapping[str, Any]) -> dict[Model, Provider]:
+def _providers_for(plan: Plan, variables: Mapping[str, Any]) -> dict[Model, "Provider"]:
     problems, providers = Diagnostics(), {}
     shared: dict[object, Provider] = {}
     for agent in plan.agents:

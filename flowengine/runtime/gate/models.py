@@ -1,193 +1,210 @@
-"""One agent's calls to its model: reserved, recorded, sent, and tried again."""
+"""One conversation's calls to models: looked up, or else reserved, recorded, sent and retried."""
 
 import asyncio
 import time
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 
-from flowengine.compiler.plan import BUDGETS
-from flowengine.providers.base import Provider, ProviderError, Reply, StreamState
+from flowengine.compiler.plan import BUDGETS, Model
+from flowengine.providers.base import ProviderError, Reply, StreamState
 from flowengine.providers.prices import counters
 from flowengine.providers.retries import PatientRateLimiter, RateLimiter
-from flowengine.runtime.budget.ledger import Account, Spend
-from flowengine.runtime.budget.planner import Admission, BudgetPlanner
-from flowengine.runtime.conversation import Conversation
-from flowengine.runtime.gate.gate import Gate
+from flowengine.runtime.budget.ledger import Account
+from flowengine.runtime.budget.planner import Admission, BudgetPlanner, ModelTry
+from flowengine.runtime.conversation import Segment
+from flowengine.runtime.gate.session import Session, changed_request
 from flowengine.runtime.halts import failure
 from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.replay.difference import Difference
 from flowengine.trace.events import ModelFailed, ModelReply, ModelRequested
 from flowengine.trace.requests import reply_text
-from flowengine.trace.state import Turn, charge_for
+from flowengine.trace.state import Spend, Turn, charge_for
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json
 
 
 class ModelCalls:
-    def __init__(self, gate: Gate, scope: LimitScope, conversation: Conversation) -> None:
-        self.gate, self.scope, self.conversation = gate, scope, conversation
-        self.agent = conversation.agent
-        self.planner = BudgetPlanner(scope, conversation, self._count)
-        self._counts: dict[tuple[str, bool], int | None] = {}
+    def __init__(self, session: Session, scope: LimitScope) -> None:
+        self._session, self._scope, self._mode = session, scope, session.mode
+        self._planner = BudgetPlanner(scope)
+        self._counts: dict[tuple[str, str, bool], int | None] = {}
 
     def close(self) -> None:
-        self.planner.account.close()
+        self._planner.account.close()
 
-    async def ask(self, at: str, wrap_up: str | None) -> Turn:
+    async def ask_model(self, at: str, segment: Segment, wrap_up: str | None) -> Turn:
         """The reply at this turn's address. `wrap_up` names a limit that forbids tools."""
-        was_known = self.gate.own[at].turn is not None
-        turn = self.gate.recorded_turn(self.scope, at, self.conversation, wrap_up)
-        if turn and not was_known:
-            self._charge_recorded(turn)
+        turn = self._session.state[at].turn
+        if turn and turn.request.digest != segment.digest:
+            raise changed_request(self._scope, at, segment.agent.nodes[""].key)
+        turn = turn or self._from_source(at, segment, wrap_up)
         while True:
             if turn:
-                self.scope.note_text(reply_text(turn.reply.content))
-                if not (turn.was_cut or self._has_more_room(turn)):
-                    break
-            with self.scope.working():
-                turn = await self._obtain(at, wrap_up, turn)
-        if turn.request.shortened:
-            self.conversation.shorten()
-        return turn
+                self._scope.note_text(reply_text(turn.reply.content))
+                if not (turn.was_cut or self._has_more_room(turn, segment)):
+                    return turn
+            with self._scope.working():
+                turn = await self._obtain(at, segment, wrap_up, turn)
 
-    def _has_more_room(self, turn: Turn) -> bool:
+    def _from_source(self, at: str, segment: Segment, wrap_up: str | None) -> Turn | None:
+        source, turn = self._mode.source, self._session.source_entry(at).turn
+        if source is None or turn is None:
+            return None
+        if not source.matches(turn.request, segment, self._scope, wrap_up):
+            if self._mode.live_models:
+                return None
+            raise source.differs_in_request(turn.request, segment, wrap_up)
+        request = self._record(replace(turn.request), segment, segment.agent.model)
+        reply = replace(turn.reply, reused=self._mode.live_models or turn.reply.reused)
+        self._session.record(reply)
+        # A fork's steps count what they reuse, so that they end as before. Its run does not.
+        budgets = [budget for budget in self._scope.budgets if budget.owner or not reply.reused]
+        Account(budgets).charge(charge_for(request, reply))
+        if source.edited and not self._mode.live_models:
+            for budget in budgets:
+                if budget.spent > budget.limit.value and budget.limit.place:
+                    message = f"{budget.title} does not cover the recorded calls"
+                    raise source.differs(Difference(at, request.seq, budget.limit.place, message))
+        return Turn(request, reply)
+
+    def _record(self, request: ModelRequested, segment: Segment, model: Model) -> ModelRequested:
+        request.parts, parts = segment.part_keys(model), segment.parts(model)
+        for name, key in request.parts.items():
+            self._session.store_part(key, parts[name])
+        earlier = self._session.state[request.at].asked
+        request.added = None if earlier and earlier.digest == request.digest else segment.added
+        return self._session.record(request)
+
+    def _has_more_room(self, turn: Turn, segment: Segment) -> bool:
         """Whether a resume has raised `max_tokens` for a reply that stopped the run on it."""
         return (
             turn.reply.stop_reason == "max_tokens"
-            and turn.request.max_tokens < self.agent.max_tokens
-            and "max_tokens" not in self.scope.limits["allowed_stop_reasons"].value
-            and self.gate.mode.live_models
+            and turn.request.max_tokens < segment.agent.max_tokens
+            and "max_tokens" not in self._scope.limits["allowed_stop_reasons"].value
+            and self._mode.live_models
         )
 
-    def _charge_recorded(self, turn: Turn) -> None:
-        """A fork's steps count what they reuse, so that they end as before. Its run does not."""
-        source, is_fork = self.gate.mode.source, self.gate.mode.live_models
-        budgets = [budget for budget in self.scope.budgets if budget.owner or not turn.reply.reused]
-        Account(budgets).charge(charge_for(*turn))
-        for budget in budgets if source and source.edited and not is_fork else ():
-            if source and budget.spent > budget.limit.value and budget.limit.place:
-                message = f"{budget.title} does not cover the recorded calls"
-                found = Difference(turn.reply.at, turn.request.seq, budget.limit.place, message)
-                raise source.differs(found)
-
-    async def _obtain(self, at: str, wrap_up: str | None, cut: Turn | None) -> Turn:
-        gate, failures = self.gate, 0
-        gate.allow_model_call(self.scope, at, self.agent.nodes[""].key)
-        limiter = (
-            RateLimiter() if gate.mode.script else gate.connections.limiter(self._provider.endpoint)
-        )
+    async def _obtain(
+        self, at: str, segment: Segment, wrap_up: str | None, cut: Turn | None
+    ) -> Turn:
+        session, scope, tries = self._session, self._scope, 0
+        if not self._mode.live_models:
+            raise session.source.lacks(scope, at, "model call", segment.agent.nodes[""].key)
+        scope.check()
+        session.check_approved(at)
+        scripted = RateLimiter() if self._mode.script else None
         while True:
-            self.scope.check()
-            admission = await self.planner.admit(at, wrap_up, cut)
+            model, tries = segment.agent.model, tries + 1
+            attempt = ModelTry(at, segment, model, partial(self._count, segment, model))
+            limiter = scripted or session.connections.limiter(session.environment.provider(model))
+            admission = await self._planner.admit(attempt, wrap_up, cut)
             wrap_up = admission.wrap_up
-            failures += 1
-            outcome = await self._try(at, admission, limiter, failures)
+            outcome = await self._try(attempt, admission, limiter, tries)
             if isinstance(outcome, Turn):
                 return outcome
             if outcome.retry_in is None:
-                tries = f" ({failures} tries)" if failures > 1 else ""
-                place = self.agent.model.place
-                raise failure(outcome.error + tries, self.scope.at, place, at, external=True)
+                message = outcome.error if tries == 1 else f"{outcome.error} ({tries} tries)"
+                raise failure(message, scope.at, model.place, at, external=True)
             with self._held_by(limiter) if outcome.status == 429 else nullcontext():
-                await self.scope.sleep(outcome.retry_in)
+                await scope.sleep(outcome.retry_in)
+            scope.check()
 
     def _held_by(self, limiter: RateLimiter) -> AbstractContextManager[None]:
         """In a batch, the other rows make the rate limit, so it costs this one no time."""
-        return self.scope.queued() if isinstance(limiter, PatientRateLimiter) else nullcontext()
+        return self._scope.queued() if isinstance(limiter, PatientRateLimiter) else nullcontext()
 
-    @property
-    def _provider(self) -> Provider:
-        return self.gate.environment.provider(self.agent.model)
-
-    async def _count(self) -> int | None:
-        key = self.conversation.digest, self.conversation.shortened
-        if key not in self._counts and not self.gate.mode.script:
-            request = self.conversation.request(self.agent.max_tokens, forbid_tools=False)
-            self._counts[key] = await self._provider.count(self.gate.connections.transport, request)
+    async def _count(self, segment: Segment, model: Model) -> int | None:
+        session, key = self._session, (model.name, segment.digest, segment.shortened)
+        if key not in self._counts and not self._mode.script:
+            request = segment.request(model, segment.agent.max_tokens, forbid_tools=False)
+            provider = session.environment.provider(model)
+            self._counts[key] = await provider.count(session.connections.transport, request)
         return self._counts.get(key)
 
     async def _try(
-        self, at: str, admission: Admission, limiter: RateLimiter, tries: int
+        self, attempt: ModelTry, admission: Admission, limiter: RateLimiter, tries: int
     ) -> Turn | ModelFailed:
-        grant, spent = admission.grant, Spend()
+        record, spent = self._session.record, Spend()
         error: ProviderError | None = None
         try:
             with self._held_by(limiter):
                 await limiter.admit()
             try:
-                self.scope.check()
-                asked = self._record_request(at, admission)
-                stream = StreamState(partial(self.gate.journal.text, at))
-                started = time.monotonic()
+                self._scope.check()
+                asked = self._record(self._requested(attempt, admission), *attempt[1:3])
+                stream = StreamState(partial(self._session.journal.text, attempt.at))
+                began = time.monotonic()
                 try:
-                    reply = await self._send(asked, stream)
+                    reply = await self._send(attempt, asked, stream)
                 except ProviderError as caught:
-                    error = caught
-                    failed = self._failed(at, str(error), stream)
+                    error, failed = caught, self._failed(attempt, str(caught), stream)
                     failed.status, failed.retry_in = error.status, limiter.delay(error, tries)
                     spent = charge_for(asked, failed)
-                    return self.gate.record(failed)
+                    return record(failed)
                 except asyncio.CancelledError:
-                    failed = self._failed(at, "it was interrupted", stream)
-                    spent = charge_for(asked, self.gate.record(failed))
+                    failed = self._failed(attempt, "it was interrupted", stream)
+                    spent = charge_for(asked, record(failed))
                     raise
             finally:
                 limiter.done(error)
-            answered = self._answered(at, reply, time.monotonic() - started)
+            answered = _answered(attempt, reply, time.monotonic() - began)
             spent = charge_for(asked, answered)
-            self.planner.hold(total_tokens(answered.usage) or asked.reserved_tokens)
-            return Turn(asked, self.gate.record(answered))
+            self._planner.hold(attempt, total_tokens(answered.usage) or asked.reserved_tokens)
+            return Turn(asked, record(answered))
         finally:
-            self.planner.account.settle(grant, spent)
+            self._planner.account.settle(admission.grant, spent)
 
-    def _record_request(self, at: str, admission: Admission) -> ModelRequested:
-        grant, most, conversation = admission.grant, admission.most, self.conversation
-        asked = ModelRequested(
-            at=at,
-            model=self.agent.model.name,
-            parts=conversation.part_keys,
-            digest=conversation.digest,
+    def _requested(self, attempt: ModelTry, admission: Admission) -> ModelRequested:
+        grant, most, wrap_up = admission
+        return ModelRequested(
+            at=attempt.at,
+            model=attempt.model.name,
+            segment=attempt.segment.number,
+            parts={},
+            digest=attempt.segment.digest,
             max_tokens=grant.max_tokens,
             reserved_tokens=int(most.tokens),
             reserved_usd=round(most.dollars, 12),
             lowered_by=grant.lowered_by.key if grant.lowered_by else None,
-            wrap_up=admission.wrap_up,
-            wrapped_under=self.scope.budget_limits if admission.wrap_up in BUDGETS else None,
-            shortened=conversation.shortened,
+            wrap_up=wrap_up,
+            wrapped_under=self._scope.budget_limits if wrap_up in BUDGETS else None,
+            shortened=attempt.segment.shortened,
         )
-        self.gate.record_request(asked, conversation)
-        return asked
 
-    async def _send(self, asked: ModelRequested, stream: StreamState) -> Reply:
+    async def _send(self, attempt: ModelTry, asked: ModelRequested, stream: StreamState) -> Reply:
+        session = self._session
         # Else a power cut could lose the reservation. A default is not worth a sync a call.
-        if not all(budget.is_default for budget in self.scope.budgets):
-            await self.gate.journal.sync()
-        request = self.conversation.request(asked.max_tokens, asked.wrap_up is not None)
-        if script := self.gate.mode.script:
-            return await script(asked.at, request)
-        return await self._provider.send(self.gate.connections.transport, request, stream)
+        if not all(budget.is_default for budget in self._scope.budgets):
+            await session.journal.sync()
+        request = attempt.segment.request(attempt.model, asked.max_tokens, bool(asked.wrap_up))
+        if self._mode.script:
+            return await self._mode.script(asked.at, request)
+        provider = session.environment.provider(attempt.model)
+        return await provider.send(session.connections.transport, request, stream)
 
-    def _cost(self, usage: Json) -> float | None:
-        price = self.planner.price
-        return round(price.cost(usage), 12) if price and (usage or price.is_free) else None
-
-    def _answered(self, at: str, reply: Reply, seconds: float) -> ModelReply:
-        usage = counters(reply.usage)
-        known = reply.usage if total_tokens(usage) else {}
-        return ModelReply(
-            at=at,
-            content=reply.content,
-            stop_reason=reply.stop_reason,
-            usage=usage if known else {},
-            cost_usd=self._cost(known),
-            details=reply.details,
-            seconds=round(seconds, 3),
-        )
-
-    def _failed(self, at: str, error: str, stream: StreamState) -> ModelFailed:
-        failed = ModelFailed(
-            at=at, error=self.gate.environment.scrub.text(error), billed=stream.billable
-        )
+    def _failed(self, attempt: ModelTry, error: str, stream: StreamState) -> ModelFailed:
+        error = self._session.environment.scrub.text(error)
+        failed = ModelFailed(at=attempt.at, error=error, billed=stream.billable)
         if stream.usage:
-            failed.usage, failed.cost_usd = counters(stream.usage), self._cost(stream.usage)
+            failed.usage, failed.cost_usd = counters(stream.usage), _cost(attempt, stream.usage)
         return failed
+
+
+def _cost(attempt: ModelTry, usage: Json) -> float | None:
+    price = attempt.price
+    return round(price.cost(usage), 12) if price and (usage or price.is_free) else None
+
+
+def _answered(attempt: ModelTry, reply: Reply, seconds: float) -> ModelReply:
+    usage = counters(reply.usage)
+    known = reply.usage if total_tokens(usage) else {}
+    return ModelReply(
+        at=attempt.at,
+        content=reply.content,
+        stop_reason=reply.stop_reason,
+        usage=usage if known else {},
+        cost_usd=_cost(attempt, known),
+        details=reply.details,
+        seconds=round(seconds, 3),
+    )

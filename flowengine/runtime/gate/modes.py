@@ -1,13 +1,18 @@
-"""What the gate may reuse, and what it may let happen."""
+"""What the gate may reuse, and what it may let happen. Only the gate looks inside a mode."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from flowengine.bindings.base import Definition, ToolResult
-from flowengine.compiler.plan import Tool
+from flowengine.compiler.plan import Plan, Tool
 from flowengine.providers.base import Reply, Request
+from flowengine.runtime.gate.environment import Environment
 from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.trace import events as e
+from flowengine.values import Json
+
+#: A model's stand-in, which is given the turn's address.
+Script = Callable[[str, Request], Awaitable[Reply]]
 
 
 class Stubs:
@@ -21,7 +26,7 @@ class Stubs:
         return None
 
     def result(self, tool: Tool, call: e.ToolStarted) -> ToolResult | None:
-        """None lets the tool run. Raises ToolError as a tool does, or an Halt."""
+        """None lets the tool run. Raises ToolError as a tool does, or a Halt."""
         return None
 
 
@@ -29,10 +34,9 @@ class Stubs:
 class Mode:
     source: RecordedRun | None = None
     live_models: bool = True  # else a request that the source lacks is a divergence
-    live_tools: bool = True
+    live_tools: bool = True  # else nothing happens at all
     reuse_tools: bool = True  # else tools run even if the source holds their results
-    #: Stand-ins for tests: a model by the turn's address, and tools.
-    script: Callable[[str, Request], Awaitable[Reply]] | None = None
+    script: Script | None = None
     stubs: Stubs = field(default_factory=Stubs)
 
     @property
@@ -40,6 +44,33 @@ class Mode:
         """Real ones, and no script."""
         return self.live_models and self.script is None
 
-    @property
-    def offline(self) -> bool:
-        return not (self.live_models or self.live_tools)
+    def environment(
+        self, plan: Plan, inputs: Json, recorded: Mapping[str, str | None] | None = None
+    ) -> Environment:
+        """`recorded` is by default the source's `env`. Raises Invalid."""
+        if recorded is None:
+            recorded = self.source.state.env if self.source else {}
+        tools, models, unneeded = self.live_tools, self.calls_models, self.stubs.unneeded
+        return Environment(plan, recorded, inputs, tools=tools, models=models, unneeded=unneeded)
+
+
+class Live(Mode):
+    """Whatever the run's own trace lacks is performed."""
+
+
+class Fork(Mode):
+    """What another run holds is reused, and the rest is performed."""
+
+
+class Replay(Mode):
+    """Everything is read from a recorded run."""
+
+    def __init__(self, source: RecordedRun | None) -> None:
+        super().__init__(source, live_models=False, live_tools=False)
+
+
+class Test(Mode):
+    """Recorded results come through the stubs, so arguments and approvals are checked afresh."""
+
+    def __init__(self, source: RecordedRun | None, script: Script | None, stubs: Stubs) -> None:
+        super().__init__(source, not source, reuse_tools=False, script=script, stubs=stubs)

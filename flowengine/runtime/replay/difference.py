@@ -21,9 +21,12 @@ class Difference(NamedTuple):
     diff: str = ""
     is_gap: bool = False  # one run makes a call that the other does not
 
+    @property
+    def headline(self) -> str:
+        return f"at `{self.at}`: {self.message}" if self.at else f"in its outcome: {self.message}"
+
     def __str__(self) -> str:
-        where = f"at `{self.at}`" if self.at else "in its outcome"
-        return f"the run diverges {where}: {self.message}\n{self.diff}".rstrip()
+        return f"the run diverges {self.headline}\n{self.diff}".rstrip()
 
 
 def _lines(value: Any, path: str = "") -> Iterator[str]:

@@ -14,7 +14,7 @@ def replay_outcome(
     derived: RunFinished, source: RecordedRun, root: Workflow, whole: bool
 ) -> RunFinished:
     """`whole`: tools were replayed too, so every call and the result must be the same."""
-    recorded = source.recording.finished
+    recorded = source.state.finished
     was_complete = recorded is not None and recorded.status == "completed"
     expects_all = whole and (was_complete or source.edited)
     difference = source.first_difference(partial(_place_of, root), expects_all)
@@ -29,6 +29,7 @@ def replay_outcome(
             message = derived.error or "every call is the same, but the result is not"
             difference = Difference("", 0, root.graph.result_place, message, diff(before, now))
     if difference:
+        source.divergence = difference
         cause = Cause(at=difference.at, place=str(difference.place))
         error = f"{difference.place}: {difference}"
         return replace(

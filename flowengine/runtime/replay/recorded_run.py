@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from flowengine.compiler.plan import BUDGETS, Step
-from flowengine.runtime.conversation import Conversation
+from flowengine.runtime.conversation import Segment
 from flowengine.runtime.halts import Halt
 from flowengine.runtime.limit_scope import LimitScope
-from flowengine.runtime.replay.difference import Difference
+from flowengine.runtime.replay.difference import Difference, request_difference
 from flowengine.spec.source import Place
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import (
@@ -21,7 +21,7 @@ from flowengine.trace.events import (
     is_within,
     parent_of,
 )
-from flowengine.trace.requests import Requests
+from flowengine.trace.requests import Requests, whole_request
 from flowengine.trace.state import Entry, RunState
 
 
@@ -35,9 +35,10 @@ class RecordedRun:
     load_earlier: Callable[[], "RecordedRun | None"] = lambda: None
 
     def __post_init__(self) -> None:
-        self.recording = RunState(self.trace.events)
+        self.state = RunState(self.trace.events)
         self.keeps_effects = False  # the fork goes on with a batch's row
         self.differences: list[Difference] = []
+        self.divergence: Difference | None = None  # the one that its replay reported
         self._used: set[str] = set()
         self._steps = {step.id.partition("#")[2] for step in self.trace.start.outline}
 
@@ -53,7 +54,7 @@ class RecordedRun:
     def effects(self) -> dict[str, list[Entry]]:
         """By digest, the unsafe calls of this run, or those of an earlier one if it made more."""
         found: dict[str, list[Entry]] = {}
-        for entry in self.recording.entries.values():
+        for entry in self.state.entries.values():
             if entry.had_effect and entry.tool_started:
                 found.setdefault(entry.tool_started.digest, []).append(entry)
         for call, entries in (self._earlier.effects if self._earlier else {}).items():
@@ -62,7 +63,7 @@ class RecordedRun:
 
     def holder_of(self, at: str) -> "RecordedRun":
         """This run; or, if it is a fork that did not get so far, the run that it would reuse."""
-        entry = self.recording[at]
+        entry = self.state[at]
         is_here = entry.turn or entry.tool_started or entry.tool_finished or entry.decided
         if is_here or entry.said or self._earlier is None or self._earlier._is_fresh(at):
             return self
@@ -70,11 +71,11 @@ class RecordedRun:
 
     def __getitem__(self, at: str) -> Entry:
         self._used.add(at)
-        return Entry() if self._is_fresh(at) else self.holder_of(at).recording[at]
+        return Entry() if self._is_fresh(at) else self.holder_of(at).state[at]
 
     def pass_over(self, at: str) -> None:
         """What a fork reused inside a call before that was denied is no call to look for."""
-        for inner in self.recording[at].inside:
+        for inner in self.state[at].inside:
             self._used.add(inner)
             self.pass_over(inner)
 
@@ -83,11 +84,11 @@ class RecordedRun:
         start = self.fresh_from
         if start is None or is_within(at, start):
             # A user's messages are a chat's inputs, and stay unless `fresh_from` is one of them.
-            return start is not None and (at == start or not self.holder_of(at).recording[at].said)
+            return start is not None and (at == start or not self.holder_of(at).state[at].said)
         parts = at.split("/")
         for depth, (mine, other) in enumerate(zip(parts, start.split("/"), strict=False)):
             if mine != other:
-                fork = self.recording["/".join([*parts[:depth], other])]
+                fork = self.state["/".join([*parts[:depth], other])]
                 (kind, number), (other_kind, other_number) = _numbered(mine), _numbered(other)
                 is_step = fork.started or fork.finished  # which may be named `round1`
                 return not is_step and kind == other_kind != "call" and number > other_number
@@ -97,17 +98,26 @@ class RecordedRun:
         self.differences.append(difference)
         return Halt("diverged")
 
+    def differs_in_request(
+        self, request: ModelRequested, now: Segment, wrap_up: str | None
+    ) -> Halt:
+        at, agent = request.at, now.agent
+        before = self.requests.request(at) or {}
+        after = whole_request(now.parts(agent.model), now.messages, bool(wrap_up))
+        sources = self.state.sources
+        return self.differs(request_difference(at, request.seq, before, after, agent, sources))
+
     def matches(
         self,
         request: ModelRequested,
-        conversation: Conversation,
+        segment: Segment,
         scope: LimitScope,
         wrap_up: str | None,
     ) -> bool:
-        if request.digest != conversation.digest:
+        if request.digest != segment.digest:
             return False
         if (holder := self.holder_of(request.at)) is not self:
-            return holder.matches(request, conversation, scope, wrap_up)
+            return holder.matches(request, segment, scope, wrap_up)
         if not self.edited:  # A resume may have changed the settings of later turns.
             return True
         if request.wrap_up in BUDGETS and wrap_up is None:
@@ -116,28 +126,28 @@ class RecordedRun:
             ends_alike = wraps and is_alike
         else:
             ends_alike = request.wrap_up == wrap_up
-        settings = conversation.part_keys["settings"]
-        is_as_resumed = self.recording.was_changed and settings in self.recording.parts
+        settings = segment.part_keys(segment.agent.model)["settings"]
+        is_as_resumed = self.state.was_changed and settings in self.state.parts
         return ends_alike and (request.parts.get("settings") == settings or is_as_resumed)
 
     def _ending_around(self, at: str) -> StepFinished | RunFinished | None:
         """How the innermost step ended that holds this address and was started."""
-        while not self.recording[at].started:
+        while not self.state[at].started:
             at = parent_of(at)
-        return self.recording[at].finished if at else self.recording.finished
+        return self.state[at].finished if at else self.state.finished
 
     def _is_outdated(self, ended: StepFinished | RunFinished) -> bool:
         """Whether a resume would have opened the step again, and did not get so far."""
         is_open = isinstance(ended, StepFinished) and not ended.settled
-        return is_open and ended.seq < self.recording.resumed_seq
+        return is_open and ended.seq < self.state.resumed_seq
 
     def was_held_back(self, at: str, step: Step) -> bool:
         """Whether the step was ready to start when the work around it was halted."""
-        entry, prefix = self.recording[at], at.rpartition("/")[0]
+        entry, prefix = self.state[at], at.rpartition("/")[0]
         if entry.started or entry.finished or step.id.partition("#")[2] not in self._steps:
             return False
         ended = self._ending_around(at)
-        needs = (self.recording[f"{prefix}/{name}".lstrip("/")] for name in step.needs)
+        needs = (self.state[f"{prefix}/{name}".lstrip("/")] for name in step.needs)
         was_halted = ended is not None and ended.status not in ("completed", "waiting")
         return was_halted and all(need.is_settled for need in needs)
 
@@ -153,8 +163,8 @@ class RecordedRun:
         if ended is None or self._is_outdated(ended):
             return True
         if not self.edited:
-            return ended.status != "completed" or self.recording.was_changed
-        if ended.status == "completed" or not self.recording[scope.at].started:
+            return ended.status != "completed" or self.state.was_changed
+        if ended.status == "completed" or not self.state[scope.at].started:
             return False
         if ended.cause is None:
             return True
@@ -164,7 +174,7 @@ class RecordedRun:
 
     def reconcile(self, derived: StepFinished) -> StepFinished:
         """What timing or a server decided cannot be derived again, so it is read."""
-        recorded = self.recording[derived.at].finished
+        recorded = self.state[derived.at].finished
         if recorded is None or derived.status == recorded.status == "completed":
             return derived
         if self._is_outdated(recorded):
@@ -183,7 +193,7 @@ class RecordedRun:
         """`whole`: a recorded call that was never reached is a difference too."""
         found = list(self.differences)
         if whole and not found:
-            for at, entry in self.recording.entries.items():
+            for at, entry in self.state.entries.items():
                 call: Event | None = entry.turn.request if entry.turn else entry.tool_finished
                 call = call or (entry.waiting if entry.decided else None)
                 if call and at not in self._used:

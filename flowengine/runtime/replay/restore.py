@@ -21,16 +21,16 @@ from flowengine.trace.store import TraceStore
 from flowengine.values import Json
 
 
-def fork_source(trace: Trace, edited: bool, at: str | None) -> RecordedRun:
+def fork_source(
+    trace: Trace, edited: bool, at: str | None, store: TraceStore | None = None
+) -> RecordedRun:
+    """With a `store`, an unfinished fork also stands for the run that it would have reused."""
     source = RecordedRun(trace, edited, at)
-    source.recording.reopen_failures()
+    source.state.reopen_failures()
+    finished = source.state.finished
+    if store and not (finished and finished.status == "completed"):
+        source.load_earlier = partial(forked_from, trace.start, store, edited)
     return source
-
-
-def link_to_earlier(source: RecordedRun, store: TraceStore) -> None:
-    finished = source.recording.finished
-    if not (finished and finished.status == "completed"):
-        source.load_earlier = partial(forked_from, source.trace.start, store, source.edited)
 
 
 def forked_from(started: RunStarted, store: TraceStore, edited: bool = False) -> RecordedRun | None:
@@ -42,8 +42,7 @@ def forked_from(started: RunStarted, store: TraceStore, edited: bool = False) ->
         trace = LooseFile(path).read(file)
     else:
         return None
-    source = fork_source(trace.whole(), edited or started.forked_edited, started.forked_at)
-    link_to_earlier(source, store)
+    source = fork_source(trace.whole(), edited or started.forked_edited, started.forked_at, store)
     source.folder, source.keeps_effects = folder_of(trace.start, store), "batch" in started.labels
     return source
 
@@ -68,11 +67,11 @@ def plan_for(
     """The recorded workflow or a file of today, under the recorded --model and --set."""
     started, sources, earlier = (
         source.trace.start,
-        source.recording.sources,
-        source.recording.overrides,
+        source.state.sources,
+        source.state.overrides,
     )
     if workflow is None:
-        files, name = recorded_files(started, source.recording, store, offline), started.workflow
+        files, name = recorded_files(started, source.state, store, offline), started.workflow
     else:
         files, source.folder = Files(Path.cwd()), folder_of(started, store)
         name = files.name_of(workflow)
@@ -81,7 +80,7 @@ def plan_for(
             for text in earlier
             if not is_outdated(text, sources, started.workflow, files, name)
         ]
-    model = model or forced_model(started, source.recording, overrides)
+    model = model or forced_model(started, source.state, overrides)
     return compile_plan(files, name, model, [*earlier, *overrides])
 
 

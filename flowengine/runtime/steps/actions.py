@@ -20,13 +20,14 @@ from flowengine.compiler.plan import (
 )
 from flowengine.errors import Invalid
 from flowengine.runtime.agent.loop import StepResult, run_agent
-from flowengine.runtime.gate.tools import ToolCalls
+from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.halts import failure, limit_reached
 from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.steps.scheduler import Scheduler, limits_of
+from flowengine.runtime.tool_call import Caller, ToolCall
 from flowengine.templates import Variables, holds, render_tree
 from flowengine.text import counted
-from flowengine.trace.events import StepStarted, Waiting, is_within
+from flowengine.trace.events import StepStarted, Waiting
 from flowengine.trace.requests import excerpt
 from flowengine.values import Json, as_text, digest, encode
 
@@ -57,25 +58,28 @@ async def perform(
                 scheduler, action.workflow, inputs, scope.limits, step.limits, scope
             )
     descend = partial(_workflow_tool, scheduler, scope, isinstance(action, Agent))
-    calls = ToolCalls(scheduler.gate, scope, variables["inputs"], descend)
+    caller = Caller(scope, variables["inputs"], descend, isinstance(action, Agent))
     if isinstance(action, Agent):
-        return await run_agent(action, calls, variables)
-    return await _call(step, action, calls, variables)
+        return await run_agent(scheduler.gate, action, caller, variables)
+    return await _call(scheduler.gate, step, action, caller, variables)
 
 
-async def _call(step: Step, action: Call, calls: ToolCalls, variables: Variables) -> StepResult:
-    tools = await calls.offered([action.use])
-    at, place, name = f"{calls.scope.at}/call1", (step.node / "with").key, next(iter(tools))
-    result = await calls.call(at, name, render_tree(action.arguments, variables), tools, place)
+async def _call(
+    gate: Gate, step: Step, call: Call, caller: Caller, variables: Variables
+) -> StepResult:
+    tools, owner = await gate.offered(caller, [call.use]), caller.scope.at
+    at, place, name = f"{owner}/call1", (step.node / "with").key, next(iter(tools))
+    arguments = render_tree(call.arguments, variables)
+    result = await gate.call_tool(caller, ToolCall(at, name, arguments, tools, place))
     if result.outcome == "ok":
-        inner = calls.gate.own[f"{at}/{name}"].finished  # if the tool is a workflow
+        inner = gate.settled(f"{at}/{name}")  # if the tool is a workflow
         return StepResult(result.output, inner.reason if inner else None)
     if result.outcome == "skipped":  # A person has said to go on without it.
         return StepResult(None)
     how = "was not run" if result.outcome == "denied" else "failed"
     cause = (excerpt(result.output, MAX_ERROR_CHARACTERS) or as_text(result.output)).rstrip()
-    message = calls.gate.recorded_error(calls.scope.at, result) or f"`{name}` {how}: {cause}"
-    halt = failure(message, calls.scope.at, step.node.key, at)
+    message = gate.step_error(owner, result, f"`{name}` {how}: {cause}")
+    halt = failure(message, owner, step.node.key, at)
     halt.is_worth_a_retry = result.outcome != "denied"
     raise halt
 
@@ -90,7 +94,7 @@ async def _ask(
         choices = [as_text(choice) for choice in choices]
     key = digest(encode([question, choices]))
     asked = Waiting(at=scope.at, kind="question", digest=key, question=question, choices=choices)
-    return StepResult((await scheduler.gate.decision(scope, asked, ask.question.place)).text)
+    return StepResult((await scheduler.gate.ask_human(scope, asked, ask.question.place)).text)
 
 
 async def _group(
@@ -101,10 +105,8 @@ async def _group(
     previous: Json = {}
     wrapped_up = None
     for number in range(1, group.rounds.value + 1):
-        at, inside = (
-            f"{scope.at}/round{number}",
-            {**variables, "round": number, "previous": previous},
-        )
+        inside = {**variables, "round": number, "previous": previous}
+        at = f"{scope.at}/round{number}"
         outcome, after = await scheduler.graph(group.graph, scope, at, inside)
         wrapped_up = wrapped_up or outcome.reason
         if holds(group.until, after):
@@ -128,7 +130,7 @@ async def _sub_workflow(
     outer: LimitScope,
 ) -> StepResult:
     limits = limits_of(workflow, False, around, own)
-    scope = LimitScope(outer, outer.at, limits, scheduler.gate.own[outer.at])
+    scope = scheduler.gate.scope(outer, outer.at, limits)
     return await scheduler.workflow(workflow, scope, inputs)
 
 
@@ -148,9 +150,9 @@ async def _workflow_tool(
     if finished.status == "completed":
         return ToolResult(finished.output)
     partial_answer = f" Its last text: {as_text(finished.output)}" if finished.output else ""
-    effects = " Its effects may have happened." * (not tool.spec.idempotent)
+    effects = "" if tool.spec.idempotent else " Its effects may have happened."
     message = f"The workflow {finished.status}: {finished.error}.{effects}{partial_answer}"
-    holds_unknown = any(is_within(inner, at) for inner in scheduler.gate.own.unknown)
+    holds_unknown = scheduler.gate.holds_unknown_call(at)
     if not tool.spec.idempotent and (finished.reason == "timeout" or holds_unknown):
         raise ResultLost(message)
     raise ToolError(message)

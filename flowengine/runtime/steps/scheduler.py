@@ -10,7 +10,7 @@ from typing import Any
 from flowengine.compiler.budgets import default_budget
 from flowengine.compiler.plan import SCOPED, Graph, Limit, Limits, Step, Workflow
 from flowengine.runtime.agent.loop import StepResult
-from flowengine.runtime.branches import map_concurrently
+from flowengine.runtime.branches import Branches, map_concurrently
 from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.halts import Halt, combined, failure, waiting
 from flowengine.runtime.limit_scope import LimitScope
@@ -54,9 +54,10 @@ class Scheduler:
 
     async def workflow(self, workflow: Workflow, scope: LimitScope, inputs: Json) -> StepResult:
         """`scope` already holds the workflow's limits."""
-        variables = {"inputs": inputs, "env": self.gate.environment.env}
-        async with scope.timed(self.gate.mode.live_models):
-            return (await self.graph(workflow.graph, scope, scope.at, variables))[0]
+        async with self.gate.timed(scope):
+            return (await self.graph(workflow.graph, scope, scope.at, self.gate.variables(inputs)))[
+                0
+            ]
 
     async def graph(
         self, graph: Graph, scope: LimitScope, at: str, variables: Variables
@@ -65,33 +66,26 @@ class Scheduler:
         visible: Json = {}
         variables = {**variables, "steps": ChainMap(visible, variables.get("steps", {}))}
         settled: dict[str, StepFinished] = {}
-        halts: dict[str, Halt] = {}
-        awaited = {step.name: len(step.needs) for step in graph.steps}
-        followers: dict[str, list[Step]] = {}
-        for step in graph.steps:
+        awaited = [len(step.needs) for step in graph.steps]
+        followers: dict[str, list[int]] = {}
+        for number, step in enumerate(graph.steps):
             for name in step.needs:
-                followers.setdefault(name, []).append(step)
+                followers.setdefault(name, []).append(number)
 
-        async def run(step: Step) -> None:
-            try:
-                address = f"{at}/{step.name}" if at else step.name
-                settled[step.name] = await self._step(step, scope, address, variables)
-            except Halt as halt:
-                halts[step.name] = halt
-                return
+        async def run(number: int) -> None:
+            step = graph.steps[number]
+            address = f"{at}/{step.name}" if at else step.name
+            settled[step.name] = await self._step(step, scope, address, variables)
             visible[step.name] = _visible(settled[step.name], step)
             for follower in followers.get(step.name, ()):
-                awaited[follower.name] -= 1
-                if not awaited[follower.name]:
-                    tasks.create_task(run(follower))
+                awaited[follower] -= 1
+                if not awaited[follower]:
+                    branches.start(follower)
 
-        async with asyncio.TaskGroup() as tasks:
-            for step in graph.steps:
-                if not step.needs:
-                    tasks.create_task(run(step))
+        branches = Branches(self.gate, run, len(graph.steps))
+        halts = await branches.run(number for number, count in enumerate(awaited) if not count)
         if halts or scope.halted:
-            ordered = [halts[step.name] for step in graph.steps if step.name in halts]
-            raise combined([scope.halted, *ordered] if scope.halted else ordered)
+            raise combined([scope.halted, *halts] if scope.halted else halts)
         parts = [settled[step.name] for step in graph.steps]
         if graph.result is None:
             return _gathered(visible[graph.steps[-1].name].get("output"), parts), variables
@@ -107,7 +101,8 @@ class Scheduler:
         try:
             if not holds(step.when, variables):
                 skipped = StepFinished(at=at, step=step.id, status="skipped", settled=True)
-                return self.gate.record(skipped)
+                self.gate.record(skipped)
+                return skipped
             if step.for_each is None:
                 return await self._one(step, parent, at, variables)
             items = render_tree(step.for_each.items, variables)
@@ -134,7 +129,7 @@ class Scheduler:
             self.gate.allow_step(scope, at, step)
             return await self._one(step, scope, at, {**variables, fan.name: item, "index": index})
 
-        parts = await map_concurrently(run, items, fan.concurrency)
+        parts = await map_concurrently(self.gate, run, items, fan.concurrency)
         errors = [
             {"index": index, "status": part.status, "reason": part.reason, "error": part.error}
             for index, part in enumerate(parts)
@@ -153,9 +148,9 @@ class Scheduler:
 
     async def _tries(self, step: Step, variables: Variables, scope: LimitScope) -> StepResult:
         """A further try is a resume in small: recorded calls are read, and the failed one made."""
-        gate, before = self.gate, self.gate.own[scope.at]
-        while before.retries < step.retry and not gate.mode.offline:
-            attempt = LimitScope(scope, scope.at, {}, before, retrying=True)
+        gate = self.gate
+        while (retries := gate.retries(scope.at)) is not None and retries < step.retry:
+            attempt = gate.scope(scope, scope.at, {}, retrying=True)
             try:
                 return await self._perform(self, step, attempt, variables)
             except Halt as raised:
@@ -164,7 +159,7 @@ class Scheduler:
                     raise halt from None
             scope.check()
             gate.record(StepRetried(at=scope.at, error=str(halt), call=halt.cause.call))
-            await scope.sleep(min(0.125 * 2.0**before.retries, 8))
+            await scope.sleep(min(0.25 * 2.0**retries, 8))
         return await self._perform(self, step, scope, variables)
 
     async def unit(
@@ -177,15 +172,15 @@ class Scheduler:
     ) -> StepFinished:
         """Do a step's or an item's work in a frame of its own. Raises unless it settles."""
         gate, at = self.gate, started.at
-        scope = LimitScope(parent, at, limits, gate.own[at], tolerant=tolerant)
+        scope = gate.scope(parent, at, limits, tolerant=tolerant)
         gate.record(started)
         finished = StepFinished(at=at, step=started.step, status="completed", settled=True)
         halt = None
         try:
-            async with scope.timed(gate.mode.live_models):
+            async with gate.timed(scope):
                 finished.output, finished.reason, finished.errors = await work(scope)
         except RenderError as error:
-            halt = failure(gate.environment.scrub.text(error.message), at, error.place)
+            halt = failure(gate.scrubbed(error.message), at, error.place)
         except Halt as raised:
             halt = _prevailing(raised, scope)
         except asyncio.CancelledError:
@@ -200,10 +195,10 @@ class Scheduler:
             if halt.status == "stopped":
                 halt.output = scope.last_text if halt.output is None else halt.output
                 finished.output = halt.output
-        if not (halt and halt.status == "diverged"):
-            derived, finished = finished, gate.reconcile(finished)
-            halt = halt if finished is derived else _halt_of(finished)
-        gate.record(finished)
+        if halt and halt.status == "diverged":
+            gate.record(finished)
+        elif (recorded := gate.finish_step(finished)) is not finished:
+            finished, halt = recorded, _halt_of(recorded)
         if finished.settled or halt is None:
             return finished
         parent.halt(halt)

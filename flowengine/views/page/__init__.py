@@ -4,7 +4,6 @@ import base64
 import hashlib
 import html
 import json
-from collections.abc import Container
 from importlib.resources import files
 from string import Template
 
@@ -34,10 +33,9 @@ def _allowed(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def render_page(trace: Trace, other: Trace | None = None, *, running: Container[str] = ()) -> str:
-    """`running` holds the `location` of each trace that a process is still writing."""
+def render_page(trace: Trace, other: Trace | None = None) -> str:
     traces = [trace] if other is None else [trace, other]
-    timelines = [Timeline(each, each.location in running) for each in traces]
+    timelines = [Timeline(each) for each in traces]
     runs = [run_data(timeline) for timeline in timelines]
     comparison = None if other is None else comparison_data(*(each.tree for each in timelines))
     data = json.dumps(

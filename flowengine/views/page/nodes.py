@@ -39,7 +39,7 @@ def _node_data(node: Node, timeline: Timeline) -> Json:
         "name": node.name,
         "status": node.status,
         "start": round(node.begin, 4),
-        "end": round(tree.clock if node in tree.running else node.end, 4),
+        "end": round(tree.clock.seconds if node in tree.running else node.end, 4),
         "seconds": round(tree.seconds(node), 4),
         "tokens": node.tokens,
         "cost": node.cost_usd,

@@ -1,19 +1,20 @@
 """One run as the page's data: how it ended, what it was given, and what the trace lacks."""
 
 import re
-import shlex
 from collections.abc import Iterator
 
 from flowengine.text import listed
 from flowengine.trace.events import COUNTERS, RunResumed, RunStarted, parent_of
+from flowengine.trace.state import pending_of
+from flowengine.trace.status import ACTIVE
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json
+from flowengine.views.advice import advice_for, can_go_on, decision_commands
 from flowengine.views.findings import findings
 from flowengine.views.page.content import bounded, part_data, shown
 from flowengine.views.page.nodes import WAITS, nodes_data
 from flowengine.views.page.timeline import Timeline
 from flowengine.views.tree import Node, Tree
-from flowengine.views.wording import DECISION_FLAGS
 
 _TITLES = {
     "repeated_call": "Repeated call",
@@ -25,7 +26,6 @@ _TITLES = {
     "passed_over": "Passed over",
 }
 _PLACE = re.compile(r"(.+):(\d+):\d+")
-_GO_ON = re.compile(r"\n[^\n]*[Gg]o on with: (flow resume [^\n]*)\Z")
 _LOST_START = RunStarted(format=0, run="", name="Unknown run", workflow="", inputs={}, sources={})
 
 
@@ -34,15 +34,18 @@ def run_data(timeline: Timeline) -> Json:
     start = tree.start or _LOST_START
     openings = [event for event in tree.root.events if isinstance(event, RunStarted | RunResumed)]
     overrides = [override for event in openings for override in event.overrides]
-    nodes, ending = nodes_data(timeline), _ending(tree, start.run)
+    nodes, ending = nodes_data(timeline), _ending(tree)
     totals = tree.finished or tree.root.tally  # The last event knows what damaged lines held.
     nodes[0] |= {"name": start.name, "cost": totals.cost_usd, "tokens": total_tokens(totals.usage)}
     nodes[0]["usage"] = {counter: totals.usage.get(counter, 0) for counter in COUNTERS}
     if error := ending.pop("error", None):
         nodes[0]["error"] = error
-    if timeline.trace.damage or tree.start is None:  # No run can be built on it.
-        ending["command"] = None
-        ending["pending"] = [wait | {"commands": []} for wait in ending["pending"]]
+    pending = pending_of(timeline.trace)
+    reference = start.run if can_go_on(timeline.trace) else None
+    ending["pending"] = [_wait(wait, reference, len(pending) > 1) for wait in pending]
+    if reference and tree.root.status not in ACTIVE:
+        advice = advice_for(tree.finished, reference)
+        ending["command"] = advice[-1].command if advice else None
     found = findings(tree)
     first_agent = next((n.parent.at for n in tree.root.walk() if n.request and n.parent), "")
     is_one_agent = len(tree.root.children) == 1 and first_agent == tree.root.children[0].at
@@ -94,15 +97,12 @@ def _nearest(tree: Tree, at: str) -> Node:
     return tree.nodes[at]
 
 
-def _ending(tree: Tree, run: str) -> Json:
-    """The engine's message is taken apart, so that its place is a link and its command copies."""
-    finished = tree.finished
+def _ending(tree: Tree) -> Json:
+    """The place is taken off the error, so that it can be a link."""
+    finished, ending = tree.finished, {}
     if finished is None:
-        return _no_ending(tree, run)
-    ending: Json = {"pending": [_wait(w, run, len(finished.pending) > 1) for w in finished.pending]}
+        return _no_ending(tree)
     error, cause = tree.root.error or "", finished.cause
-    if go_on := _GO_ON.search(error):
-        error, ending["command"] = error[: go_on.start()], go_on[1]
     if cause and (place := _PLACE.fullmatch(cause.place or "")):
         error = error.removeprefix(f"{cause.place}: ")
         ending["place"] = {"file": place[1], "line": int(place[2])}
@@ -111,8 +111,8 @@ def _ending(tree: Tree, run: str) -> Json:
     return ending | {"error": bounded(error), "cause": cause and _nearest(tree, cause.at).at}
 
 
-def _no_ending(tree: Tree, run: str) -> Json:
-    is_live = tree.root.status == "running"
+def _no_ending(tree: Tree) -> Json:
+    is_live = tree.root.status in ACTIVE
     work = (node for node in tree.root.walk() if node.kind in ("turn", "call") and node.events)
     open_work = [node for node in work if node.status == tree.root.status]
     names = listed(dict.fromkeys(node.tool or node.at for node in open_work))
@@ -122,23 +122,18 @@ def _no_ending(tree: Tree, run: str) -> Json:
     return {
         "error": error + (f" Under way at its last event: {names}." if names else ""),
         "cause": open_work[-1].at if open_work else None,
-        "command": None if is_live else f"flow resume {shlex.quote(run)}",
-        "pending": [],
     }
 
 
-def _wait(wait: Json, run: str, is_one_of_several: bool) -> Json:
+def _wait(wait: Json, run: str | None, is_one_of_several: bool) -> Json:
     at, kind = str(wait.get("at", "")), str(wait.get("kind"))
     about = {"tool": wait.get("tool"), "question": wait.get("question")}
     choices = f" ({listed(wait['choices'])})" if wait.get("choices") else ""
-    where = f" --at {shlex.quote(at)}" * is_one_of_several
     return {
         "at": at,
         "message": WAITS.get(kind, "waits.").format_map(about) + choices,
         "arguments": shown(wait.get("arguments") or None),
-        "commands": [
-            f"flow resume {shlex.quote(run)} {flag}{where}" for flag in DECISION_FLAGS.get(kind, ())
-        ],
+        "commands": decision_commands(kind, run, at if is_one_of_several else None) if run else [],
     }
 
 

@@ -7,19 +7,18 @@ from flowengine.views.tree import Tree
 
 
 class Timeline:
-    def __init__(self, trace: Trace, running: bool) -> None:
+    def __init__(self, trace: Trace) -> None:
         self.trace, self.tree = trace, Tree()
         self.pauses: list[Json] = []
         self._clock: dict[int, float] = {}
         for event in trace.events:
-            before, resumes = self.tree.last_time, self.tree.resumes
+            before, resumes = self.tree.clock.last_time, self.tree.resumes
             self.tree.add(event)
-            self._clock[id(event)] = round(self.tree.clock, 4)
+            self._clock[id(event)] = round(self.tree.clock.seconds, 4)
             if self.tree.resumes > resumes:
-                seconds = max(0.0, self.tree.last_time - before) if before else 0.0
+                seconds = max(0.0, self.tree.clock.last_time - before) if before else 0.0
                 self.pauses.append({"at": self.clock(event), "seconds": seconds})
-        if not running:
-            self.tree.abandon()
+        self.tree.settle(trace.status)
 
     def clock(self, event: Event) -> float:
         return self._clock[id(event)]

@@ -36,7 +36,7 @@ function icon(name) {
 const TONES = {
   bad: ["failed", "timeout", "lost", "rejected", "invalid", "diverged"],
   warn: ["stopped", "denied", "interrupted", "unfinished"],
-  wait: ["waiting", "running"],
+  wait: ["waiting", "queued", "running"],
   good: ["completed"],
   idle: [],
 };

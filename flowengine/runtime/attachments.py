@@ -5,16 +5,11 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from flowengine.compiler.foresight import foreseen_agents
 from flowengine.compiler.plan import Agent, Plan
-from flowengine.runtime.gate.environment import Environment, recorded_env
-from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.halts import failure
-from flowengine.runtime.limit_scope import LimitScope
 from flowengine.spec.attachment import read_attachment
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Unreadable
@@ -22,38 +17,19 @@ from flowengine.templates import RenderError, Template, Variables
 from flowengine.values import Json, as_text, digest, encode, texts_in
 
 
-def attachments(
-    agent: Agent, gate: Gate, scope: LimitScope, variables: Variables
-) -> list[tuple[str, Json]]:
-    """Each file's block, with the key under which the trace stores it."""
-
-    def read(file: _File) -> Json:
-        try:
-            return _block(file, gate.plan, gate.inputs, gate.environment.scrub.text)
-        except ValueError as cause:
-            message = f"cannot attach `{file.path}`: {cause}"
-            raise failure(message, scope.at, file.template.place) from None
-
-    return [
-        gate.attachment(scope, file.path, template.place, partial(read, file))
-        for template in agent.attach
-        for file in _files(agent, template, variables)
-    ]
-
-
-class _File(NamedTuple):
+class File(NamedTuple):
     path: str
     template: Template
     agent: Agent
 
 
-def _files(agent: Agent, template: Template, variables: Variables) -> list[_File]:
+def files_of(agent: Agent, template: Template, variables: Variables) -> list[File]:
     value = template.value(variables)
     paths = value if isinstance(value, list) else [value]
-    return [_File(as_text(path), template, agent) for path in paths if path]
+    return [File(as_text(path), template, agent) for path in paths if path]
 
 
-def _locate(file: _File, plan: Plan, inputs: Json) -> Path:
+def _locate(file: File, plan: Plan, inputs: Json) -> Path:
     (path, template, agent), files = file, plan.files
     beside, here = files.path(files.beside(agent.file, path)), files.path(path)
     if template.is_literal:
@@ -71,7 +47,7 @@ def _locate(file: _File, plan: Plan, inputs: Json) -> Path:
     return chosen
 
 
-def _block(file: _File, plan: Plan, inputs: Json, scrub: Callable[[str], str]) -> Json:
+def block_of(file: File, plan: Plan, inputs: Json, scrub: Callable[[str], str]) -> Json:
     """Raises ValueError."""
     content = read_attachment(_locate(file, plan, inputs))
     if not isinstance(content, str):
@@ -85,47 +61,41 @@ def _block(file: _File, plan: Plan, inputs: Json, scrub: Callable[[str], str]) -
 class Attachments:
     """The files that a run's inputs name, before it starts."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(
+        self, plan: Plan, env: Mapping[str, str], scrub: Callable[[str], str] = str
+    ) -> None:
+        self._plan, self._env, self._scrub = plan, env, scrub
         self._keys: dict[tuple[Path, str], str] = {}
 
-    def _named(self, inputs: Json, env: Mapping[str, str]) -> Iterator[tuple[_File, bool]]:
+    def _named(self, inputs: Json) -> Iterator[tuple[File, bool]]:
         """Each with whether the run needs it to be there already."""
         if not any(agent.attach for agent in self._plan.agents):
             return
-        for agent, variables, is_needed in foreseen_agents(self._plan.root, inputs, env):
+        for agent, variables, is_needed in foreseen_agents(self._plan.root, inputs, self._env):
             for template in agent.attach:
                 with suppress(RenderError):  # It reads a step.
-                    yield from ((file, is_needed) for file in _files(agent, template, variables))
+                    yield from ((file, is_needed) for file in files_of(agent, template, variables))
 
-    def check(self, inputs: Json, env: Mapping[str, str]) -> None:
-        """Raises Invalid."""
-        problems = Diagnostics()
-        for file, is_needed in self._named(inputs, env):
+    def check(self, inputs: Json, problems: Diagnostics) -> None:
+        for file, is_needed in self._named(inputs):
             try:
                 if is_needed and not file.template.is_literal:
                     read_attachment(_locate(file, self._plan, inputs))
             except ValueError as cause:
                 hint = self._plan.files.hint_for_missing(file.path) or "check the input"
                 problems.error(file.template.place, f"cannot attach `{file.path}`: {cause}", hint)
-        problems.raise_errors()
 
     def edited(self, inputs: Json, attached: Mapping[str, Sequence[str]]) -> list[str]:
         """The paths whose content is not what a run attached, given as the keys of its parts."""
         changed = []
-        for file, _ in self._named(inputs, recorded_env(self._plan)):
+        for file, _ in self._named(inputs):
             with suppress(ValueError):  # What is gone has not changed.
                 if file.path in attached and self._key(file, inputs) not in attached[file.path]:
                     changed.append(file.path)
         return changed
 
-    def _key(self, file: _File, inputs: Json) -> str:
+    def _key(self, file: File, inputs: Json) -> str:
         place = _locate(file, self._plan, inputs), file.path
         if place not in self._keys:
-            self._keys[place] = digest(encode(_block(file, self._plan, inputs, self._scrub)))
+            self._keys[place] = digest(encode(block_of(file, self._plan, inputs, self._scrub)))
         return self._keys[place]
-
-    @cached_property
-    def _scrub(self) -> Callable[[str], str]:
-        plan = self._plan
-        return Environment(plan, {}, tools=False, models=False, unneeded=plan.env).scrub.text

@@ -1,0 +1,22 @@
+"""What every wire protocol implements."""
+
+from abc import ABC, abstractmethod
+
+from flowengine.providers.base import Endpoint, Reply, Request, StreamState
+from flowengine.providers.transport import Transport
+
+
+class Provider(ABC):
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+
+    @abstractmethod
+    async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
+        """One try. Gives a whole reply or raises ProviderError, never a part."""
+
+    async def count(self, transport: Transport, request: Request) -> int | None:
+        """The request's input tokens, if the server can tell."""
+        return None
+
+    async def prepare(self) -> None:  # noqa: B027
+        """Slow set-up, such as a download, done before the run's clock starts."""

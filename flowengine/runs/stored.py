@@ -1,0 +1,70 @@
+"""Runs that this process does not execute: queuing them, ending them, and how they stand."""
+
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from typing import Any
+
+from flowengine.compiler.plan import Plan
+from flowengine.runs.opening import first_event
+from flowengine.runs.results import Result, result_of
+from flowengine.trace.codec import Trace, from_line
+from flowengine.trace.events import SUPERSEDED, RunFinished, RunStarted, RunStatus
+from flowengine.trace.journal import append_durably
+from flowengine.trace.state import RunState, pending_of
+from flowengine.trace.store import TraceStore
+from flowengine.trace.tally import Tally
+from flowengine.values import Json
+
+
+def create(
+    store: TraceStore, plan: Plan, inputs: Mapping[str, Any], run: str | None, labels: Json
+) -> RunStarted:
+    """Write a run's first event, for an executor to go on from. Raises RunExists or RunBusy."""
+    started = first_event(plan, inputs, store, run, labels)
+    with closing(store.create(started.run)) as writer:
+        append_durably(writer, [started], 0)
+    return started
+
+
+def first_event_of(store: TraceStore, run: str) -> RunStarted | None:
+    """None if the run has not begun, or its first line is damaged. Raises Invalid."""
+    line = next(store.lines(run), b"") if store.exists(run) else b""
+    with suppress(ValueError):
+        if isinstance(event := from_line(line), RunStarted):
+            return event
+    return None
+
+
+def recorded_result(store: TraceStore, run: str) -> Result | None:
+    """None if the run was cut off, and should go on by itself."""
+    trace = store.read(run)
+    return result_of(trace.ending, run, trace.location, run) if trace.ending else None
+
+
+def result_so_far(trace: Trace, run: str, unfinished: str) -> Result:
+    """`unfinished` is the error of a run that has no end."""
+    if trace.events and isinstance(last := trace.events[-1], RunFinished):
+        return result_of(last, run, trace.location, run)
+    cut_off = RunState(trace.events).used.finished("interrupted", error=unfinished)
+    return result_of(cut_off, run, trace.location, None)
+
+
+def status(store: TraceStore, run: str) -> Json:
+    """The fields of a result, with no advice, for a run that may still be at work."""
+    trace = store.inspect(run).whole()
+    used = Tally()
+    used.history(trace.events)
+    finished = trace.ending or used.finished("interrupted", pending=pending_of(trace))
+    fields = vars(result_of(finished, run, trace.location, None))
+    return fields | {"status": trace.status, "seq": trace.events[-1].seq}
+
+
+def end(store: TraceStore, run: str, status: RunStatus, reason: str | None, error: str) -> None:
+    """End a run that is queued, cut off or waiting. Raises RunBusy if it is being executed."""
+    trace, writer = store.reopen(run)
+    with closing(writer):
+        before = trace.ending
+        supersedes = reason == SUPERSEDED and before and before.reason != SUPERSEDED
+        if before is None or before.status == "waiting" or supersedes:
+            finished = RunState(trace.events).used.finished(status, reason=reason, error=error)
+            append_durably(writer, [finished], len(trace.events))

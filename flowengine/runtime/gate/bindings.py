@@ -1,0 +1,87 @@
+"""What a binding is given, and the tools that it offers."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from flowengine.bindings.base import Definition, ToolContext, ToolError
+from flowengine.compiler.plan import Tool, ToolUse
+from flowengine.runtime.gate.session import Session
+from flowengine.runtime.halts import failure
+from flowengine.runtime.tool_call import Caller, Offered
+from flowengine.templates import RenderError
+from flowengine.text import suggest
+from flowengine.trace.events import ToolsDefined
+from flowengine.values import Json
+
+
+class Bindings:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._definitions: dict[Tool, list[Definition]] = {}
+
+    def context(self, tool: Tool, inputs: Json, **call: Any) -> ToolContext:
+        session, environment = self._session, self._session.environment
+        if inputs is session.started.inputs:
+            inputs = environment.tool_inputs
+        known = {"inputs": inputs, "env": environment.tool_env, "secrets": environment.secrets}
+        directory, resources = session.plan.files.directory, session.connections.resources
+        scrub = environment.scrub.text
+        return ToolContext(known | call, directory, tool.spec.timeout, resources, scrub)
+
+    async def reach_servers(self) -> None:
+        session, mode = self._session, self._session.mode
+        for tool in session.plan.root.tools.values():
+            is_new = tool in session.plan.used_tools and tool.id not in session.state.tools
+            is_remote = tool.definitions is None and mode.stubs.definitions(tool) is None
+            if tool.binding and is_remote and is_new and mode.live_models:
+                await self._connect(tool, session.started.inputs, "")
+
+    async def offered(self, caller: Caller, uses: Sequence[ToolUse]) -> dict[str, Offered]:
+        found: dict[str, Offered] = {}
+        for tool, only in uses:
+            if tool not in self._definitions:
+                self._definitions[tool] = await self._as_first_seen(caller, tool)
+            names = {definition.name: definition for definition in self._definitions[tool]}
+            if only and only not in names:
+                message = f"there is no tool `{only}`: {suggest(only, names, 'tools')}"
+                raise failure(message, caller.scope.at, tool.node.key)
+            for name in [only] if only else names:
+                if found.setdefault(name, Offered(tool, names[name])).tool is not tool:
+                    message = f"two bindings give a tool named `{name}`; rename one"
+                    raise failure(message, caller.scope.at, tool.node.key)
+        return found
+
+    async def _as_first_seen(self, caller: Caller, tool: Tool) -> list[Definition]:
+        """A conversation cannot change its tools, so the run keeps them."""
+        session, source = self._session, self._session.mode.source
+        known = session.state.tools.get(tool.id)
+        can_define = tool.definitions is not None or session.mode.live_models
+        if known is None and source and not (source.edited and can_define):
+            known = source.state.tools.get(tool.id)
+        if known is None:
+            found = await self._define(caller, tool)
+            known = session.environment.scrub.value([asdict(definition) for definition in found])
+        if tool.id not in session.state.tools:
+            session.record(ToolsDefined(binding=tool.id, tools=known))
+        return [Definition(**fields) for fields in session.state.tools[tool.id]]
+
+    async def _define(self, caller: Caller, tool: Tool) -> list[Definition]:
+        mode, scope = self._session.mode, caller.scope
+        if tool.definitions is not None:
+            return tool.definitions
+        if (stubbed := mode.stubs.definitions(tool)) is not None:
+            return stubbed
+        if not (tool.binding and mode.live_tools):
+            raise self._session.source.lacks(
+                scope, scope.at, f"use of `{tool.name}`", tool.node.key
+            )
+        return await self._connect(tool, caller.inputs, scope.at)
+
+    async def _connect(self, tool: Tool, inputs: Json, step: str) -> list[Definition]:
+        assert tool.binding
+        try:
+            return await tool.binding.connect(self.context(tool, inputs))
+        except (ToolError, RenderError) as error:
+            message = self._session.environment.scrub.text(f"cannot reach `{tool.name}`: {error}")
+            raise failure(message, step, tool.node.key, external=True) from None
