@@ -52,12 +52,12 @@ def test_all_faults_are_printed_at_once_as_a_compiler_does(flow):
         w.yaml:2:25: error: unknown input `nmae`
           2 | prompt: Hello {{ inputs.nmae }}
             |                         ^^^^
-          mend: did you mean `name`? The inputs are `name`
+          hint: did you mean `name`? The inputs are `name`
 
         w.yaml:3:1: error: unknown key `sytem`
           3 | sytem: Be brief.
             | ^^^^^
-          mend: did you mean `system`?
+          hint: did you mean `system`?
 
         w.yaml:6:14: error: `max_turns` must be greater than or equal to 1, but is `-1`
           6 |   max_turns: -1

@@ -110,7 +110,7 @@ def test_a_server_that_exits_at_the_probe_gets_the_handshake(here):
     ids=["only", "with", "missing", "exits", "silent"],
 )
 def test_a_server_that_cannot_be_used_costs_nothing(here, monkeypatch, bound, message):
-    monkeypatch.setattr("flowengine.bindings.mcp_session.LEAST_START_SECONDS", 0)
+    monkeypatch.setattr("flowengine.bindings.mcp_session.MIN_START_SECONDS", 0)
     result = run(here, agent(bound))
     assert result.status == "failed" and message in result.error
     assert here.api.calls == 0

@@ -105,18 +105,19 @@ def test_a_decision_sent_twice_does_not_fall_on_the_next_call(site, server, word
     assert site.json("replay", run["run"], exit=1)["status"] == "failed"
 
 
-def test_an_answer_is_taken_once_the_other_branches_rest(site, server, word):
+def test_an_answer_is_taken_while_another_branch_works(site, server, word):
     run = server.run("forked", wait=0, word=word)
-    wait_for(lambda: marks(site, word))
-    early = server.decide(run, "answer", at="colour", text="red")
+    wait_for(lambda: marks(site, word) and server.status(run, wait=0)["pending"])
+    early = server.decide(run, "approve", at="later/call1")
     refusal(early, 409, "still_running")
     assert early.headers["retry-after"]
-    (site.folder / "go").touch()
-    assert server.status(run)["pending"][0]["choices"] == ["Red", "Blue"]
+    assert server.status(run, wait=0)["pending"][0]["choices"] == ["Red", "Blue"]
     wrong = refusal(server.decide(run, "answer", at="colour", text="green"), 422, "invalid")
     assert "`Red`, `Blue`" in wrong["message"]
-    for _ in range(2):
-        assert server.decide(run, "answer", at="colour", text="red").json()["output"] == "Red"
+    taken = server.decide(run, "answer", wait=0, at="colour", text="red").json()
+    assert (taken["status"], taken["pending"]) == ("running", [])
+    (site.folder / "go").touch()
+    assert server.decide(run, "answer", at="colour", text="red").json()["output"] == "Red"
     refusal(server.decide(run, "answer", at="colour", text="Blue"), 409, "conflict")
 
 

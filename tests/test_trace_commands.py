@@ -181,4 +181,4 @@ def test_prune_spares_a_run_that_a_server_has_queued(flow):
     first = flow.events(result)[0] | {"labels": {"served": "http"}}
     (flow.folder / result["trace"]).write_text(json.dumps(first) + "\n")
     assert flow.json("trace", "prune", "--keep", 0)["spared"] == {result["run"]: "queued"}
-    assert flow.json("trace", "prune", "--status", "unfinished")["deleted"] == [result["run"]]
+    assert flow.json("trace", "prune", "--status", "queued")["deleted"] == [result["run"]]

@@ -9,6 +9,7 @@ from support.traces import Story, outline, plain
 from flowengine.errors import Invalid
 from flowengine.trace import events as e
 from flowengine.trace.codec import read_lines, to_line
+from flowengine.trace.events import Cause
 from flowengine.trace.spans import Spans
 from flowengine.views.close_up import CloseUp
 from flowengine.views.comparison import compare
@@ -256,6 +257,8 @@ def test_a_served_run_was_not_resumed():
 def test_the_run_of_a_test_is_never_offered_for_a_resume(labels, is_offered):
     pending = [{"at": "main/turn1/call1", "kind": "approval", "tool": "pay", "arguments": {}}]
     waits = Story(labels=labels).finish("waiting", pending=pending)
-    stopped = Story(labels=labels).finish("stopped", error="Over.\nGo on with: flow resume r1")
+    stopped = Story(labels=labels).finish(
+        "stopped", error="Over.", cause=Cause(setting="stop.max_turns=2")
+    )
     for story in (waits, stopped, Story(labels=labels)):
         assert ("flow resume r1" in plain(story.report().lines(80))) == is_offered

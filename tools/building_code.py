@@ -7,7 +7,7 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 _TABLE = Path(__file__).parent / "data" / "building_code.csv"
-_MOST_RESULTS = 3
+_MAX_RESULTS = 3
 _COMMON_WORDS = frozenset(["and", "are", "for", "has", "have", "least", "shall", "the"])
 
 
@@ -51,4 +51,4 @@ def search_building_code(query: str) -> list[Section]:
     def score(found: Section) -> int:
         return 2 * len(wanted & _words(found["title"])) + len(wanted & _words(found["text"]))
 
-    return sorted(filter(score, _sections()), key=score, reverse=True)[:_MOST_RESULTS]
+    return sorted(filter(score, _sections()), key=score, reverse=True)[:_MAX_RESULTS]

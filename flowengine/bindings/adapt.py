@@ -10,7 +10,7 @@ from flowengine.schemas import invalid_keyword, pointed_at
 from flowengine.spec.nodes import YamlNode
 from flowengine.values import Json, as_text, digest, encode
 
-_LONGEST_NAME = 64
+_MAX_NAME_LENGTH = 64
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _MAX_ROOT_DEPTH = 16
 _MAX_ERRORS = 50
@@ -22,9 +22,9 @@ def _accepted(names: Iterable[str], prefix: str, refused: str) -> dict[str, str]
     uses = Counter(plain.values())
 
     def accepted(name: str, wanted: str) -> str:
-        if 0 < len(wanted) <= _LONGEST_NAME and (uses[wanted] == 1 or wanted == prefix + name):
+        if 0 < len(wanted) <= _MAX_NAME_LENGTH and (uses[wanted] == 1 or wanted == prefix + name):
             return wanted
-        return f"{wanted[: _LONGEST_NAME - 7]}_{digest(encode(name))[:6]}"
+        return f"{wanted[: _MAX_NAME_LENGTH - 7]}_{digest(encode(name))[:6]}"
 
     return {name: accepted(name, wanted) for name, wanted in plain.items()}
 

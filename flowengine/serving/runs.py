@@ -29,7 +29,7 @@ from flowengine.values import Json
 
 _STOP_SECONDS = 15.0
 _RECOUNT_SECONDS = 5.0
-_LONGEST_RETRY_SECONDS = 10.0
+_MAX_RETRY_SECONDS = 10.0
 
 
 def log(text: str) -> None:
@@ -237,7 +237,7 @@ class Runs:
                 if await in_thread(self.archive.is_damaged, run):
                     return
             await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_RETRY_SECONDS)
+            pause = min(pause * 2, _MAX_RETRY_SECONDS)
         if result.status == "waiting":
             self._parked.add(run)
         else:

@@ -28,7 +28,7 @@ class Diagnostic(NamedTuple):
     def __str__(self) -> str:
         lines = [f"{self.place}: {self.severity}: {self.message}", *self._excerpt()]
         if self.hint:
-            lines.append(f"  mend: {self.hint}")
+            lines.append(f"  hint: {self.hint}")
         return printable("\n".join(lines))
 
     def _excerpt(self) -> list[str]:

@@ -18,7 +18,7 @@ class Failure(NamedTuple):
     hint: str | None = None
 
     def __str__(self) -> str:
-        below = [*self.detail.split("\n"), f"mend: {self.hint}" if self.hint else ""]
+        below = [*self.detail.split("\n"), f"hint: {self.hint}" if self.hint else ""]
         return "\n".join([f"{self.place}: {self.message}", *(f"  {b}" for b in below if b)])
 
     def as_json(self) -> Json:

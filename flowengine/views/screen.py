@@ -15,7 +15,7 @@ from flowengine.views.styled import Line, fitted
 
 _WIDEST = 120
 _MAX_HELD = 10_000  # pieces, after which printing goes on even during a question
-_LONGEST_LINE = 65_536
+_MAX_LINE_LENGTH = 65_536
 _END = b"\0flowengine: end of prints\0\n"
 
 
@@ -131,11 +131,11 @@ class Screen:
 
     def _gather(self, source: int) -> None:
         with open(source, "rb", buffering=0) as pipe:
-            while data := pipe.read(_LONGEST_LINE):
+            while data := pipe.read(_MAX_LINE_LENGTH):
                 with self._lock:
                     data = self._unended + data
                     *lines, self._unended = data.replace(_END, b"").split(b"\n")
-                    if len(self._unended) > _LONGEST_LINE:
+                    if len(self._unended) > _MAX_LINE_LENGTH:
                         lines, self._unended = [*lines, self._unended], b""
                     for line in lines:
                         self._hold([Segment(_as_shown(line)), Segment.line()])

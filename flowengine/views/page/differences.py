@@ -5,7 +5,7 @@ from flowengine.views.comparison import Change, compare
 from flowengine.views.tree import Tree
 
 _MAX_LINES = 60
-_LONGEST_LINE = 600
+_MAX_LINE_LENGTH = 600
 
 
 def comparison_data(a: Tree, b: Tree) -> Json:
@@ -32,10 +32,10 @@ def _change_data(change: Change) -> Json:
     # Two long lines may differ only far in, so changed lines are shown from just before there.
     pairs = enumerate(zip(removed[1:], added[1:], strict=False))
     shared = next((n for n, (x, y) in pairs if x != y), min(len(removed), len(added)))
-    skip = shared - 40 if shared > _LONGEST_LINE // 3 else 0
+    skip = shared - 40 if shared > _MAX_LINE_LENGTH // 3 else 0
     return data | {"lines": [_window(line, skip * (line in (removed, added))) for line in lines]}
 
 
 def _window(line: str, skip: int) -> str:
-    text, end = line[1:], skip + _LONGEST_LINE
+    text, end = line[1:], skip + _MAX_LINE_LENGTH
     return line[0] + "…" * (skip > 0) + text[skip:end] + "…" * (len(text) > end)

@@ -20,7 +20,7 @@ TOOLS = {
     "peek": {"python": "tools.py:reveal", "idempotent": True},
 }
 UNSAFE = ("note", "pay")
-MOST_WORDS = 4  # The times that one step runs, over all rows, items and rounds.
+MAX_WORDS = 4  # The times that one step runs, over all rows, items and rounds.
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def group(draw, place):
 
 
 def loop(draw, place):
-    if "round" in place.template or len(place.words) * 2 > MOST_WORDS:
+    if "round" in place.template or len(place.words) * 2 > MAX_WORDS:
         return group(draw, place)
     draw.in_order(place, "n1", "n2")
     repeat = {"until": "{{ round == 2 }}", "max": 3}
@@ -201,7 +201,7 @@ def when(draw, place, spec):
 
 
 def for_each(draw, place, spec):
-    if len(place.words) * 2 > MOST_WORDS:
+    if len(place.words) * 2 > MAX_WORDS:
         return None
     item = f"item_{next(draw.names)}"
     spec |= {"for_each": ["i1", "i2"], "as": item, "concurrency": draw.chance.choice([1, 8])}

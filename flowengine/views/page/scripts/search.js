@@ -1,6 +1,6 @@
 // Search over addresses, messages, arguments, results, errors and the workflow's files.
 
-const MOST_HITS = 50;
+const MAX_HITS = 50;
 
 function textsOf(node) {
   const { run } = node;
@@ -54,8 +54,8 @@ function setUpSearch() {
   }
 
   function paint() {
-    const first = active - (active % MOST_HITS);
-    const shown = hits.slice(first, first + MOST_HITS);
+    const first = active - (active % MAX_HITS);
+    const shown = hits.slice(first, first + MAX_HITS);
     fill(
       list,
       shown.map((hit, offset) => {
@@ -74,7 +74,7 @@ function setUpSearch() {
         );
       }),
     );
-    const range = hits.length > MOST_HITS ? `, ${first + 1} to ${first + shown.length} shown` : "";
+    const range = hits.length > MAX_HITS ? `, ${first + 1} to ${first + shown.length} shown` : "";
     fill(
       byId("hit-count"),
       hits.length ? `Found in ${counted(hits.length, "place")}${range}` : "Not found",

@@ -1,7 +1,7 @@
 // Steps, turns and calls on one time axis, so that what ran in parallel overlaps.
 
 const OPEN_AT_FIRST = 24;
-const MOST_SEGMENTS = 60;
+const MAX_SEGMENTS = 60;
 
 function hintOf(node) {
   if (node.kind === "call") return plainText(node.arguments);
@@ -22,12 +22,12 @@ function waterfallView(run) {
     ticks(length, 5)
       .slice(1)
       .map((time) => h("i.grid", { style: { left: left(from + time) } })),
-    run.pauses.slice(0, MOST_SEGMENTS).map(({ at }) => h("i.pause", { style: { left: left(at) } })),
+    run.pauses.slice(0, MAX_SEGMENTS).map(({ at }) => h("i.pause", { style: { left: left(at) } })),
   ];
 
   function bars(node) {
     const isWork = node.kind === "turn" || node.kind === "call";
-    const own = (node.spans ?? [[node.start, node.end, node.status]]).slice(-MOST_SEGMENTS);
+    const own = (node.spans ?? [[node.start, node.end, node.status]]).slice(-MAX_SEGMENTS);
     return own.map(([start, end, status]) =>
       h(`i.bar.${toneOf(status)}.${isWork ? `is-${node.kind}` : "is-step"}`, {
         style: span(start, end),
@@ -38,7 +38,7 @@ function waterfallView(run) {
   /** A closed row shows the turns and calls that it hides. */
   function hiddenWork(node) {
     const work = node.children.filter((child) => child.kind === "turn" || child.kind === "call");
-    if (open.has(node) || work.length > MOST_SEGMENTS) return [];
+    if (open.has(node) || work.length > MAX_SEGMENTS) return [];
     return work
       .flatMap((child) => [child, ...child.children.slice(0, 4)])
       .filter((each) => each.kind === "turn" || each.kind === "call")
