@@ -1,4 +1,4 @@
-"""The Python API. A run's faults come back in its result; only `load` raises."""
+"""The Python API. A run's errors come back in its result; only `load` raises."""
 
 import asyncio
 import os
@@ -50,7 +50,7 @@ def _overrides(settings: Mapping[str, Any] | None) -> list[str]:
 def load(
     path: PathLike, *, model: str | None = None, set: Mapping[str, Any] | None = None
 ) -> Workflow:
-    """Check a workflow file. Raises ValueError, whose text holds all of its faults."""
+    """Check a workflow file. Raises ValueError, whose text holds all of its errors."""
     return Workflow(compile_file(path, model, _overrides(set)))
 
 

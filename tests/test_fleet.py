@@ -85,6 +85,24 @@ def test_waiting_for_a_person_holds_no_worker(fleet, flow):
     assert flow.effects() == ["one", "two"]
 
 
+@pytest.mark.parametrize("submits", [True, False])
+def test_a_worker_takes_a_decision_while_another_branch_works(fleet, flow, submits):
+    fleet.worker()
+    workflow = TOOLS.replace(":mark'", ":mark', approval: required")
+    workflow += """    steps:
+      hold: {call: block, with: {word: held}}
+      pay: {call: mark, with: {word: paid}}
+    """
+    submitter = fleet.start(workflow)
+    wait_for(lambda: flow.effects() and flow.json("trace", "show")["pending"])
+    approving = flow.start(
+        "resume", "last", "--approve", "--json", *(fleet.flag if submits else ())
+    )
+    wait_for(lambda: flow.effects() == ["held", "paid"])
+    go(flow)
+    assert outcome(submitter)["output"] == outcome(approving)["output"] == "marked paid"
+
+
 def test_a_resume_on_a_worker_takes_a_higher_limit(fleet, flow, api):
     fleet.worker()
     api.play(call(use("mark", word="a")), say("done"))
@@ -121,8 +139,9 @@ def test_a_run_that_is_pruned_between_attempts_does_not_start_afresh(fleet, flow
     first, submitter = fleet.worker(), fleet.start(HOLD_THEN_MARK)
     wait_for(flow.effects)
     first.kill()
-    wait_for(lambda: flow.json("trace", "list")[0]["status"] == "unfinished")
-    flow("trace", "prune", "--keep", "0")
+    wait_for(lambda: flow.json("trace", "list")[0]["status"] == "queued")
+    assert flow.json("trace", "prune", "--keep", "0")["deleted"] == []
+    flow("trace", "prune", "--status", "queued")
     fleet.worker()
     assert "it was deleted" in outcome(submitter, exit=2)["error"]
     assert flow.effects() == ["held"]

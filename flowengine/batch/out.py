@@ -46,13 +46,12 @@ class Out:
 
     def spare(self, sources: Iterable[str | Path]) -> None:
         """Raises Invalid if OUT is one of these."""
-        name = self.name
-        for source in sources if os.path.exists(name) else ():
-            if os.path.exists(source) and self.path.samefile(source):
-                raise Invalid(f"-o {name} would overwrite a file that the batch reads. Rename OUT.")
+        found = filter(os.path.exists, sources)
+        if os.path.exists(self.name) and any(map(self.path.samefile, found)):
+            raise Invalid(f"-o {self.name} would overwrite a file that the batch reads. Rename it.")
 
-    def _beside(self, ending: str) -> Path:
-        return self.path.with_name(f".{self.path.name}.{ending}")
+    def _beside(self, suffix: str) -> Path:
+        return self.path.with_name(f".{self.path.name}.{suffix}")
 
     @property
     def marker(self) -> Path:
@@ -189,4 +188,4 @@ def _cell(value: Any) -> str:
     text = "" if value is None else as_text(value).replace("\0", "\ufffd")
     if isinstance(value, int | float) or _PLAIN_NUMBER.fullmatch(text):
         return text
-    return "'" * bool(_FORMULA.match(text)) + _INNER_FORMULA.sub("'", text)
+    return ("'" if _FORMULA.match(text) else "") + _INNER_FORMULA.sub("'", text)

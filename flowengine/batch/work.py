@@ -84,7 +84,7 @@ class Batch:
         new = [run for run in survey.new_runs if self.record.runs.get(run.run) != run]
         self.record.write([survey.today, *new, State(list(limits), is_finished=False)])
         spent = reduce(Spend.plus, survey.spent.values(), Spend())
-        self._budgets = [batch_budget(key, most, spent) for key, most in limits.items()]
+        self._budgets = [batch_budget(key, limit, spent) for key, limit in limits.items()]
         for budget in self._budgets:
             budget.runs = survey.spent
 

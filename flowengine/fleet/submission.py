@@ -73,7 +73,7 @@ def has_moved_on(events: Sequence[Event], seen: int) -> bool:
 
 
 class Submissions:
-    """Methods raise DatabaseFault."""
+    """Methods raise DatabaseError."""
 
     def __init__(self, store: PostgresStore) -> None:
         self._rows = store.writing.rows

@@ -155,7 +155,7 @@ class TemporalExecutor(Executor):
             if not is_ours:  # Another submitter's comes first, and may leave nothing to do.
                 await _stored(partial(self._submissions.withdraw, ticket.run, ticket.handover))
             try:
-                refusal = await _with_retries(handle.result)
+                rejection = await _with_retries(handle.result)
             except RPCError as error:
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise
@@ -164,8 +164,8 @@ class TemporalExecutor(Executor):
                 if is_ours:
                     raise
             else:
-                if is_ours and refusal:
-                    raise Invalid(refusal)
+                if is_ours and rejection:
+                    raise Invalid(rejection)
                 if is_ours:
                     return
             events = await _stored(partial(self._store.events, ticket.run))

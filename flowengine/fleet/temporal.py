@@ -34,7 +34,7 @@ class RunWorkflow:
     @workflow.run
     async def run(self, ticket: Ticket) -> str | None:
         """Why the workers refuse the run, if they do. How it ends is in its trace."""
-        refusal: str | None = await workflow.execute_activity(
+        rejection: str | None = await workflow.execute_activity(
             ACTIVITY,
             ticket,
             start_to_close_timeout=timedelta(days=365),  # The workflow file has `timeout`.
@@ -44,7 +44,7 @@ class RunWorkflow:
             ),
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         )
-        return refusal
+        return rejection
 
 
 def task_queue() -> str:

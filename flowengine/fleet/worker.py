@@ -33,7 +33,7 @@ from flowengine.trace.state import RunState
 _GRACE = timedelta(seconds=25)
 _HEARTBEAT = timedelta(seconds=2)
 _AT_ONCE = timedelta(milliseconds=200)
-_MAX_REFUSALS = 5  # In a rolling update, another worker may have the right copy.
+_MAX_REJECTIONS = 5  # In a rolling update, another worker may have the right copy.
 _MAX_MESSAGE = 4000
 
 
@@ -95,7 +95,7 @@ class FleetWorker:
 
     @activity.defn(name=ACTIVITY)
     async def _advance(self, ticket: Ticket) -> str | None:
-        """The refusal, if any. What this raises is in Temporal's history, and is retried."""
+        """The rejection, if any. What this raises is in Temporal's history, and is retried."""
         info, about = activity.info(), f"run {ticket.run}"
         attempt = Attempt(ticket.handover, info.started_time)
         self._say(f"{about}: taken" + (f" (attempt {info.attempt})" if info.attempt > 1 else ""))
@@ -109,12 +109,12 @@ class FleetWorker:
             raise ApplicationError(str(error)[:_MAX_MESSAGE]) from None
         except Invalid as error:
             self._warn(f"{about}: refused. {error}")
-            refusal = f"The worker {self._name} refuses the run. {error}"[:_MAX_MESSAGE]
-            if info.attempt < _MAX_REFUSALS:
-                raise ApplicationError(refusal, next_retry_delay=_AT_ONCE) from None
+            rejection = f"The worker {self._name} refuses the run. {error}"[:_MAX_MESSAGE]
+            if info.attempt < _MAX_REJECTIONS:
+                raise ApplicationError(rejection, next_retry_delay=_AT_ONCE) from None
             with suppress(DatabaseError):
                 self._submissions.finish(attempt)
-            return refusal
+            return rejection
         except Exception as error:  # Its text could hold a piece of a conversation.
             self._warn(f"{about}: {traceback.format_exc()}")
             message = f"{type(error).__name__} on the worker {self._name}; see its log."

@@ -8,11 +8,11 @@ from flowengine.compiler.plan import Plan
 from flowengine.errors import TraceError
 from flowengine.runs.results import Result, result_of
 from flowengine.runtime.budget.ledger import Budget
+from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.environment import Connections
 from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.gate.people import Human
 from flowengine.runtime.halts import Halt, failure
-from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.steps.actions import perform
 from flowengine.runtime.steps.scheduler import Scheduler, limits_of
 from flowengine.templates import RenderError

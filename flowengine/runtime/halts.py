@@ -63,7 +63,7 @@ def limit_reached(
 
 
 def combined(halts: Sequence[Halt]) -> Halt:
-    """The one ending for several that came about side by side."""
+    """The one halt for several that came about side by side."""
     for statuses in (("diverged",), ("failed", "stopped"), ("cancelled",)):
         for halt in halts:
             if halt.status in statuses:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from flowengine.bindings.base import Definition, ToolResult
 from flowengine.compiler.plan import Tool
-from flowengine.runtime.limit_scope import LimitScope
+from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.schemas import without_pinned
 from flowengine.spec.source import Place
 from flowengine.values import Json

@@ -14,7 +14,7 @@ from flowengine.serving.errors import RequestError
 from flowengine.text import one_line
 
 TOKEN_VARIABLE = "FLOW_SERVE_TOKEN"
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe())"'
 
@@ -46,9 +46,9 @@ class Access:
                 f"With {flag}, other machines can start runs, so the server needs a bearer token "
                 f"in {TOKEN_VARIABLE}. {_MAKE_ONE}"
             )
-        if token is not None and not re.fullmatch(f"[!-~]{{{_SHORTEST_TOKEN},}}", token):
+        if token is not None and not re.fullmatch(f"[!-~]{{{_MIN_TOKEN_LENGTH},}}", token):
             raise Invalid(
-                f"{TOKEN_VARIABLE} needs at least {_SHORTEST_TOKEN} characters, "
+                f"{TOKEN_VARIABLE} needs at least {_MIN_TOKEN_LENGTH} characters, "
                 f"in ASCII and with no spaces. {_MAKE_ONE}"
             )
         for name in names:

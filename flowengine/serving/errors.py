@@ -46,6 +46,6 @@ class RequestError(Exception):
 
 
 def invalid(*problems: tuple[str, str]) -> RequestError:
-    """Each fault is a field and what is wrong with it."""
+    """Each problem is a field and what is wrong with it."""
     shown = [(one_line(field), one_line(text, 1000)) for field, text in problems[:_MAX_ERRORS]]
     return RequestError("invalid", "; ".join(text for _, text in shown), shown)

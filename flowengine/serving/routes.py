@@ -48,9 +48,7 @@ def _refused(request: Request | None, error: Exception) -> Response:
     elif isinstance(error, ClientDisconnect):
         error = RequestError("bad_request", "The body was cut off.")
     elif not isinstance(error, RequestError):
-        error = RequestError(
-            "internal", "The request met a fault of flowengine. The server logs it."
-        )
+        error = RequestError("internal", "The request met a bug in flowengine. The server logs it.")
     return _json(error.body(), error.status, error.headers)
 
 

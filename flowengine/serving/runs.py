@@ -262,7 +262,7 @@ class Runs:
             problem = str(error)
         except Exception:
             log(traceback.format_exc())
-            problem = "The run met a fault of flowengine. The server's log has it."
+            problem = "The run met a bug in flowengine. The server's log has it."
         finally:
             self._advancing.discard(run)
         await in_thread(lambda: stored.end(self._store, run, "failed", None, problem))

@@ -104,7 +104,7 @@ class RunResumed(BaseEvent):
 
 @dataclass(kw_only=True)
 class Cause:
-    """Where an ending came from."""
+    """Where a failure or a stop came from."""
 
     at: str = ""  # the step or call that met it
     owner: str = ""  # the step that failed or whose limit it is

@@ -115,7 +115,7 @@ class FileStore(TraceStore):
         except OSError as error:
             raise Invalid(
                 f"Cannot {doing} in {self}: {error.strerror}. "
-                "Mend its permissions, or set FLOW_HOME to a folder that you may write to."
+                "Fix its permissions, or set FLOW_HOME to a folder that you may write to."
             ) from None
 
     def _make(self, folder: Path) -> None:

@@ -32,8 +32,8 @@ class _Complaints(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage().partition(", retrying")[0]
-        if refusal := re.search(r"\[(?:Errno|WinError) -?\d+\] ([^\"')]+)", message):
-            message = f"It cannot be reached: {refusal[1]}."
+        if unreachable := re.search(r"\[(?:Errno|WinError) -?\d+\] ([^\"')]+)", message):
+            message = f"It cannot be reached: {unreachable[1]}."
         self.first = self.first or one_line(message, 300)
 
 

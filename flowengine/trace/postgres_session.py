@@ -109,7 +109,7 @@ class Session:
             return DatabaseError(f"The database {self._address} refused a statement: {cause}.")
         return DatabaseError(
             f"Cannot reach the database {self._address}: {cause}. "
-            "Start it, or mend FLOW_DATABASE_URL."
+            "Start it, or correct FLOW_DATABASE_URL."
         )
 
     def hold(self, key: int) -> None:

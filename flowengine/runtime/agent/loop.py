@@ -129,8 +129,8 @@ class _Loop:
         )
         self._repeats = self._repeats + 1 if this_round == self._last_round else 1
         self._last_round = this_round
-        most = self.limits["max_repeats"].value
-        return most is not None and self._repeats >= most
+        limit = self.limits["max_repeats"].value
+        return limit is not None and self._repeats >= limit
 
     def _is_pause(self, reply: ModelReply) -> bool:
         """A `pause_after_compaction` holds no answer, so allowing it is asking to go on."""
@@ -162,7 +162,7 @@ class _Loop:
         raise halt
 
     def _read_answer(self, content: list[Json], turn: str) -> StepResult | None:
-        """The answer; None after telling the model how it misses the schema."""
+        """The answer; None after telling the model where it does not fit the schema."""
         try:
             return StepResult(read_answer(content, self.agent.output))
         except ValueError as error:

@@ -17,8 +17,8 @@ class Need(NamedTuple):
 
     fixed: Spend
     each: Spend
-    most: int
-    least: int  # fewer output tokens would be of no use
+    max_tokens: int
+    min_tokens: int  # fewer output tokens would be of no use
     spare: Spend = Spend()  # must be free as well, for a wrap-up, and is not reserved
     #: What the provider may add, as by its own tools. A call that has no room for it runs alone.
     extra: Spend = Spend()
@@ -53,8 +53,8 @@ def flag_of(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def batch_budget(key: str, most: float, spent: Spend) -> Budget:
-    return Budget(key, Limit(most, None, ""), "", spent, f"the batch's `{flag_of(key)}`")
+def batch_budget(key: str, limit: float, spent: Spend) -> Budget:
+    return Budget(key, Limit(limit, None, ""), "", spent, f"the batch's `{flag_of(key)}`")
 
 
 class Grant(NamedTuple):
@@ -65,7 +65,7 @@ class Grant(NamedTuple):
 
 
 class Account:
-    """One agent's dealings with the budgets around it."""
+    """One agent's reservations in the budgets around it."""
 
     def __init__(self, budgets: Sequence[Budget], holds: bool = False) -> None:
         self.budgets, self._holds = budgets, holds
@@ -96,7 +96,7 @@ class Account:
         return self._room(budget, need, max_tokens) >= held + budget.share(need.spare)
 
     def fits(self, need: Need) -> bool:
-        return all(self._has_room(budget, need, need.most, True) for budget in self.budgets)
+        return all(self._has_room(budget, need, need.max_tokens, True) for budget in self.budgets)
 
     async def reserve(
         self, need: Need, check: Callable[[], None], spare_holds: bool = True
@@ -109,9 +109,8 @@ class Account:
         whole = need._replace(fixed=need.fixed.plus(need.extra))
 
         def must_wait(budget: Budget) -> bool:
-            return budget.in_flight > 0 and not self._has_room(
-                budget, whole, need.most, spare_holds
-            )
+            has_room = self._has_room(budget, whole, need.max_tokens, spare_holds)
+            return budget.in_flight > 0 and not has_room
 
         while True:
             while tight := next(filter(must_wait, self.budgets), None):
@@ -129,24 +128,26 @@ class Account:
 
     def _grant(self, need: Need, spare_holds: bool) -> Grant | Budget:
         """What is held or spared decides whether a call is made, but never cuts its reply."""
-        max_tokens, lowered_by = need.most, None
+        max_tokens, lowered_by = need.max_tokens, None
         for budget in self.budgets:
-            if not self._has_room(budget, need, need.least, spare_holds):
+            if not self._has_room(budget, need, need.min_tokens, spare_holds):
                 return budget
             if self._room(budget, need, max_tokens) < 0:
                 affordable = self._room(budget, need, 0) / budget.share(need.each)
-                max_tokens, lowered_by = max(need.least, math.floor(affordable)), budget
-        reserved, least_extra = [], dict[str, float]()
+                max_tokens, lowered_by = max(need.min_tokens, math.floor(affordable)), budget
+        reserved, smallest_extra = [], dict[str, float]()
         for budget in self.budgets:
             extra = min(budget.share(need.extra), max(0.0, self._room(budget, need, max_tokens)))
             if not budget.is_default:
-                least_extra[budget.key] = min(extra, least_extra.get(budget.key, extra))
+                smallest_extra[budget.key] = min(extra, smallest_extra.get(budget.key, extra))
             reserved.append(budget.share(need.fixed.plus(need.each, max_tokens)) + extra)
             budget.reserved += reserved[-1]
             budget.in_flight += 1
             budget.holders_at_work += self._holds and not self.is_at_work
         self.is_at_work = self._holds
-        counted = Spend(least_extra.get("token_budget", 0), least_extra.get("cost_budget", 0.0))
+        counted = Spend(
+            smallest_extra.get("token_budget", 0), smallest_extra.get("cost_budget", 0.0)
+        )
         return Grant(max_tokens, reserved, lowered_by, counted)
 
     def settle(self, grant: Grant, spent: Spend) -> None:

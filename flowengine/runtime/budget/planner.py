@@ -7,15 +7,15 @@ from typing import NamedTuple
 from flowengine.compiler.plan import Model
 from flowengine.providers.prices import FREE, Price
 from flowengine.runtime.budget.ledger import Account, Budget, Grant, Need
+from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.conversation import Segment
 from flowengine.runtime.halts import Halt, limit_reached
-from flowengine.runtime.limit_scope import LimitScope
 from flowengine.text import dollars
 from flowengine.trace.state import Spend, Turn
 
 _MIN_REPLY = 16
 _COUNT_FACTOR, _COUNT_MARGIN = 1.02, 16  # A count is an estimate.
-# Under `wrap_up`: the least for a turn with tools, and room for the notes that stand in for the
+# Under `wrap_up`: the minimum for a turn with tools, and room for the notes that stand in for the
 # results which the budget cannot carry.
 _MIN_WORKING_REPLY, _KEPT_FOR_RESULTS = 128, 128
 _MIN_ANSWER, _MAX_ANSWER = 256, 1024
@@ -53,7 +53,7 @@ class ModelTry(NamedTuple):
 
 class Admission(NamedTuple):
     grant: Grant
-    most: Spend  # that the call itself can take
+    worst_case: Spend  # that the call itself can take
     wrap_up: str | None
 
 
@@ -71,12 +71,12 @@ class BudgetPlanner:
         spent_on_thinking = (isinstance(thinking, dict) and thinking.get("budget_tokens")) or 0
         beyond_cut = cut.request.max_tokens + 1 if cut else 0
 
-        def least(tokens: int, floor: int) -> int:
+        def minimum(tokens: int, floor: int) -> int:
             return min(segment.agent.max_tokens, max(tokens + spent_on_thinking, floor))
 
         if not wrap_up:
             usual = max(_MIN_WORKING_REPLY, segment.longest_reply) if wraps else _MIN_REPLY
-            need = await self._need(attempt, least(usual, beyond_cut), keep=wraps)
+            need = await self._need(attempt, minimum(usual, beyond_cut), keep=wraps)
             self.hold(attempt, need.fixed.tokens)
             found = await self._reserve(need)
             while isinstance(found, Budget) and found.holders_at_work and self._can_wait():
@@ -90,7 +90,7 @@ class BudgetPlanner:
                 raise _exhausted(found, attempt, need)
             wrap_up = found.key
         floor = beyond_cut if cut and cut.request.wrap_up else 0
-        answer, shortest = least(self._answer_tokens(attempt), floor), least(_MIN_REPLY, floor)
+        answer, shortest = minimum(self._answer_tokens(attempt), floor), minimum(_MIN_REPLY, floor)
         # Holds are a courtesy between agents, and must not stop them all.
         options = [(False, answer, True), (True, shortest, True), (True, shortest, False)]
         for shorten, lowest, spare_holds in options:
@@ -116,12 +116,12 @@ class BudgetPlanner:
 
     def _answer_tokens(self, attempt: ModelTry) -> int:
         """A tenth of the budget, which the agents that hold from it share."""
-        most: float = min(_MAX_ANSWER, attempt.segment.agent.max_tokens)
+        limit: float = min(_MAX_ANSWER, attempt.segment.agent.max_tokens)
         for budget in self._scope.budgets:
             if each := budget.share(attempt.rates(0)[1]):
                 tenth = budget.limit.value / 10 / each
-                most = min(most, tenth, max(_MIN_ANSWER, tenth / max(1, budget.holders)))
-        return int(most)
+                limit = min(limit, tenth, max(_MIN_ANSWER, tenth / max(1, budget.holders)))
+        return int(limit)
 
     def _wrap_up_reserve(self, attempt: ModelTry, context: float) -> Spend:
         tokens = context * _COUNT_FACTOR + _KEPT_FOR_RESULTS
@@ -132,14 +132,16 @@ class BudgetPlanner:
         if self._scope.wraps_up and self._scope.budgets:
             self.account.hold(self._wrap_up_reserve(attempt, context))
 
-    async def _need(self, attempt: ModelTry, least: int, keep: bool) -> Need:
+    async def _need(self, attempt: ModelTry, min_tokens: int, keep: bool) -> Need:
         """`keep`: there must be room for a wrap-up after this call."""
 
         def need(tokens: int) -> Need:
             per_input, per_output = attempt.rates(tokens)
-            spare = self._wrap_up_reserve(attempt, tokens + least) if keep else Spend()
-            fixed, most = Spend().plus(per_input, tokens), attempt.segment.agent.max_tokens
-            return Need(fixed, per_output, most, least, spare, attempt.added_by_provider())
+            spare = self._wrap_up_reserve(attempt, tokens + min_tokens) if keep else Spend()
+            fixed, extra = Spend().plus(per_input, tokens), attempt.added_by_provider()
+            return Need(
+                fixed, per_output, attempt.segment.agent.max_tokens, min_tokens, spare, extra
+            )
 
         tokens, is_certain = attempt.segment.input_bound(attempt.model)
         by_bound = need(tokens)
@@ -156,14 +158,17 @@ def _admission(grant: Grant, need: Need, wrap_up: str | None) -> Admission:
 
 
 def _exhausted(budget: Budget, attempt: ModelTry, need: Need) -> Halt:
-    at, most = attempt.at, budget.limit.value
+    at, limit = attempt.at, budget.limit.value
     enough = budget.spent + budget.share(need.fixed.plus(need.spare).plus(need.each, _MAX_ANSWER))
     if budget.key == "token_budget":
-        spent, enough = f"{budget.spent:,.0f} of {most:,.0f} tokens", math.ceil(enough / 100) * 100
+        spent, enough = f"{budget.spent:,.0f} of {limit:,.0f} tokens", math.ceil(enough / 100) * 100
     else:
-        spent, enough = f"{dollars(budget.spent)} of {dollars(most)}", math.ceil(enough * 1e3) / 1e3
+        spent, enough = (
+            f"{dollars(budget.spent)} of {dollars(limit)}",
+            math.ceil(enough * 1e3) / 1e3,
+        )
     message = f"{budget.title} has no room for a whole reply at `{at}`, with {spent} spent"
-    if not most:
+    if not limit:
         message = f"`{at}` is paid from {budget.title}, which only `flow batch` can spend"
     place = attempt.segment.agent.nodes[""].key
     return limit_reached(budget.key, budget.limit, message, at, budget.owner, place, enough)

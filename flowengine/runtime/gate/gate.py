@@ -14,6 +14,7 @@ from flowengine.compiler.plan import Limits, Plan, Step, ToolUse
 from flowengine.errors import Invalid
 from flowengine.runtime.attachments import File, block_of
 from flowengine.runtime.budget.ledger import Budget
+from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.bindings import Bindings
 from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.models import ModelCalls
@@ -22,7 +23,6 @@ from flowengine.runtime.gate.people import Human, Inbox, People
 from flowengine.runtime.gate.session import Session
 from flowengine.runtime.gate.tools import ToolCalls
 from flowengine.runtime.halts import Halt, failure
-from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.replay.outcome import replay_outcome
 from flowengine.runtime.tool_call import Caller, Offered, ToolCall
 from flowengine.spec.source import Place

@@ -11,11 +11,11 @@ from flowengine.providers.base import ProviderError, Reply, StreamState
 from flowengine.providers.prices import counters
 from flowengine.providers.retries import PatientRateLimiter, RateLimiter
 from flowengine.runtime.budget.ledger import Account
+from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.budget.planner import Admission, BudgetPlanner, ModelTry
 from flowengine.runtime.conversation import Segment
 from flowengine.runtime.gate.session import Session, changed_request
 from flowengine.runtime.halts import failure
-from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.replay.difference import Difference
 from flowengine.trace.events import ModelFailed, ModelReply, ModelRequested
 from flowengine.trace.requests import reply_text
@@ -156,7 +156,7 @@ class ModelCalls:
             self._planner.account.settle(admission.grant, spent)
 
     def _requested(self, attempt: ModelTry, admission: Admission) -> ModelRequested:
-        grant, most, wrap_up = admission
+        grant, worst_case, wrap_up = admission
         return ModelRequested(
             at=attempt.at,
             model=attempt.model.name,
@@ -164,8 +164,8 @@ class ModelCalls:
             parts={},
             digest=attempt.segment.digest,
             max_tokens=grant.max_tokens,
-            reserved_tokens=int(most.tokens),
-            reserved_usd=round(most.dollars, 12),
+            reserved_tokens=int(worst_case.tokens),
+            reserved_usd=round(worst_case.dollars, 12),
             lowered_by=grant.lowered_by.key if grant.lowered_by else None,
             wrap_up=wrap_up,
             wrapped_under=self._scope.budget_limits if wrap_up in BUDGETS else None,

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from flowengine.errors import Invalid, TraceError
+from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.session import Session
 from flowengine.runtime.halts import waiting
-from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.replay.difference import Difference, diff
 from flowengine.spec.source import Place
 from flowengine.trace import events as e

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from flowengine.compiler.plan import Plan
+from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.modes import Mode
 from flowengine.runtime.halts import Halt, failure, waiting
-from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.spec.source import Place
 from flowengine.trace import events as e

@@ -39,7 +39,7 @@ def _lines(value: Any, path: str = "") -> Iterator[str]:
     else:
         for line in as_text(value).split("\n"):
             for start in range(0, len(line) or 1, _WIDTH):
-                yield f"{path}: " * bool(path) + line[start : start + _WIDTH]
+                yield (f"{path}: " if path else "") + line[start : start + _WIDTH]
 
 
 def diff(recorded: Any, now: Any) -> str:

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 from flowengine.compiler.plan import BUDGETS, Step
+from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.conversation import Segment
 from flowengine.runtime.halts import Halt
-from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.replay.difference import Difference, request_difference
 from flowengine.spec.source import Place
 from flowengine.trace.codec import Trace
@@ -152,7 +152,7 @@ class RecordedRun:
         return was_halted and all(need.is_settled for need in needs)
 
     def lacks(self, scope: LimitScope, at: str, what: str, place: Place) -> Halt:
-        """The ending for a call that the recording does not hold."""
+        """The halt for a call that the recording does not hold."""
         if self._explains_a_gap(scope):
             return Halt("cancelled")
         message = f"the recorded run made no such {what}"

@@ -87,7 +87,9 @@ def plan_for(
 def forced_model(started: RunStarted, before: RunState, overrides: Sequence[str]) -> str | None:
     """The run's --model, which a later `--set model=` replaces, since it would have no effect."""
     model = started.model
-    for text in [*before.overrides[len(started.overrides) :], *overrides] if model else ():
+    if not model:
+        return None
+    for text in [*before.overrides[len(started.overrides) :], *overrides]:
         override = parse_override(text)
         if override.path == ["model"] and override.file is None:
             model = str(override.value.value)

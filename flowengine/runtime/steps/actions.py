@@ -20,9 +20,9 @@ from flowengine.compiler.plan import (
 )
 from flowengine.errors import Invalid
 from flowengine.runtime.agent.loop import StepResult, run_agent
+from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.halts import failure, limit_reached
-from flowengine.runtime.limit_scope import LimitScope
 from flowengine.runtime.steps.scheduler import Scheduler, limits_of
 from flowengine.runtime.tool_call import Caller, ToolCall
 from flowengine.templates import Variables, holds, render_tree

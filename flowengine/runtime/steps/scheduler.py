@@ -11,9 +11,9 @@ from flowengine.compiler.budgets import default_budget
 from flowengine.compiler.plan import SCOPED, Graph, Limit, Limits, Step, Workflow
 from flowengine.runtime.agent.loop import StepResult
 from flowengine.runtime.branches import Branches, map_concurrently
+from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.halts import Halt, combined, failure, waiting
-from flowengine.runtime.limit_scope import LimitScope
 from flowengine.spec.workflow import Stop
 from flowengine.templates import RenderError, Template, Variables, holds, render_tree
 from flowengine.trace.events import StepFinished, StepRetried, StepStarted
@@ -55,14 +55,13 @@ class Scheduler:
     async def workflow(self, workflow: Workflow, scope: LimitScope, inputs: Json) -> StepResult:
         """`scope` already holds the workflow's limits."""
         async with self.gate.timed(scope):
-            return (await self.graph(workflow.graph, scope, scope.at, self.gate.variables(inputs)))[
-                0
-            ]
+            variables = self.gate.variables(inputs)
+            return (await self.graph(workflow.graph, scope, scope.at, variables))[0]
 
     async def graph(
         self, graph: Graph, scope: LimitScope, at: str, variables: Variables
     ) -> tuple[StepResult, Variables]:
-        """The graph's outcome, and a scope that sees its steps."""
+        """The graph's outcome, and the variables that see its steps."""
         visible: Json = {}
         variables = {**variables, "steps": ChainMap(visible, variables.get("steps", {}))}
         settled: dict[str, StepFinished] = {}
@@ -147,7 +146,7 @@ class Scheduler:
         return await self.unit(started, parent, limits, work, tolerant=step.tolerant)
 
     async def _tries(self, step: Step, variables: Variables, scope: LimitScope) -> StepResult:
-        """A further try is a resume in small: recorded calls are read, and the failed one made."""
+        """A retry works like a resume: recorded calls are read, and the failed one is made."""
         gate = self.gate
         while (retries := gate.retries(scope.at)) is not None and retries < step.retry:
             attempt = gate.scope(scope, scope.at, {}, retrying=True)
@@ -170,7 +169,7 @@ class Scheduler:
         work: Work,
         tolerant: bool = False,
     ) -> StepFinished:
-        """Do a step's or an item's work in a frame of its own. Raises unless it settles."""
+        """Do a step's or an item's work in a limit scope of its own. Raises unless it settles."""
         gate, at = self.gate, started.at
         scope = gate.scope(parent, at, limits, tolerant=tolerant)
         gate.record(started)
@@ -206,7 +205,7 @@ class Scheduler:
 
 
 def _prevailing(raised: Halt, scope: LimitScope) -> Halt:
-    """The first ending to halt a frame, not the cancellations that followed from it."""
+    """A scope's first halt, not the cancellations that followed from it."""
     return scope.halted if scope.halted and raised.status != "diverged" else raised
 
 

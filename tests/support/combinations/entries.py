@@ -4,6 +4,8 @@ import http.client
 import json
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 
 from support.combinations.plan import MAIN
 
@@ -143,6 +145,9 @@ class Serve(Run):
     def __init__(self, world, chance):
         super().__init__(world, chance)
         self.server = self.port = self.run = None
+        self.is_eager, self.unwanted = chance.random() < 0.5, set()
+        if self.is_eager:
+            world.write("pause", "0.15")  # Long enough for a running process to take a decision.
         self.inputs = list(world.plan.files[MAIN]["inputs"])
 
     def _listen(self):
@@ -156,25 +161,47 @@ class Serve(Run):
             time.sleep(0.005)
         raise AssertionError(f"the server gave no address\n{self.server.err}")
 
+    def _send(self, method, path, body=None):
+        if self.port is None:
+            raise ConnectionRefusedError
+        headers = {"Content-Type": "application/json", "Idempotency-Key": "the-key"}
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            connection.request(method, path, body and json.dumps(body), headers)
+            response = connection.getresponse()
+            return response.status, json.loads(response.read())
+
+    def _approve_early(self):
+        """Approves one call of a run that is still at work. Gives whether it did."""
+        for path in (self.world.folder / ".flow").glob("runs/*"):
+            _, seen = self._send("GET", f"/runs/{path.name}")
+            for item in seen["pending"] if seen.get("status") == "running" else []:
+                if item["kind"] == "approval" and item["arguments"]["word"] not in self.unwanted:
+                    self.world.tell(f"approved while it runs: {item['at']}")
+                    self.world.log("approved", item["arguments"]["word"])
+                    body = {"at": item["at"], "seq": seen["seq"]}
+                    code, answer = self._send("POST", f"/runs/{path.name}/approve", body)
+                    assert code in (200, 409), answer  # It may have failed meanwhile.
+                    return True
+        return False
+
     def _request(self, method, path, body=None, codes=(200,)):
         self.world.tell(f"{method} {path} {json.dumps(body) if body else ''}")
-        headers = {"Content-Type": "application/json", "Idempotency-Key": "the-key"}
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        has_approved = False
         try:
-            if self.port is None:
-                raise ConnectionRefusedError
-            connection.request(method, f"{path}?wait=30", body and json.dumps(body), headers)
-            response = connection.getresponse()
-            answer = json.loads(response.read())
+            with ThreadPoolExecutor(1) as thread:
+                sent = thread.submit(self._send, method, f"{path}?wait=30", body)
+                while self.is_eager and not wait([sent], 0.02).done:
+                    has_approved |= self._approve_early()
+            status, answer = sent.result()
+            if has_approved and status != 409:
+                _, answer = self._send("GET", f"/runs/{answer['run']}?wait=30")
         except (ConnectionError, http.client.IncompleteRead):
             assert self.server.wait().killed, self.server.err
             self.world.after_kill()
             self.results = [cut_off(self.run)]
             return
-        finally:
-            connection.close()
-        assert response.status in codes, f"HTTP {response.status}: {answer}"
-        if response.status == 409:
+        assert status in codes, f"HTTP {status}: {answer}"
+        if status == 409:
             self._request("GET", f"/runs/{self.run}")
             return
         assert self.run in (None, answer["run"]), "one key started two runs"

@@ -16,6 +16,7 @@ class History:
     def __init__(self, world, entry, chance):
         self.world, self.plan, self.entry, self.chance = world, world.plan, entry, chance
         self.unwanted = {word for word in self.plan.effects if chance.random() < 0.2}
+        entry.unwanted = self.unwanted
         self.messages = list(self.plan.messages)
         moves = [move for move, entries in MOVES if type(entry) in entries]
         self.moves = chance.choices(moves, k=chance.randint(0, 3))

@@ -21,7 +21,7 @@ def act(word: str) -> str:
         fault = planted.read_text(encoding="utf-8")
         planted.unlink()
     if fault == "slow":  # A call that should wait for this one gets the chance to overtake it.
-        time.sleep(0.02)
+        time.sleep(float(pause.read_text()) if (pause := FOLDER / "pause").exists() else 0.02)
     if fault == "refuse":
         log("refused", word)
         raise ValueError("not today")

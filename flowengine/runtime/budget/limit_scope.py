@@ -1,4 +1,4 @@
-"""The limits around a piece of work: one frame a run, a step and an item."""
+"""The limits around a piece of work: one scope for each run, step and item."""
 
 import asyncio
 from collections import Counter
@@ -58,8 +58,10 @@ class LimitScope:
         return self._tolerant and (halt.belongs_to(self.at) or is_covered)
 
     def halt(self, halt: Halt) -> None:
-        """Let nothing new start, from here out to the frame that deals with this ending."""
-        for scope in self.outward() if halt.halts else ():
+        """Let nothing new start, from here out to the scope that handles this halt."""
+        if not halt.halts:
+            return
+        for scope in self.outward():
             scope.halted = scope.halted or halt
             if scope.tolerates(halt) or (scope._retrying and halt.is_worth_a_retry):
                 break
@@ -81,8 +83,9 @@ class LimitScope:
             seconds -= _WAKE_SECONDS
 
     def note_text(self, text: str) -> None:
-        for scope in self.outward() if text.strip() else ():
-            scope.last_text = text
+        if text.strip():
+            for scope in self.outward():
+                scope.last_text = text
 
     def _timed_out(self) -> Halt:
         limit = self._timeout
@@ -92,9 +95,7 @@ class LimitScope:
         return limit_reached("timeout", limit, message, self.at, self.at, limit.place)
 
     @asynccontextmanager
-    async def timed(
-        self,
-    ) -> AsyncIterator[None]:
+    async def timed(self) -> AsyncIterator[None]:
         """Interrupt the work when the time is up."""
         if not self._timeout:
             yield
@@ -106,7 +107,7 @@ class LimitScope:
             raise self.halted or self._timed_out() from None
 
     def paused(self) -> AbstractContextManager[None]:
-        """Stop the clocks around this frame while a person is asked."""
+        """Stop the clocks around this scope while a person is asked."""
         return self._counted(asking=1)
 
     def working(self) -> AbstractContextManager[None]:
