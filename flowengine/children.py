@@ -1,7 +1,7 @@
 """Ends the processes that tools start, even after this one is killed.
 
 Each inherits a mark in its environment, by which it is found once its parent is gone. Run as a
-script, this file is the warden: it waits for its pipe to close, and then ends what is marked.
+script, this file is the watchdog: it waits for its pipe to close, and then ends what is marked.
 """
 
 import os
@@ -23,7 +23,7 @@ def new_mark() -> str:
 
 
 def with_marks(*marks: str) -> str:
-    """Those that this process inherited stay, since it may be another run's tool."""
+    """Keeps the marks that this process inherited, since it may be another run's tool."""
     return " ".join([*os.environ.get(MARKS, "").split(), *marks])
 
 
@@ -42,25 +42,25 @@ def descendants(parent: int, recursive: bool = True) -> list[int]:
 
 
 def kill_marked(mark: str, older: Iterable[int] = (), also: Iterable[int] = ()) -> None:
-    """`older` were there before the mark was, and need no look. `also` die without one."""
+    """Skips `older`, which predate the mark, and kills `also` even if they lack it."""
     import psutil
 
-    seen, doomed = {os.getpid(), *older}, set(also)
+    seen, to_kill = {os.getpid(), *older}, set(also)
     for _ in range(_MAX_SWEEPS):  # One of them may start another meanwhile.
         for pid in set(psutil.pids()) - seen:
             seen.add(pid)
             with suppress(psutil.Error, OSError):
                 if mark in psutil.Process(pid).environ().get(MARKS, ""):
-                    doomed.add(pid)
-        if not doomed:
+                    to_kill.add(pid)
+        if not to_kill:
             return
-        while doomed:
+        while to_kill:
             with suppress(psutil.Error):
-                psutil.Process(doomed.pop()).kill()
+                psutil.Process(to_kill.pop()).kill()
 
 
 class Watchdog:
-    """A process that outlives this one just long enough to end what bears its mark."""
+    """A process that outlives this one just long enough to kill those with its mark."""
 
     def __init__(self, mark: str) -> None:
         self.mark = mark
@@ -76,7 +76,7 @@ class Watchdog:
         )
 
     def note(self, leader: int, *, alive: bool) -> None:
-        """A process group, whose members may have dropped the mark."""
+        """Track a process group, whose members may have dropped the mark."""
         assert self._process.stdin
         with suppress(OSError, ValueError):
             self._process.stdin.write(b"%d\n" % (leader if alive else -leader))
@@ -87,25 +87,25 @@ class Watchdog:
 
 
 class _OwnChildren:
-    """Those of Python tools. Most start none, so nothing is paid for until one is about to."""
+    """The children of Python tools. Most tools start none, so the watchdog starts lazily."""
 
     def __init__(self) -> None:
         self.mark = new_mark()
-        self.is_watching = self._is_alerted = False
+        self.is_watching = self._has_spawned = False
         self._watchdog: Watchdog | None = None
-        self._elders: list[int] = []
+        self._preexisting: list[int] = []
 
     def on_audit(self, event: str, arguments: object) -> None:
-        if event in _STARTS_A_PROCESS and not self._is_alerted:
-            self._is_alerted = True
+        if event in _STARTS_A_PROCESS and not self._has_spawned:
+            self._has_spawned = True
             # A shell may have left children to this process, as for `flow run 2> >(tee log)`.
-            self._elders = descendants(os.getpid(), recursive=False)
+            self._preexisting = descendants(os.getpid(), recursive=False)
             self._watchdog = Watchdog(self.mark)
 
     def end(self) -> None:
         if self._watchdog:
             self._watchdog.dismiss()
-            own = set(descendants(os.getpid(), recursive=False)).difference(self._elders)
+            own = set(descendants(os.getpid(), recursive=False)).difference(self._preexisting)
             kill_marked(self.mark, also=own.union(*map(descendants, own)))
 
 
@@ -120,19 +120,19 @@ def adopt() -> None:
 
 
 def guard() -> None:
-    """Code of the user's is about to run in this process, and may start others."""
+    """Call before user code runs in this process, since it may start other processes."""
     if _own and not _own.is_watching:
         _own.is_watching = True
         sys.addaudithook(_own.on_audit)
 
 
 def end_all() -> None:
-    """End what that code has left behind."""
+    """Kill the processes that user code left running."""
     if _own:
         _own.end()
 
 
-def _keep_watch(mark: str, import_path: str) -> None:
+def _run_watchdog(mark: str, import_path: str) -> None:
     groups: set[int] = set()
     for leader in map(int, sys.stdin.buffer):
         if leader > 0:
@@ -146,4 +146,4 @@ def _keep_watch(mark: str, import_path: str) -> None:
 
 
 if __name__ == "__main__":
-    _keep_watch(*sys.argv[1:])
+    _run_watchdog(*sys.argv[1:])

@@ -1,6 +1,7 @@
 """Checking values against JSON Schema. No reference is ever fetched."""
 
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     import jsonschema_rs
 
 _MAX_ERRORS = 20
-_SPELLINGS = {'"date"': "; write YYYY-MM-DD", '"date-time"': "; write YYYY-MM-DDThh:mm:ssZ"}
+_FORMAT_HINTS = {'"date"': "; write YYYY-MM-DD", '"date-time"': "; write YYYY-MM-DDThh:mm:ssZ"}
 
 
 class SchemaError(NamedTuple):
@@ -32,24 +33,21 @@ def _validator(schema: bytes) -> "jsonschema_rs.Validator":
 
 def _brief(message: str) -> str:
     """A message opens with the whole value and ends with the cause, so cut the middle."""
-    message += _SPELLINGS.get(message.rpartition(" is not a ")[2], "")
+    message += _FORMAT_HINTS.get(message.rpartition(" is not a ")[2], "")
     return message if len(message) <= 300 else f"{one_line(message, 120)} {message[-160:]}"
 
 
 def schema_errors(value: Any, schema: Json) -> list[SchemaError]:
-    """The ways in which `value` misses `schema`."""
     validator = _validator(encode(schema))
     try:
-        errors = zip(range(_MAX_ERRORS), validator.iter_errors(value), strict=False)
-        return [
-            SchemaError(tuple(error.instance_path), _brief(error.message)) for _, error in errors
-        ]
+        errors = islice(validator.iter_errors(value), _MAX_ERRORS)
+        return [SchemaError(tuple(error.instance_path), _brief(error.message)) for error in errors]
     except ValueError as error:
         return [SchemaError((), str(error))]
 
 
 def pointed_at(root: Any, reference: str) -> Any:
-    """What `#/a/b` names, or None."""
+    """Resolve a JSON Pointer such as `#/a/b`. None if it has no target."""
     if not reference.startswith("#/"):
         return None
     for key in unquote(reference).split("/")[1:]:
@@ -63,7 +61,7 @@ def pointed_at(root: Any, reference: str) -> Any:
 
 
 def invalid_keyword(schema: Json) -> SchemaError | None:
-    """Why `schema` is no JSON Schema, if it is none."""
+    """The error that makes `schema` an invalid JSON Schema, if any."""
     try:
         _validator(encode(schema))
     except ValueError as error:

@@ -8,7 +8,7 @@ _MAX_LISTED = 20
 
 
 def printable(text: str) -> str:
-    """Spell out the characters with which a text could steer or reorder a terminal."""
+    """Escape terminal control characters and bidirectional overrides."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -40,7 +40,7 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 
 def suggest(name: str, known: Iterable[str], plural: str) -> str:
-    """The mend for an unknown name: the nearest one, and those that exist."""
+    """The hint for an unknown name: the nearest one, and those that exist."""
     names = list(known)
     if not names:
         return f"there are no {plural}"

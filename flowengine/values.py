@@ -22,7 +22,7 @@ def decode(text: str | bytes) -> Any:
         value = json.loads(text)
         level = [value]
         for _ in range(MAX_NESTING + 1):
-            level = [child for parent in level for child in _children(parent)]
+            level = [child for parent in level for child in children_of(parent)]
             if not level:
                 return json.loads(encode(value))  # as it will be read back from a trace
     except RecursionError:
@@ -30,7 +30,7 @@ def decode(text: str | bytes) -> Any:
     raise ValueError(f"it is nested deeper than the limit of {MAX_NESTING}")
 
 
-def _children(value: Any) -> Iterable[Any]:
+def children_of(value: Any) -> Iterable[Any]:
     return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
 
 
@@ -57,6 +57,5 @@ def int_if_whole(value: Any) -> Any:
 def texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(child)
+    for child in children_of(value):
+        yield from texts_in(child)

@@ -1,1 +1,1 @@
-"""YAML to typed models that know their positions, and the faults found on the way."""
+"""Parses YAML into typed models, with source positions and diagnostics."""

@@ -1,4 +1,4 @@
-"""A file for `attach`, by its kind."""
+"""Reads a file for `attach` and detects its media type."""
 
 from pathlib import Path
 
@@ -17,8 +17,9 @@ _SIGNATURES = {
 def read_attachment(path: Path) -> tuple[str, bytes] | str:
     """The media type and data of an image or a PDF, or else the text. Raises Unreadable."""
     data = read_bytes(path, MAX_ATTACHMENT_BYTES)
-    media = next((kind for head, kind in _SIGNATURES.items() if data.startswith(head)), None)
-    if media := "image/webp" if data[:4] + data[8:12] == b"RIFFWEBP" else media:
+    if data[:4] + data[8:12] == b"RIFFWEBP":
+        return "image/webp", data
+    if media := next((kind for head, kind in _SIGNATURES.items() if data.startswith(head)), None):
         return media, data
     if data.startswith(b"PK\x03\x04") or "\0" in (text := decode_text(data)):
         raise Unreadable("it is no PNG, JPEG, GIF or WebP image, no PDF, and no text")

@@ -1,8 +1,9 @@
-"""Where a workflow file gives a credential, and its text without those that it spells out."""
+"""Finds literal credentials in a workflow file, redacts them for traces, and restores them."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,18 +11,18 @@ from flowengine.spec.diagnostics import Diagnostics, InvalidFile
 from flowengine.spec.document import read_document
 from flowengine.spec.nodes import Key, YamlNode
 from flowengine.spec.overrides import parse_override
-from flowengine.spec.source import Files, Source, Unreadable, read_text
+from flowengine.spec.source import Files, Place, Source, Unreadable, read_text
 
 #: What a trace holds in place of a literal credential. It is valid anywhere in YAML and in a URL.
 REDACTED = "REDACTED"
-#: A shorter key is a stand-in, such as `ollama`.
+#: A shorter key is a placeholder, such as `ollama`.
 SHORTEST_REAL_KEY = 8
 
 _MARKUP = r"\{\{[^{}]*\}\}"
 LOGIN = re.compile(rf"://((?:{_MARKUP}|[^\s/?#:@{{])*):((?:{_MARKUP}|[^\s/?#{{])+)@")
-_ALWAYS = re.compile(r"(?i)(.*[-_])?(authorization|api[-_]?key)")
+_CREDENTIAL_KEY = re.compile(r"(?i)(.*[-_])?(authorization|api[-_]?key)")
 _IN_HEADERS_AND_ENV = re.compile(r"(?i)(.*[-_])?(token|secret|password|cookie)")
-_SIGN = re.compile(r"(?i)authorization|api[-_]?key|token|secret|password|cookie|://\S*:\S*@")
+_KEYWORDS = re.compile(r"(?i)authorization|api[-_]?key|token|secret|password|cookie|://\S*:\S*@")
 _DEFAULT = re.compile(r"""\b(?:default|d)\(\s*(['"])(.*?)\1""")
 _FOR_THE_MODEL = ("description", "input_schema", "server")
 
@@ -29,21 +30,20 @@ Path = tuple[Key, ...]
 
 
 class Setting(NamedTuple):
-    """A text under `tools` or `providers`."""
+    """A string value under `tools` or `providers`."""
 
     path: Path
     text: str
 
     @property
     def is_credential(self) -> bool:
-        if len(self.path) < 3:  # The name of a tool says nothing.
+        if len(self.path) < 3:  # A tool may be named `api_key`.
             return False
         parent, key = map(str, self.path[-2:])
         is_named = parent in ("headers", "env") and _IN_HEADERS_AND_ENV.fullmatch(key)
-        return bool(is_named or _ALWAYS.fullmatch(key))
+        return bool(is_named or _CREDENTIAL_KEY.fullmatch(key))
 
     def literals(self) -> list[str]:
-        """The credentials that it spells out."""
         found = [login[2] for login in LOGIN.finditer(self.text) if "{{" not in login[2]]
         if self.is_credential:
             if "{{" in self.text or "{%" in self.text:
@@ -65,7 +65,7 @@ class Setting(NamedTuple):
 
 
 def settings_in(value: Any, path: Path = ()) -> Iterator[Setting]:
-    """`value` stands at `path` of a workflow file."""
+    """`path` is the location of `value` in the workflow file."""
     if path[:1] not in ((), ("tools",), ("providers",)):
         return
     if len(path) > 2 and path[2] in _FOR_THE_MODEL:
@@ -98,17 +98,19 @@ def redacted_override(text: str) -> str:
     return f"{target}={value}"
 
 
-def _with_literals(text: str) -> dict[Setting, YamlNode]:
+def _literal_places(text: str) -> dict[Setting, Place]:
     try:
-        parsed = read_document(Source("", text), Diagnostics()) if _SIGN.search(text) else None
+        parsed = read_document(Source("", text), Diagnostics()) if _KEYWORDS.search(text) else None
     except InvalidFile:
         return {}
-    settings = settings_in(parsed.value) if parsed else ()
-    return {s: YamlNode.root(parsed).down(s.path) for s in settings if parsed and s.literals()}
+    if parsed is None:
+        return {}
+    root = YamlNode.root(parsed)
+    return {s: root.down(s.path).place for s in settings_in(parsed.value) if s.literals()}
 
 
-def _rewritten(text: str, spellings: Mapping[tuple[int, int], str]) -> str:
-    for (start, end), spelling in sorted(spellings.items(), reverse=True):
+def _rewritten(text: str, replacements: Mapping[tuple[int, int], str]) -> str:
+    for (start, end), spelling in sorted(replacements.items(), reverse=True):
         text = text[:start] + spelling + text[end:]
     return text
 
@@ -123,35 +125,31 @@ def _quoted(value: str, old: str) -> str:
 @lru_cache(maxsize=64)
 def redacted_source(text: str) -> str:
     """A workflow file as a trace records it."""
-    spellings = {}
-    for setting, node in _with_literals(text).items():
-        _, start, end = node.place
+    replacements = {}
+    for setting, (_, start, end) in _literal_places(text).items():
         old = text[start:end]
-        is_spelled_out = all(literal in old for literal in setting.literals())  # with no escapes
-        new = setting.redacted(old) if is_spelled_out else _quoted(setting.redacted(), old)
-        spellings[start, end] = new
-    return _rewritten(text, spellings)
+        is_verbatim = all(literal in old for literal in setting.literals())  # has no escapes
+        new = setting.redacted(old) if is_verbatim else _quoted(setting.redacted(), old)
+        replacements[start, end] = new
+    return _rewritten(text, replacements)
 
 
 def restored_sources(recorded: Mapping[str, str], files: Files) -> dict[str, str]:
-    """A trace's files, with the literal credentials that today's copies have in the same places."""
+    """A trace's files, with literal credentials restored from the same keys of the files now."""
     restored = dict(recorded)
     for name, text in recorded.items():
         if REDACTED in text:
-            try:
+            with suppress(Unreadable):
                 restored[name] = _restored(text, read_text(files.path(name)))
-            except Unreadable:
-                continue
     return restored
 
 
-def _restored(recorded: str, today: str) -> str:
-    if redacted_source(today) == recorded:
-        return today
-    known = {Setting(found.path, found.redacted()): found for found in _with_literals(today)}
-    spellings = {}
-    for setting, node in _with_literals(recorded).items():
+def _restored(recorded: str, current: str) -> str:
+    if redacted_source(current) == recorded:
+        return current
+    known = {Setting(found.path, found.redacted()): found for found in _literal_places(current)}
+    replacements = {}
+    for setting, (_, start, end) in _literal_places(recorded).items():
         if setting in known:
-            _, start, end = node.place
-            spellings[start, end] = _quoted(known[setting].text, recorded[start:end])
-    return _rewritten(recorded, spellings)
+            replacements[start, end] = _quoted(known[setting].text, recorded[start:end])
+    return _rewritten(recorded, replacements)

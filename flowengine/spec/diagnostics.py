@@ -1,4 +1,4 @@
-"""Faults in the user's files, printed as a compiler prints them."""
+"""Errors and warnings in the user's files, printed as a compiler prints them."""
 
 import unicodedata
 from typing import Literal, NamedTuple
@@ -63,7 +63,7 @@ class InvalidFile(Invalid):
 
 
 class Diagnostics:
-    """Collects faults, so that all are reported at once."""
+    """Collects errors and warnings, so that all are reported at once."""
 
     def __init__(self) -> None:
         self._found: dict[Diagnostic, None] = {}

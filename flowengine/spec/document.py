@@ -41,9 +41,8 @@ def plain_value(text: str) -> Any:
     return text
 
 
-class _Refused(Exception):
-    def __init__(self, place: Place, message: str, hint: str) -> None:
-        self.problem = place, message, hint
+class _Fatal(Exception):
+    """Ends the parsing. Its arguments are those of `Diagnostics.error`."""
 
 
 class _Builder:
@@ -63,9 +62,8 @@ class _Builder:
                 if parsed.value is not None:
                     found.append(parsed)
                 if len(found) > 1:
-                    raise _Refused(
-                        self.place(event), "a second YAML document", "keep one document a file"
-                    )
+                    hint = "keep one document per file"
+                    raise _Fatal(self.place(event), "a second YAML document", hint)
         return found[0] if found else Parsed(None, Place(self.source, 0, 0))
 
     def parsed(self, event: Any, depth: int) -> Parsed:
@@ -73,7 +71,7 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 hint = f"define `&{event.anchor}` above it, or quote text that starts with `*`"
-                raise _Refused(place, f"`*{event.anchor}` names no finished anchor", hint)
+                raise _Fatal(place, f"`*{event.anchor}` names no finished anchor", hint)
             return self.anchors[event.anchor]
         if event.tag and event.tag not in _CORE_TAGS:
             hint = "remove it, or quote text that starts with `!`"
@@ -110,10 +108,9 @@ class _Builder:
                 key, event = child, next(self.events)
                 child = self.parsed(event, depth + 1)
                 if start.flow_style and self.is_cut_off(parsed, key, child):
-                    message = (
-                        f"`{key.written}` is a key with no value: a comma ends the text before it"
-                    )
-                    self.problems.error(key.place, message, "put text that holds a comma in quotes")
+                    cause = "is a key with no value: a comma ends the text before it"
+                    hint = "put text that holds a comma in quotes"
+                    self.problems.error(key.place, f"`{key.written}` {cause}", hint)
                 else:
                     self.add_entry(parsed, key, child, merged)
             self.check_limits(parsed, depth, self.place(event))
@@ -126,7 +123,7 @@ class _Builder:
         return parsed
 
     def is_cut_off(self, parsed: Parsed, key: Parsed, child: Parsed) -> bool:
-        """As `Colorado` is in `{default: Denver, Colorado}`."""
+        """Whether a comma split `key` off a value, as in `{default: Denver, Colorado}`."""
         if child.written != "" or not key.written or not parsed.children:
             return False
         has_colon = _COLON.match(self.source.text, key.place.end)
@@ -134,14 +131,13 @@ class _Builder:
 
     def add_entry(self, parsed: Parsed, key: Parsed, child: Parsed, merged: list[Parsed]) -> None:
         if isinstance(key.value, dict | list):
-            raise _Refused(
-                parsed.place, "a template without quotes, or a key that is no text", _QUOTE
-            )
+            message = "a template without quotes, or a key that is not text"
+            raise _Fatal(parsed.place, message, _QUOTE)
         name = key.value if key.written is None else key.written
         if key.written == "<<":
             others = list(child.children.values()) if isinstance(child.value, list) else [child]
             if not all(isinstance(other.value, dict) for other in others):
-                raise _Refused(child.place, "`<<` merges mappings only", "write `<<: *anchor`")
+                raise _Fatal(child.place, "`<<` merges mappings only", "write `<<: *anchor`")
             merged += others
         elif name in parsed.children:
             message = f"duplicate key `{name}`, first given on line {parsed.key_places[name].line}"
@@ -151,10 +147,10 @@ class _Builder:
 
     def check_limits(self, parsed: Parsed, depth: int, place: Place) -> None:
         if depth + parsed.depth > MAX_DEPTH:
-            raise _Refused(place, f"nested deeper than the limit of {MAX_DEPTH}", "flatten it")
+            raise _Fatal(place, f"nested deeper than the limit of {MAX_DEPTH}", "flatten it")
         if parsed.size > MAX_VALUES:
             message = f"more values than the limit of {MAX_VALUES:,}, with aliases expanded"
-            raise _Refused(place, message, "use fewer aliases, or pass large data as an input")
+            raise _Fatal(place, message, "use fewer aliases, or pass large data as an input")
 
 
 def _syntax_error(source: Source, error: MarkedYAMLError) -> tuple[Place, str, str]:
@@ -187,8 +183,8 @@ def read_document(source: Source, problems: Diagnostics) -> Parsed | None:
     """The file's one value, or None if it cannot be read at all."""
     try:
         return _Builder(source, problems).document()
-    except _Refused as refused:
-        problems.error(*refused.problem)
+    except _Fatal as error:
+        problems.error(*error.args)
     except MarkedYAMLError as error:
         problems.error(*_syntax_error(source, error))
     except ReaderError as error:

@@ -32,12 +32,8 @@ def editor_schema() -> Json:
         "steps": any_step,
     }
     for name, entry in entries.items():
-        description = root["properties"][name]["description"]
-        root["properties"][name] = {
-            "description": description,
-            "type": "object",
-            "additionalProperties": entry,
-        }
+        described = {"description": root["properties"][name]["description"]}
+        root["properties"][name] = {**described, "type": "object", "additionalProperties": entry}
     definitions["GroupStep"]["properties"]["steps"]["additionalProperties"] = any_step
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

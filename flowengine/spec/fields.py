@@ -1,4 +1,4 @@
-"""The base of every model of a file, and the kinds of value that several keys take."""
+"""The base class of the file's models, and the value types that several keys share."""
 
 import re
 from typing import Annotated, Any
@@ -30,35 +30,26 @@ def _seconds(value: Any) -> Any:
     return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PIECE, text))
 
 
-def _whole(value: Any) -> Any:
+def _as_int(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"\d{1,20}|\d{1,3}(_\d{3}){1,6}", value):
         return int(value)
     return int_if_whole(value)
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _either(*kinds: str) -> WithJsonSchema:
+def _json_types(*kinds: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(kinds)})
 
 
-Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_as_int)]
 Duration = Annotated[
-    float, Field(gt=0, le=10**9), BeforeValidator(_seconds), _either("number", "string")
+    float, Field(gt=0, le=10**9), BeforeValidator(_seconds), _json_types("number", "string")
 ]
-Names = Annotated[list[str], BeforeValidator(_listed), _either("array", "string")]
-Condition = Annotated[Any, _either("string", "boolean")]
-Prompt = Annotated[
-    Any,
-    WithJsonSchema(
-        {
-            "type": ["string", "object"],
-            "properties": {
-                "file": {"type": "string", "description": "A file that holds the text."}
-            },
-            "additionalProperties": False,
-        }
-    ),
-]
+Names = Annotated[list[str], BeforeValidator(_as_list), _json_types("array", "string")]
+Condition = Annotated[Any, _json_types("string", "boolean")]
+_FILE_KEY = {"file": {"type": "string", "description": "A file that holds the text."}}
+_PROMPT = {"type": ["string", "object"], "properties": _FILE_KEY, "additionalProperties": False}
+Prompt = Annotated[Any, WithJsonSchema(_PROMPT)]

@@ -1,5 +1,6 @@
 """JSON values that know where they were written."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 from flowengine.spec.source import Place
@@ -33,7 +34,7 @@ class Parsed:
 
 
 class YamlNode(NamedTuple):
-    """A node and the way to it. `spot / key` stays on the nearest node that exists."""
+    """A node and its path. If `node / key` is missing, it has the place of its nearest parent."""
 
     parsed: Parsed
     key: Place
@@ -51,13 +52,13 @@ class YamlNode(NamedTuple):
         return YamlNode(child, self.parsed.key_places.get(key, child.place), (*self.path, key))
 
     def down(self, path: tuple[Key, ...]) -> "YamlNode":
-        node = self
-        for key in path:
-            node = node / key
-        return node
+        return reduce(YamlNode.__truediv__, path, self)
+
+    def children(self) -> list["YamlNode"]:
+        return [self / key for key in self.parsed.children] if self.exists else []
 
     def entries(self) -> list[tuple[str, "YamlNode"]]:
-        """The entries of a mapping, but for `x-` keys; none if this is no mapping."""
+        """The entries of a mapping, without `x-` keys. Empty if this is not a mapping."""
         names = self.value if isinstance(self.value, dict) else ()
         return [(name, self / name) for name in names if not name.startswith("x-")]
 

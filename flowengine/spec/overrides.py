@@ -1,4 +1,4 @@
-"""`--set [FILE:]PATH=VALUE`, grafted onto a document before it is checked."""
+"""`--set [FILE:]PATH=VALUE`, applied to a document before it is checked."""
 
 import re
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ def parse_override(text: str) -> Override:
 
 
 def apply_override(root: Parsed, override: Override, problems: Diagnostics) -> Parsed:
-    def graft(parsed: Parsed | None, path: list[str]) -> Parsed:
+    def with_value(parsed: Parsed | None, path: list[str]) -> Parsed:
         if not path:
             return override.value
         if parsed is None or not isinstance(parsed.value, dict | list):
@@ -48,7 +48,7 @@ def apply_override(root: Parsed, override: Override, problems: Diagnostics) -> P
         key: Key = path[0]
         if isinstance(parsed.value, list):
             if not (path[0].isdecimal() and int(key) < len(parsed.value)):
-                message = f"`{key}` is no position in a list of {len(parsed.value)}"
+                message = f"`{key}` is not an index of a list of {len(parsed.value)}"
                 problems.error(override.place, message, "count from 0, or set the whole list")
                 return parsed
             key = int(key)
@@ -56,16 +56,16 @@ def apply_override(root: Parsed, override: Override, problems: Diagnostics) -> P
         for name, child in parsed.children.items():
             copy.put(name, child, parsed.key_places.get(name))
         kept = parsed.key_places.get(key) if path[1:] else None
-        copy.put(key, graft(parsed.children.get(key), path[1:]), kept or override.place)
+        copy.put(key, with_value(parsed.children.get(key), path[1:]), kept or override.place)
         return copy
 
-    return graft(root, override.path)
+    return with_value(root, override.path)
 
 
 def is_outdated(text: str, recorded: Mapping[str, str], root: str, files: Files, name: str) -> bool:
     """Whether the key that a recorded --set names has since been edited, so that the file wins.
 
-    `root` and `name` are the recorded workflow's name and that of today's.
+    `root` and `name` are the recorded and the current name of the workflow file.
     """
     override = parse_override(text)
 

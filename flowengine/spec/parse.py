@@ -1,4 +1,4 @@
-"""Nodes to models, with pydantic's findings worded for the author of the file."""
+"""Validates nodes into models, and rewords pydantic's errors for the file's author."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
@@ -50,10 +50,11 @@ def _unknown_key_hint(model: type[BaseModel], path: tuple[Key, ...]) -> str:
     keys, name = keys_of(model), str(path[-1])
     if _KNOWN_ELSEWHERE.get(name) in keys:
         return f"did you mean `{_KNOWN_ELSEWHERE[name]}`?"
-    for outer, annotation in keys.items() if not nearest(name, keys, cutoff=0.85) else ():
-        inner = _inner_model(annotation)
-        if close := inner and nearest(name, keys_of(inner), cutoff=0.85):
-            return f"put {'it' if close == name else f'`{close}`'} under `{outer}`"
+    if not nearest(name, keys, cutoff=0.85):
+        for outer, annotation in keys.items():
+            inner = _inner_model(annotation)
+            if close := inner and nearest(name, keys_of(inner), cutoff=0.85):
+                return f"put {'it' if close == name else f'`{close}`'} under `{outer}`"
     if name in ("temperature", "top_p", "top_k", "thinking", "stop_sequences") and "params" in keys:
         return "put it under `params`"
     close = nearest(name, keys)
@@ -94,7 +95,7 @@ def _changed(data: Any, path: tuple[Key, ...], value: Any) -> Any:
 
 
 def parse(model: type[M], node: YamlNode, problems: Diagnostics) -> M | None:
-    """The model without its faulty keys, so that checking goes on; None if too little is left."""
+    """The model without its invalid keys, so that checking continues. None if one is required."""
     if not isinstance(node.value, dict):
         name = f"`{node.path[-1]}`" if node.path else "the file"
         place = node.key if node.value is None else node.place
@@ -107,7 +108,7 @@ def parse(model: type[M], node: YamlNode, problems: Diagnostics) -> M | None:
         except ValidationError as failure:
             errors = failure.errors()
         unknown = [error["loc"] for error in errors if error["type"] == "extra_forbidden"]
-        hopeless = False
+        is_fatal = False
         for error in errors:
             kind, path = error["type"], error["loc"]
             inner = node.down(path)
@@ -118,33 +119,31 @@ def parse(model: type[M], node: YamlNode, problems: Diagnostics) -> M | None:
                 if not str(path[-1]).startswith("x-"):
                     _report(model, error, node, problems)
             elif not path or (kind == "missing" and len(path) == 1):
-                hopeless = True
+                is_fatal = True
                 if not (path and (path[0] in dropped or _is_misspelt(path, unknown))):
                     _report(model, error, node, problems)
             else:
                 dropped.add(path[0])
-                excused = kind == "missing" and _is_misspelt(path, unknown)
-                if not (excused or _is_empty_section(model, error)):
+                is_reported = kind == "missing" and _is_misspelt(path, unknown)
+                if not (is_reported or _is_empty_section(model, error)):
                     _report(model, error, node, problems)
-        if hopeless:
+        if is_fatal:
             return None
         data = {name: value for name, value in data.items() if name not in dropped}
 
 
 def _is_misspelt(path: tuple[Key, ...], unknown: list[tuple[Key, ...]]) -> bool:
-    """Whether an unknown key beside this one was meant for it, and has been reported."""
-    beside = [str(other[-1]) for other in unknown if other[:-1] == path[:-1]]
-    return nearest(str(path[-1]), beside, cutoff=0.75) is not None
+    """Whether an unknown sibling key, which has been reported, is a typo for this one."""
+    siblings = [str(other[-1]) for other in unknown if other[:-1] == path[:-1]]
+    return nearest(str(path[-1]), siblings, cutoff=0.75) is not None
 
 
 def _is_empty_section(model: type[BaseModel], error: ErrorDetails) -> bool:
     """`tools:` with all of its entries commented out is the same as no `tools`."""
     if error["input"] is not None or error["type"] not in ("dict_type", "list_type"):
         return False
-    fields = model.model_fields.items()
-    return any(
-        (field.alias or name,) == error["loc"] and not field.is_required() for name, field in fields
-    )
+    optional = [(f.alias or name,) for name, f in model.model_fields.items() if not f.is_required()]
+    return error["loc"] in optional
 
 
 def parse_by_kind(

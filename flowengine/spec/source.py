@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from flowengine.text import nearest
+
 MAX_FILE_BYTES = 10_000_000
 
 
@@ -50,8 +52,8 @@ class Place(NamedTuple):
 
 
 def seen_from(folder: Path, path: Path) -> str:
-    """So that a project can move with its traces, and a trace names no user's folder."""
-    with suppress(ValueError):  # No path leads to another drive.
+    """A relative path, so that a project can move with its traces and they name no home folder."""
+    with suppress(ValueError):  # There is no relative path to another drive.
         return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
     return path.resolve().as_posix()
 
@@ -66,25 +68,25 @@ def decode_text(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(most + 1)
+            data = file.read(limit + 1)
     except (OSError, ValueError) as error:
         raise Unreadable(str(getattr(error, "strerror", None) or error).lower()) from None
-    if len(data) > most:
-        raise Unreadable(f"it is larger than the limit of {most // 1_000_000} MB")
+    if len(data) > limit:
+        raise Unreadable(f"it is larger than the limit of {limit // 1_000_000} MB")
     return data
 
 
-def read_text(path: Path, most: int = MAX_FILE_BYTES) -> str:
-    return decode_text(read_bytes(path, most))
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    return decode_text(read_bytes(path, limit))
 
 
 class Files:
     """The files of a workflow, from disk or as a trace recorded them.
 
-    A name is a path with forward slashes, seen from `directory`.
+    A name is a path with forward slashes, relative to `directory`.
     """
 
     def __init__(
@@ -126,16 +128,14 @@ class Files:
         return name in self._recorded
 
     def edited_since_recorded(self) -> list[str]:
-        def is_edited(name: str) -> bool:
-            try:
-                return read_text(self.path(name)) != self.sources[name].text
-            except Unreadable:
-                return False
-
-        return [name for name in self.sources if name in self._recorded and is_edited(name)]
+        edited = []
+        for name, source in self.sources.items():
+            with suppress(Unreadable):
+                if name in self._recorded and read_text(self.path(name)) != source.text:
+                    edited.append(name)
+        return edited
 
     def hint_for_missing(self, name: str) -> str | None:
-        from flowengine.text import nearest
 
         path = self.path(name)
         if self.offline or os.path.exists(path):

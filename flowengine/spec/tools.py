@@ -7,9 +7,11 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from flowengine.spec.fields import Condition, Count, Duration, Model, Names, key
 from flowengine.values import Json
 
+_WHEN = "A condition on `args`. The call needs approval if it is true."
+
 
 class Approval(Model):
-    when: Condition = key("A condition on `args`. The call needs approval if it holds.", ...)
+    when: Condition = key(_WHEN, ...)
 
 
 def _approval(value: Any) -> Any:
@@ -20,19 +22,14 @@ def _approval(value: Any) -> Any:
     raise ValueError('be `required`, or `{when: "{{ CONDITION }}"}`')
 
 
-_APPROVAL_SCHEMA = {
-    "anyOf": [
-        {"const": "required"},
-        {
-            "type": "object",
-            "properties": {
-                "when": {"type": "string", "description": Approval.model_fields["when"].description}
-            },
-            "required": ["when"],
-            "additionalProperties": False,
-        },
-    ]
+_CONDITIONAL = {
+    "type": "object",
+    "properties": {"when": {"type": "string", "description": _WHEN}},
+    "required": ["when"],
+    "additionalProperties": False,
 }
+_APPROVAL_SCHEMA = WithJsonSchema({"anyOf": [{"const": "required"}, _CONDITIONAL]})
+OptionalApproval = Annotated[Approval | None, BeforeValidator(_approval), _APPROVAL_SCHEMA]
 Argv = Annotated[list[str], Field(min_length=1)]
 Method = Annotated[
     Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"],
@@ -43,14 +40,12 @@ Method = Annotated[
 class ToolSpec(Model):
     description: str | None = key("What the tool does and when to use it, for the model.")
     timeout: Duration = key("How long one call may take.", 120.0)
-    max_result: Count = key(
-        "The most characters of a result that the model gets. The trace keeps the whole.", 100_000
-    )
+    max_result: Count = key("Maximum result characters for the model. The trace has all.", 100_000)
     idempotent: bool = key("A call is safe to run again, as after a crash.", False)
-    concurrent: bool = key("Its calls may run beside other such calls of the same turn.", False)
-    approval: Annotated[
-        Approval | None, BeforeValidator(_approval), WithJsonSchema(_APPROVAL_SCHEMA)
-    ] = key("`required`, or `{when: CONDITION}`: a person approves each such call.")
+    concurrent: bool = key("Its calls may run in parallel with such calls of the same turn.", False)
+    approval: OptionalApproval = key(
+        "`required`, or `{when: CONDITION}`: a person approves each such call."
+    )
     with_: Json = key("Arguments that are pinned, and hidden from the model.", {}, alias="with")
 
 

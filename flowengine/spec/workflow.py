@@ -8,16 +8,15 @@ from flowengine.spec.fields import Condition, Count, Duration, Model, Names, Pro
 from flowengine.values import Json
 
 VERSION = 1
+Retries = Annotated[int, Field(ge=0, le=100)]
 Rate = Annotated[float, Field(ge=0)]
 
 
 class Stop(Model):
-    max_turns: Count = key("The most model replies of an agent; in a chat, for each message.", 20)
-    token_budget: Count | None = key("The most tokens, input and output, over all calls.")
-    cost_budget: Annotated[float, Field(gt=0)] | None = key("The most US dollars.")
-    timeout: Duration | None = key(
-        "Seconds, or `90s`, `10m`, `2h`. Waiting for a person is not counted."
-    )
+    max_turns: Count = key("Maximum model replies of an agent; in a chat, per message.", 20)
+    token_budget: Count | None = key("Maximum tokens, input and output, over all calls.")
+    cost_budget: Annotated[float, Field(gt=0)] | None = key("Maximum cost in US dollars.")
+    timeout: Duration | None = key("Seconds, or `90s`, `10m`, `2h`. Excludes waits for a person.")
     allowed_stop_reasons: Names = key(
         "The stop reasons on which an agent may end well.", ["end_turn", "stop_sequence"]
     )
@@ -33,7 +32,7 @@ class AgentKeys(Model):
     prompt: Prompt = key("The first user message: a template, or `{file: PATH}`.")
     system: Prompt = key("The system prompt: a template, or `{file: PATH}`.")
     model: str | None = key("`claude-…`, `local`, `openai/…`, `ollama/…` or `PROVIDER/MODEL`.")
-    max_tokens: Count = key("The most tokens of one reply.", 8192)
+    max_tokens: Count = key("Maximum tokens of one reply.", 8192)
     output: Json | None = key("A JSON Schema for the answer. Without it the output is text.")
     attach: Names = key("Paths of images, PDFs and text files to send with the prompt.", [])
     cache: bool = key("Prompt caching.", True)
@@ -53,11 +52,9 @@ class StepSpec(Model):
     for_each: Any = key("A list. The step runs once for each item, and outputs a list.")
     concurrency: Count = key("How many items of `for_each` run at a time.", 8)
     as_: str = key("The name of the item in templates.", "item", alias="as")
-    retry: Annotated[int, Field(ge=0, le=100)] = key(
-        "Further tries after a failure. They go on from the call that failed.", 0
-    )
+    retry: Retries = key("Retries after a failure. They resume from the call that failed.", 0)
     on_error: Literal["fail", "continue"] = key(
-        "`continue` lets the run go on when this step fails or meets a limit of its own.", "fail"
+        "`continue` lets the run proceed when this step fails or reaches its own limit.", "fail"
     )
     stop: Stop | None = key("Stop conditions for this step, or for each of its items.")
 
@@ -91,7 +88,7 @@ class WorkflowStep(StepSpec):
 
 class Repeat(Model):
     until: Condition = key("A condition on this round's steps that ends the loop.", ...)
-    max: Count = key("The most rounds.", ...)
+    max: Count = key("Maximum number of rounds.", ...)
 
 
 class GroupStep(StepSpec):
@@ -115,38 +112,30 @@ STEP_KINDS: dict[str, type[StepSpec]] = {
 
 class ProviderSpec(Model):
     api: Literal["anthropic", "openai-chat", "openai-responses"] = key("The wire protocol.", ...)
-    base_url: str | None = key(
-        "Where the API is: with `/v1` for OpenAI's, without for Anthropic's."
-    )
+    base_url: str | None = key("The API's URL: with `/v1` for OpenAI, without for Anthropic.")
     api_key: str | None = key("The key, such as `{{ secrets.GATEWAY_KEY }}`.")
-    headers: dict[str, str] = key("Further request headers.", {})
+    headers: dict[str, str] = key("Additional request headers.", {})
 
 
 class PriceSpec(Model):
-    input: Rate = key("US dollars a million input tokens.", ...)
-    output: Rate = key("US dollars a million output tokens.", ...)
-    cache_read: Rate | None = key("For tokens read from the cache; by default as `input`.")
-    cache_write: Rate | None = key(
-        "For tokens written to the cache; by default 1.25 times `input`."
-    )
+    input: Rate = key("US dollars per million input tokens.", ...)
+    output: Rate = key("US dollars per million output tokens.", ...)
+    cache_read: Rate | None = key("For cache reads; by default the same as `input`.")
+    cache_write: Rate | None = key("For cache writes; by default 1.25 times `input`.")
 
 
 class WorkflowSpec(AgentKeys):
-    """The top level. Entries of its mappings are checked one by one, so all faults are found."""
+    """The top level. Entries of its mappings are checked one by one, so all errors are found."""
 
     version: int = key("The version of the file format.", VERSION)
     name: str | None = key("The workflow's name; by default the file's stem.")
     description: str | None = key("What the workflow does. A model reads it if it is a tool.")
     inputs: Json = key("Name to JSON Schema. An input is required unless it has a `default`.", {})
     tools: Json = key("Name to binding. A single agent gets all; a step, those that it lists.", {})
-    stop: Stop | None = key(
-        "Budgets and `timeout` cover the whole run; the other keys are defaults for each agent."
-    )
+    stop: Stop | None = key("Budgets and `timeout` cover the run; other keys are agent defaults.")
     steps: Json | None = key("Name to step. References between steps give the order.")
     agents: Json = key("Name to agent keys, for steps to start from with `agent: NAME`.", {})
     result: Any = key("The run's output; by default that of the last step in the file.")
     providers: Json = key("Name to API endpoint, for models written as `NAME/MODEL`.", {})
     prices: Json = key("Model to its prices, which win over the built-in ones.", {})
-    secrets: Names = key(
-        "Environment variables that `tools` and `providers` may read as `secrets.NAME`.", []
-    )
+    secrets: Names = key("Environment variables for `secrets.NAME` in `tools` or `providers`.", [])
