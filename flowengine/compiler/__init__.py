@@ -1,1 +1,1 @@
-"""From a workflow file to a checked plan. `workflows.compile_plan` is the way in."""
+"""From a workflow file to a checked plan. `workflows.compile_plan` is the entry point."""

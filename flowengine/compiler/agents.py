@@ -1,11 +1,12 @@
 """An agent, from its own keys and those of the entry of `agents` that it starts from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Agent, Model, ToolUse
+from flowengine.compiler.shapes import TEXT, Shape, shape_of
 from flowengine.compiler.tools import find_tool
 from flowengine.compiler.unit import CompilationUnit
 from flowengine.spec.attachment import read_attachment
@@ -38,18 +39,19 @@ class AgentDraft:
     def __init__(self, layers: list[tuple[AgentKeys, YamlNode]], unit: CompilationUnit) -> None:
         """A later layer's keys win."""
         self.node = layers[-1][1]
-        self.keys: dict[str, Any] = {
-            name: field.default for name, field in AgentSpec.model_fields.items()
-        }
+        self.keys: Json = {name: field.default for name, field in AgentSpec.model_fields.items()}
         self.nodes: dict[str, YamlNode] = {}
         for spec, node in layers:
             for name in spec.model_fields_set & self.keys.keys():
                 self.keys[name], self.nodes[name] = getattr(spec, name), node / name
         self.prompt, self.system = self._text("prompt", unit), self._text("system", unit)
-        self.attach = [
-            Template(path, _element(self.nodes["attach"], at).place)
-            for at, path in enumerate(self.keys["attach"])
-        ]
+        self.attach = [Template(path, node.place) for path, node in self._items("attach")]
+
+    def _items(self, key: str) -> Iterator[tuple[str, YamlNode]]:
+        """The items of a list, which may have been written as a single string."""
+        for at, item in enumerate(self.keys[key]):
+            node = self.nodes[key]
+            yield item, node / at if isinstance(node.value, list) else node
 
     def _text(self, key: str, unit: CompilationUnit) -> Template | None:
         value = self.keys[key]
@@ -57,9 +59,8 @@ class AgentDraft:
             return None
         node = self.nodes[key]
         if not isinstance(value, dict | list):
-            return Template(
-                value if isinstance(value, str) else str(node.parsed.written), node.place
-            )
+            text = value if isinstance(value, str) else str(node.parsed.written)
+            return Template(text, node.place)
         if isinstance(value, dict) and list(value) == ["file"]:
             if source := unit.read(node / "file"):
                 return Template(source.text, Place(source, 0, len(source.text)))
@@ -72,33 +73,32 @@ class AgentDraft:
     def templates(self) -> list[Template]:
         return [template for template in (self.prompt, self.system, *self.attach) if template]
 
+    def output(self, unit: CompilationUnit) -> tuple[Json | None, Shape]:
+        if self.keys["output"] is None:
+            return None, TEXT
+        schema = unit.values.schema(self.keys["output"], self.nodes["output"])
+        return schema, shape_of(schema)
+
     def compile(
         self, unit: CompilationUnit, names: Names, tools: list[ToolUse] | None = None
-    ) -> tuple[Agent | None, Json | None]:
-        """The agent, unless it has no model, and the schema of its output."""
+    ) -> tuple[Agent | None, Shape]:
+        """The agent, unless it has no model, and the shape of its output."""
         keys, nodes, problems = self.keys, self.nodes, unit.problems
         for template in self.templates:
             unit.values.check(template, names)
         if self.prompt and not self.prompt.source.strip():
-            problems.error(
-                nodes["prompt"].key, "the prompt is empty", "write what the agent is to do"
-            )
+            problems.error(nodes["prompt"].key, "the prompt is empty", "write the agent's task")
         self._check_attachments(unit)
         self._warn_of_typos(unit)
         if tools is None:
-            found = (
-                find_tool(name, _element(nodes["tools"], at), unit)
-                for at, name in enumerate(keys["tools"])
-            )
+            found = (find_tool(name, node, unit) for name, node in self._items("tools"))
             tools = list(dict.fromkeys(use for use in found if use))
-        output = keys["output"]
-        if output is not None:
-            output = unit.values.schema(output, nodes["output"])
+        output, shape = self.output(unit)
         model = unit.model(nodes["model"] if keys["model"] else None, self.node)
         if keys["params"]:
             _check_params(keys, nodes["params"], model, problems)
         if model is None:
-            return None, output
+            return None, shape
         agent = Agent(
             model=model,
             prompt=self.prompt,
@@ -114,7 +114,7 @@ class AgentDraft:
             nodes={**nodes, "": self.node},
         )
         unit.agents.append(agent)
-        return agent, output
+        return agent, shape
 
     def _warn_of_typos(self, unit: CompilationUnit) -> None:
         for key in self.nodes.keys() & {"params", "output", "betas"}:
@@ -126,11 +126,12 @@ class AgentDraft:
 
     def _check_attachments(self, unit: CompilationUnit) -> None:
         files = unit.files
-        # A trace holds what its run attached, so the files may be gone.
-        for template in () if files.is_recorded(unit.file) else self.attach:
-            name = files.beside(unit.file, template.source)
+        if files.is_recorded(unit.file):  # The trace holds the attachments; the files may be gone.
+            return
+        for template in self.attach:
             if not template.is_literal:
                 continue
+            name = files.beside(unit.file, template.source)
             if not files.path(name).is_file():
                 hint = files.hint_for_missing(name) or "a path is relative to the file it is in"
                 unit.problems.error(template.place, f"there is no file `{name}` to attach", hint)
@@ -141,14 +142,7 @@ class AgentDraft:
                 unit.problems.error(template.place, f"cannot attach `{name}`: {cause}")
 
 
-def _element(node: YamlNode, at: int) -> YamlNode:
-    """An item of a list that may have been written as its one item."""
-    return node / at if isinstance(node.value, list) else node
-
-
-def _check_params(
-    keys: Mapping[str, Any], node: YamlNode, model: Model | None, problems: Diagnostics
-) -> None:
+def _check_params(keys: Json, node: YamlNode, model: Model | None, problems: Diagnostics) -> None:
     params = keys["params"]
 
     def inner(name: str, key: str) -> Any:

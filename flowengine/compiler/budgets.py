@@ -1,47 +1,38 @@
-"""Whether a plan's budgets can be held, and the worst case that they leave."""
+"""Checks that a plan's budgets can be enforced, and computes its worst-case cost."""
 
 import math
+import operator
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from flowengine.compiler.plan import (
-    BUDGETS,
-    Agent,
-    Call,
-    Graph,
-    Group,
-    Limit,
-    Limits,
-    Step,
-    SubWorkflow,
-    Workflow,
-)
+from flowengine.compiler import plan
+from flowengine.compiler.plan import Agent, Graph, Group, Limit, Limits, Step, Workflow
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.workflow import Stop
 from flowengine.text import counted, dollars
 from flowengine.values import Json
 
-#: For an agent that has no budget around it. The tokens count where a price is unknown.
+#: For an agent that no budget covers. The token limit applies where a price is unknown.
 DEFAULT_DOLLARS, DEFAULT_TOKENS = 25, 20_000_000
 
 
 def _workflows_of(step: Step) -> Iterator[Workflow]:
     match step.action:
-        case SubWorkflow(workflow=workflow):
+        case plan.SubWorkflow(workflow=workflow):
             yield workflow
-        case Call(use=use) if use.tool.workflow:
+        case plan.Call(use=use) if use.tool.workflow:
             yield use.tool.workflow
         case Agent(tools=uses):
             yield from (use.tool.workflow for use in uses if use.tool.workflow)
 
 
-def _given(limits: Limits, key: str) -> float:
+def _limit(limits: Limits, key: str) -> float:
     return limits[key].value if key in limits and limits[key].value is not None else math.inf
 
 
 def _agents_of(step: Step, seen: set[Workflow]) -> Iterator[Agent]:
-    """Those that may run inside a step, at any depth."""
+    """The agents that may run inside a step, at any depth."""
     graphs = [step.action.graph] if isinstance(step.action, Group) else []
     if isinstance(step.action, Agent):
         yield step.action
@@ -55,8 +46,8 @@ def _agents_of(step: Step, seen: set[Workflow]) -> Iterator[Agent]:
 
 
 def default_budget(step: Step, around: Limits, has_budget: bool) -> Limits:
-    """The budget of an agent that nobody gave one. `cost_budget: null` asks for none."""
-    is_given = "cost_budget" in {**around, **step.limits} or _has_budget(step.limits)
+    """The budget of an agent that no budget covers. `cost_budget: null` turns it off."""
+    is_given = "cost_budget" in {**around, **step.limits} or _budgets(step.limits)
     if has_budget or is_given or not isinstance(step.action, Agent):
         return {}
     priced = {agent.model.price is not None for agent in _agents_of(step, set())}
@@ -68,8 +59,8 @@ def default_budget(step: Step, around: Limits, has_budget: bool) -> Limits:
     return limits
 
 
-def _has_budget(limits: Limits) -> bool:
-    return any(_given(limits, key) < math.inf for key in BUDGETS)
+def _budgets(limits: Limits) -> frozenset[str]:
+    return frozenset(key for key in plan.BUDGETS if _limit(limits, key) < math.inf)
 
 
 def check_budgets(
@@ -77,16 +68,13 @@ def check_budgets(
 ) -> None:
     """`around`: the budgets that lie outside the run, such as a batch's."""
 
-    def budgets(limits: Limits) -> frozenset[str]:
-        return frozenset(key for key in BUDGETS if _given(limits, key) < math.inf)
-
     @cache
     def check_workflow(workflow: Workflow, outer: frozenset[str]) -> None:
-        check_graph(workflow.graph, outer | budgets(workflow.limits))
+        check_graph(workflow.graph, outer | _budgets(workflow.limits))
 
     def check_graph(graph: Graph, outer: frozenset[str]) -> None:
         for step in graph.steps:
-            in_force = outer | budgets(step.limits)
+            in_force = outer | _budgets(step.limits)
             if isinstance(step.action, Group):
                 check_graph(step.action.graph, in_force)
             elif isinstance(step.action, Agent) and in_force:
@@ -100,12 +88,10 @@ def check_budgets(
 def _check_agent(agent: Agent, needs_price: bool, problems: Diagnostics) -> None:
     model = agent.model
     if needs_price and model.price is None:
-        message = f"`cost_budget` cannot be held: the price of `{model.name}` is unknown"
-        hint = (
-            f"add `prices: {{{model.name}: {{input: …, output: …}}}}`, in dollars a million tokens"
-        )
-        problems.error(model.place, message, hint)
-    overshoot = "cannot be bounded beforehand, so one call may pass the budget"
+        message = f"`cost_budget` cannot be enforced: the price of `{model.name}` is unknown"
+        example = f"prices: {{{model.name}: {{input: …, output: …}}}}"
+        problems.error(model.place, message, f"add `{example}`, in dollars per million tokens")
+    overshoot = "cannot be bounded in advance, so one call may exceed the budget"
     for use in agent.tools:
         if use.tool.kind == "server":
             hint = "set its `max_uses`, and leave room in the budget"
@@ -121,26 +107,25 @@ class WorstCase(NamedTuple):
     calls: float = 0
     tokens: float = 0
     dollars: float = 0
-    dearest: float = 0  # dollars a token
-    open_end: str | None = None  # why the calls have no bound
+    max_price: float = 0  # dollars per token
+    unbounded_reason: str | None = None  # why the calls have no bound
 
     def plus(self, other: "WorstCase") -> "WorstCase":
-        sums = (mine + theirs for mine, theirs in zip(self[:3], other[:3], strict=True))
-        calls, tokens, cost = sums
-        dearest = max(self.dearest, other.dearest)
-        return WorstCase(calls, tokens, cost, dearest, self.open_end or other.open_end)
+        calls, tokens, cost = map(operator.add, self[:3], other[:3])
+        reason = self.unbounded_reason or other.unbounded_reason
+        return WorstCase(calls, tokens, cost, max(self.max_price, other.max_price), reason)
 
-    def times(self, count: float, why_open: str | None = None) -> "WorstCase":
+    def times(self, count: float, reason: str | None = None) -> "WorstCase":
         calls, tokens, cost = (amount * count if amount and count else 0 for amount in self[:3])
-        why = self.open_end or (why_open if calls == math.inf else None)
-        return WorstCase(calls, tokens, cost, self.dearest, why)
+        why = self.unbounded_reason or (reason if calls == math.inf else None)
+        return WorstCase(calls, tokens, cost, self.max_price, why)
 
     def under(self, limits: Limits) -> "WorstCase":
-        tokens = min(self.tokens, _given(limits, "token_budget"))
-        by_tokens = tokens * self.dearest if tokens and self.dearest else 0
+        tokens = min(self.tokens, _limit(limits, "token_budget"))
+        by_tokens = tokens * self.max_price if tokens and self.max_price else 0
         cost = min(self.dollars, by_tokens)
-        if self.dearest < math.inf:  # A cost budget cannot see what has no price.
-            cost = min(cost, _given(limits, "cost_budget"))
+        if self.max_price < math.inf:  # A cost budget does not count calls that have no price.
+            cost = min(cost, _limit(limits, "cost_budget"))
         return self._replace(tokens=tokens, dollars=cost)
 
     def as_json(self) -> Json:
@@ -148,20 +133,17 @@ class WorstCase(NamedTuple):
         return {name: None if amount == math.inf else amount for name, amount in amounts}
 
     def __str__(self) -> str:
-        calls = tokens = cost = ""
+        no_price = ", and a model's price is unknown" if self.max_price == math.inf else ""
+        calls = f"unbounded model calls ({self.unbounded_reason})"
+        tokens = "unbounded tokens (no `token_budget`)"
+        cost = f"unbounded cost (no `cost_budget`{no_price})"
         if self.calls < math.inf:
             calls = counted(int(self.calls), "model call")
         if self.tokens < math.inf:
             tokens = counted(int(self.tokens), "token")
         if self.dollars < math.inf:
             cost = dollars(self.dollars)
-        no_price = ", and a model's price is unknown" if self.dearest == math.inf else ""
-        parts = [
-            calls or f"unbounded model calls ({self.open_end})",
-            tokens or "unbounded tokens (no `token_budget`)",
-            cost or f"unbounded cost (no `cost_budget`{no_price})",
-        ]
-        return ", ".join(parts)
+        return f"{calls}, {tokens}, {cost}"
 
 
 def worst_case(root: Workflow) -> WorstCase:
@@ -172,13 +154,11 @@ def worst_case(root: Workflow) -> WorstCase:
 
     def is_covered(limits: Limits, outside: bool) -> bool:
         """Whether the agents inside get no default budget."""
-        return outside or "cost_budget" in limits or _has_budget(limits)
+        return outside or "cost_budget" in limits or bool(_budgets(limits))
 
     @cache
-    def of_workflow(
-        workflow: Workflow, turns: int, covered: bool, is_forced: bool = False
-    ) -> WorstCase:
-        turns = turns if is_forced else turns_under(workflow.limits, turns)
+    def of_workflow(workflow: Workflow, turns: int, covered: bool, fixed_turns: bool) -> WorstCase:
+        turns = turns if fixed_turns else turns_under(workflow.limits, turns)
         covered = is_covered(workflow.limits, covered)
         return of_graph(workflow.graph, turns, covered).under(workflow.limits)
 
@@ -189,7 +169,7 @@ def worst_case(root: Workflow) -> WorstCase:
             one = of_step(step, turns_under(limits, turns), is_covered(limits, covered))
             one = one.under(limits)
             if step.for_each:
-                items = math.inf if step.for_each.most is None else step.for_each.most
+                items = math.inf if step.for_each.max_items is None else step.for_each.max_items
                 one = one.times(items, f"the list of `{step.name}` has no `maxItems`")
             total = total.plus(one)
         return total
@@ -197,22 +177,22 @@ def worst_case(root: Workflow) -> WorstCase:
     def of_step(step: Step, turns: int, covered: bool) -> WorstCase:
         action, total = step.action, WorstCase()
         for workflow in _workflows_of(step):
-            if isinstance(action, SubWorkflow):
+            if isinstance(action, plan.SubWorkflow):
                 total = of_workflow(workflow, turns, covered, "max_turns" in step.limits)
             else:
-                total = total.plus(of_workflow(workflow, default_turns, covered))
+                total = total.plus(of_workflow(workflow, default_turns, covered, fixed_turns=False))
         if isinstance(action, Group):
             rounds = action.rounds.value if action.rounds else 1
             total = of_graph(action.graph, turns, covered).times(rounds)
         elif isinstance(action, Agent):
             price = action.model.price
-            dearest = max(price.under(action.params).ceiling(math.inf)) if price else math.inf
+            max_price = max(price.under(action.params).ceiling(math.inf)) if price else math.inf
             total = total.times(math.inf, f"`{step.name}` may call a sub-agent any number of times")
-            total = total.plus(WorstCase(turns, math.inf, math.inf if dearest else 0, dearest))
-        # A further try makes again only the calls that failed, one an agent at most.
+            total = total.plus(WorstCase(turns, math.inf, math.inf if max_price else 0, max_price))
+        # A retry repeats only the calls that failed, at most one per agent.
         if step.retry and total.calls:
             again = 1 if isinstance(action, Agent) else total.calls
             total = total._replace(calls=total.calls + again * step.retry)
         return total
 
-    return of_workflow(root, default_turns, False)
+    return of_workflow(root, default_turns, covered=False, fixed_turns=False)

@@ -1,19 +1,14 @@
-"""Which steps a template reads, and which reads a condition makes safe."""
+"""Works out which reads in a template a condition makes safe."""
 
-import operator
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from jinja2 import nodes
 
+from flowengine.templates.sandbox import COMPARISONS
+
 _COMPARISONS: dict[str, Any] = {
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "lteq": operator.le,
-    "gt": operator.gt,
-    "gteq": operator.ge,
+    **COMPARISONS,
     "in": lambda left, right: left in right,
     "notin": lambda left, right: left not in right,
 }
@@ -34,15 +29,8 @@ def dotted(node: nodes.Node) -> list[Any]:
     return []
 
 
-def spelled(path: list[Any]) -> str:
+def format_path(path: list[Any]) -> str:
     return ".".join(map(str, path))
-
-
-def step_reads(tree: nodes.Node) -> Iterator[tuple[str, nodes.Node]]:
-    for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
-        match dotted(node):
-            case ["steps", str(name)]:
-                yield name, node
 
 
 def _presence_test(node: nodes.Node) -> list[Any]:
@@ -89,25 +77,22 @@ def _decide(node: nodes.Node, known: list[Any], value: Any, missing: list[Any]) 
 
 
 def guarded_by(test: nodes.Node, outcome: bool) -> frozenset[str]:
-    """What cannot be so where `test` has given `outcome`.
+    """The cases that are ruled out when `test` evaluates to `outcome`.
 
     `PATH:null` and `PATH:missing`; for a step, `PATH:skipped`, `PATH:failed` and `PATH:errors`;
     `previous`, that it is round 1.
     """
     cases: dict[str, tuple[list[Any], Any, list[Any]]] = {}
     for part in (test, *test.find_all(nodes.Expr)):
-        if path := dotted(part):
-            cases[f"{spelled(path)}:null"] = path, None, [*path, None]
-            cases[f"{spelled(path)}:missing"] = [], None, path
+        path = dotted(part)
+        if prefix := format_path(path):
+            cases[f"{prefix}:null"] = path, None, [*path, None]
+            cases[f"{prefix}:missing"] = [], None, path
         match path:
             case ["steps" | "previous", str()]:
                 for status in ("skipped", "failed"):
-                    cases[f"{spelled(path)}:{status}"] = (
-                        [*path, "status"],
-                        status,
-                        [*path, "output"],
-                    )
-                cases[f"{spelled(path)}:errors"] = [*path, "errors"], [{}], [*path, None]
+                    cases[f"{prefix}:{status}"] = [*path, "status"], status, [*path, "output"]
+                cases[f"{prefix}:errors"] = [*path, "errors"], [{}], [*path, None]
             case ["round" | "previous"]:
                 cases["previous"] = ["round"], 1, ["previous"]
     return frozenset(name for name, case in cases.items() if _decide(test, *case) is (not outcome))

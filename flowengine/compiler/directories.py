@@ -1,4 +1,4 @@
-"""A missing `cwd`, found before a model call is paid for."""
+"""Reports a missing `cwd` before a model call is paid for."""
 
 import os
 from collections.abc import Collection
@@ -15,7 +15,7 @@ def _cwd(tool: Tool) -> Template | None:
 
 
 def _could_create(tool: Tool, cwd: Template) -> bool:
-    """A program that needs the same directory cannot."""
+    """Whether `tool` might create `cwd`. A tool that runs in that directory cannot."""
     if own := _cwd(tool):
         return os.path.normpath(own.source) != os.path.normpath(cwd.source)
     return tool.kind in ("python", "command", "mcp")

@@ -1,4 +1,4 @@
-"""Steps as written, with the steps that each reads, and from those their order."""
+"""Parses steps, finds the steps that each one reads, and sorts them by dependency."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse_by_kind
 from flowengine.spec.source import Place
-from flowengine.spec.workflow import STEP_KINDS, AgentKeys, AgentStep, StepSpec
+from flowengine.spec.workflow import STEP_KINDS, AgentStep, StepSpec
 from flowengine.templates import Template
 from flowengine.text import suggest
 
@@ -21,7 +21,7 @@ class Draft:
     name: str
     node: YamlNode
     kind: str = ""
-    spec: StepSpec | None = None  # None: faulty, and reported
+    spec: StepSpec | None = None  # None if it is invalid, which has been reported
     agent: AgentDraft | None = None
     inner: dict[str, "Draft"] = field(default_factory=dict)
     reads: dict[str, Template | Place] = field(default_factory=dict)  # by it, or by steps in it
@@ -30,16 +30,14 @@ class Draft:
 def _templates(node: YamlNode) -> Iterator[Template]:
     if isinstance(node.value, str):
         yield Template(node.value, node.place)
-    elif node.exists:
-        for key in node.parsed.children:
-            yield from _templates(node / key)
+    for child in node.children():
+        yield from _templates(child)
 
 
 def draft_steps(node: YamlNode, unit: CompilationUnit) -> dict[str, Draft]:
     if not node.entries():
-        unit.problems.error(
-            node.key, "`steps` is empty", "add a step, such as `first: {prompt: …}`"
-        )
+        hint = "add a step, such as `first: {prompt: …}`"
+        unit.problems.error(node.key, "`steps` is empty", hint)
     return {name: _draft(name, step, unit) for name, step in node.entries()}
 
 
@@ -52,7 +50,7 @@ def _draft(name: str, node: YamlNode, unit: CompilationUnit) -> Draft:
     draft = Draft(name, node, {"prompt": "agent", "steps": "group"}.get(kind, kind), spec)
     templates = [found for key in _TEMPLATED for found in _templates(node / key)]
     if isinstance(spec, AgentStep):
-        draft.agent = AgentDraft([*_named_agent(spec, node, unit), (spec, node)], unit)
+        draft.agent = _agent(spec, node, unit)
         templates += draft.agent.templates
     for template in templates:
         if not template.is_literal:
@@ -68,25 +66,21 @@ def _draft(name: str, node: YamlNode, unit: CompilationUnit) -> Draft:
     return draft
 
 
-def _named_agent(
-    spec: AgentStep, node: YamlNode, unit: CompilationUnit
-) -> list[tuple[AgentKeys, YamlNode]]:
-    if spec.agent is None:
-        return []
-    unit.used_agents.add(spec.agent)
-    if spec.agent not in unit.named_agents:
-        hint = suggest(spec.agent, unit.named_agents, "entries of `agents`")
-        unit.problems.error((node / "agent").place, f"unknown agent `{spec.agent}`", hint)
-    found = unit.named_agents.get(spec.agent)
-    return [found] if found else []
+def _agent(spec: AgentStep, node: YamlNode, unit: CompilationUnit) -> AgentDraft:
+    if spec.agent is not None:
+        unit.used_agents.add(spec.agent)
+        if base := unit.named_agents.get(spec.agent):
+            return AgentDraft([base, (spec, node)], unit)
+        if spec.agent not in unit.named_agents:
+            hint = suggest(spec.agent, unit.named_agents, "entries of `agents`")
+            unit.problems.error((node / "agent").place, f"unknown agent `{spec.agent}`", hint)
+    return AgentDraft([(spec, node)], unit)
 
 
 def in_order(drafts: dict[str, Draft], problems: Diagnostics) -> list[Draft]:
     """Each step after the siblings that it reads. Cycles are reported, and broken."""
-    edges = [
-        (other, name) for name, step in drafts.items() for other in step.reads if other in drafts
-    ]
-    if not edges:  # networkx is slow to import, and here has nothing to decide.
+    edges = [(read, name) for name in drafts for read in drafts[name].reads if read in drafts]
+    if not edges:  # networkx is slow to import.
         return list(drafts.values())
     import networkx
 
@@ -94,10 +88,10 @@ def in_order(drafts: dict[str, Draft], problems: Diagnostics) -> list[Draft]:
     graph.add_nodes_from(drafts)
     graph.add_edges_from(edges)
     position = {name: at for at, name in enumerate(drafts)}
-    for tangle in list(networkx.strongly_connected_components(graph)):
-        first = min(tangle, key=position.__getitem__)
-        if len(tangle) > 1 or graph.has_edge(first, first):
-            inside = graph.subgraph(tangle)
+    for component in list(networkx.strongly_connected_components(graph)):
+        first = min(component, key=position.__getitem__)
+        if len(component) > 1 or graph.has_edge(first, first):
+            inside = graph.subgraph(component)
             path = [edge[0] for edge in networkx.find_cycle(inside.reverse(), first)]
             _report_cycle([*path, path[0]], drafts[path[0]], problems)
             graph.remove_edges_from(list(inside.edges))

@@ -1,8 +1,8 @@
-"""Which agents a run comes to, and with what values, as far as its inputs tell."""
+"""Predicts from a run's inputs which agents it reaches, and with which variables."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from flowengine.compiler.plan import Agent, Call, Graph, Group, Step, SubWorkflow, Workflow
 from flowengine.templates import RenderError, Variables, holds, render_tree
@@ -17,10 +17,10 @@ class Foreseen(NamedTuple):
 
 
 def foreseen_agents(root: Workflow, inputs: Json, env: Mapping[str, str]) -> Iterator[Foreseen]:
-    return _in_graph(root.graph, {"inputs": _filled(root, inputs), "env": env}, True)
+    return _in_graph(root.graph, {"inputs": _with_defaults(root, inputs), "env": env}, True)
 
 
-def _filled(workflow: Workflow, given: Json) -> Json:
+def _with_defaults(workflow: Workflow, given: Json) -> Json:
     declared = workflow.inputs.items()
     return {name: schema["default"] for name, schema in declared if "default" in schema} | given
 
@@ -35,14 +35,14 @@ def _runs_tools(step: Step) -> bool:
 
 
 def _after_a_tool(graph: Graph) -> set[str]:
-    followers: dict[str, list[str]] = {}
+    dependents: dict[str, list[str]] = {}
     for step in graph.steps:
         for name in step.needs:
-            followers.setdefault(name, []).append(step.name)
+            dependents.setdefault(name, []).append(step.name)
     found: set[str] = set()
     waiting = [step.name for step in graph.steps if _runs_tools(step)]
     while waiting:
-        later = set(followers.get(waiting.pop(), ())) - found
+        later = set(dependents.get(waiting.pop(), ())) - found
         found |= later
         waiting += later
     return found
@@ -59,27 +59,21 @@ def _in_graph(graph: Graph, variables: Variables, is_certain: bool) -> Iterator[
                 case Group(graph=steps):
                     yield from _in_graph(steps, inner, certain)
                 case SubWorkflow(workflow=workflow, arguments=arguments):
-                    inputs = _filled(workflow, {})
+                    inputs = _with_defaults(workflow, {})
                     for name, value in arguments.items():
                         inputs.pop(name, None)
-                        inputs.update((name, known) for known in _known(value, inner))
+                        with suppress(RenderError):  # It depends on a step.
+                            inputs[name] = render_tree(value, inner)
                     inside = {"inputs": inputs, "env": variables["env"]}
                     yield from _in_graph(workflow.graph, inside, certain)
-
-
-def _known(tree: Any, variables: Variables) -> list[Any]:
-    """Its value, or nothing if that depends on a step."""
-    with suppress(RenderError):
-        return [render_tree(tree, variables)]
-    return []
 
 
 def _variables_of(step: Step, variables: Variables) -> list[Variables]:
     with suppress(RenderError):
         if not holds(step.when, variables):
             return []
-    for items in _known(step.for_each.items, variables) if step.for_each else ():
-        if step.for_each and isinstance(items, list):
+    with suppress(RenderError):
+        if step.for_each and isinstance(items := render_tree(step.for_each.items, variables), list):
             name = step.for_each.name
             return [{**variables, name: item, "index": index} for index, item in enumerate(items)]
     return [variables]

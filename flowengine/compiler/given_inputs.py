@@ -1,4 +1,4 @@
-"""Inputs as a user types or saves them, typed by their schemas."""
+"""Reads inputs from the command line or a file, and converts them to their schemas' types."""
 
 import json
 import sys
@@ -58,9 +58,9 @@ def as_written(parsed: Parsed, shape: Shape) -> Any:
     if isinstance(parsed.value, list):
         return [as_written(child, shape.item) for child in parsed.children.values()]
     is_text = "string" in shape.kinds and not shape.may_be(type_name(parsed.value))
-    return (
-        parsed.written if is_text and parsed.value is not None and parsed.written else parsed.value
-    )
+    if is_text and parsed.value is not None and parsed.written:
+        return parsed.written
+    return parsed.value
 
 
 def _read(path: str, what: str) -> str:
@@ -74,7 +74,7 @@ def _read(path: str, what: str) -> str:
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> Json:
     if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("the YAML reader names the place")
+        raise ValueError("duplicate key")  # The YAML reader then reports its place.
     return found
 
 
@@ -119,9 +119,8 @@ def read_inputs(declared: Mapping[str, Json], pairs: Sequence[str], file: str | 
     for pair in pairs:
         name, equals, text = pair.partition("=")
         if not equals:
-            raise Invalid(
-                f"-i {pair}: write NAME=VALUE, NAME=@FILE, or NAME=@- for standard input."
-            )
+            forms = "NAME=VALUE, NAME=@FILE, or NAME=@- for standard input"
+            raise Invalid(f"-i {pair}: write {forms}.")
         if text.startswith("@@"):
             text = text[1:]
         elif text.startswith("@"):

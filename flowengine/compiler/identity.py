@@ -1,4 +1,4 @@
-"""What a tool is bound to. A call made under another binding is another call."""
+"""A tool's identity: what it is bound to. Changing it changes the digests of its calls."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from flowengine.values import Json, decode, digest, encode, texts_in
 
 
 def call_digest(name: str, arguments: Json, identity: bytes, inputs: Json) -> str:
-    """Of the workflow's `inputs`, those count that the binding reads."""
+    """Covers only those of the workflow's `inputs` that the binding reads."""
     names = _inputs_read(identity)
     read = {key: value for key, value in inputs.items() if names is None or key in names}
     request = [name, arguments, read] if read else [name, arguments]
@@ -35,34 +35,34 @@ def _inputs_read(identity: bytes) -> set[str] | None:
 
 
 def identity_of(
-    kind: str, written: Json, respell: Callable[[str, str], str] | None = None
+    kind: str, written: Json, rewrite: Callable[[str, str], str] | None = None
 ) -> bytes:
-    """`respell` takes each text of the binding, with the key under which it stands."""
+    """`rewrite` maps the key and text of each path in the binding to a new text."""
 
-    def spelled(key: str, value: Any) -> Any:
+    def normalized(key: str, value: Any) -> Any:
         if isinstance(value, dict):
-            return {inner: spelled(inner, child) for inner, child in value.items()}
+            return {inner: normalized(inner, child) for inner, child in value.items()}
         if isinstance(value, list):
-            return [spelled(key, child) for child in value]
+            return [normalized(key, child) for child in value]
         if isinstance(value, str) and key in ("python", "workflow", "command", "spec", "cwd"):
-            return (respell(key, value) if respell else value).removeprefix("./")
+            return (rewrite(key, value) if rewrite else value).removeprefix("./")
         return value
 
-    return encode({key: spelled(key, written.get(key)) for key in (kind, "stdin", "env", "cwd")})
+    return encode({key: normalized(key, written.get(key)) for key in (kind, "stdin", "env", "cwd")})
 
 
-def identity_before_move(tool: Tool, plan: Plan, then: Path) -> bytes:
-    """The identity with its paths as they would be written if the root file were in `then`."""
+def identity_before_move(tool: Tool, plan: Plan, old_folder: Path) -> bytes:
+    """The identity, with paths written as if the root file were in `old_folder`."""
     root = plan.files.path(plan.root.file).parent
     folder = plan.files.path(tool.id.rpartition("#")[0] or plan.root.file).parent
 
-    def respell(key: str, text: str) -> str:
+    def rewrite(key: str, text: str) -> str:
         path, colon, function = text.rpartition(":") if key == "python" else (text, "", "")
         exists = os.path.isdir if key == "cwd" else os.path.isfile
         if not os.path.isabs(path) and exists(folder / path):
-            with suppress(ValueError):  # No path leads to another drive.
-                before = then / os.path.relpath(folder, root)
+            with suppress(ValueError):  # There is no relative path to another drive.
+                before = old_folder / os.path.relpath(folder, root)
                 path = Path(os.path.relpath(folder / path, before)).as_posix()
         return path + colon + function
 
-    return identity_of(tool.kind, redacted_value(tool.node.value, tool.node.path), respell)
+    return identity_of(tool.kind, redacted_value(tool.node.value, tool.node.path), rewrite)

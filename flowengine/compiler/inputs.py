@@ -23,7 +23,6 @@ def _rebased(part: Any, name: str) -> Any:
 
 
 def inputs_schema(inputs: Mapping[str, Json]) -> Json:
-    """All inputs as one object's schema."""
     return {
         "type": "object",
         "properties": {name: _rebased(schema, name) for name, schema in inputs.items()},
@@ -33,21 +32,18 @@ def inputs_schema(inputs: Mapping[str, Json]) -> Json:
 
 
 def input_errors(declared: Mapping[str, Json], given: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Each fault with the name of its input."""
-    problems = [
-        (name, f"unknown input `{name}`: {suggest(name, declared, 'inputs')}")
-        for name in given
-        if name not in declared
-    ]
+    """Each error with the name of its input."""
+    problems = []
+    for name in given:
+        if name not in declared:
+            problems.append((name, f"unknown input `{name}`: {suggest(name, declared, 'inputs')}"))
     for name, schema in declared.items():
         if name not in given:
             if "default" not in schema:
                 problems.append((name, f"the input `{name}` is missing"))
         elif not (given[name] is None and schema.get("default", ...) is None):
-            found = schema_errors(given[name], schema)
-            problems += [
-                (name, f"the input `{name}` does not fit: {mismatch}") for mismatch in found
-            ]
+            for error in schema_errors(given[name], schema):
+                problems.append((name, f"the input `{name}` does not fit: {error}"))
     return problems
 
 

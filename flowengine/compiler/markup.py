@@ -1,11 +1,13 @@
 """A template's syntax tree, and the place in the file of each piece of it."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
 
-from flowengine.compiler.conditions import dotted, step_reads
+from flowengine.compiler.conditions import dotted
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Place
 from flowengine.templates import Template, sandbox
@@ -21,7 +23,7 @@ def _depth(node: nodes.Node) -> int:
 @lru_cache(maxsize=20_000)
 def _parse(source: str) -> nodes.Template | TemplateSyntaxError:
     try:
-        tree = sandbox.parse(source)
+        tree = sandbox.ENVIRONMENT.parse(source)
         if _depth(tree) <= _MAX_DEPTH:
             return tree
     except TemplateSyntaxError as error:
@@ -60,17 +62,20 @@ def syntax_tree(template: Template, problems: Diagnostics) -> nodes.Template | N
     return None
 
 
+def _paths(source: str) -> Iterator[tuple[list[Any], int]]:
+    """Each dotted path in a template, and each of its prefixes, with its line."""
+    if isinstance(parsed := _parse(source), nodes.Template):
+        yield from ((dotted(node), node.lineno) for node in parsed.find_all(nodes.Expr))
+
+
 def inputs_read(source: str) -> set[str] | None:
     """The inputs that a template names; None if it may read any."""
-    parsed = _parse(source)
-    parts = parsed.find_all(nodes.Expr) if isinstance(parsed, nodes.Template) else ()
-    paths = [path for path in map(dotted, parts) if path[:1] == ["inputs"]]
+    paths = [path for path, _ in _paths(source) if path[:1] == ["inputs"]]
     named = [path[1] for path in paths if len(path) == 2 and isinstance(path[1], str)]
     return set(named) if len(named) == paths.count(["inputs"]) else None
 
 
 def steps_read(template: Template) -> dict[str, int]:
     """The steps that a template names, each with a line of the template that does."""
-    parsed = _parse(template.source)
-    found = step_reads(parsed) if isinstance(parsed, nodes.Template) else ()
-    return {name: node.lineno for name, node in found}
+    reads = [(path[1], line) for path, line in _paths(template.source) if path[:-1] == ["steps"]]
+    return {name: line for name, line in reads if isinstance(name, str)}

@@ -19,7 +19,7 @@ _FAMILIES = ("opus", "sonnet", "haiku", "fable", "mythos")
 
 
 def _misspelt(model: str) -> str | None:
-    """Only a near miss, since new families come."""
+    """Corrects only a near miss, since new model families appear."""
     family = "".join(model.split("-")[1:2])
     close = family not in _FAMILIES and nearest(family, _FAMILIES, cutoff=0.8)
     return model.replace(family, close, 1) if close else None
@@ -37,7 +37,7 @@ class Models:
     prices: dict[str, Price] = field(default_factory=dict)
 
     def within(self, root: YamlNode, values: Values, names: Names, key_reads: Reads) -> "Models":
-        """These, with what the file at `root` declares."""
+        """A copy that includes what the file at `root` declares."""
         providers, prices = dict(self.providers), dict(self.prices)
         for name, node in (root / "providers").entries():
             providers[name] = self._provider(node, values, names, replace(names, reads=key_reads))
@@ -45,7 +45,7 @@ class Models:
             if price := parse(PriceSpec, node, self.problems):
                 prices[name] = Price(((0, Rates.of(**price.model_dump())),))
         default = root / "model" if (root / "model").value is not None else self.default
-        return Models(self.files, self.problems, self.forced, default, providers, prices)
+        return replace(self, default=default, providers=providers, prices=prices)
 
     def _provider(
         self, node: YamlNode, values: Values, names: Names, key_names: Names
@@ -60,9 +60,8 @@ class Models:
             hint = 'list its variable under `secrets`, and write "{{ secrets.NAME }}"'
             self.problems.warn((node / "api_key").key, message, hint)
         if url and url.is_literal and not re.match("https?://", url.source):
-            self.problems.error(
-                url.place, "this is no URL", "begin it with `http://` or `https://`"
-            )
+            hint = "begin it with `http://` or `https://`"
+            self.problems.error(url.place, "this is not a URL", hint)
         headers = {
             name: values.template(text, node / "headers" / name, key_names)
             for name, text in spec.headers.items()
@@ -78,9 +77,8 @@ class Models:
         name = str(node.value).strip()
         found = route(name, self.providers)
         if found is None or "{{" in name:
-            self.problems.error(
-                node.place, f"no provider serves the model `{name}`", self._hint(name)
-            )
+            message = f"no provider serves the model `{name}`"
+            self.problems.error(node.place, message, self._hint(name))
             return None
         provider = self.providers.get(found.provider)
         if provider is None and found.provider in self.providers:
@@ -92,9 +90,7 @@ class Models:
                 found = found._replace(model=str(path))
         price = self.prices.get(name) or self.prices.get(found.model)
         if found.provider == "anthropic" and not provider and (close := _misspelt(found.model)):
-            self.problems.warn(
-                node.place, f"no model is known as `{name}`", f"did you mean `{close}`?"
-            )
+            self.problems.warn(node.place, f"unknown model `{name}`", f"did you mean `{close}`?")
         return Model(name, found, provider, price, node.place)
 
     def _hint(self, name: str) -> str:

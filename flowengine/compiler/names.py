@@ -4,32 +4,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from flowengine.compiler.shapes import (
-    ANY,
-    INTEGER,
-    MAYBE_TEXT,
-    TEXT,
-    Shape,
-    list_of,
-    object_of,
-    text_among,
-)
+from flowengine.compiler.shapes import ANY, INTEGER, TEXT, Shape, list_of, object_of, scalar
 from flowengine.spec.source import Place
 
 STATUSES = ("completed", "skipped", "failed", "stopped")
 RESERVED = ("inputs", "steps", "env", "secrets", "args", "previous", "round", "index", "loop")
-_ITEM_ERROR = object_of({"index": INTEGER, "status": TEXT, "reason": MAYBE_TEXT, "error": TEXT})
+_MAYBE_TEXT = scalar("string", "null")
+_ITEM_ERROR = object_of({"index": INTEGER, "status": TEXT, "reason": _MAYBE_TEXT, "error": TEXT})
 
 
 class StepFacts(NamedTuple):
     output: Shape = ANY
-    doubts: tuple[str, ...] = ()  # the statuses with which it may have no output
+    empty_statuses: tuple[str, ...] = ()  # the statuses with which it may have no output
     fans_out: bool = False
 
     @property
     def shape(self) -> Shape:
-        fields = {"output": self.output, "status": text_among(STATUSES)}
-        fields |= {"reason": MAYBE_TEXT, "error": MAYBE_TEXT}
+        fields = {"output": self.output, "status": TEXT._replace(choices=STATUSES)}
+        fields |= {"reason": _MAYBE_TEXT, "error": _MAYBE_TEXT}
         return object_of(fields | ({"errors": list_of(_ITEM_ERROR)} if self.fans_out else {}))
 
 
@@ -48,7 +40,7 @@ class Names:
     steps: Mapping[str, StepFacts] | None = None
     previous: Mapping[str, StepFacts] | None = None
     secrets: tuple[str, ...] | None = None  # None where no secret may be read
-    guarded: frozenset[str] = frozenset()  # what conditions have ruled out; see `guards`
+    guarded: frozenset[str] = frozenset()  # what conditions have ruled out; see `guarded_by`
 
     def steps_of(self, space: str) -> Mapping[str, StepFacts] | None:
         return {"steps": self.steps, "previous": self.previous}.get(space)

@@ -21,7 +21,9 @@ def outline(plan: Plan) -> list[StepOutline]:
 
 def _steps(graph: Graph, file: str, parent: str | None) -> Iterator[StepOutline]:
     for step in graph.steps:
-        action, fan = step.action, step.for_each
+        action, items = step.action, step.for_each.items if step.for_each else None
+        if isinstance(items, list):
+            items = f"{len(items)} items"
         yield StepOutline(
             id=step.id,
             name=step.name,
@@ -33,8 +35,7 @@ def _steps(graph: Graph, file: str, parent: str | None) -> Iterator[StepOutline]
             detail=_detail(step),
             tools=[use.only or use.tool.name for use in getattr(action, "tools", ())],
             when=None if step.when is True else _written(step.when),
-            for_each=fan
-            and (f"{fan.most} items" if isinstance(fan.items, list) else _written(fan.items)),
+            for_each=_written(items) if step.for_each else None,
             max_rounds=action.rounds.value if isinstance(action, Group) and action.rounds else None,
             limits=limit_values(step.limits),
         )

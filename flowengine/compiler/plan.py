@@ -83,7 +83,7 @@ class Tool:
 
     @property
     def is_concurrent(self) -> bool:
-        """Whether a call may run beside its neighbours in a turn."""
+        """Whether a call may run in parallel with others of its turn."""
         return self.spec.idempotent or self.spec.concurrent or self.workflow is not None
 
 
@@ -105,7 +105,7 @@ class Agent:
     betas: list[str]
     params: Json
     file: str
-    nodes: Mapping[str, YamlNode]  # where each key that was given stands
+    nodes: Mapping[str, YamlNode]  # the node of each key that was given
 
     @property
     def compacts(self) -> bool:
@@ -114,12 +114,12 @@ class Agent:
 
     @property
     def provider_uses(self) -> float:
-        """The most times that the provider may run a tool or compact, inside one call."""
+        """The maximum number of server tool uses and compactions in one call."""
         uses: float = math.inf if self.params.get("mcp_servers") else int(self.compacts)
         for tool, _ in self.tools:
             if isinstance(tool.spec, ServerTool):
-                most = tool.spec.server.get("max_uses")
-                uses += most if isinstance(most, int) else math.inf
+                max_uses = tool.spec.server.get("max_uses")
+                uses += max_uses if isinstance(max_uses, int) else math.inf
         return uses
 
 
@@ -159,7 +159,7 @@ class ForEach(NamedTuple):
     items: Any
     name: str
     concurrency: int
-    most: int | None  # the most items, if the file tells
+    max_items: int | None  # if known at compile time
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,19 +1,22 @@
 """Follows every reference of a template through the schemas, and gives the template's shape."""
 
+from collections.abc import Iterable
+
 from jinja2 import nodes
 
 from flowengine.compiler import shapes
-from flowengine.compiler.conditions import constant_key, dotted, guarded_by, spelled
+from flowengine.compiler.conditions import constant_key, dotted, format_path, guarded_by
 from flowengine.compiler.markup import locate, syntax_tree, word
 from flowengine.compiler.names import Names
 from flowengine.compiler.shapes import ANY, BOOLEAN, INTEGER, NUMBER, TEXT, Shape
-from flowengine.compiler.signatures import argument_errors
+from flowengine.compiler.signatures import argument_error
 from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.source import Place
 from flowengine.templates import Template
 from flowengine.templates.sandbox import ENVIRONMENT, TEXT_FILTERS, sole_expression
 from flowengine.text import nearest, suggest
 
-_GIVES = {
+_RESULT_SHAPES = {
     **dict.fromkeys(["length", "count", "int", "wordcount"], INTEGER),
     **dict.fromkeys(["float", "round", "abs"], NUMBER),
     **dict.fromkeys(["string", "join", "tojson", "urlencode", *TEXT_FILTERS], TEXT),
@@ -22,8 +25,8 @@ _GIVES = {
 _FILTERS = [name for name in ENVIRONMENT.filters if not name.startswith("_")]
 _SELECTS = ("select", "reject", "selectattr", "rejectattr")
 _KEEPS_ITEMS = (*_SELECTS, "sort", "unique", "list", "reverse")
-_GIVES_AN_ITEM = ("first", "last", "min", "max")
-_WHERE = {
+_PICKS_ITEM = ("first", "last", "min", "max")
+_SCOPE_HINTS = {
     "item": "`item` exists in a step with `for_each`, but not in its `when`, which gates it whole",
     "index": "`index` exists in a step with `for_each`, but not in its `when`",
     "round": "`round` exists inside a group with `repeat`",
@@ -40,7 +43,7 @@ class Checker:
         self.template, self.problems = template, problems
 
     def check(self, names: Names) -> tuple[Shape, frozenset[str]]:
-        """The template's shape, and the steps that it guards if it is a condition that holds."""
+        """The template's shape, and the cases that it rules out as a condition that is true."""
         tree = syntax_tree(self.template, self.problems)
         if tree is None:
             return ANY, frozenset()
@@ -49,13 +52,16 @@ class Checker:
         self.block(tree.body, names)
         return TEXT, frozenset()
 
-    def problem(self, node: nodes.Node, name: object, message: str, hint: str | None) -> Shape:
-        self.problems.error(locate(self.template, node.lineno or 1, word(name)), message, hint)
+    def locate(self, node: nodes.Node, pattern: str) -> Place:
+        return locate(self.template, node.lineno or 1, pattern)
+
+    def error(self, node: nodes.Node, name: object, message: str, hint: str | None) -> Shape:
+        self.problems.error(self.locate(node, word(name)), message, hint)
         return ANY
 
     def check_arguments(self, node: nodes.Filter | nodes.Test | nodes.Call) -> None:
-        for error in argument_errors(node):
-            self.problem(node, error.word, error.message, error.hint)
+        if error := argument_error(node):
+            self.error(node, error.word, error.message, error.hint)
 
     def block(self, body: list[nodes.Node], names: Names) -> Names:
         for node in body:
@@ -65,26 +71,23 @@ class Checker:
     def statement(self, node: nodes.Node, names: Names) -> Names:
         match node:
             case nodes.Output():
-                for piece in node.nodes:
-                    self.shape(piece, names)
+                self.each(node.nodes, names)
             case nodes.If():
-                endings, rest = [], names
+                outcomes, rest = [], names
                 for branch in (node, *node.elif_):
                     self.shape(branch.test, rest)
                     inside = rest.guarding(guarded_by(branch.test, True))
-                    endings.append(self.block(branch.body, inside).variables)
+                    outcomes.append(self.block(branch.body, inside).variables)
                     rest = rest.guarding(guarded_by(branch.test, False))
-                endings.append(self.block(node.else_, rest).variables)
-                assigned = {name for ending in endings for name in ending}
-                return names.with_variables(
-                    {n: shapes.union(e[n] for e in endings if n in e) for n in assigned}
-                )
+                outcomes.append(self.block(node.else_, rest).variables)
+                assigned = {name for outcome in outcomes for name in outcome}
+                merged = {n: shapes.union(o[n] for o in outcomes if n in o) for n in assigned}
+                return names.with_variables(merged)
             case nodes.For():
                 over = self.shape(node.iter, names)
                 if not over.may_be("array", "object", "string"):
-                    self.problem(node, "for", f"this loops over {over}", "count with `range(…)`")
-                item = over.item
-                inside = self.assign(node.target, item, names).with_variables({"loop": ANY})
+                    self.error(node, "for", f"this loops over {over}", "count with `range(…)`")
+                inside = self.assign(node.target, over.item, names).with_variables({"loop": ANY})
                 if node.test:
                     self.shape(node.test, inside)
                     inside = inside.guarding(guarded_by(node.test, True))
@@ -103,7 +106,7 @@ class Checker:
                     self.shape(node.filter, names)
                 return self.assign(node.target, ANY, names)
             case _:
-                place = locate(self.template, node.lineno, r"\{%")
+                place = self.locate(node, r"\{%")
                 self.problems.error(place, "this tag is not available", "use `if`, `for` and `set`")
         return names
 
@@ -126,7 +129,7 @@ class Checker:
             case nodes.Test():
                 if node.name not in ENVIRONMENT.tests:
                     hint = suggest(node.name, filter(str.isalpha, ENVIRONMENT.tests), "tests")
-                    self.problem(node, node.name, f"unknown test `{node.name}`", hint)
+                    self.error(node, node.name, f"unknown test `{node.name}`", hint)
                 self.shape(node.node, names, node.name in ("defined", "undefined"))
                 self.each([*node.args, *node.kwargs], names)
                 self.check_arguments(node)
@@ -150,15 +153,13 @@ class Checker:
                 return shapes.list_of(shapes.union(self.each(node.items, names)), len(node.items))
             case nodes.Call():
                 return self.called(node, names)
-        self.each(list(node.iter_child_nodes()), names)
-        known: dict[type, Shape] = {
-            nodes.Not: BOOLEAN,
-            nodes.Concat: TEXT,
-            nodes.Dict: shapes.object_of({}, ANY),
-        }
+        self.each(node.iter_child_nodes(), names)
+        if isinstance(node, nodes.Dict):
+            return shapes.object_of({}, ANY)
+        known: dict[type, Shape] = {nodes.Not: BOOLEAN, nodes.Concat: TEXT}
         return known.get(type(node), ANY)
 
-    def each(self, children: list[nodes.Node] | list[nodes.Expr], names: Names) -> list[Shape]:
+    def each(self, children: Iterable[nodes.Node], names: Names) -> list[Shape]:
         return [self.shape(child, names) for child in children]
 
     def variable(self, node: nodes.Name, names: Names, whole: bool = True) -> Shape:
@@ -168,22 +169,18 @@ class Checker:
                 names.reads.inputs.update(names.variables[name].fields)
             return names.variables[name]
         if name in _NAMESPACES and getattr(names, name, True) is not None:
-            return self.problem(
-                node, name, f"`{name}` cannot be read whole", f"write `{name}.NAME`"
-            )
+            return self.error(node, name, f"`{name}` cannot be read whole", f"write `{name}.NAME`")
         if name == "secrets":
             hint = "read it inside `tools` or `providers`; a sub-workflow lists its own `secrets`"
-            return self.problem(node, name, "a secret here could reach a model or the trace", hint)
-        where = _WHERE.get(name)
+            return self.error(node, name, "a secret here could reach a model or the trace", hint)
+        hint = _SCOPE_HINTS.get(name, "")
         inputs = names.variables.get("inputs", ANY).fields
-        for prefix, known in (("inputs", inputs), ("steps", names.steps or {})):
-            if name in known:
-                where = f"write `{prefix}.{name}`"
-        visible = [*names.variables, *(["steps"] if names.steps else []), "env"]
-        place = locate(self.template, node.lineno, r"(?<!\.)" + word(name))
-        self.problems.error(
-            place, f"unknown name `{name}`", where or suggest(name, visible, "names")
-        )
+        for prefix, members in (("inputs", inputs), ("steps", names.steps or {})):
+            if name in members:
+                hint = f"write `{prefix}.{name}`"
+        known = [*names.variables, *(["steps"] if names.steps else []), "env"]
+        place = self.locate(node, r"(?<!\.)" + word(name))
+        self.problems.error(place, f"unknown name `{name}`", hint or suggest(name, known, "names"))
         return ANY
 
     def lookup(self, node: nodes.Getattr | nodes.Getitem, names: Names, optional: bool) -> Shape:
@@ -202,14 +199,16 @@ class Checker:
         if isinstance(node, nodes.Getitem) and not isinstance(key, str):
             self.shape(node.arg, names)
             if isinstance(node.arg, nodes.Slice):
-                return base._replace(max_items=_slice_size(node.arg) or base.max_items)
-            if isinstance(key, int) and not (
-                base.may_be("array", "string") or base.field(str(key))
-            ):
-                return self.problem(node, key, f"this is {base}, not a list", None)
+                stop = node.arg.stop.value if isinstance(node.arg.stop, nodes.Const) else None
+                return base._replace(max_items=stop) if isinstance(stop, int) and stop > 0 else base
+            is_indexable = base.may_be("array", "string") or base.field(str(key))
+            if isinstance(key, int) and not is_indexable:
+                return self.error(node, key, f"this is {base}, not a list", None)
             return base.item if base.kinds == {"array"} else ANY
-        owner = spelled(path[:-1]) or "this"
-        if not optional and names.guarded.isdisjoint([f"{owner}:null", f"{spelled(path)}:missing"]):
+        owner = format_path(path[:-1]) or "this"
+        if not optional and names.guarded.isdisjoint(
+            [f"{owner}:null", f"{format_path(path)}:missing"]
+        ):
             self.check_not_null(node, base, key, names, "add `| default(…)`, or test it first")
         return self.field(node, base, key, owner)
 
@@ -218,67 +217,59 @@ class Checker:
     ) -> None:
         if base.null_if and base.null_if.guard not in names.guarded:
             message = f"if {base.null_if.how}, this reads `{key}` of null, and the step fails"
-            self.problems.warn(locate(self.template, node.lineno or 1, word(key)), message, hint)
+            self.problems.warn(self.locate(node, word(key)), message, hint)
 
     def field(self, node: nodes.Node, base: Shape, key: str, owner: str) -> Shape:
         if (found := base.field(key)) is not None:
             return found
         if owner == "inputs":
-            return self.problem(
-                node, key, f"unknown input `{key}`", suggest(key, base.fields, "inputs")
-            )
+            hint = suggest(key, base.fields, "inputs")
+            return self.error(node, key, f"unknown input `{key}`", hint)
         if base.may_be("object"):
             hint = suggest(key, base.fields, "fields")
-            return self.problem(node, key, f"`{owner}` has no field `{key}`", hint)
+            return self.error(node, key, f"`{owner}` has no field `{key}`", hint)
         if base.may_be("array"):
             hint = f"take one item with `[0]`, or all with `| map(attribute='{key}')`"
         else:
             hint = "give the step an `output` schema, or parse the text with `| from_json`"
         if key in ("length", "size", "count"):
             hint = "use `| length`"
-        return self.problem(node, key, f"`{owner}` is {base}, so it has no field `{key}`", hint)
+        return self.error(node, key, f"`{owner}` is {base}, so it has no field `{key}`", hint)
 
     def in_namespace(
         self, node: nodes.Node, space: str, key: str, names: Names, optional: bool
     ) -> Shape | None:
         if space == "env":
-            names.reads.env.append(
-                (
-                    key,
-                    locate(self.template, node.lineno, word(key)),
-                    optional or f"env.{key}:missing" in names.guarded,
-                )
-            )
+            has_default = optional or f"env.{key}:missing" in names.guarded
+            names.reads.env.append((key, self.locate(node, word(key)), has_default))
             return TEXT
         if space == "secrets" and names.secrets is not None:
             if key not in names.secrets:
                 close = nearest(key, names.secrets)
                 hint = f"did you mean `{close}`?" if close else f"add `secrets: [{key}]`"
-                self.problem(node, key, f"`{key}` is not listed under `secrets`", hint)
+                self.error(node, key, f"`{key}` is not listed under `secrets`", hint)
             return TEXT
         if (steps := names.steps_of(space)) is None:
             return None
         if key not in steps:
-            return self.problem(
-                node, key, f"unknown step `{key}`", suggest(key, steps, "steps here")
-            )
+            return self.error(node, key, f"unknown step `{key}`", suggest(key, steps, "steps here"))
         if space == "previous" and not optional and "previous" not in names.guarded:
             hint = "add `| default(…)`, or test `round > 1` first"
-            self.problem(node, "previous", "`previous` is undefined in the first round", hint)
+            self.error(node, "previous", "`previous` is undefined in the first round", hint)
         return steps[key].shape
 
     def check_presence(self, node: nodes.Node, space: str, step: str, names: Names) -> None:
         facts = (names.steps_of(space) or {}).get(step)
-        doubts = facts.doubts if facts else ()
-        if open_ends := [s for s in doubts if f"{space}.{step}:{s}" not in names.guarded]:
-            test = (
-                "round > 1 and " * (space == "previous") + f"{space}.{step}.status == 'completed'"
-            )
+        statuses = facts.empty_statuses if facts else ()
+        if unguarded := [s for s in statuses if f"{space}.{step}:{s}" not in names.guarded]:
+            test = f"{space}.{step}.status == 'completed'"
+            if space == "previous":
+                test = f"round > 1 and {test}"
             # `until` may end the loop in every round in which the step has no output.
             report = self.problems.warn if space == "previous" else self.problems.error
             guard = f"""when: "{{{{ {test} }}}}\""""
-            message = f"`{step}` {_MAY[open_ends[0]]}, and then has no output"
-            place = locate(self.template, node.lineno, word(step) + r"(?=\W+output)")
+            message = f"`{step}` {_MAY[unguarded[0]]}, and then has no output"
+            place = self.locate(node, word(step) + r"(?=\W+output)")
             report(place, message, f"add `| default(…)`, or `{guard}`")
 
     def filtered(self, node: nodes.Filter, names: Names) -> Shape:
@@ -288,19 +279,19 @@ class Checker:
         if name not in _FILTERS:
             close = nearest(name, _FILTERS)
             hint = f"did you mean `{close}`?" if close else "use Jinja's, `lines` or `from_json`"
-            return self.problem(node, name, f"unknown filter `{name}`", hint)
+            return self.error(node, name, f"unknown filter `{name}`", hint)
         self.check_arguments(node)
         if name in ("default", "d"):
             return shapes.union([given, arguments[0] if node.args else TEXT])
         if name in ("length", "count") and not given.may_be("array", "string", "object"):
-            return self.problem(node, name, f"{given} has no length", None)
+            return self.error(node, name, f"{given} has no length", None)
         attribute = self.attribute(node, given.item, names)
         if name == "map":
             return shapes.list_of(attribute, given.max_items)
         if name in _KEEPS_ITEMS and given.may_be("array") and given.kinds:
             item = given.item._replace(null_if=None) if name in _SELECTS else given.item
             return shapes.list_of(item, given.max_items)
-        return given.item if name in _GIVES_AN_ITEM else _GIVES.get(name, ANY)
+        return given.item if name in _PICKS_ITEM else _RESULT_SHAPES.get(name, ANY)
 
     def attribute(self, node: nodes.Filter, item: Shape, names: Names) -> Shape:
         """Check the names that a filter takes as text, and give the field that it picks."""
@@ -312,14 +303,14 @@ class Checker:
             known = _FILTERS if node.name == "map" else ENVIRONMENT.tests
             if texts and isinstance(texts[0], str) and texts[0] not in known:
                 hint = suggest(texts[0], filter(str.isalpha, known), "names")
-                self.problem(node, texts[0], f"`{node.name}` knows no `{texts[0]}`", hint)
+                self.error(node, texts[0], f"`{node.name}` knows no `{texts[0]}`", hint)
         picked, paths = ANY, options.get("attribute")
         is_optional = "default" in options or texts[:1] in (["defined"], ["undefined"])
-        for path in paths.split(",") if isinstance(paths, str) and not is_optional else ():
-            picked = item
-            self.check_not_null(
-                node, item, path.split(".")[0], names, "drop the nulls with `| select`"
-            )
+        if is_optional or not isinstance(paths, str):
+            return ANY
+        for path in paths.split(","):
+            picked, first = item, path.split(".")[0]
+            self.check_not_null(node, item, first, names, "drop the nulls with `| select`")
             for key in path.split("."):
                 picked = ANY if key.isdigit() else self.field(node, picked, key, "an item")
         return picked
@@ -328,18 +319,17 @@ class Checker:
         left = self.shape(node.expr, names)
         for operand in node.ops:
             right, other = self.shape(operand.expr, names), operand.expr
-            if operand.op not in ("in", "notin") and not (
-                right.kinds in ({"null"}, set()) or left.may_be(*right.kinds)
-            ):
+            is_comparable = right.kinds in ({"null"}, set()) or left.may_be(*right.kinds)
+            if operand.op not in ("in", "notin") and not is_comparable:
                 hint = "convert one side with `| int`, `| float` or `| string`"
-                place = locate(self.template, node.lineno, r"[<>=!]=|[<>]")
+                place = self.locate(node, r"[<>=!]=|[<>]")
                 self.problems.error(place, f"this compares {left} with {right}", hint)
             elif left.choices and (operand.op in ("eq", "ne") or isinstance(other, nodes.List)):
                 for found in other.items if isinstance(other, nodes.List) else [other]:
                     text = found.value if isinstance(found, nodes.Const) else None
                     if isinstance(text, str) and text not in left.choices:
                         hint = suggest(text, map(str, left.choices), "values")
-                        self.problem(found, text, f"this is never `{text}`", hint)
+                        self.error(found, text, f"this is never `{text}`", hint)
             left = right
         return BOOLEAN
 
@@ -348,14 +338,14 @@ class Checker:
         if not (left.kinds and right.kinds):
             return ANY
         if node.operator in "+-/" and not left.may_be(*right.kinds):
-            place = locate(self.template, node.lineno, "\\" + node.operator)
+            place = self.locate(node, "\\" + node.operator)
             hint = "join text with `~`, or convert one side with `| int`"
             self.problems.error(place, f"`{node.operator}` cannot take {left} and {right}", hint)
             return ANY
         if left.kinds == right.kinds == {"array"}:
-            both = None if None in (left.max_items, right.max_items) else (left, right)
-            most = both and sum(side.max_items or 0 for side in both)
-            return shapes.union([left, right])._replace(max_items=most)
+            first, second = left.max_items, right.max_items
+            max_items = None if first is None or second is None else first + second
+            return shapes.union([left, right])._replace(max_items=max_items)
         if left.kinds | right.kinds <= {"integer", "number"}:
             return NUMBER
         return TEXT if left.kinds == {"string"} else ANY
@@ -376,11 +366,4 @@ class Checker:
         better = {"len": "length", "strip": "trim", "split": "lines", "get": "default"}
         close = better.get(name) or nearest(name, _FILTERS)
         hint = f"use the filter `| {close}`" if close else "use a filter, or a `call` step"
-        return self.problem(
-            node, name, f"`{name}(…)`: templates call no functions or methods", hint
-        )
-
-
-def _slice_size(part: nodes.Slice) -> int | None:
-    stop = part.stop.value if isinstance(part.stop, nodes.Const) else None
-    return stop if isinstance(stop, int) and stop > 0 else None
+        return self.error(node, name, f"`{name}(…)`: templates call no functions or methods", hint)

@@ -23,7 +23,7 @@ class NullIf(NamedTuple):
     """How a run can put null in a value's place."""
 
     how: str
-    guard: str = ""  # what rules that out; see `guards`
+    guard: str = ""  # what rules that out; see `guarded_by`
 
 
 class Shape(NamedTuple):
@@ -61,19 +61,14 @@ def scalar(*kinds: str) -> Shape:
 ANY = Shape()
 TEXT, BOOLEAN = scalar("string"), scalar("boolean")
 INTEGER, NUMBER = scalar("integer"), scalar("number")
-MAYBE_TEXT = scalar("string", "null")
 
 
-def list_of(item: Shape, most: int | None = None) -> Shape:
-    return Shape(frozenset(["array"]), element=item, max_items=most)
+def list_of(item: Shape, max_items: int | None = None) -> Shape:
+    return Shape(frozenset(["array"]), element=item, max_items=max_items)
 
 
 def object_of(fields: Mapping[str, Shape], others: Shape | None = None) -> Shape:
     return Shape(frozenset(["object"]), fields, others)
-
-
-def text_among(choices: Iterable[str]) -> Shape:
-    return TEXT._replace(choices=tuple(choices))
 
 
 def literal(value: Any) -> Shape:
@@ -128,7 +123,7 @@ def shape_of(schema: Json) -> Shape:
         fields = {name: convert(value) for name, value in part.get("properties", {}).items()}
         for option in options:
             fields = {**option.fields, **fields}
-        # An author who lists properties means those, so a name outside them is taken as a slip.
+        # An author who lists properties means those, so a name outside them is taken as a typo.
         extra = "patternProperties" in part or part.get("additionalProperties", not fields)
         return Shape(
             kinds=frozenset([kinds] if isinstance(kinds, str) else kinds),
@@ -144,7 +139,7 @@ def shape_of(schema: Json) -> Shape:
 
 
 def mismatch(given: Shape, wanted: Shape, depth: int = 0) -> str | None:
-    """Why no value of one shape can be of the other, if that is certain."""
+    """Why `given` can never match `wanted`. None if it might."""
     if not given.kinds or not wanted.kinds or depth > _MAX_DEPTH:
         return None
     if not given.may_be(*wanted.kinds):

@@ -1,9 +1,10 @@
-"""Drafts to steps: each is checked after those that it reads, so their shapes are known."""
+"""Compiles drafts to steps, in dependency order, so that the shapes they read are known."""
 
 from collections import ChainMap
 from dataclasses import replace
 from typing import NamedTuple
 
+from flowengine.bindings.base import Definition
 from flowengine.compiler import plan, shapes
 from flowengine.compiler.drafts import Draft, in_order
 from flowengine.compiler.inputs import inputs_schema
@@ -38,7 +39,7 @@ def compile_graph(
     for draft in in_order(drafts, unit.problems):
         if draft.spec:
             needs = tuple(name for name in draft.reads if name in drafts)
-            step, facts[draft.name] = _step(draft, draft.spec, prefix, needs, names, unit)
+            step, facts[draft.name] = _step(draft, prefix + draft.name, needs, names, unit)
             steps[draft.name] = step
     ordered = [steps[name] for name in drafts if name in steps]
     return with_result(ordered, next(reversed(facts.values()), StepFacts()), owner, names, unit)
@@ -50,8 +51,8 @@ def with_result(
     node = owner / "result"
     if not node.exists:
         output = last.output
-        if last.doubts:
-            how = "is skipped" if "skipped" in last.doubts else "fails"
+        if last.empty_statuses:
+            how = "is skipped" if "skipped" in last.empty_statuses else "fails"
             output = output._replace(null_if=NullIf(f"`{steps[-1].name}` {how}"))
         graph = plan.Graph(steps, None, steps[-1].node.key if steps else node.key)
         return Compiled(graph, output, names)
@@ -60,14 +61,10 @@ def with_result(
 
 
 def _step(
-    draft: Draft,
-    spec: specs.StepSpec,
-    prefix: str,
-    needs: tuple[str, ...],
-    names: Names,
-    unit: CompilationUnit,
+    draft: Draft, step_id: str, needs: tuple[str, ...], names: Names, unit: CompilationUnit
 ) -> tuple[plan.Step, StepFacts]:
-    node, visible = draft.node, names.steps or {}
+    spec, node, visible = draft.spec, draft.node, names.steps or {}
+    assert spec
     for at, name in enumerate(spec.needs):
         if name not in visible:
             hint = suggest(name, visible, "steps here")
@@ -77,7 +74,6 @@ def _step(
         when, guarded = unit.values.condition(node / "when", names)
         names = names.guarding(guarded)
     for_each, names = _for_each(spec, node, names, unit)
-    step_id = f"{prefix}{draft.name}"
     action, output = _action(draft, spec, step_id, names, unit)
     limits = unit.limits(spec.stop, node / "stop")
     if isinstance(spec, specs.AgentStep) and (named := unit.named_agents.get(spec.agent or "")):
@@ -87,7 +83,7 @@ def _step(
         if tolerant:
             null_if = NullIf(f"an item of `{draft.name}` fails", f"steps.{draft.name}:errors")
             output = output._replace(null_if=null_if)
-        output = shapes.list_of(output, for_each.most)
+        output = shapes.list_of(output, for_each.max_items)
     step = plan.Step(
         id=step_id,
         name=draft.name,
@@ -102,14 +98,16 @@ def _step(
         retry=spec.retry,
         tolerant=tolerant,
     )
-    return step, StepFacts(output, _doubts(draft), bool(for_each))
+    return step, StepFacts(output, _empty_statuses(draft), bool(for_each))
 
 
-def _doubts(draft: Draft) -> tuple[str, ...]:
-    node = draft.node
-    may_skip = (node / "when").value not in (None, True)
-    may_fail = (node / "on_error").value == "continue" and not (node / "for_each").exists
-    return ("skipped",) * may_skip + ("failed",) * may_fail
+def _empty_statuses(draft: Draft) -> tuple[str, ...]:
+    node, statuses = draft.node, []
+    if (node / "when").value not in (None, True):
+        statuses.append("skipped")
+    if (node / "on_error").value == "continue" and not (node / "for_each").exists:
+        statuses.append("failed")
+    return tuple(statuses)
 
 
 def _for_each(
@@ -141,11 +139,10 @@ def _action(
     node, values = draft.node, unit.values
     match spec:
         case specs.AgentStep() if draft.agent:
-            starts_well = spec.agent is None or unit.named_agents.get(spec.agent)
-            if draft.agent.prompt is None and starts_well:
+            is_base_valid = spec.agent is None or unit.named_agents.get(spec.agent)
+            if draft.agent.prompt is None and is_base_valid:
                 unit.problems.error(node.key, f"`{draft.name}` has no prompt", "add `prompt`")
-            agent, schema = draft.agent.compile(unit, names)
-            return agent, TEXT if schema is None else shapes.shape_of(schema)
+            return draft.agent.compile(unit, names)
         case specs.CallStep():
             return _call(spec, node, names, unit)
         case specs.SetStep():
@@ -159,11 +156,9 @@ def _action(
             workflow = unit.load(node / "workflow")
             takes = inputs_schema(workflow.inputs) if workflow else None
             arguments = values.arguments(node / "with", names, takes, spec.workflow)
-            return (
-                (plan.SubWorkflow(workflow, arguments), workflow.output)
-                if workflow
-                else (None, ANY)
-            )
+            if workflow is None:
+                return None, ANY
+            return plan.SubWorkflow(workflow, arguments), workflow.output
     assert isinstance(spec, specs.GroupStep)
     return _group(draft, spec, step_id, names, unit)
 
@@ -173,17 +168,17 @@ def _call(
 ) -> tuple[plan.Call | None, Shape]:
     use = find_tool(spec.call, node / "call", unit)
     definition = use and callable_definition(use, node / "call", unit)
-    schema = (
-        without_pinned(definition.input_schema, use.tool.pinned) if use and definition else None
-    )
-    arguments = unit.values.arguments(node / "with", names, schema, spec.call)
-    return use and plan.Call(use, arguments), _returned(
-        use, definition.output_schema if definition else None
-    )
+    takes = without_pinned(definition.input_schema, use.tool.pinned) if use and definition else None
+    arguments = unit.values.arguments(node / "with", names, takes, spec.call)
+    if use is None:
+        return None, ANY
+    return plan.Call(use, arguments), _output_shape(use.tool, definition)
 
 
-def _returned(use: plan.ToolUse | None, schema: dict[str, object] | None) -> Shape:
-    return use.tool.workflow.output if use and use.tool.workflow else shapes.shape_of(schema or {})
+def _output_shape(tool: plan.Tool, definition: Definition | None) -> Shape:
+    if tool.workflow:
+        return tool.workflow.output
+    return shapes.shape_of(definition.output_schema or {}) if definition else ANY
 
 
 def _ask(
@@ -196,9 +191,8 @@ def _ask(
     choices, shape = unit.values.tree(written, given, names)
     if not shape.may_be("array") or shape.max_items == 0:
         unit.problems.error(given.place, "`choices` must be a list of answers", "write `[yes, no]`")
-    return plan.Ask(question, choices), shapes.text_among(
-        choices
-    ) if choices == spec.choices else TEXT
+    output = TEXT._replace(choices=tuple(choices)) if choices == spec.choices else TEXT
+    return plan.Ask(question, choices), output
 
 
 def _group(
@@ -206,7 +200,7 @@ def _group(
 ) -> tuple[plan.Group, Shape]:
     node = draft.node
     if (node / "repeat").exists:
-        previous = {name: _declared(inner, unit) for name, inner in draft.inner.items()}
+        previous = {name: _declared_facts(inner, unit) for name, inner in draft.inner.items()}
         guarded = frozenset(name for name in names.guarded if not name.startswith("previous"))
         names = replace(names, previous=previous, guarded=guarded)
         names = names.with_variables({"round": INTEGER})
@@ -214,21 +208,21 @@ def _group(
     if spec.repeat is None:
         return plan.Group(graph, True, None), output
     until, _ = unit.values.condition(node / "repeat" / "until", inside)
-    most = node / "repeat" / "max"
-    return plan.Group(
-        graph, until, plan.Limit(spec.repeat.max, most.key, unit.setting(most))
-    ), output
+    max_node = node / "repeat" / "max"
+    rounds = plan.Limit(spec.repeat.max, max_node.key, unit.setting(max_node))
+    return plan.Group(graph, until, rounds), output
 
 
-def _declared(draft: Draft, unit: CompilationUnit) -> StepFacts:
+def _declared_facts(draft: Draft, unit: CompilationUnit) -> StepFacts:
     """What is known of a step before it is checked, which is when `previous` needs it."""
     output = ANY
-    if draft.agent and (schema := draft.agent.keys["output"]) is not None:
-        output = shapes.shape_of(unit.values.schema(schema, draft.agent.nodes["output"]))
-    elif draft.agent or draft.kind == "ask":
+    if draft.agent:
+        _, output = draft.agent.output(unit)
+    elif draft.kind == "ask":
         output = TEXT
     elif isinstance(draft.spec, specs.CallStep) and (tool := unit.tools.get(draft.spec.call)):
-        schemas = [definition.output_schema for definition in tool.definitions or ()]
-        output = _returned(plan.ToolUse(tool, None), schemas[0] if schemas else None)
+        output = _output_shape(tool, tool.definitions[0] if tool.definitions else None)
     fans_out = (draft.node / "for_each").exists
-    return StepFacts(shapes.list_of(output) if fans_out else output, _doubts(draft), fans_out)
+    return StepFacts(
+        shapes.list_of(output) if fans_out else output, _empty_statuses(draft), fans_out
+    )

@@ -1,7 +1,7 @@
 """The `tools` of a file."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from flowengine import bindings
@@ -10,7 +10,7 @@ from flowengine.compiler import shapes
 from flowengine.compiler.identity import identity_of
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.names import Names
-from flowengine.compiler.plan import Condition, Tool, ToolUse, Workflow
+from flowengine.compiler.plan import Condition, Tool, ToolUse
 from flowengine.compiler.unit import CompilationUnit
 from flowengine.spec.credentials import redacted_value
 from flowengine.spec.nodes import YamlNode
@@ -24,23 +24,16 @@ _SHORT_DESCRIPTION = 15
 _MANY_TOOLS = ("mcp", "openapi")
 
 
-@dataclass
 class _BindContext:
-    name: str
-    node: YamlNode
-    unit: CompilationUnit
-    names: Names
-
-    def __post_init__(self) -> None:
-        self.file, self.files = self.unit.file, self.unit.files
-        self.problems = self.unit.problems
+    def __init__(self, name: str, node: YamlNode, unit: CompilationUnit, names: Names) -> None:
+        self.name, self.node, self.unit, self.names = name, node, unit, names
+        self.file, self.files, self.problems = unit.file, unit.files, unit.problems
 
     def with_args(self, args: Json | None) -> Names:
         if args is None:
             return self.names
-        return self.names.with_variables(
-            {"args": shapes.shape_of(args), IDEMPOTENCY_KEY: shapes.TEXT}
-        )
+        variables = {"args": shapes.shape_of(args), IDEMPOTENCY_KEY: shapes.TEXT}
+        return self.names.with_variables(variables)
 
     def template(self, text: str, node: YamlNode, args: Json | None = None) -> Template:
         return self.unit.values.template(text, node, self.with_args(args))
@@ -66,21 +59,20 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
         unit.values.warn_of_markup(node / key, key)
     context = _BindContext(name, node, unit, names)
     binding: Binding | None = None
-    workflow = definitions = None
+    workflow = definitions = schema = None
     if kind == "workflow":
         if (workflow := unit.load(node / "workflow")) is None:
             return None
-        definitions = [_workflow_definition(name, workflow)]
+        definitions = [Definition(name, workflow.description or "", inputs_schema(workflow.inputs))]
     elif not unit.files.offline:  # Binding may import code, which a replay must never do.
         if (binding := bindings.bind(kind, spec, context)) is None:
             return None
         definitions = binding.definitions
-    if definitions is not None and kind not in _MANY_TOOLS:
-        definitions = [
-            replace(d, description=spec.description or d.description) for d in definitions
-        ]
+    if definitions and kind not in _MANY_TOOLS:
+        if spec.description:
+            definitions = [replace(found, description=spec.description) for found in definitions]
         _check_description(kind, definitions[0], node, unit)
-    schema = definitions[0].input_schema if definitions and kind not in _MANY_TOOLS else None
+        schema = definitions[0].input_schema
     # A workflow's inputs reach its prompts and the trace.
     pin_names = replace(names, secrets=None) if workflow else names
     return Tool(
@@ -96,10 +88,6 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
         pinned=unit.values.arguments(node / "with", pin_names, schema, name, complete=False),
         approval=_approval(spec, context, schema),
     )
-
-
-def _workflow_definition(name: str, workflow: Workflow) -> Definition:
-    return Definition(name, workflow.description or "", inputs_schema(workflow.inputs))
 
 
 def _check_description(kind: str, tool: Definition, node: YamlNode, unit: CompilationUnit) -> None:
@@ -129,15 +117,15 @@ def find_tool(name: str, node: YamlNode, unit: CompilationUnit) -> ToolUse | Non
         if owner == name or tool.definitions is None or name in offered:
             unit.used_tools[tool] = None
             return ToolUse(tool, None if owner == name else name)
-        unit.problems.error(node.place, f"unknown tool `{name}`", suggest(name, offered, "tools"))
-        return None
-    hint = suggest(name, known, "tools") if known else "bind it under `tools` at the top level"
+        hint = suggest(name, offered, "tools")
+    else:
+        hint = suggest(name, known, "tools") if known else "bind it under `tools` at the top level"
     unit.problems.error(node.place, f"unknown tool `{name}`", hint)
     return None
 
 
 def callable_definition(use: ToolUse, node: YamlNode, unit: CompilationUnit) -> Definition | None:
-    """What a `call` step calls, if the file tells."""
+    """The definition that a `call` step calls, if it is known at compile time."""
     tool = use.tool
     offered = {definition.name: definition for definition in tool.definitions or ()}
     if tool.kind == "server":

@@ -27,16 +27,16 @@ class CompilationUnit:
     files: Files
     problems: Diagnostics
     values: Values
-    load: Callable[[YamlNode], Workflow | None]  # the sub-workflow whose path stands there
+    load: Callable[[YamlNode], Workflow | None]  # the sub-workflow whose path the node holds
     model: Callable[[YamlNode | None, YamlNode], Model | None]  # by its `model` key, for an agent
     agents: list[Agent]  # of all files, as is `used_tools`
     used_tools: dict[Tool, None]
-    tools: dict[str, Tool | None] = field(default_factory=dict)  # None: faulty, and reported
+    tools: dict[str, Tool | None] = field(default_factory=dict)  # None: invalid, and reported
     named_agents: dict[str, tuple[AgentSpec, YamlNode] | None] = field(default_factory=dict)
     used_agents: set[str] = field(default_factory=set)
 
     def read(self, node: YamlNode) -> Source | None:
-        """The file whose path stands at `node`."""
+        """Read the file whose path `node` holds."""
         name = self.files.beside(self.file, str(node.value))
         try:
             return self.files.read(name)
@@ -49,7 +49,7 @@ class CompilationUnit:
         if not re.fullmatch(r"[^\W\d]\w*", name):
             better = re.sub(r"\W+", "_", name).strip("_") or noun
             better = f"{noun}_{better}" if better[0].isdigit() else better
-            message = f"no template could refer to the {noun} `{name}`: it is no identifier"
+            message = f"no template could refer to the {noun} `{name}`: it is not an identifier"
             self.problems.error(node.key, message, f"use `{better}`")
         elif noun == "variable" and keyword.iskeyword(name):
             self.problems.error(node.place, f"`{name}` is a keyword", "choose another name")
@@ -58,7 +58,7 @@ class CompilationUnit:
         return node.dotted if self.is_root else f"{self.file}:{node.dotted}"
 
     def limits(self, stop: Stop | None, node: YamlNode) -> Limits:
-        """The keys that this `stop` gives."""
+        """Only the keys that the file sets."""
         given = sorted(stop.model_fields_set) if stop else []
         if stop and "allowed_stop_reasons" in given:
             self._check_reasons(stop.allowed_stop_reasons, node / "allowed_stop_reasons")
@@ -76,7 +76,7 @@ class CompilationUnit:
                 hint = f"did you mean `{close}`?"
                 self.problems.error(place, f"unknown stop reason `{reason}`", hint)
             else:
-                message = f"`{reason}` is no stop reason that this flowengine knows"
+                message = f"`{reason}` is not a stop reason that this flowengine knows"
                 self.problems.warn(place, message, "keep it if the API has added it")
         if not set(reasons) - {"tool_use", "pause_turn"}:
-            self.problems.warn(node.place, "no reply can end this agent well", "add `end_turn`")
+            self.problems.warn(node.place, "no reply can complete this agent", "add `end_turn`")

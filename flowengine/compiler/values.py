@@ -11,7 +11,7 @@ from flowengine.compiler.shapes import TEXT, Shape
 from flowengine.schemas import invalid_keyword, schema_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
-from flowengine.templates import Template, render_tree, templates_in
+from flowengine.templates import Template, templates_in
 from flowengine.text import listed, nearest, suggest
 from flowengine.values import Json, as_text
 
@@ -76,14 +76,14 @@ class Values:
 
     def warn_of_markup(self, node: YamlNode, key: str) -> None:
         """For a key that takes no template."""
-        for name in node.parsed.children if node.exists else ():
-            self.warn_of_markup(node / name, key)
+        for child in node.children():
+            self.warn_of_markup(child, key)
         if isinstance(node.value, str) and re.search(_REFERENCE, node.value):
             message = f"`{key}` takes no template, so these braces stay as they are"
             self.problems.warn(node.place.find(_REFERENCE), message, "write the value itself")
 
     def condition(self, node: YamlNode, names: Names) -> tuple[Condition, frozenset[str]]:
-        """The condition, and the steps that it guards."""
+        """The condition, and the cases that it rules out when it is true."""
         if isinstance(node.value, bool):
             return node.value, frozenset()
         template = Template(as_text(node.value), node.place)
@@ -94,23 +94,20 @@ class Values:
             self.problems.error(node.place, "a condition must be a template or a boolean", hint)
         elif not shape.may_be("boolean"):
             hint = "compare inside one `{{ }}`, as in `| length > 0` or `== 'yes'`"
-            self.problems.error(
-                node.place, f"a condition must be a boolean, but this is {shape}", hint
-            )
+            message = f"a condition must be a boolean, but this is {shape}"
+            self.problems.error(node.place, message, hint)
         return template, guarded
 
     def schema(self, schema: Any, node: YamlNode) -> Json:
         if not isinstance(schema, dict):
-            kind = schema if schema in _TYPES else "string"
-            self.problems.error(
-                node.place, "this must be a JSON Schema", f"write `{{type: {kind}}}`"
-            )
+            example = f"{{type: {schema if schema in _TYPES else 'string'}}}"
+            self.problems.error(node.place, "this must be a JSON Schema", f"write `{example}`")
             return {}
         errors = self.problems.errors
         for part in _subschemas(node):
             self._check_keywords(part)
         if self.problems.errors == errors and (problem := invalid_keyword(schema)):
-            message = f"this is no valid JSON Schema: {problem.message}"
+            message = f"this is not a valid JSON Schema: {problem.message}"
             hint = "a `$ref` must point inside this schema" if "$ref" in as_text(schema) else None
             self.problems.error(node.down(problem.path).place, message, hint)
         return schema if self.problems.errors == errors else {}
@@ -141,7 +138,7 @@ class Values:
     def arguments(
         self, node: YamlNode, names: Names, schema: Json | None, owner: str, complete: bool = True
     ) -> Json:
-        """A `with` mapping, held against the schema of what takes it, if that is known."""
+        """A `with` mapping, checked against the schema of what takes it, if that is known."""
         tree, given = self.tree(node.value if isinstance(node.value, dict) else {}, node, names)
         if not schema:
             return dict(tree)
@@ -155,12 +152,12 @@ class Values:
             elif found := shapes.mismatch(given.fields[key], wanted.fields.get(key, shapes.ANY)):
                 self.problems.error(place, f"`{key}` does not fit `{owner}`: {found}")
             elif not any(templates_in(tree[key])):
-                for mismatch in schema_errors({key: render_tree(tree[key], {})}, schema):
+                for mismatch in schema_errors({key: tree[key]}, schema):
                     if mismatch.path:
                         message = f"`{key}` does not fit `{owner}`: {mismatch.message}"
                         self.problems.error(node.down(mismatch.path).place, message)
-        missing = [key for key in sorted(wanted.required) if key not in tree]
-        if complete and (missing := [key for key in missing if not nearest(key, unknown)]):
+        missing = [key for key in sorted(wanted.required - set(tree)) if not nearest(key, unknown)]
+        if complete and missing:
             hint = f"add `with: {{{missing[0]}: …}}`"
             self.problems.error(node.key, f"`{owner}` needs {listed(missing)}", hint)
         return dict(tree)
@@ -178,5 +175,5 @@ def _subschemas(node: YamlNode) -> Iterator[YamlNode]:
             if key in _ONE_SCHEMA:
                 yield from _subschemas(node / key)
             elif key in _MANY_SCHEMAS:
-                for name in (node / key).parsed.children:
-                    yield from _subschemas(node / key / name)
+                for child in (node / key).children():
+                    yield from _subschemas(child)

@@ -1,4 +1,4 @@
-"""A workflow file, and the files that it uses, to a plan."""
+"""Compiles a workflow file, and the files that it uses, to a plan."""
 
 import os
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def is_test_file(path: str | os.PathLike[str]) -> bool:
 def compile_file(
     path: str | os.PathLike[str], model: str | None = None, overrides: Sequence[str] = ()
 ) -> Plan:
-    """Raises Invalid, or InvalidFile with all the faults of the files."""
+    """Raises Invalid, or InvalidFile with all the errors in the files."""
     if is_test_file(path):
         raise Invalid(f"{path} holds tests, not a workflow. Run it with `flow test`.")
     files = Files(Path.cwd())
@@ -53,9 +53,8 @@ def compile_plan(files: Files, name: str, model: str | None, overrides: Sequence
         source = files.read(name)
     except Unreadable as cause:
         hint = files.hint_for_missing(name) or ""
-        raise Invalid(
-            f"Cannot read {name}: {cause}. {hint[:1].upper()}{hint[1:]}".strip()
-        ) from None
+        message = f"Cannot read {name}: {cause}. {hint[:1].upper()}{hint[1:]}"
+        raise Invalid(message.strip()) from None
     return _Compiler(files, overrides).plan(source, model)
 
 
@@ -96,9 +95,9 @@ class _Compiler:
             workflows=[workflow for workflow in reversed(self.workflows.values()) if workflow],
             agents=self.agents,
             used_tools=list(self.used_tools),
-            env=_needed(self.env_reads),
+            env=_first_required_reads(self.env_reads),
             secrets=self.secrets,
-            key_env=_needed(self.key_reads.env),
+            key_env=_first_required_reads(self.key_reads.env),
             warnings=self.problems.sorted(),
         )
 
@@ -117,9 +116,10 @@ class _Compiler:
         if parsed.value is None:
             self.problems.error(parsed.place, "the file is empty", "`flow init` writes a starter")
             return None
-        for override in self.overrides if isinstance(parsed.value, dict) else ():
-            if override.file == source.name or (override.file is None and not self.open):
-                parsed = apply_override(parsed, override, self.problems)
+        if isinstance(parsed.value, dict):
+            for override in self.overrides:
+                if override.file == source.name or (override.file is None and not self.open):
+                    parsed = apply_override(parsed, override, self.problems)
         root = YamlNode.root(parsed)
         version = (root / "version").value
         if isinstance(version, int | float) and version != VERSION:
@@ -132,13 +132,11 @@ class _Compiler:
         root = self.document(source)
         spec = root and parse(WorkflowSpec, root, self.problems)
         self.open.append(source.name)
-        workflow = self.checked(source.name, spec, root, inherited) if root and spec else None
+        workflow = self.compile(source.name, spec, root, inherited) if root and spec else None
         self.workflows[self.open.pop()] = workflow
         return workflow
 
-    def sub_workflow(
-        self, node: YamlNode, unit: CompilationUnit, models: Models
-    ) -> Workflow | None:
+    def load(self, node: YamlNode, unit: CompilationUnit, models: Models) -> Workflow | None:
         source = unit.read(node)
         if source is None:
             return None
@@ -155,19 +153,18 @@ class _Compiler:
             self.problems.error(node.place, f"`{source.name}` has no prompt", "add `prompt` to it")
         return workflow
 
-    def checked(self, file: str, spec: WorkflowSpec, root: YamlNode, inherited: Models) -> Workflow:
+    def compile(self, file: str, spec: WorkflowSpec, root: YamlNode, inherited: Models) -> Workflow:
         errors, reads, secrets = self.problems.errors, Reads(), tuple(spec.secrets)
         self.secrets |= {name: (root / "secrets" / at).place for at, name in enumerate(secrets)}
-        models = inherited.within(
-            root, self.values, Names(reads, {}, secrets=secrets), self.key_reads
-        )
+        provider_names = Names(reads, {}, secrets=secrets)
+        models = inherited.within(root, self.values, provider_names, self.key_reads)
         unit = CompilationUnit(
             file=file,
             is_root=len(self.open) == 1,
             files=self.files,
             problems=self.problems,
             values=self.values,
-            load=lambda node: self.sub_workflow(node, unit, models),
+            load=lambda node: self.load(node, unit, models),
             model=models.resolve,
             agents=self.agents,
             used_tools=self.used_tools,
@@ -197,7 +194,7 @@ class _Compiler:
         )
 
 
-def _needed(reads: list[tuple[str, Place, bool]]) -> dict[str, Place | None]:
+def _first_required_reads(reads: list[tuple[str, Place, bool]]) -> dict[str, Place | None]:
     found: dict[str, Place | None] = {}
     for name, place, has_default in reads:
         found[name] = found.get(name) or (None if has_default else place)
@@ -232,8 +229,8 @@ def _single_agent(
     tools = [tool for tool in unit.tools.values() if tool]
     unit.used_tools |= dict.fromkeys(tools)
     draft = AgentDraft([(spec.model_copy(update={"tools": []}), root)], unit)
-    agent, schema = draft.compile(unit, names, [ToolUse(tool, None) for tool in tools])
-    facts = StepFacts(shapes.TEXT if schema is None else shapes.shape_of(schema))
+    agent, shape = draft.compile(unit, names, [ToolUse(tool, None) for tool in tools])
+    facts = StepFacts(shape)
     setting = unit.setting(root)
     steps = [Step(f"{unit.file}#main", "main", "agent", agent, root, {}, setting)] if agent else []
     return with_result(steps, facts, root, replace(names, steps={"main": facts}), unit)
@@ -245,7 +242,7 @@ def _warn_of_unused(root: YamlNode, reads: Reads, unit: CompilationUnit) -> None
     unpriced = sorted(model.name for model in models if not model.own_price)
     for name, node in (root / "prices").entries():
         if name not in priced and (close := nearest(name, unpriced, cutoff=0.8)):
-            if (spare := route(name, ())) and listed_price(spare, spare.provider):
+            if (other := route(name, ())) and listed_price(other, other.provider):
                 continue  # It is another real model, perhaps for --model.
             message = f"no agent uses `{name}`, so this price is ignored"
             unit.problems.warn(node.key, message, f"did you mean `{close}`?")

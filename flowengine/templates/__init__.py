@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from flowengine.spec.source import Place
-from flowengine.values import as_text, type_name
+from flowengine.values import as_text, children_of, type_name
 
 Variables = Mapping[str, Any]
 
@@ -21,7 +21,7 @@ class RenderError(Exception):
 
 
 class Absent(RenderError):
-    """It read a key or an item that is not there."""
+    """The template read a missing key or item."""
 
 
 class Template:
@@ -69,7 +69,7 @@ def holds(condition: Template | bool, variables: Variables) -> bool:
 
 
 def render_tree(tree: Any, variables: Variables) -> Any:
-    """A value of the file, with each Template in it replaced by what it gives."""
+    """A value of the file, with each Template in it replaced by its rendered value."""
     if isinstance(tree, Template):
         return tree.value(variables)
     if isinstance(tree, dict):
@@ -82,6 +82,5 @@ def render_tree(tree: Any, variables: Variables) -> Any:
 def templates_in(tree: Any) -> Iterator[Template]:
     if isinstance(tree, Template):
         yield tree
-    elif isinstance(tree, dict | list):
-        for child in tree.values() if isinstance(tree, dict) else tree:
-            yield from templates_in(child)
+    for child in children_of(tree):
+        yield from templates_in(child)

@@ -1,4 +1,4 @@
-"""What each filter, test and operator will use, checked against the limits before it runs."""
+"""The cost of each filter, test and operator, checked against the limits before it runs."""
 
 import math
 import re
@@ -9,18 +9,11 @@ from typing import Any
 from jinja2 import Environment, Undefined
 from jinja2.filters import make_attrgetter, make_multi_attrgetter
 
-from flowengine.templates.limits import (
-    CALL_COST,
-    SEQUENCES,
-    check_digits,
-    check_size,
-    made,
-    measure,
-    number_cost,
-    spend,
-)
+from flowengine.templates import limits
+from flowengine.templates.limits import CALL_COST, SEQUENCES, check_size, measure, spend
 
 Check = Callable[..., None]
+Function = Callable[..., Any]
 
 _LINE_ENDS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 _LONG_RUN = re.compile(r"(?<!\S)\S{50,}|(?<!\s)\s{50,}", re.ASCII)
@@ -34,11 +27,11 @@ _CHARACTER_COSTS = {
     "filesizeformat": 1, "wordcount": 5, "striptags": 12, "title": 6, "from_json": 4,
     "wordwrap": 25, "urlize": 40,
 }  # fmt: skip
-#: These take constant time, or pay as they go.
+#: These take constant time, or count their own cost.
 _FREE_FILTERS = (
     "default", "d", "length", "count", "first", "last", "string", "tojson", "trim", "truncate",
 )  # fmt: skip
-#: These hand back a value that exists already.
+#: These return a value that exists already.
 _PICKING_FILTERS = ("default", "d", "first", "last", "min", "max", "string")
 #: Operations for each item, of the filters that do not look inside one.
 _ITEM_COSTS = {
@@ -57,7 +50,7 @@ def _reads_whole(character_cost: int, /, *arguments: Any, **options: Any) -> Non
             cost = len(value) * character_cost or len(value) // 4
             spend(CALL_COST + (cost if value.isascii() else cost + len(value)))
         elif isinstance(value, _SCALARS):
-            made(value)
+            limits.charge_new(value)
             spend(CALL_COST)
         else:
             spend(measure(value, is_written=True).size * max(character_cost, 1))
@@ -143,11 +136,11 @@ def _check_percent(pattern: str, values: Any) -> None:
 def check_operator(operator: str, left: Any, right: Any) -> None:
     if isinstance(left, int) and isinstance(right, int):
         if left.bit_length() > 64 or right.bit_length() > 64:
-            spend(number_cost(left) + number_cost(right))
+            spend(limits.number_cost(left) + limits.number_cost(right))
         if operator == "**" and right > 0:
             spend(right.bit_length())
             if abs(left) > 1:
-                check_digits(min(right, 10**9) * math.log10(abs(left)))
+                limits.check_digits(min(right, 10**9) * math.log10(abs(left)))
     elif operator == "+" and isinstance(left, SEQUENCES) and isinstance(right, SEQUENCES):
         check_size(len(left) + len(right))
     elif operator == "*" and isinstance(left, SEQUENCES) and isinstance(right, int):
@@ -265,59 +258,55 @@ def _slice(items: Any, slices: int, fill_with: Any = None) -> None:
 
 
 def _round(value: Any, precision: int = 0, method: str = "common") -> None:
-    check_digits(abs(precision))
+    limits.check_digits(abs(precision))
     spend(int(precision) ** 2 // 200)
     if method != "common":
         check_operator("*", value, 10**precision)
 
 
-def _sum(environment: Environment, items: Any, attribute: Any = None, start: Any = 0) -> None:
+def _sum(env: Environment, items: Any, attribute: Any = None, start: Any = 0) -> None:
     if not isinstance(start, list | tuple):
         if isinstance(items, range):
             measure(items)
         return
     size = len(start)
-    for item in map(make_attrgetter(environment, attribute), items):
+    for item in map(make_attrgetter(env, attribute), items):
         size += len(item)
         check_size(size)
         spend(CALL_COST + size // 2)  # The sum so far is copied for each item.
 
 
-def _check_keys(environment: Environment, items: Any, attribute: Any, sorts: bool) -> None:
+def _check_keys(env: Environment, items: Any, attribute: Any, sorts: bool) -> None:
     spend((len(items) + 6) * CALL_COST)
     keys = items
     if attribute is not None:
         measure(attribute, is_written=True)
         getter = make_multi_attrgetter if sorts else make_attrgetter
-        keys = list(map(getter(environment, attribute), items))
+        keys = list(map(getter(env, attribute), items))
     extent = measure(keys)
     rounds = len(items).bit_length() if sorts else 1
     spend(2 * extent.size + rounds * (6 * extent.values + extent.size // 16))
 
 
 def _sort(
-    environment: Environment,
+    env: Environment,
     items: Any,
     reverse: Any = False,
     case_sensitive: Any = False,
     attribute: Any = None,
 ) -> None:
-    _check_keys(environment, items, attribute, sorts=True)
+    _check_keys(env, items, attribute, sorts=True)
 
 
 def _groupby(
-    environment: Environment,
-    items: Any,
-    attribute: Any,
-    default: Any = None,
-    case_sensitive: Any = False,
+    env: Environment, items: Any, attribute: Any, default: Any = None, case_sensitive: Any = False
 ) -> None:
-    _check_keys(environment, items, attribute, sorts=False)
+    _check_keys(env, items, attribute, sorts=False)
     spend(len(items) * (4 * len(items).bit_length() + 2 * CALL_COST + measure(default).size))
 
 
 def _dictsort(
-    environment: Environment,
+    env: Environment,
     mapping: Any,
     case_sensitive: Any = False,
     by: Any = "key",
@@ -325,16 +314,14 @@ def _dictsort(
 ) -> None:
     if isinstance(mapping, Mapping):
         items = list(mapping if by == "key" else mapping.values())
-        _check_keys(environment, items, None, sorts=True)
+        _check_keys(env, items, None, sorts=True)
 
 
-def _pick(
-    environment: Environment, items: Any, case_sensitive: Any = False, attribute: Any = None
-) -> None:
-    _check_keys(environment, items, attribute, sorts=False)
+def _pick(env: Environment, items: Any, case_sensitive: Any = False, attribute: Any = None) -> None:
+    _check_keys(env, items, attribute, sorts=False)
 
 
-#: For the filters that can give or do far more than they read. Each takes its filter's arguments.
+#: For filters whose output or work can far exceed their input. Each takes its filter's arguments.
 _GROWING_FILTERS: dict[str, Check] = {
     "batch": _batch, "center": _center, "e": _escape, "escape": _escape, "forceescape": _escape,
     "format": _format, "indent": _indent, "lines": _lines, "replace": _replace, "round": _round,
@@ -347,17 +334,7 @@ _COMPARING_FILTERS: dict[str, Check] = {
 }  # fmt: skip
 
 
-def _collected(items: Iterator[Any]) -> list[Any]:
-    """The items that `map` makes with a filter must fit the size limit together."""
-    found, size = [], 0
-    for item in items:
-        size += len(item) if isinstance(item, SEQUENCES) else 1
-        check_size(size)
-        found.append(item)
-    return found
-
-
-def _limited(function: Callable[..., Any], checks: list[Check], makes: bool) -> Callable[..., Any]:
+def _limited(function: Function, checks: list[Check], is_new: bool) -> Function:
     at = int(hasattr(function, "jinja_pass_arg"))
     cost = CALL_COST * (2 + len(checks))
 
@@ -370,27 +347,31 @@ def _limited(function: Callable[..., Any], checks: list[Check], makes: bool) -> 
             except TypeError:  # The filter has a better message for a wrong argument.
                 break
         result = function(*given, **options)
-        return made(result) if makes else result
+        return limits.charge_new(result) if is_new else result
 
     return limited
 
 
-def limited_map(function: Callable[..., Any]) -> Callable[..., Any]:
+def limited_map(function: Function) -> Function:
+    """The items that `map` makes with a filter must fit the size limit together."""
+
     @wraps(function)
-    def limited(context: Any, items: Any, /, *arguments: Any, **options: Any) -> Any:
-        results = function(context, items, *arguments, **options)
-        return _collected(results) if arguments else results
+    def limited(context: Any, items: Any, /, *arguments: Any, **options: Any) -> Iterator[Any]:
+        size = 0
+        for item in function(context, items, *arguments, **options):
+            if arguments:
+                size += len(item) if isinstance(item, SEQUENCES) else 1
+                check_size(size)
+            yield item
 
     return limited
 
 
-def limited_filter(
-    environment: Environment, name: str, function: Callable[..., Any]
-) -> Callable[..., Any]:
-    """A filter that no table here names pays for reading all of its arguments."""
+def limited_filter(env: Environment, name: str, function: Function) -> Function:
+    """A filter that is in none of the tables is charged for reading all of its arguments."""
     checks: list[Check] = []
     if name in _COMPARING_FILTERS:
-        checks.append(partial(_COMPARING_FILTERS[name], environment))
+        checks.append(partial(_COMPARING_FILTERS[name], env))
     elif name in _ITEM_COSTS:
         checks.append(partial(_reads_items, _ITEM_COSTS[name]))
     elif name not in _FREE_FILTERS:
@@ -398,11 +379,11 @@ def limited_filter(
     if name in _GROWING_FILTERS:
         checks.append(_GROWING_FILTERS[name])
     if name == "sum":
-        checks.append(partial(_sum, environment))
-    return _limited(function, checks, makes=name not in _PICKING_FILTERS)
+        checks.append(partial(_sum, env))
+    return _limited(function, checks, is_new=name not in _PICKING_FILTERS)
 
 
-def limited_test(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def limited_test(name: str, function: Function) -> Function:
     checks: list[Check] = []
     if name in _EQUALITY_AND_ORDER:
         checks.append(check_comparison)
@@ -412,4 +393,4 @@ def limited_test(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         checks.append(_remainder)
     elif name in ("lower", "upper", "filter", "test"):
         checks.append(partial(_reads_whole, 1))
-    return _limited(function, checks, makes=False)
+    return _limited(function, checks, is_new=False)

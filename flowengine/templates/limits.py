@@ -30,22 +30,16 @@ _CONTAINERS = (list, dict, tuple, range, Namespace, Mapping)
 class Usage:
     operations: int = 0
     loop_turns: int = 0
-    dearest_turn: int = 0
+    max_turn_cost: int = 0
     buffered: int = 0  # characters that were written and are not yet joined
 
 
 usage = ContextVar[Usage]("usage")
 
 
-def _too_large() -> NoReturn:
-    raise ValueError(f"it grows past the limit of {MAX_CHARACTERS:,} characters or items")
-
-
 def _too_much_work() -> NoReturn:
-    raise ValueError(
-        f"the limit of {MAX_OPERATIONS:,} operations is exceeded; "
-        "do this work in a tool, with a `call` step"
-    )
+    hint = "do this work in a tool, with a `call` step"
+    raise ValueError(f"the limit of {MAX_OPERATIONS:,} operations is exceeded; {hint}")
 
 
 def _too_many_digits() -> NoReturn:
@@ -64,13 +58,13 @@ def count_turns(turns: int, cost_of_each: int) -> None:
     used.loop_turns += turns
     if used.loop_turns > MAX_LOOP_TURNS:
         raise ValueError(f"its loops pass the limit of {MAX_LOOP_TURNS:,} turns")
-    used.dearest_turn = max(used.dearest_turn, cost_of_each)
+    used.max_turn_cost = max(used.max_turn_cost, cost_of_each)
     spend(CALL_COST + turns * cost_of_each)
 
 
 def check_size(size: int) -> None:
     if size > MAX_CHARACTERS:
-        _too_large()
+        raise ValueError(f"it grows past the limit of {MAX_CHARACTERS:,} characters or items")
 
 
 def check_digits(digits: float) -> None:
@@ -89,12 +83,12 @@ def copy_cost(value: str | list[Any] | tuple[Any, ...]) -> int:
     size = len(value)
     if not isinstance(value, str):
         return size // 2 + (size // 5_000) ** 2
-    # The square makes a large copy dear, which bounds how many of them variables can hold.
+    # The square makes large copies costly, which bounds how many of them variables can hold.
     return size // (256 if value.isascii() else 80) + (size // 10_000) ** 2
 
 
-def made(value: Any) -> Any:
-    """Check and pay for a value that was just made."""
+def charge_new(value: Any) -> Any:
+    """Check the size of a newly created value, and count its cost."""
     if isinstance(value, SEQUENCES):
         if len(value) > 100:
             check_size(len(value))
@@ -104,8 +98,8 @@ def made(value: Any) -> Any:
     return value
 
 
-def stored(value: Any) -> Any:
-    """Pay for the memory that a list, an object or a namespace keeps alive by holding a value."""
+def charge_stored(value: Any) -> Any:
+    """Charge for the memory that a list, an object or a namespace keeps alive by holding a value."""
     if isinstance(value, str):
         spend(CALL_COST + 2 * len(value))
     elif isinstance(value, list | tuple | dict):
@@ -150,7 +144,7 @@ def _extent(container: Any, seen: dict[int, Extent]) -> Extent:
 
 
 def measure(value: Any, is_written: bool = False) -> Extent:
-    """Pay for visiting every part of a value. One that `is_written` must fit the size limit."""
+    """Charge for visiting every part of a value. One that `is_written` must fit the size limit."""
     extent = Extent(len(value), 0, 0) if isinstance(value, str) else _extent([value], {})
     if is_written:
         check_size(extent.size)

@@ -31,7 +31,7 @@ def _names(node: nodes.Node) -> set[str]:
 
 def _tree(source: str) -> nodes.Template:
     try:
-        return sandbox.parse(source)
+        return sandbox.ENVIRONMENT.parse(source)
     except (jinja2.TemplateSyntaxError, RecursionError, ValueError):  # The compiler reports it.
         return nodes.Template([])
 
@@ -46,7 +46,7 @@ def reads(template: Template, root: str) -> bool:
 
 
 def bare_arguments(template: Template) -> set[str]:
-    """The names in `args.NAME` that no `default` or condition of the template looks after."""
+    """The names in `args.NAME` that no `default` or condition of the template guards."""
 
     def inside(node: nodes.Node) -> Iterator[str]:
         if isinstance(node, nodes.Getattr) and getattr(node.node, "name", "") == "args":
@@ -70,7 +70,7 @@ def listed_words(template: Template) -> set[Any]:
 
 
 def _split(source: str) -> tuple[nodes.Template, list[Piece]]:
-    """The tree with each piece of output handed to `_keep`, and those pieces in its order."""
+    """The tree with each piece of output passed to `_keep`, and those pieces in order."""
     tree, found = _tree(source), list[Piece]()
 
     def kept(node: nodes.Expr) -> nodes.Expr:
@@ -101,7 +101,7 @@ def _split(source: str) -> tuple[nodes.Template, list[Piece]]:
 
 
 def sketch(template: Template) -> list[Piece]:
-    """The pieces of all of its branches, as far as the file tells."""
+    """The pieces of all of its branches, as far as they are known without rendering."""
     return [Piece(template.source)] if template.is_literal else _split(template.source)[1]
 
 
@@ -112,7 +112,7 @@ def _compiled(source: str) -> tuple[jinja2.Template, list[Piece]]:
 
 
 def render_pieces(template: Template, variables: Variables) -> list[Piece]:
-    """Joined, they are `template.text(scope)`. Raises RenderError."""
+    """Joined, they are `template.text(variables)`. Raises RenderError."""
     if template.is_literal:
         return [Piece(template.source)]
     compiled, sketched = _compiled(template.source)

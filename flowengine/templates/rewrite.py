@@ -15,14 +15,14 @@ def _unless_constant(node: nodes.Expr, name: str) -> nodes.Expr:
 
 
 def _cost(node: nodes.Node) -> int:
-    """The operations of the Python that Jinja makes of a node. Calls pay for themselves."""
+    """The operations of the Python that Jinja makes of a node. Calls count their own cost."""
     own = 10 if isinstance(node, nodes.Stmt | nodes.TemplateData) else 2
     if isinstance(node, nodes.Const) and isinstance(node.value, str):
         own += len(node.value) // 64
     return own + sum(map(_cost, node.iter_child_nodes()))
 
 
-class _Narrow(NodeTransformer):
+class SandboxRewriter(NodeTransformer):
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         self.generic_visit(node)
         return _filtered(nodes.List(node.nodes, lineno=node.lineno), "_joined")

@@ -1,4 +1,4 @@
-"""Jinja, narrowed to deterministic work on JSON values."""
+"""Jinja, restricted to deterministic work on JSON values."""
 
 import json
 import math
@@ -14,8 +14,8 @@ from jinja2.sandbox import SandboxedEnvironment, safe_range
 from jinja2.utils import Namespace
 
 from flowengine.templates import costs, limits
-from flowengine.templates.limits import CALL_COST, check_size, made, measure, spend, usage
-from flowengine.templates.rewrite import _Narrow
+from flowengine.templates.limits import CALL_COST, charge_new, check_size, measure, spend, usage
+from flowengine.templates.rewrite import SandboxRewriter
 from flowengine.text import listed
 from flowengine.values import as_text, decode, int_if_whole, type_name
 
@@ -24,7 +24,7 @@ TEXT_FILTERS = (
     "center", "wordwrap", "safe", "e", "escape", "forceescape", "striptags",
 )  # fmt: skip
 
-_COMPARISONS = {
+COMPARISONS = {
     "eq": operator.eq, "ne": operator.ne, "gt": operator.gt, "gteq": operator.ge,
     "lt": operator.lt, "lteq": operator.le,
 }  # fmt: skip
@@ -86,7 +86,7 @@ def _text(value: Any) -> str:
     if type(value) is str:
         text = value
     elif type(value) is int:
-        text = str(made(value))
+        text = str(charge_new(value))
     else:
         spend(measure(value, is_written=True).size // 2 + 4 * CALL_COST)
         text = as_text(plain(value))
@@ -94,7 +94,7 @@ def _text(value: Any) -> str:
     return text
 
 
-@jinja2.pass_context  # so that Jinja works out no constant as it compiles, outside the limits
+@jinja2.pass_context  # so that Jinja folds no constants at compile time, outside the limits
 def _written(context: Any, value: Any) -> str:
     text, used = _text(value), usage.get()
     spend(CALL_COST)
@@ -110,7 +110,7 @@ def _joined(values: Iterable[Any], separator: str = "") -> str:
         size += len(texts[-1]) + len(separator)
         check_size(size)
     spend(CALL_COST + 20 * len(texts))
-    text: str = made(separator.join(texts))
+    text: str = charge_new(separator.join(texts))
     return text
 
 
@@ -168,9 +168,9 @@ def _searchable(container: Any) -> Any:
 
 def _compare(left: Any, name: str, right: Any) -> Any:
     spend(CALL_COST)
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         costs.check_comparison(left, right)
-        return _COMPARISONS[name](left, right)
+        return COMPARISONS[name](left, right)
     costs.check_search(left, right)
     is_found = left in _searchable(right)
     return is_found if name == "in" else not is_found
@@ -184,22 +184,22 @@ def _measured(value: Any) -> Any:
 
 def _sliced(value: Any, has_step: bool) -> Any:
     spend(CALL_COST + (len(value) // 4 if has_step else 0))
-    return made(value)
+    return charge_new(value)
 
 
-class _Truth(int):
+class _JsonBool(int):
     def __str__(self) -> str:
         return as_text(bool(self))
 
 
 def _formattable(value: Any, pattern: str) -> Any:
-    """`%s` would write Python's spelling."""
+    """Converts values that `%s` would otherwise write as Python rather than JSON."""
     if isinstance(value, tuple):
         return tuple(_formattable(item, "") for item in value)
     if isinstance(value, Mapping) and "%(" in pattern:
         return {name: _formattable(item, "") for name, item in value.items()}
     if isinstance(value, bool):
-        return _Truth(value)
+        return _JsonBool(value)
     return _text(value) if isinstance(value, Mapping | list | None) else value
 
 
@@ -221,7 +221,7 @@ class _Sandbox(SandboxedEnvironment):
             spend(2 * CALL_COST)
             return super().getattr(obj, argument)
         try:
-            return obj[_as_key(made(argument), obj)]
+            return obj[_as_key(charge_new(argument), obj)]
         except (LookupError, TypeError):
             return _MissingKey(obj=obj, name=argument)
 
@@ -232,7 +232,7 @@ class _Sandbox(SandboxedEnvironment):
     def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
         spend((6 + 4 * len(options)) * CALL_COST)
         if isinstance(function, LoopContext) and arguments:  # in a recursive loop
-            arguments = (_counted(arguments[0], usage.get().dearest_turn), *arguments[1:])
+            arguments = (_counted(arguments[0], usage.get().max_turn_cost), *arguments[1:])
         elif function is dict or function is Namespace:
             for source in arguments:
                 if isinstance(source, dict):
@@ -250,7 +250,7 @@ class _Sandbox(SandboxedEnvironment):
             measure(right, is_written=True)
             right = _formattable(right, left)
         costs.check_operator(operator, left, right)
-        return made(self.binop_table[operator](left, right))
+        return charge_new(self.binop_table[operator](left, right))
 
 
 def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -265,7 +265,7 @@ def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Jinja would hand a text filter Python's spelling of a list."""
+    """Gives a text filter a list or an object as JSON. Jinja would give it Python's `repr`."""
     at = int(hasattr(function, "jinja_pass_arg"))
 
     @wraps(function)
@@ -310,7 +310,7 @@ ENVIRONMENT.filters = {
     "_measured": _measured,
     "_searchable": _searchable,
     "_sliced": _sliced,
-    "_stored": limits.stored,
+    "_stored": limits.charge_stored,
 }
 _TESTS: dict[str, Any] = {
     **ENVIRONMENT.tests,
@@ -319,26 +319,17 @@ _TESTS: dict[str, Any] = {
 ENVIRONMENT.tests = {name: costs.limited_test(name, _TESTS[name]) for name in _TESTS}
 
 
-def parse(source: str) -> nodes.Template:
-    """Raises jinja2.TemplateSyntaxError."""
-    return ENVIRONMENT.parse(source)
-
-
 def sole_expression(tree: nodes.Template) -> nodes.Expr | None:
     """The expression that is the whole template, apart from space around it."""
     if len(tree.body) != 1 or not isinstance(output := tree.body[0], nodes.Output):
         return None
-    pieces = [
-        piece
-        for piece in output.nodes
-        if not (isinstance(piece, nodes.TemplateData) and piece.data.isspace())
-    ]
+    pieces = [n for n in output.nodes if not (type(n) is nodes.TemplateData and n.data.isspace())]
     return pieces[0] if len(pieces) == 1 and not isinstance(pieces[0], nodes.TemplateData) else None
 
 
 @lru_cache(maxsize=4096)
 def _compiled(source: str, typed: bool) -> tuple[jinja2.Template, nodes.Expr | None]:
-    tree = parse(source)
+    tree = ENVIRONMENT.parse(source)
     expression = sole_expression(tree) if typed else None
     if expression:
         tree = nodes.Template([nodes.Assign(nodes.Name("value", "store"), expression)], lineno=1)
@@ -346,7 +337,8 @@ def _compiled(source: str, typed: bool) -> tuple[jinja2.Template, nodes.Expr | N
 
 
 def compile_tree(tree: nodes.Template) -> jinja2.Template:
-    return ENVIRONMENT.from_string(_Narrow().visit(tree).set_lineno(1).set_environment(ENVIRONMENT))
+    rewritten = SandboxRewriter().visit(tree).set_lineno(1)
+    return ENVIRONMENT.from_string(rewritten.set_environment(ENVIRONMENT))
 
 
 def _is_reference(node: nodes.Node) -> bool:
@@ -361,7 +353,7 @@ def render(source: str, variables: Mapping[str, Any], typed: bool) -> Any:
         return render_text(template, variables)
     usage.set(limits.Usage())
     value = vars(template.make_module(dict(variables)))["value"]
-    if not _is_reference(expression):  # An input may be larger than a template may make a value.
+    if not _is_reference(expression):  # A plain reference is exempt from the size limit.
         measure(value, is_written=True)
     return plain(value)
 
