@@ -40,7 +40,7 @@ def marked(message):
     return line[carets.index("^") : len(carets)]
 
 
-def test_all_faults_are_printed_at_once_as_a_compiler_does(flow):
+def test_all_errors_are_printed_at_once_as_a_compiler_does(flow):
     message = flow.refuses("""
         prompt: Hello {{ inputs.nmae }}
         sytem: Be brief.
@@ -120,7 +120,7 @@ def test_all_faults_are_printed_at_once_as_a_compiler_does(flow):
         ("steps: {a: {prompt: x, model: gpt-6}}", "`openai/gpt-6`"),
     ],
 )
-def test_a_fault_names_its_cause_or_its_mend(here, workflow, said):
+def test_an_error_names_its_cause_or_its_fix(here, workflow, said):
     here.write("import not_installed", "broken.py")
     message = faults(here, workflow)
     assert said in message and "1 error." in message
@@ -175,13 +175,13 @@ def test_a_fault_names_its_cause_or_its_mend(here, workflow, said):
         ("steps: {sort: {set: 1}}", "sort", "hide"),
     ],
 )
-def test_a_graphs_fault_is_marked_in_its_line(here, step, caret, said):
+def test_a_graphs_error_is_marked_in_its_line(here, step, caret, said):
     message = faults(here, f"{GRAPH}  b: {{{step}}}")
     assert message.startswith("w.yaml:15:") and "1 error." in message
     assert marked(message) == caret and said in message
 
 
-def test_a_fault_inside_a_long_prompt_is_found_on_its_line(here):
+def test_an_error_inside_a_long_prompt_is_found_on_its_line(here):
     here.write("topic one\r\n\r\n  topic {{ inputs.topic }}\r\n", "p.md")
     message = faults(here, "system: {file: p.md}\nprompt: >\n  one\n  two\n  {{ inputs.x }}\n")
     assert "p.md:3:19:" in message and "w.yaml:6:13:" in message
