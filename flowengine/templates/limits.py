@@ -99,7 +99,7 @@ def charge_new(value: Any) -> Any:
 
 
 def charge_stored(value: Any) -> Any:
-    """Charge for the memory that a list, an object or a namespace keeps alive by holding a value."""
+    """Charge for the memory that a list, object or namespace keeps alive by holding a value."""
     if isinstance(value, str):
         spend(CALL_COST + 2 * len(value))
     elif isinstance(value, list | tuple | dict):
