@@ -27,18 +27,18 @@ def browser():
 
 @pytest.fixture
 def view(browser, flow):
-    faults, pages = [], []
+    errors, pages = [], []
 
     def note_request(request):
         if not (request.is_navigation_request() or request.url.startswith("data:")):
-            faults.append(request.url)
+            errors.append(request.url)
 
     def open_page(*runs, at="", width=1440, **options):
         path = flow.folder / f"page{len(pages)}.html"
         flow("trace", "view", *runs, "-o", path)
         pages.append(page := browser.new_page(viewport={"width": width, "height": 900}, **options))
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", lambda error: errors.append(error.stack))
+        page.on("console", lambda message: errors.append(message.text))
         page.on("request", note_request)
         page.goto(path.as_uri() + at)
         return page
@@ -46,7 +46,7 @@ def view(browser, flow):
     yield open_page
     for page in pages:
         page.close()
-    assert not faults
+    assert not errors
 
 
 def region(page, name):

@@ -59,17 +59,17 @@ def test_every_kind_of_expectation_can_fail(flow):
         "output: {contains: [Sent, three]}": '`output` does not contain "three"',
         "output: {not_contains: 2}": "`output` contains 2",
         "output: {matches: '^2'}": "`output` does not match `^2`",
-        "output: {schema: {maxLength: 3}}": "`output` misses the schema",
+        "output: {schema: {maxLength: 3}}": "`output` does not match the schema",
         "called: {ship: {town: Rome}}": '`ship` with {"town": "Rome"} was not called',
         "called: [mark, mark]": "`mark` was not called that often",
         "called_in_order: [mark, ship]": "`ship` was not called after `mark`",
         "not_called: {ship: {town: {contains: sl}}}": "was called",
-        "max_calls: {ship: 1}": "`ship` was called 2 times, over the most of 1",
+        "max_calls: {ship: 1}": "`ship` was called 2 times, over the limit of 1",
         "steps: {main: skipped}": "the status of `main` is completed, not skipped",
         "steps: {main: {output: No}}": "`steps.main.output` is",
-        "max_turns: 2": "the run took 3 turns, over the most of 2",
-        "max_tokens: 10": "tokens, over the most of 10",
-        "max_cost: 0": "over the most of $0.00",
+        "max_turns: 2": "the run took 3 turns, over the limit of 2",
+        "max_tokens: 10": "tokens, over the limit of 10",
+        "max_cost: 0": "over the limit of $0.00",
         "called: [ship, ship: {town: Oslo}]": None,
         "called_in_order: [ship, mark], not_called: {ship: {town: Rome}}": None,
     }
@@ -123,7 +123,7 @@ def test_no_tool_runs_unless_the_file_says_so(flow):
     write(flow, cases, workflow)
     shown = flow("test", exit=1).stdout
     assert shown.count("calls `mark`, which this case neither stubs nor lets run") == 2
-    assert "no stub of `mark` is for the call at `note/call1`" in shown
+    assert "no stub of `mark` matches the call at `note/call1`" in shown
     assert shown.endswith("1 passed, 3 failed.\n")
     assert flow.effects() == []
 
@@ -203,7 +203,7 @@ def test_scripts_and_answers_find_their_steps(flow):
     write(flow, cases, workflow)
     found = outcomes(flow.json("test", exit=1))
     assert found["whole"] == []
-    assert found["no choice"] == ["`green` is no answer for `colour`"]
+    assert found["no choice"] == ["`green` is not a valid answer for `colour`"]
     assert found["no answer"] == ["the run's status is waiting (question), not completed"]
     assert "the script has nothing for `each[0]`" in found["too short"][0]
 
@@ -229,7 +229,7 @@ def test_approvals_chats_and_what_is_left_over(flow):
     assert flow.effects() == ["big"]
 
 
-def test_all_faults_of_a_test_file_come_at_once_and_nothing_runs(flow):
+def test_all_errors_of_a_test_file_come_at_once_and_nothing_runs(flow):
     cases = """
     tools: {shipp: real, mark: rael}
     cases:
@@ -250,7 +250,7 @@ def test_all_faults_of_a_test_file_come_at_once_and_nothing_runs(flow):
     """
     write(flow, cases)
     report = flow.json("test", exit=2)
-    faults = [
+    errors = [
         (found["line"], f"{found['message']}: {found['mend']}") for found in report["diagnostics"]
     ]
     wanted = [
@@ -262,13 +262,13 @@ def test_all_faults_of_a_test_file_come_at_once_and_nothing_runs(flow):
         (7, "did you mean `expect`?"),
         (9, "the input `town` does not fit"),
         (10, "ends in `.jsonl`"),
-        (11, "`main` is no ask step"),
+        (11, "`main` is not an ask step"),
         (13, "did you mean `completed`?"),
         (14, "did you mean `contains`?"),
         (15, "did you mean `town`?"),
-        (16, "no regular expression"),
+        (16, "invalid regular expression"),
     ]
-    for (line, text), (wanted_line, part) in zip(faults, wanted, strict=True):
+    for (line, text), (wanted_line, part) in zip(errors, wanted, strict=True):
         assert (line, part in text) == (wanted_line, True), text
     assert (report["status"], flow.effects()) == ("invalid", [])
 
@@ -280,7 +280,7 @@ def test_finding_nothing_to_run_is_an_error(flow):
     assert "No case has `other`" in flow("test", "-k", "other", exit=2).stderr
 
 
-def test_junit_holds_every_verdict_and_hostile_text_stays_text(flow):
+def test_junit_holds_every_result_and_hostile_text_stays_text(flow):
     cases = r"""
     cases:
       good: {script: [ok]}

@@ -11,10 +11,10 @@ from flowengine.trace import events as e
 from flowengine.trace.codec import read_lines, to_line
 from flowengine.trace.events import Cause
 from flowengine.trace.spans import Spans
-from flowengine.views.close_up import CloseUp
+from flowengine.views.address_report import AddressReport
 from flowengine.views.comparison import compare
-from flowengine.views.contrast import Contrast
 from flowengine.views.dashboard import Dashboard
+from flowengine.views.diff_report import DiffReport
 from flowengine.views.findings import findings
 from flowengine.views.report import Report
 from flowengine.views.styled import cells, wrapped
@@ -161,7 +161,7 @@ def test_a_reply_that_only_looks_like_an_error_is_compared_whole():
 
 def test_a_difference_deep_in_a_long_line_is_shown():
     a, b = (Story().begin().turn("main/turn1", "x" * 9000 + end).report() for end in "AB")
-    head = plain(Contrast(a, b).lines(80)).split("\n\n")[0]
+    head = plain(DiffReport(a, b).lines(80)).split("\n\n")[0]
     assert "xA" in head and "xB" in head and len(head) < 400
 
 
@@ -170,8 +170,8 @@ def test_text_stays_text_and_fits(width):
     report, other = nasty().report(), fan(2).report()
     views = [
         report,
-        Contrast(report, other),
-        *(CloseUp(report, at) for at in report.tree.nodes if at),
+        DiffReport(report, other),
+        *(AddressReport(report, at) for at in report.tree.nodes if at),
     ]
     for view in views:
         text = plain(view.lines(width))
@@ -219,7 +219,11 @@ def test_no_damage_breaks_a_view():
             assert "format" in str(error)
             continue
         report = Report(trace, "t")
-        for view in (report, Contrast(report, whole), CloseUp(report, max(report.tree.nodes))):
+        for view in (
+            report,
+            DiffReport(report, whole),
+            AddressReport(report, max(report.tree.nodes)),
+        ):
             assert plain(view.lines(80)) and json.dumps(view.as_json())
         assert bool(trace.damage) <= ("Missing from this trace" in plain(report.lines(80)))
         Spans(lambda span: None, content=True).history(trace.events)

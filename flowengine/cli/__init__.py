@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, TextIO
 
@@ -12,7 +13,8 @@ import click
 from flowengine.errors import Invalid
 from flowengine.text import printable
 
-#: Each is a module here with a `command`, in the order of `--help`.
+_SETTINGS = {"help_option_names": ["-h", "--help"]}
+#: In the order of `--help`.
 _COMMANDS = (
     "run",
     "validate",
@@ -33,7 +35,7 @@ _COMMANDS = (
 
 
 class Output(io.FileIO):
-    """Standard output or error. A write that fails is dropped, so that it ends no run."""
+    """Standard output or error. A write that fails is dropped, so that it cannot end a run."""
 
     is_lost = False  # Some of standard output could not be written, so the exit code is 1.
 
@@ -42,7 +44,7 @@ class Output(io.FileIO):
             return os.write(self.fileno(), data)
         except OSError as error:
             if self.fileno() == 1:
-                if isinstance(error, BrokenPipeError):  # click ends quietly when a reader leaves.
+                if isinstance(error, BrokenPipeError):  # click exits quietly on a closed pipe.
                     raise
                 self.report_loss(error)
             return len(data)
@@ -56,9 +58,9 @@ class Output(io.FileIO):
 
 
 def _guarded(stream: TextIO | None, descriptor: int) -> TextIO:
-    """What stands in for a standard stream, which is None if it was closed at the start."""
+    """The replacement for a standard stream, which is None if it was closed at the start."""
     if stream is None:
-        # Else the next file to be opened would get its number. A result sent there is still lost.
+        # Otherwise the next opened file gets this descriptor. A result sent there is still lost.
         mode = os.O_RDONLY if descriptor == 1 else os.O_WRONLY
         os.dup2(os.open(os.devnull, mode), descriptor)
         os.set_inheritable(descriptor, True)
@@ -71,7 +73,21 @@ def _guarded(stream: TextIO | None, descriptor: int) -> TextIO:
     return io.TextIOWrapper(buffer, "utf-8", "replace", line_buffering=True)
 
 
-class _Flow(click.Group):
+class LazyGroup(click.Group):
+    """Each name is a module of `package` with a `command`, imported only when it is needed."""
+
+    def __init__(self, package: str, names: Sequence[str], **options: Any) -> None:
+        super().__init__(**options)
+        self._package, self._names = package, names
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._names)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return import_module(f"{self._package}.{name}").command if name in self._names else None
+
+
+class _Flow(LazyGroup):
     def main(self, *arguments: Any, **options: Any) -> Any:
         sys.stdout, sys.stderr = _guarded(sys.stdout, 1), _guarded(sys.stderr, 2)
         try:
@@ -80,12 +96,6 @@ class _Flow(click.Group):
             if Output.is_lost:
                 sys.exit(1)
             raise
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         wants_json = "--json" in ctx.args
@@ -109,7 +119,7 @@ class _Flow(click.Group):
             ctx.exit(130)
 
 
-@click.group(cls=_Flow, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Flow, package=__name__, names=_COMMANDS, context_settings=_SETTINGS)
 @click.version_option(package_name="flowengine")
 def main() -> None:
     """Run LLM agents that are declared in YAML."""

@@ -1,8 +1,11 @@
+from functools import partial
 from typing import Any
 
 import click
 
 from flowengine.cli import options
+
+_budget = partial(click.option, help="For all rows together, over every start.")
 
 
 @click.command("batch")
@@ -16,26 +19,9 @@ from flowengine.cli import options
     metavar="OUT",
     help="Write the results here: CSV if it ends in .csv or .tsv, else JSON Lines.",
 )
-@click.option(
-    "--concurrency",
-    type=click.IntRange(1, 1000),
-    default=8,
-    show_default=True,
-    metavar="N",
-    help="Rows at a time.",
-)
-@click.option(
-    "--token-budget",
-    type=click.IntRange(min=1),
-    metavar="TOKENS",
-    help="For all rows together, over every start.",
-)
-@click.option(
-    "--cost-budget",
-    type=click.FloatRange(min=0, min_open=True),
-    metavar="DOLLARS",
-    help="For all rows together, over every start.",
-)
+@options.concurrency(8, 1000, "Rows at a time.")
+@_budget("--token-budget", type=click.IntRange(min=1), metavar="TOKENS")
+@_budget("--cost-budget", type=click.FloatRange(min=0, min_open=True), metavar="DOLLARS")
 @click.option("--retry-failed", is_flag=True, help="Go on with rows that failed or stopped, too.")
 @click.option(
     "--if-changed",

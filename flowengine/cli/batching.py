@@ -15,9 +15,10 @@ from flowengine.errors import Invalid
 from flowengine.runs import flag_of
 from flowengine.runs.executor import GRACE_SECONDS
 from flowengine.runs.results import EXIT_CODES
-from flowengine.text import counted, dollars
+from flowengine.text import counted
 from flowengine.trace.tally import Tally
 from flowengine.values import Json, as_text
+from flowengine.views import wording
 
 
 def run_batch(
@@ -46,27 +47,21 @@ def run_batch(
         if not quiet:
             say(_totals(batch))
         error = "\n".join(_advice(batch)) or None
-        summary |= {
-            "status": batch.status,
-            "error": error,
-            "out": options.out,
-            **batch.results.totals(),
-        }
+        summary |= {"status": batch.status, "error": error, "out": options.out}
+        summary |= batch.results.totals()
     except Invalid as invalid:
         summary["error"] = str(invalid)
     except KeyboardInterrupt:
         summary |= {"status": "interrupted", "error": "Interrupted. The same command goes on."}
     except OSError as cause:
         hint = "Fix that, and run the same command; it repeats nothing."
-        summary |= {
-            "status": "failed",
-            "error": f"Cannot write {options.out}: {cause.strerror}. {hint}",
-        }
+        error = f"Cannot write {options.out}: {cause.strerror}. {hint}"
+        summary |= {"status": "failed", "error": error}
     if summary["error"]:
         say(summary["error"])
     if as_json:
         running.write_result(stdout, as_text(summary))
-    running.leave(EXIT_CODES[summary["status"]])
+    running.exit_with(EXIT_CODES[summary["status"]])
 
 
 async def _run(batch: Batch, temporal: str | None, concurrency: int, quiet: bool) -> None:
@@ -88,13 +83,13 @@ async def _run(batch: Batch, temporal: str | None, concurrency: int, quiet: bool
 def _totals(batch: Batch) -> str:
     results = batch.results
     counts = ", ".join(f"{n:,} {status}" for status, n in (+results.statuses).most_common())
-    cost = "cost unknown" if results.cost_usd is None else dollars(results.cost_usd)
+    cost = wording.cost(results.cost_usd, "cost unknown")
     used = f"{counted(results.usage['total_tokens'], 'token')}, {cost}"
     return f"{counted(len(results), 'row')}: {counts}; {used}. The results are in {batch.out}"
 
 
 def _advice(batch: Batch) -> list[str]:
-    """What went wrong, and how to go on."""
+    """What went wrong, and how to continue."""
     statuses, lines = batch.results.statuses, []
     if batch.refusal:
         lines.append(str(batch.refusal))

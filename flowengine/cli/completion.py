@@ -21,7 +21,7 @@ def runs(context: click.Context, parameter: click.Parameter, typed: str) -> list
     found = [CompletionItem("last", help="the latest run")] if "last".startswith(typed) else []
     with suppress(Invalid):
         store = FileStore(flow_home())
-        # A key press must not wait for a database, nor read every trace for a name that none has.
+        # A key press must not wait for a database, nor read every trace when no id matches.
         if not os.environ.get("FLOW_DATABASE_URL") and store.ids(typed):
             latest = (run for run in store.summaries() if run.run.startswith(typed))
             for run in islice(latest, _MAX_RUNS):

@@ -21,17 +21,13 @@ from flowengine.values import as_text
 T = TypeVar("T")
 
 
-def connected(work: Callable[[Connections], Awaitable[T]]) -> T:
-    """Whatever it starts has ended when this returns. A signal ends the process."""
+def with_connections(work: Callable[[Connections], Awaitable[T]]) -> T:
+    """Run `work`, then close its connections. A signal ends the process."""
 
     async def closing() -> T:
         connections = Connections()
         task = asyncio.ensure_future(work(connections))
-
-        def interrupt() -> None:
-            task.cancel()
-
-        with running.interrupting(interrupt):
+        with running.interrupting(task.cancel):
             try:
                 return await task
             finally:
@@ -40,7 +36,7 @@ def connected(work: Callable[[Connections], Awaitable[T]]) -> T:
     try:
         return running.run_to_end(closing())
     except asyncio.CancelledError:
-        running.leave(130)
+        running.exit_with(130)
 
 
 def _entry(offered: Offered) -> str:
@@ -95,14 +91,14 @@ def use_tools(
         hint = suggest(unknown, plan.root.inputs, "inputs")
         raise Invalid(f"There is no input `{unknown}`: {hint}. A tool's argument is given with -a.")
     try:
-        code, report, text = connected(
+        code, report, text = with_connections(
             lambda shared: _outcome(Toolbox(plan, plan.root, given, shared), plan, name, arguments)
         )
     except Unreachable as error:
         running.say(f"{file}: {error}")
-        running.leave(1)
+        running.exit_with(1)
     if code and not as_json:
         running.say(text)
     else:
         running.write_result(out, as_text(report) if as_json else text)
-    running.leave(code)
+    running.exit_with(code)

@@ -76,9 +76,9 @@ class TerminalHuman(Human):
                 return None
             with self._progress.suspended():
                 print(printable(describe_wait(waiting.pending())), file=sys.stderr)
-                return await (
-                    self._approve() if waiting.kind == "approval" else self._answer(waiting)
-                )
+                if waiting.kind == "approval":
+                    return await self._approve()
+                return await self._answer(waiting)
 
     async def _approve(self) -> Decided | None:
         while (line := await self._read("Approve? [yes / no / later] ")) is not None:

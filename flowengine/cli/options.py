@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +30,7 @@ FILE = click.Path(readable=False)
 
 workflow_file = click.argument("file", type=FILE)
 run_reference = click.argument("run", shell_complete=completion.runs)
+run_or_last = click.argument("run", default="last", shell_complete=completion.runs)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 model = click.option("--model", metavar="MODEL", help="Use this model for every agent.")
@@ -65,7 +67,16 @@ edited_workflow = click.option(
 )
 
 
-def run_options(command: F) -> F:
-    for option in reversed([input_pairs, inputs_file, model, overrides, env_file, as_json, quiet]):
-        command = option(command)
-    return command
+def combined(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options, listed in the order of `--help`."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def concurrency(default: int, maximum: int | None, help: str) -> Callable[[F], F]:
+    kind = click.IntRange(1, maximum)
+    return click.option(
+        "--concurrency", type=kind, default=default, show_default=True, metavar="N", help=help
+    )
+
+
+run_options = combined(input_pairs, inputs_file, model, overrides, env_file, as_json, quiet)

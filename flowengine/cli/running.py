@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import gc
-import json
 import os
 import shlex
 import signal
@@ -26,10 +25,11 @@ from flowengine.runs.local import LocalExecutor
 from flowengine.runs.remote import Followed
 from flowengine.runs.results import EXIT_CODES, Result, invalid_result
 from flowengine.runs.run import Run
-from flowengine.text import counted, dollars, printable
+from flowengine.text import counted, printable
 from flowengine.trace.requests import excerpt
 from flowengine.trace.store import TraceStore
 from flowengine.values import as_text
+from flowengine.views import wording
 from flowengine.views.advice import decision_commands
 from flowengine.views.progress import Progress, can_redraw
 
@@ -40,7 +40,7 @@ _EXIT_SECONDS, _QUEUED_SECONDS = 2, 3
 
 
 def reserve_stdout() -> TextIO:
-    """Make this process ready for tools. What they print goes to stderr; gives the real stdout."""
+    """Prepare this process for tools, whose prints go to stderr. Returns the real stdout."""
     children.adopt()
     threads.own_process()
     sys.stdout.flush()
@@ -60,9 +60,10 @@ def show_warnings(plan: Plan) -> None:
 
 
 def write_result(out: TextIO, text: str) -> None:
-    """A pipe gets the text as it is; a terminal must not be steered by it."""
+    """A pipe gets the text unchanged. For a terminal, control characters are escaped."""
+    end = "" if text.endswith("\n") else "\n"
     try:
-        out.write((printable(text) if out.isatty() else text) + "\n" * (not text.endswith("\n")))
+        out.write((printable(text) if out.isatty() else text) + end)
         out.flush()
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
@@ -73,7 +74,7 @@ def write_result(out: TextIO, text: str) -> None:
 
 @contextmanager
 def interrupting(
-    interrupt: Callable[[], None], terminate: Callable[[], None] | None = None
+    interrupt: Callable[[], object], terminate: Callable[[], None] | None = None
 ) -> Iterator[None]:
     """Call these on the running loop at SIGINT and at SIGTERM. A second signal ends at once."""
     loop = asyncio.get_running_loop()
@@ -100,15 +101,15 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     return loop.run_until_complete(work)
 
 
-def leave(code: int) -> NoReturn:
-    """Exit in order, so that tools' files are flushed, but not wait long for a stuck thread."""
+def exit_with(code: int) -> NoReturn:
+    """Exit cleanly, so that tools' files are flushed, without waiting long for a stuck thread."""
     if Output.is_lost:
         code = EXIT_CODES["failed"]
     atexit._run_exitfuncs()
     children.end_all()
-    impatience = threading.Timer(_EXIT_SECONDS, os._exit, [code])
-    impatience.daemon = True
-    impatience.start()
+    watchdog = threading.Timer(_EXIT_SECONDS, os._exit, [code])
+    watchdog.daemon = True
+    watchdog.start()
     gc.freeze()  # Nothing is gained by collecting now.
     sys.exit(code)
 
@@ -130,10 +131,10 @@ def progress_for_stderr() -> Progress:
     from flowengine.views.live import LiveProgress
     from flowengine.views.screen import Screen
 
-    return LiveProgress(Screen(2, gathers_prints=True))
+    return LiveProgress(Screen(2, captures_prints=True))
 
 
-def _explain_silence(run: Followed) -> None:
+def _report_queued(run: Followed) -> None:
     if run.is_queued:
         say(f"run {run.reference}: waits for a free worker (`flow worker`); Ctrl-C cancels it")
 
@@ -156,7 +157,7 @@ def drive(
         begun = launch(Setup(observers=[] if quiet else [progress], human=human))
         run = await begun if isinstance(begun, Awaitable) else begun
         if isinstance(run, Followed) and not quiet:
-            asyncio.get_running_loop().call_later(_QUEUED_SECONDS, _explain_silence, run)
+            asyncio.get_running_loop().call_later(_QUEUED_SECONDS, _report_queued, run)
         with interrupting(run.interrupt), progress.shown():
             return await run.execute(), run.reference
 
@@ -169,13 +170,9 @@ def drive(
     if as_json:
         write_result(out, as_text(vars(result)))
     elif result.output is not None and not (chat and result.status == "completed"):
-        write_result(out, _shown(result.output))
+        write_result(out, wording.whole(result.output))
     _report(result, reference, quiet)
-    leave(EXIT_CODES[result.status])
-
-
-def _shown(output: Any) -> str:
-    return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False, indent=2)
+    exit_with(EXIT_CODES[result.status])
 
 
 def _report(result: Result, reference: str, quiet: bool) -> None:
@@ -189,9 +186,9 @@ def _report(result: Result, reference: str, quiet: bool) -> None:
         for command in decision_commands(item["kind"], reference, at):
             say(f"  {command}")
     if len(result.pending) > 1:
-        say(f"{len(result.pending):,} wait in all; --all in place of --at decides all of a kind.")
+        say(f"{len(result.pending):,} are waiting; --all in place of --at decides all of a kind.")
     if result.run and (Output.is_lost or not quiet):
-        cost = "cost unknown" if result.cost_usd is None else dollars(result.cost_usd)
+        cost = wording.cost(result.cost_usd, "cost unknown")
         used = f"{counted(result.turns, 'turn')}, {counted(result.usage['total_tokens'], 'token')}"
-        status = result.status + (f" ({result.reason})" if result.reason else "")
+        status = wording.with_reason(result.status, result.reason)
         say(f"{status}: {used}, {cost}. See it with: flow trace show {shlex.quote(reference)}")

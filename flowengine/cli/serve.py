@@ -28,14 +28,7 @@ from flowengine.cli import options
     metavar="NAME",
     help="Also answer to this host name, as behind a proxy.",
 )
-@click.option(
-    "--concurrency",
-    default=32,
-    show_default=True,
-    type=click.IntRange(1),
-    metavar="N",
-    help="The most runs at work at one time.",
-)
+@options.concurrency(32, None, "The most runs at work at one time.")
 @click.option(
     "--max-waiting",
     default=1000,
@@ -117,4 +110,4 @@ def command(
             await executor.aclose()
 
     running.run_to_end(serve())
-    running.leave(0)
+    running.exit_with(0)

@@ -42,8 +42,7 @@ def command(
     if given["model"] and not (given["live"] or given["record"]):
         raise click.UsageError("--model goes with --live or --record; else no model is asked.")
     if junit and junit.lower().endswith((".yaml", ".yml")):
-        raise click.UsageError(
-            f"--junit would overwrite {junit}. Give it a name such as junit.xml."
-        )
+        hint = "Give it a name such as junit.xml."
+        raise click.UsageError(f"--junit would overwrite {junit}. {hint}")
     options.load_env_files(env_files)
     run_tests(paths, Options(**{k: v for k, v in given.items() if v}), junit, as_json)

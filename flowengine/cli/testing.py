@@ -10,14 +10,8 @@ from typing import NoReturn, TextIO
 
 import click
 
-from flowengine.cli.running import (
-    interrupting,
-    leave,
-    reserve_stdout,
-    run_to_end,
-    say,
-    write_result,
-)
+from flowengine.cli import running
+from flowengine.cli.running import say, write_result
 from flowengine.errors import Invalid
 from flowengine.runs.results import EXIT_CODES
 from flowengine.testing import reports
@@ -33,7 +27,7 @@ _COLOURS = {"passed": "green", "failed": "red", "outdated": "red", "skipped": "y
 
 
 def run_tests(paths: Sequence[str], options: Options, junit: str | None, as_json: bool) -> NoReturn:
-    out = reserve_stdout()
+    out = running.reserve_stdout()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     report = Path(junit).absolute() if junit else None  # A tool may change the working directory.
     _write_report(report, b"")  # Before anything is paid for.
@@ -42,7 +36,7 @@ def run_tests(paths: Sequence[str], options: Options, junit: str | None, as_json
     status = "invalid"
     if not errors:
         try:
-            status = run_to_end(_run(cases, options, results, None if as_json else out))
+            status = running.run_to_end(_run(cases, options, results, None if as_json else out))
         except Invalid as error:
             errors.append((cases[len(results)].file, error))
     _write_report(report, reports.as_junit(results, errors))
@@ -53,14 +47,14 @@ def run_tests(paths: Sequence[str], options: Options, junit: str | None, as_json
     else:
         opening = "Interrupted. " if status == "interrupted" else ""
         write_result(out, f"\n{opening}{reports.summary(results)}")
-    leave(_EXITS[status])
+    running.exit_with(_EXITS[status])
 
 
 async def _run(
     cases: list[Case], options: Options, results: list[CaseResult], out: TextIO | None
 ) -> str:
     runner = CaseRunner(options.repeat, [Progress()] if sys.stderr.isatty() else [])
-    with interrupting(runner.interrupt):
+    with running.interrupting(runner.interrupt):
         for case in cases:
             if out and not (results and results[-1].case.file == case.file):
                 write_result(out, printable(case.file))

@@ -29,7 +29,7 @@ def command(
     """
     if pairs and not connect:
         raise click.UsageError("-i gives an input to an MCP server's settings. Add --connect.")
-    from flowengine.cli.running import leave, reserve_stdout, say, write_result
+    from flowengine.cli.running import exit_with, reserve_stdout, say, write_result
     from flowengine.compiler.budgets import worst_case
     from flowengine.compiler.workflows import compile_file, is_test_file
     from flowengine.errors import Invalid
@@ -53,21 +53,18 @@ def command(
                 continue
             plan, problems, reached = compile_file(file, model, overrides), Diagnostics(), []
             if connect:
-                from flowengine.cli.connecting import connected
+                from flowengine.cli.connecting import with_connections
                 from flowengine.runs.toolbox import check_servers
 
-                servers = connected(partial(check_servers, plan, pairs, problems))
+                servers = with_connections(partial(check_servers, plan, pairs, problems))
                 reached = [f"`{name}` gives {counted(n, 'tool')}." for name, n in servers]
             warnings = [*plan.warnings, *problems.sorted()]
             if problems.errors:
                 raise InvalidFile(warnings)
         except Invalid as error:
-            whole_file = {"severity": "error", "file": file, "line": 1, "column": 1}
-            report["diagnostics"] = (
-                [found.as_json() for found in error.diagnostics]
-                if isinstance(error, InvalidFile)
-                else [{**whole_file, "message": str(error), "mend": None}]
-            )
+            from flowengine.testing.reports import diagnostics_json
+
+            report["diagnostics"] = diagnostics_json(file, error)
             if not as_json:
                 say(str(error))
             continue
@@ -81,4 +78,4 @@ def command(
     valid = all(report["valid"] for report in reports)
     if as_json:
         write_result(out, as_text({"valid": valid, "files": reports}))
-    leave(0 if valid else 2)
+    exit_with(0 if valid else 2)

@@ -7,14 +7,7 @@ from flowengine.cli import options
 @click.option(
     "--temporal", metavar="ADDRESS", required=True, help="The Temporal server, as HOST:PORT."
 )
-@click.option(
-    "--concurrency",
-    type=click.IntRange(1, 1000),
-    default=32,
-    metavar="N",
-    show_default=True,
-    help="The most runs at once.",
-)
+@options.concurrency(32, 1000, "The maximum number of concurrent runs.")
 @options.env_file
 @options.quiet
 def command(temporal: str, concurrency: int, env_files: tuple[str, ...], quiet: bool) -> None:
@@ -26,7 +19,7 @@ def command(temporal: str, concurrency: int, env_files: tuple[str, ...], quiet: 
     """
     import asyncio
 
-    from flowengine.cli.running import interrupting, leave, reserve_stdout, run_to_end, say
+    from flowengine.cli.running import exit_with, interrupting, reserve_stdout, run_to_end, say
     from flowengine.fleet import connect_worker
     from flowengine.trace.locate import default_store
 
@@ -39,4 +32,4 @@ def command(temporal: str, concurrency: int, env_files: tuple[str, ...], quiet: 
 
     reserve_stdout()
     run_to_end(work())
-    leave(0)
+    exit_with(0)

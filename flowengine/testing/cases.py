@@ -1,4 +1,4 @@
-"""Finding test files, and reading their cases with all of their faults at once."""
+"""Finding test files, and reading their cases. All errors are reported at once."""
 
 import os
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from flowengine.compiler.plan import Plan
 from flowengine.compiler.shapes import shape_of
 from flowengine.compiler.workflows import compile_plan, is_test_file
 from flowengine.errors import Invalid
-from flowengine.spec.diagnostics import Diagnostics, InvalidFile
+from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
@@ -41,7 +41,7 @@ class Options(NamedTuple):
     model: str | None = None
     repeat: int = 1
     pass_rate: float = 1.0
-    only: str = ""  # text that a case's name must hold
+    only: str = ""  # text that a case's name must contain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +66,7 @@ class Case:
 
 
 def find_test_files(paths: Sequence[str]) -> list[str]:
-    """A folder stands for the test files in it, and a workflow for the one beside it."""
+    """A folder selects the test files in it, and a workflow the test file beside it."""
     files, found = Files(Path.cwd()), []
     for path in paths or ["."]:
         stem, suffix = os.path.splitext(path)
@@ -95,7 +95,7 @@ def _search(top: str) -> list[str]:
 
 
 def read_cases(file: str, options: Options | None = None) -> list[Case]:
-    """Raises Invalid, or InvalidFile with the faults of the file or of its workflow."""
+    """Raises Invalid, or InvalidFile with the errors of the file or of its workflow."""
     return _Reader(file, options or Options()).cases()
 
 
@@ -104,7 +104,7 @@ class _Reader:
         self.file, self.options, self.problems = file, options, Diagnostics()
         self.files = Files(Path.cwd())
         if options.record and (os.path.isabs(file) or file.startswith("../")):
-            # A recording names its files as seen from here, and must not show the way from afar.
+            # A recording stores relative paths, which must not reveal where the project lives.
             self.files = Files(Path(os.path.abspath(file)).parent)
         self.name = self.files.name_of(os.path.abspath(file) if options.record else file)
         self._plans: dict[tuple[str | None, tuple[str, ...]], Plan] = {}
@@ -114,11 +114,12 @@ class _Reader:
             node = read_document(self.files.read(self.name), self.problems)
         except Unreadable as cause:
             raise Invalid(f"Cannot read {self.file}: {cause}.") from None
+        root = None
         if node and node.value is None:
-            self.problems.error(
-                node.place, "the file is empty", "add `cases:`, and a case below it"
-            )
-        root = YamlNode.root(node) if node and node.value is not None else None
+            hint = "add `cases:`, and a case below it"
+            self.problems.error(node.place, "the file is empty", hint)
+        elif node:
+            root = YamlNode.root(node)
         spec = root and parse(SuiteSpec, root, self.problems)
         cases: list[Case | None] = []
         if root and spec and (workflow := self._workflow(spec, root)):
@@ -127,8 +128,7 @@ class _Reader:
             wanted = self.options.only.casefold()
             chosen = [node for name, node in listing if wanted in name.casefold()]
             cases = [self._case(node, root, workflow) for node in chosen]
-        if self.problems.errors:
-            raise InvalidFile(self.problems.sorted())
+        self.problems.raise_errors()
         return [case for case in cases if case]
 
     def _workflow(self, spec: SuiteSpec, root: YamlNode) -> str | None:

@@ -8,13 +8,14 @@ from flowengine.runs.results import Result
 from flowengine.spec.nodes import Parsed, YamlNode
 from flowengine.spec.parse import parse
 from flowengine.testing.failures import Failures, shown
-from flowengine.testing.patterns import check_pattern, misses
+from flowengine.testing.patterns import check_pattern, mismatches
 from flowengine.testing.spec import ExpectSpec, StepExpectation, items
-from flowengine.testing.targets import CallPattern, Targets, path_fits
+from flowengine.testing.targets import CallPattern, Targets, path_matches
 from flowengine.text import counted, dollars, one_line
 from flowengine.trace.events import Event, StepFinished, ToolFinished, ToolStarted
 from flowengine.trace.journal import Observer
 from flowengine.values import as_text
+from flowengine.views.wording import with_reason
 
 _MAX_CALLS_SHOWN = 12
 _CALL_LISTS = ("called", "called_in_order", "not_called")
@@ -52,12 +53,12 @@ def read_expectations(node: YamlNode, targets: Targets) -> Expectations:
 
 
 class CallLog(Observer):
-    """What a run did, as far as a case can ask."""
+    """The tool calls and step results of a run."""
 
     def __init__(self) -> None:
         self.calls: list[ToolStarted] = []
         self.steps: dict[str, StepFinished] = {}
-        self.refused: list[ToolFinished] = []
+        self.rejected: list[ToolFinished] = []
 
     def event(self, event: Event) -> None:
         if isinstance(event, ToolStarted):
@@ -65,19 +66,20 @@ class CallLog(Observer):
         elif isinstance(event, StepFinished):
             self.steps[event.at] = event
         elif isinstance(event, ToolFinished) and event.outcome in ("rejected", "denied"):
-            self.refused.append(event)
+            self.rejected.append(event)
 
     def listing(self, calls: Sequence[ToolStarted] | None = None) -> str:
         lines = [f"{c.at}: {c.tool} {shown(c.arguments, 200)}" for c in calls or self.calls]
-        for call in () if calls else self.refused:
-            why = one_line(as_text(call.output), 200)
-            lines.append(f"{call.at}: {call.tool} was {call.outcome}: {why}")
-        rest = len(lines) - _MAX_CALLS_SHOWN
-        lines = [*lines[:_MAX_CALLS_SHOWN], *([f"and {rest:,} more"] if rest > 0 else [])]
+        if not calls:
+            for call in self.rejected:
+                why = one_line(as_text(call.output), 200)
+                lines.append(f"{call.at}: {call.tool} was {call.outcome}: {why}")
+        if len(lines) > _MAX_CALLS_SHOWN:
+            lines[_MAX_CALLS_SHOWN:] = [f"and {len(lines) - _MAX_CALLS_SHOWN:,} more"]
         return "\n".join(lines) or "no tool was called"
 
 
-def judge(expected: Expectations, result: Result, log: CallLog, failures: Failures) -> None:
+def check_run(expected: Expectations, result: Result, log: CallLog, failures: Failures) -> None:
     spec, node = expected.spec, expected.node
     if result.status != spec.status:
         _wrong_status(expected, result, failures)
@@ -89,51 +91,52 @@ def judge(expected: Expectations, result: Result, log: CallLog, failures: Failur
         if text not in (result.error or ""):
             message = f"the error does not contain {shown(text)}"
             failures.add((node / "error").place, message, result.error or "there is none")
-    _judge_output(node / "output", result.output, "output", failures)
-    _judge_calls(expected, log, failures)
-    _judge_steps(expected, log, failures)
-    _judge_spending(expected, result, failures)
+    _check_output(node / "output", result.output, "output", failures)
+    _check_calls(expected, log, failures)
+    _check_steps(expected, log, failures)
+    _check_spending(expected, result, failures)
 
 
 def _wrong_status(expected: Expectations, result: Result, failures: Failures) -> None:
-    status = result.status + (f" ({result.reason})" if result.reason else "")
     detail, hint = result.error or "", None
-    for item in result.pending[:1]:
+    if result.pending:
+        item = result.pending[0]
         if item["kind"] == "question":
             detail = f"{item['at']} asks: {one_line(item['question'], 200)}"
             hint = f"write `answers: {{{shown(item['at'])}: TEXT}}`, or expect `status: waiting`"
         else:
             detail = f"{item['at']} needs approval for {item['tool']} {shown(item['arguments'])}"
             hint = f"write `approvals: {{{item['tool']}: approve}}`, or expect `status: waiting`"
+    status = with_reason(result.status, result.reason)
     message = f"the run's status is {status}, not {expected.spec.status}"
     failures.add((expected.node / "status").place, message, detail, hint)
 
 
-def _judge_output(pattern: YamlNode, output: object, name: str, failures: Failures) -> None:
-    found = list(misses(pattern, output, name)) if pattern.exists else []
+def _check_output(pattern: YamlNode, output: object, name: str, failures: Failures) -> None:
+    found = list(mismatches(pattern, output, name)) if pattern.exists else []
     for at, (place, message) in enumerate(found, 1):
-        is_news = at == len(found) and shown(output) not in message
-        failures.add(place, message, f"`{name}` is {shown(output)}" if is_news else "")
+        adds_detail = at == len(found) and shown(output) not in message
+        failures.add(place, message, f"`{name}` is {shown(output)}" if adds_detail else "")
 
 
-def _judge_calls(expected: Expectations, log: CallLog, failures: Failures) -> None:
+def _check_calls(expected: Expectations, log: CallLog, failures: Failures) -> None:
     calls = log.calls
     for pattern in _unmatched(expected.calls["called"], calls):
-        again = " that often" * any(map(pattern.fits, calls))
+        again = " that often" if any(map(pattern.matches, calls)) else ""
         failures.add(pattern.place, f"{pattern} was not called{again}", log.listing())
     remaining, after = iter(calls), ""
     for pattern in expected.calls["called_in_order"]:
-        if not any(map(pattern.fits, remaining)):
+        if not any(map(pattern.matches, remaining)):
             failures.add(pattern.place, f"{pattern} was not called{after}", log.listing())
             break
         after = f" after {pattern}"
     for pattern in expected.calls["not_called"]:
-        if made := list(filter(pattern.fits, calls)):
+        if made := list(filter(pattern.matches, calls)):
             failures.add(pattern.place, f"{pattern} was called", log.listing(made))
-    for name, most in expected.spec.max_calls.items():
+    for name, limit in expected.spec.max_calls.items():
         place = (expected.node / "max_calls" / name).place
-        if len(made := list(filter(CallPattern(name, None, place).fits, calls))) > most:
-            message = f"`{name}` was called {counted(len(made), 'time')}, over the most of {most}"
+        if len(made := list(filter(CallPattern(name, None, place).matches, calls))) > limit:
+            message = f"`{name}` was called {counted(len(made), 'time')}, over the limit of {limit}"
             failures.add(place, message, log.listing(made))
 
 
@@ -146,19 +149,16 @@ def _unmatched(patterns: list[CallPattern], calls: list[ToolStarted]) -> list[Ca
     graph: networkx.Graph[int] = networkx.Graph()
     graph.add_nodes_from(wanted := range(len(patterns)))
     for at, pattern in enumerate(patterns):
-        graph.add_edges_from((at, -n) for n, call in enumerate(calls, 1) if pattern.fits(call))
+        graph.add_edges_from((at, -n) for n, call in enumerate(calls, 1) if pattern.matches(call))
     paired = networkx.bipartite.maximum_matching(graph, top_nodes=wanted)
     return [pattern for at, pattern in enumerate(patterns) if at not in paired]
 
 
-def _judge_steps(expected: Expectations, log: CallLog, failures: Failures) -> None:
+def _check_steps(expected: Expectations, log: CallLog, failures: Failures) -> None:
     for path, wanted in expected.steps.items():
         node = expected.node / "steps" / path
-        found = [
-            step
-            for at, step in log.steps.items()
-            if at.endswith("]") == path.endswith("]") and path_fits(path, at)
-        ]
+        alike = [step for at, step in log.steps.items() if at.endswith("]") == path.endswith("]")]
+        found = [step for step in alike if path_matches(path, step.at)]
         if not found and wanted.status != "not_reached":
             failures.add(node.key, f"the run did not reach the step `{path}`")
         before = len(failures)
@@ -167,22 +167,24 @@ def _judge_steps(expected: Expectations, log: CallLog, failures: Failures) -> No
                 message = f"the status of `{step.at}` is {step.status}, not {wanted.status}"
                 failures.add(node.key, message, step.error or "")
             else:
-                _judge_output(node / "output", step.output, f"steps.{step.at}.output", failures)
+                _check_output(node / "output", step.output, f"steps.{step.at}.output", failures)
             if len(failures) > before:
                 break
 
 
-def _judge_spending(expected: Expectations, result: Result, failures: Failures) -> None:
+def _check_spending(expected: Expectations, result: Result, failures: Failures) -> None:
     spec, node = expected.spec, expected.node
     counts = [("turn", result.turns, spec.max_turns)]
     counts.append(("token", result.usage["total_tokens"], spec.max_tokens))
-    for noun, used, most in counts:
-        if most is not None and used > most:
-            message = f"the run took {counted(used, noun)}, over the most of {most:,}"
+    for noun, used, limit in counts:
+        if limit is not None and used > limit:
+            message = f"the run took {counted(used, noun)}, over the limit of {limit:,}"
             failures.add((node / f"max_{noun}s").place, message)
-    if spec.max_cost is not None and result.cost_usd is None:
+    if spec.max_cost is None:
+        return
+    if (cost := result.cost_usd) is None:
         hint = "give the model's price under `prices` in the workflow"
         failures.add((node / "max_cost").place, "the run's cost is unknown", hint=hint)
-    elif spec.max_cost is not None and (cost := result.cost_usd or 0) > spec.max_cost:
-        message = f"the run cost {dollars(cost)}, over the most of {dollars(spec.max_cost)}"
+    elif cost > spec.max_cost:
+        message = f"the run cost {dollars(cost)}, over the limit of {dollars(spec.max_cost)}"
         failures.add((node / "max_cost").place, message)

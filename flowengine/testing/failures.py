@@ -22,12 +22,9 @@ class Failure(NamedTuple):
         return "\n".join([f"{self.place}: {self.message}", *(f"  {b}" for b in below if b)])
 
     def as_json(self) -> Json:
-        return {
-            "place": self.place,
-            "message": self.message,
-            "detail": self.detail,
-            "mend": self.hint,
-        }
+        fields = self._asdict()
+        fields["mend"] = fields.pop("hint")
+        return fields
 
 
 class Failures(list[Failure]):
@@ -35,7 +32,7 @@ class Failures(list[Failure]):
         self.append(Failure(str(place), message, detail, hint))
 
     def halt(self, place: Place, message: str, detail: str = "", hint: str | None = None) -> Halt:
-        """The ending for a run that has left its case. No `retry` or `on_error` covers it."""
+        """Stop a run that has departed from its case. `retry` and `on_error` do not apply."""
         self.add(place, message, detail, hint)
         return Halt("diverged", f"{place}: {message}")
 

@@ -19,7 +19,6 @@ from flowengine.text import counted, listed, nearest, suggest
 from flowengine.values import as_text, texts_in
 
 CHECKS = ("equals", "contains", "not_contains", "matches", "schema")
-Miss = tuple[Place, str]
 
 
 def _is_checks(pattern: Any) -> bool:
@@ -27,34 +26,32 @@ def _is_checks(pattern: Any) -> bool:
 
 
 def check_pattern(pattern: YamlNode, shape: Shape, problems: Diagnostics) -> None:
-    """Report what no value of this shape could meet, and checks that are miswritten."""
+    """Report invalid checks, and patterns that no value of this shape could match."""
     if _is_checks(pattern.value):
         for name, node in pattern.entries():
-            _check_check(name, node, shape, problems)
-    elif isinstance(pattern.value, list):
+            _validate_check(name, node, shape, problems)
+        return
+    if isinstance(pattern.value, list):
         for node in items(pattern):
             check_pattern(node, shape.item, problems)
-    for name, node in () if _is_checks(pattern.value) else pattern.entries():
+    for name, node in pattern.entries():
         if (field := shape.field(name)) is not None:
             check_pattern(node, field, problems)
         elif shape.fields and not nearest(name, CHECKS, cutoff=0.8):
-            problems.error(
-                node.key, f"unknown field `{name}`", suggest(name, shape.fields, "fields")
-            )
+            hint = suggest(name, shape.fields, "fields")
+            problems.error(node.key, f"unknown field `{name}`", hint)
         elif name not in CHECKS:
             problems.error(node.key, f"unknown check `{name}`", suggest(name, CHECKS, "checks"))
         elif shape.fields:
-            message = f"the check `{name}` stands among fields"
+            message = f"the check `{name}` is mixed with fields"
             problems.error(node.key, message, "put it under the field that it is for")
 
 
-def _check_check(name: str, node: YamlNode, shape: Shape, problems: Diagnostics) -> None:
+def _validate_check(name: str, node: YamlNode, shape: Shape, problems: Diagnostics) -> None:
     if name == "schema":
-        problem = (
-            invalid_keyword(node.value) if isinstance(node.value, dict) else "it is no mapping"
-        )
-        if problem:
-            problems.error(node.place, f"this is no JSON Schema: {problem}")
+        is_mapping = isinstance(node.value, dict)
+        if problem := invalid_keyword(node.value) if is_mapping else "it is not a mapping":
+            problems.error(node.place, f"invalid JSON Schema: {problem}")
     elif name != "equals" and not items(node):
         problems.error(node.key, f"`{name}` is empty, so it checks nothing", "give it some text")
     elif name == "matches":
@@ -62,7 +59,7 @@ def _check_check(name: str, node: YamlNode, shape: Shape, problems: Diagnostics)
             try:
                 re.compile(written(expression))
             except (re.error, OverflowError, RecursionError) as error:
-                problems.error(expression.place, f"this is no regular expression: {error}")
+                problems.error(expression.place, f"invalid regular expression: {error}")
     elif name != "equals":
         for part in items(node):
             if shape.may_be("array"):
@@ -72,19 +69,19 @@ def _check_check(name: str, node: YamlNode, shape: Shape, problems: Diagnostics)
 
 
 def matches(pattern: YamlNode, value: Any) -> bool:
-    return next(misses(pattern, value, ""), None) is None
+    return next(mismatches(pattern, value, ""), None) is None
 
 
-def misses(pattern: YamlNode, value: Any, name: str) -> Iterator[Miss]:
-    """The ways in which a value, which messages call `name`, misses a pattern."""
+def mismatches(pattern: YamlNode, value: Any, name: str) -> Iterator[tuple[Place, str]]:
+    """Each way in which a value differs from a pattern. Messages call the value `name`."""
     wanted, place = pattern.value, pattern.place
     if _is_checks(wanted):
         for check, node in pattern.entries():
-            yield from _check_misses(check, node, value, name)
+            yield from _failed_check(check, node, value, name)
     elif isinstance(wanted, dict) and isinstance(value, dict):
         for key in wanted:
             if key in value:
-                yield from misses(pattern / key, value[key], f"{name}.{key}")
+                yield from mismatches(pattern / key, value[key], f"{name}.{key}")
             else:
                 yield (pattern / key).key, f"`{name}` has no `{key}`; it has {listed(value)}"
     elif isinstance(wanted, list) and isinstance(value, list):
@@ -92,7 +89,7 @@ def misses(pattern: YamlNode, value: Any, name: str) -> Iterator[Miss]:
             yield place, f"`{name}` has {counted(len(value), 'item')}, not {len(wanted)}"
         else:
             for at, item in enumerate(value):
-                yield from misses(pattern / at, item, f"{name}[{at}]")
+                yield from mismatches(pattern / at, item, f"{name}[{at}]")
     elif not _equals(pattern, value):
         yield place, f"`{name}` is {shown(value, 200)}, not {shown(wanted, 200)}"
 
@@ -108,13 +105,13 @@ def _equals(pattern: YamlNode, value: Any) -> bool:
     return bool(wanted == value) and isinstance(wanted, bool) == isinstance(value, bool)
 
 
-def _check_misses(check: str, node: YamlNode, value: Any, name: str) -> Iterator[Miss]:
+def _failed_check(check: str, node: YamlNode, value: Any, name: str) -> Iterator[tuple[Place, str]]:
     if check == "equals":
         if not _equals(node, value):
             yield node.place, f"`{name}` is {shown(value, 200)}, not {shown(node.value, 200)}"
     elif check == "schema":
         for mismatch in schema_errors(value, node.value):
-            yield node.place, f"`{name}` misses the schema: {mismatch}"
+            yield node.place, f"`{name}` does not match the schema: {mismatch}"
     else:
         for part in items(node):
             if check == "matches":

@@ -6,7 +6,6 @@ from flowengine.runs.decisions import chosen_answer
 from flowengine.runtime.gate.people import Human
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
-from flowengine.spec.source import Place
 from flowengine.testing.failures import Failures
 from flowengine.testing.spec import CaseSpec, DenialSpec
 from flowengine.testing.targets import Targets, closest_path
@@ -28,7 +27,7 @@ def read_responses(spec: CaseSpec, case: YamlNode, targets: Targets) -> Response
             found.approvals[name] = Decided(verdict=node.value), node
         elif not isinstance(node.value, dict):
             hint = "write `approve`, `deny` or `{deny: WHY}`"
-            problems.error(node.key, f"this is no decision on `{name}`", hint)
+            problems.error(node.key, f"invalid decision on `{name}`", hint)
         elif denial := parse(DenialSpec, node, problems):
             found.approvals[name] = Decided(verdict="deny", text=denial.deny), node
     for path, text in spec.answers.items():
@@ -37,13 +36,11 @@ def read_responses(spec: CaseSpec, case: YamlNode, targets: Targets) -> Response
         found.answers[path] = Decided(verdict="answer", text=text), node
     agent = targets.plan.root.single_agent
     if spec.say and agent is None:
-        problems.error(
-            (case / "say").key, "`say` needs a single agent, and this workflow has `steps`"
-        )
+        message = "`say` needs a single agent, and this workflow has `steps`"
+        problems.error((case / "say").key, message)
     elif agent and agent.prompt is None and not spec.say:
-        problems.error(
-            case.key, "the workflow has no `prompt`", "give the user's messages in `say`"
-        )
+        hint = "give the user's messages in `say`"
+        problems.error(case.key, "the workflow has no `prompt`", hint)
     return found
 
 
@@ -54,7 +51,7 @@ class CaseHuman(Human):
         self._responses, self._failures = responses, failures
         self._messages = iter(responses.messages)
         given = (*responses.approvals.values(), *responses.answers.values())
-        self._unused = {node.key: None for _, node in given}
+        self.unused = {node.key: None for _, node in given}
 
     async def decide(self, waiting: Waiting) -> Decided | None:
         approvals, answers, _ = self._responses
@@ -65,17 +62,14 @@ class CaseHuman(Human):
         if found is None:
             return None
         decided, node = found
-        self._unused.pop(node.key, None)
+        self.unused.pop(node.key, None)
         if decided.verdict != "answer":
             return decided
         if (answer := chosen_answer(decided.text or "", waiting.choices)) is None:
-            message = f"`{decided.text}` is no answer for `{waiting.at}`"
+            message = f"`{decided.text}` is not a valid answer for `{waiting.at}`"
             hint = f"the choices are {listed(waiting.choices or ())}"
             raise self._failures.halt(node.place, message, hint=hint)
         return Decided(verdict="answer", text=answer)
 
     async def next_message(self, answer: Any) -> str | None:
         return next(self._messages, None)
-
-    def unused(self) -> list[Place]:
-        return list(self._unused)

@@ -20,10 +20,10 @@ def read_recording(path: Path) -> Trace:
 
 
 def source_for(trace: Trace, plan: Plan) -> RecordedRun:
-    """The recording under today's names of its files, and without what the case's person says."""
+    """The recording with its files' current names, and without its decisions and messages."""
     folder = posixpath.dirname(trace.start.workflow) or "."
 
-    def today(name: str) -> str:
+    def renamed(name: str) -> str:
         if name == trace.start.workflow:
             return plan.root.file
         return Files.beside(plan.root.file, posixpath.relpath(name, folder))
@@ -31,10 +31,10 @@ def source_for(trace: Trace, plan: Plan) -> RecordedRun:
     events: list[e.Event] = []
     for event in trace.events:
         if isinstance(event, e.RunStarted | e.RunResumed):
-            event = replace(event, sources={today(n): text for n, text in event.sources.items()})
+            event = replace(event, sources={renamed(n): t for n, t in event.sources.items()})
         elif isinstance(event, e.ToolsDefined) and "#" in event.binding:
             file, _, name = event.binding.rpartition("#")
-            event = replace(event, binding=f"{today(file)}#{name}")
+            event = replace(event, binding=f"{renamed(file)}#{name}")
         elif isinstance(event, e.ModelReply):
             event = replace(event, reused=False)  # A fork got it for free, and a run would not.
         if not isinstance(event, e.Waiting | e.Decided | e.UserSaid):
@@ -43,11 +43,11 @@ def source_for(trace: Trace, plan: Plan) -> RecordedRun:
 
 
 def write_recording(trace: Trace, path: Path, directory: Path) -> str | None:
-    """Keep a run that began in `directory`. Gives a path of this machine that it still holds."""
-    way_up = Path(os.path.relpath(directory, path.parent)).as_posix()
+    """Save a run that began in `directory`. Returns a local path, if it still contains one."""
+    relative = Path(os.path.relpath(directory, path.parent)).as_posix()
     start = replace(
         trace.start,
-        directory=way_up if set(way_up.split("/")) == {".."} else ".",
+        directory=relative if set(relative.split("/")) == {".."} else ".",
         commit=None,  # It would name the commit before the one that holds the recording.
         labels={},
     )

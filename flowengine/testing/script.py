@@ -13,13 +13,11 @@ from flowengine.testing.targets import Targets, closest_path
 from flowengine.text import counted, listed
 from flowengine.values import Json, as_text, encode
 
-_BYTES_A_TOKEN = 4
+_BYTES_PER_TOKEN = 4
 _EVERY_AGENT = ""
 
 
-class Line(NamedTuple):
-    """One reply."""
-
+class ScriptedReply(NamedTuple):
     content: list[Json]
     stop_reason: str
     sees: list[str]
@@ -27,7 +25,7 @@ class Line(NamedTuple):
 
 
 class Script(NamedTuple):
-    parts: dict[str, list[Line]]  # by a step's path
+    parts: dict[str, list[ScriptedReply]]  # by a step's path
     node: YamlNode
 
     @property
@@ -46,20 +44,21 @@ def read_script(node: YamlNode, targets: Targets) -> Script:
         if len(targets.plan.agents) > 1 and items(node):
             hint = "put each list of replies under its step, as in `STEP: [REPLY]`"
             targets.problems.error(node.key, "this workflow has several agents", hint)
-    lines = {path: [_line(item, targets) for item in items(part)] for path, part in parts.items()}
+    lines = {
+        path: [_read_reply(item, targets) for item in items(part)] for path, part in parts.items()
+    }
     return Script(lines, node)
 
 
-def _line(node: YamlNode, targets: Targets) -> Line:
+def _read_reply(node: YamlNode, targets: Targets) -> ScriptedReply:
     if not isinstance(node.value, dict | list | None):
-        return Line([{"type": "text", "text": written(node)}], "end_turn", [], node)
+        return ScriptedReply([{"type": "text", "text": written(node)}], "end_turn", [], node)
     spec = parse(ReplySpec, node, targets.problems) or ReplySpec()
     text = spec.text
     if (node / "output").exists:
         if text is not None:
-            targets.problems.error(
-                (node / "output").key, "a reply has `text` or `output`, not both"
-            )
+            message = "a reply has `text` or `output`, not both"
+            targets.problems.error((node / "output").key, message)
         text = encode(spec.output).decode()
     content: list[Json] = [] if text is None else [{"type": "text", "text": text}]
     for call in filter(None, map(targets.call, items(node / "call"))):
@@ -67,7 +66,7 @@ def _line(node: YamlNode, targets: Targets) -> Line:
         arguments = as_written(call.arguments.parsed, shape) if call.arguments else {}
         content.append({"type": "tool_use", "name": call.tool, "input": arguments})
     reason = spec.stop_reason or ("tool_use" if spec.call else "end_turn")
-    return Line(content, reason, spec.sees, node)
+    return ScriptedReply(content, reason, spec.sees, node)
 
 
 class ScriptedModel:
@@ -80,11 +79,9 @@ class ScriptedModel:
         path = closest_path(self._script.parts, step) or _EVERY_AGENT
         lines, seen = self._script.parts.get(path, []), _text_of(request.messages[-1]["content"])
         if int(turn) > len(lines):
-            has = (
-                f"ends after {counted(len(lines), 'turn')}"
-                if lines
-                else f"has nothing for `{step}`"
-            )
+            has = f"has nothing for `{step}`"
+            if lines:
+                has = f"ends after {counted(len(lines), 'turn')}"
             place = (self._script.node / path).key
             message = f"the run asks for `{at}`, and the script {has}"
             raise self._failures.halt(place, message, f"the model was sent: {shown(seen)}")
@@ -108,17 +105,15 @@ def _text_of(content: str | list[Json]) -> str:
     return "\n".join(map(as_text, parts))
 
 
-def _reply(line: Line, turn: str, request: Request) -> Reply:
+def _reply(line: ScriptedReply, turn: str, request: Request) -> Reply:
     """Usage is estimated, so that budgets and `max_tokens` act on a script as on a model."""
     content = [
         block | {"id": f"script_{turn}_{at}"} if block["type"] == "tool_use" else block
         for at, block in enumerate(line.content)
     ]
     sent = len(encode([request.system, request.tools])) + sum(map(len, request.encoded_messages))
-    wanted = len(encode(content)) // _BYTES_A_TOKEN
-    usage = {
-        "input_tokens": sent // _BYTES_A_TOKEN,
-        "output_tokens": min(wanted, request.max_tokens),
-    }
+    wanted = len(encode(content)) // _BYTES_PER_TOKEN
+    output = min(wanted, request.max_tokens)
+    usage = {"input_tokens": sent // _BYTES_PER_TOKEN, "output_tokens": output}
     reason = "max_tokens" if wanted > request.max_tokens else line.stop_reason
     return Reply(content, reason, usage, {"model": "script"})

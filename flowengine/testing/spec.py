@@ -8,12 +8,15 @@ from flowengine.spec.fields import Model, Names, key
 from flowengine.spec.nodes import YamlNode
 from flowengine.values import Json
 
-Most = Annotated[int, Field(ge=0)]
+Limit = Annotated[int, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Status = Literal["completed", "failed", "stopped", "waiting"]
+StepStatus = Literal["completed", "skipped", "failed", "stopped", "waiting", "not_reached"]
 
 
 class SuiteSpec(Model):
     workflow: str | None = key("The workflow; by default this file's name without `.test`.")
-    tools: Json = key("What stands for each tool, in every case that does not say.", {})
+    tools: Json = key("Each tool's stub, `real` or `live`: the default for all cases.", {})
     cases: Json = key("Name to case.", ...)
 
 
@@ -26,14 +29,12 @@ class CaseSpec(Model):
     tools: Json = key("Name to `real`, `live`, or a stub.", {})
     approvals: Json = key("A tool's name to `approve`, `deny` or `{deny: WHY}`.", {})
     answers: dict[str, str] = key("The path of an `ask` step to its answer.", {})
-    pass_rate: Annotated[float, Field(gt=0, le=1)] | None = key(
-        "The share of live repeats that must pass."
-    )
+    pass_rate: Share | None = key("The share of live repeats that must pass.")
     expect: Json = key("What must hold after the run.", {})
 
 
 class ReplySpec(Model):
-    sees: Names = key("Texts that the prompt or the results before this reply must hold.", [])
+    sees: Names = key("Texts that the prompt or the results before this reply must contain.", [])
     text: str | None = key("What the model says.")
     output: Any = key("A value that the model answers as JSON.")
     call: Any = key("A call, or a list of calls made at once.")
@@ -41,7 +42,7 @@ class ReplySpec(Model):
 
 
 class StubSpec(Model):
-    with_: Json = key("The arguments for which this stub holds; by default any.", {}, alias="with")
+    with_: Json = key("The arguments that this stub matches; by default any.", {}, alias="with")
     returns: Any = key("The tool's result.")
     fails: str | None = key("The tool's error.")
 
@@ -51,31 +52,27 @@ class DenialSpec(Model):
 
 
 class ExpectSpec(Model):
-    status: Literal["completed", "failed", "stopped", "waiting"] = key(
-        "How the run ends.", "completed"
-    )
+    status: Status = key("How the run ends.", "completed")
     reason: str | None = key("The limit that it met, or what it waits for.")
-    error: Names = key("Texts that its error must hold.", [])
+    error: Names = key("Texts that its error must contain.", [])
     output: Any = key("A pattern for its output.")
     called: Any = key("Calls that were made, in any order.")
     called_in_order: Any = key("Calls that were made in this order, with any others between.")
     not_called: Any = key("Calls that were not made.")
-    max_calls: dict[str, Most] = key("A tool's name to the most calls of it.", {})
+    max_calls: dict[str, Limit] = key("A tool's name to its maximum number of calls.", {})
     steps: Json = key("A step's path to its status, or to `{status, output}`.", {})
-    max_turns: Most | None = key("The most model replies of the whole run.")
-    max_tokens: Most | None = key("The most tokens of the whole run.")
-    max_cost: Annotated[float, Field(ge=0)] | None = key("The most US dollars.")
+    max_turns: Limit | None = key("The maximum model replies of the whole run.")
+    max_tokens: Limit | None = key("The maximum tokens of the whole run.")
+    max_cost: Annotated[float, Field(ge=0)] | None = key("The maximum cost in USD.")
 
 
 class StepExpectation(Model):
-    status: Literal["completed", "skipped", "failed", "stopped", "waiting", "not_reached"] = key(
-        "How the step ends.", "completed"
-    )
+    status: StepStatus = key("How the step ends.", "completed")
     output: Any = key("A pattern for its output.")
 
 
 def items(node: YamlNode) -> list[YamlNode]:
-    """The items of a list. One value stands for a list of it."""
+    """The items of a list. A single value counts as a list of one."""
     if isinstance(node.value, list):
         return [node / at for at in range(len(node.value))]
     return [] if node.value is None else [node]

@@ -1,4 +1,4 @@
-"""What stands for each tool in a case. No tool runs unless the test file says that it may."""
+"""Tool stubs for a case. No tool runs unless the test file says that it may."""
 
 from typing import Literal, NamedTuple
 
@@ -22,14 +22,14 @@ _FORMS = "write `real`, `live`, `{returns: VALUE}` or `{fails: MESSAGE}`"
 
 
 class Rule(NamedTuple):
-    #: `real` always runs; `live` runs only beside a live model.
+    #: `real` always runs; `live` runs only with a live model.
     kind: Literal["real", "live", "stub"]
     stubs: list[tuple[StubSpec, YamlNode]]
     node: YamlNode
 
 
 def read_rules(of_file: YamlNode, of_case: YamlNode, targets: Targets) -> dict[str, Rule]:
-    """What a case says of a binding replaces all that its file says of that binding's tools."""
+    """A case's rule for a binding replaces the file's rules for all tools of that binding."""
     shared, own = _rules(of_file, targets), _rules(of_case, targets)
     return {name: rule for name, rule in shared.items() if name.partition("__")[0] not in own} | own
 
@@ -128,7 +128,7 @@ class CaseStubs(Stubs):
                 if stub.fails is not None:
                     raise ToolError(stub.fails)
                 return ToolResult(stub.returns)
-        message = f"no stub of `{call.tool}` is for the call at `{call.at}`"
+        message = f"no stub of `{call.tool}` matches the call at `{call.at}`"
         hint = "add one for these arguments, or a last one without `with`"
         raise self._failures.halt(rule.node.key, message, f"with {shown(call.arguments)}", hint)
 

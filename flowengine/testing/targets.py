@@ -25,7 +25,7 @@ class CallPattern(NamedTuple):
     arguments: YamlNode | None
     place: Place
 
-    def fits(self, call: ToolStarted) -> bool:
+    def matches(self, call: ToolStarted) -> bool:
         is_tool = f"{call.tool}__".startswith(f"{self.tool}__")
         return is_tool and (self.arguments is None or matches(self.arguments, call.arguments))
 
@@ -33,7 +33,7 @@ class CallPattern(NamedTuple):
         return f"`{self.tool}`" + (f" with {shown(self.arguments.value)}" if self.arguments else "")
 
 
-def path_fits(path: str, address: str) -> bool:
+def path_matches(path: str, address: str) -> bool:
     """A path is an address that may leave out items, rounds, turns and calls."""
     rest = path.split("/")
     for segment in address.split("/"):
@@ -45,8 +45,8 @@ def path_fits(path: str, address: str) -> bool:
 
 
 def closest_path(paths: Iterable[str], address: str) -> str | None:
-    """Of the paths that fit an address, the one that leaves out least."""
-    return max((path for path in paths if path_fits(path, address)), key=len, default=None)
+    """The most specific of the paths that match an address."""
+    return max((path for path in paths if path_matches(path, address)), key=len, default=None)
 
 
 class Targets:
@@ -74,12 +74,12 @@ class Targets:
             arguments, place = None if given.value is None else given, given.key
         if not isinstance(name, str) or not isinstance(arguments and arguments.value, dict | None):
             hint = "write `NAME`, or `NAME: {ARGUMENT: VALUE}`, and several calls as a list"
-            self.problems.error(node.place, "this is no call", hint)
+            self.problems.error(node.place, "this is not a tool call", hint)
             return None
         return CallPattern(name, arguments, place) if self.tools(name, place) else None
 
-    def step(self, path: str, place: Place, kind: str | None = None) -> Step | None:
-        """The step at a path such as `refine/round2/draft`. Reports it if there is none."""
+    def step(self, path: str, place: Place, kind: str | None = None) -> None:
+        """Report an error unless a path such as `refine/round2/draft` names a step."""
         inside: dict[str, Step | Graph] = {step.name: step for step in self.plan.root.graph.steps}
         found: Step | Graph | None = None
         for segment in path.split("/"):
@@ -89,17 +89,17 @@ class Targets:
             if name not in inside:
                 known = inside if found else _paths(self.plan.root.graph)
                 self.problems.error(place, f"unknown step `{name}`", suggest(name, known, "steps"))
-                return None
+                return
             found = inside[name]
             inside = _inside(found)
             if name != segment and not (isinstance(found, Step) and found.for_each):
                 self.problems.error(place, f"`{name}` has no `for_each`", f"write `{name}`")
-                return None
+                return
         if isinstance(found, Step) and kind in (None, found.kind):
-            return found
+            return
         hint = f"name a step inside it, such as `{path}/{next(iter(inside))}`" if inside else None
-        self.problems.error(place, f"`{path}` is no {f'{kind} step' if kind else 'step'}", hint)
-        return None
+        noun = f"an {kind} step" if kind else "a step"
+        self.problems.error(place, f"`{path}` is not {noun}", hint)
 
 
 def _names(tool: Tool) -> list[str]:

@@ -18,7 +18,7 @@ from flowengine.runtime.replay.difference import Difference
 from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.settings import flow_home
 from flowengine.testing.cases import Case
-from flowengine.testing.expectations import CallLog, judge
+from flowengine.testing.expectations import CallLog, check_run
 from flowengine.testing.failures import Failure, Failures
 from flowengine.testing.people import CaseHuman
 from flowengine.testing.recordings import read_recording, source_for, write_recording
@@ -56,7 +56,7 @@ class CaseResult:
         return "outdated" if self.trials[0].is_outdated else "failed"
 
 
-def _stand_ins(
+def _test_doubles(
     case: Case, failures: Failures
 ) -> tuple[RecordedRun | None, ScriptedModel | None, CaseStubs]:
     source = source_for(case.recorded, case.plan) if case.recorded else None
@@ -76,7 +76,7 @@ def _stand_ins(
 def check_environment(case: Case) -> None:
     """Raises Invalid if the case needs a key, a secret or a variable that is not set."""
     if case.mode != "skipped":
-        Test(*_stand_ins(case, Failures())).environment(case.plan, {})
+        Test(*_test_doubles(case, Failures())).environment(case.plan, {})
 
 
 class CaseRunner:
@@ -109,7 +109,7 @@ class CaseRunner:
 
     async def _trial(self, case: Case, notes: list[str]) -> Trial:
         failures, log = Failures(), CallLog()
-        source, script, stubs = _stand_ins(case, failures)
+        source, script, stubs = _test_doubles(case, failures)
         mode, human = Test(source, script, stubs), CaseHuman(case.responses, failures)
         setup = launch.Setup(
             store=self._store,
@@ -123,14 +123,15 @@ class CaseRunner:
         if source and source.divergence and not failures:
             return Trial(result, [_outdated(case, source.divergence)], is_outdated=True)
         if case.mode == "record":
-            is_sound = not failures and result.status == case.expected.spec.status
-            notes.append(self._record(case, run) if is_sound else "the recording is left as it was")
+            is_valid = not failures and result.status == case.expected.spec.status
+            notes.append(self._record(case, run) if is_valid else "the recording is left as it was")
         if not failures:
-            judge(case.expected, result, log, failures)
+            check_run(case.expected, result, log, failures)
         if not (failures or case.is_live):
-            for place in script.unused() if script else []:
-                failures.add(place, "the run never asked for this reply")
-            for place in human.unused():
+            if script:
+                for place in script.unused():
+                    failures.add(place, "the run never asked for this reply")
+            for place in human.unused:
                 failures.add(place, "the run never asked a person for this")
         if not (failures or case.is_live):
             self._store.delete(run.started.run)
@@ -150,6 +151,5 @@ def _outdated(case: Case, found: Difference) -> Failure:
     command = ["flow", "test", case.file, "-k", case.name, "--record"]
     command += ["--model", case.plan.model] if case.plan.model else []
     hint = f"if the change is meant, record it again: {shlex.join(command)}"
-    return Failure(
-        str(found.place), f"the recording is outdated {found.headline}", found.diff, hint
-    )
+    message = f"the recording is outdated {found.headline}"
+    return Failure(str(found.place), message, found.diff, hint)

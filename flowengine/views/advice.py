@@ -1,4 +1,4 @@
-"""What an operator can do about a run. The trace records causes, and this is made from them."""
+"""What an operator can do about a run. The advice is derived from the recorded cause."""
 
 import shlex
 from typing import NamedTuple
@@ -15,15 +15,15 @@ _DECISION_FLAGS = {
 
 
 class Advice(NamedTuple):
-    words: str
+    text: str
     command: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.words}: {self.command}" if self.command else f"{self.words}."
+        return f"{self.text}: {self.command}" if self.command else f"{self.text}."
 
 
-def can_go_on(trace: Trace) -> bool:
-    """A damaged run cannot, and a test's would use real tools."""
+def can_resume(trace: Trace) -> bool:
+    """A damaged run cannot be resumed, and resuming a test run would call real tools."""
     first = trace.events[0]
     return isinstance(first, RunStarted) and not trace.damage and "test" not in first.labels
 
@@ -31,18 +31,20 @@ def can_go_on(trace: Trace) -> bool:
 def advice_for(finished: RunFinished | None, reference: str) -> list[Advice]:
     """`reference` names the run on a command line. `finished` is None if its process died."""
     run = shlex.quote(reference)
-    go_on = Advice("Go on with", f"flow resume {run}")
+    resume = Advice("Go on with", f"flow resume {run}")
     if finished is None or finished.status == "interrupted":
-        return [] if finished and finished.reason == SUPERSEDED else [go_on]
+        return [] if finished and finished.reason == SUPERSEDED else [resume]
     advice, cause = [], finished.cause
     if cause and finished.reason == "allowed_stop_reasons":
         advice.append(Advice("Ask again with", f"flow fork {run} --at {shlex.quote(cause.at)}"))
     if cause and cause.setting:
-        advice.append(go_on._replace(command=f"{go_on.command} --set {shlex.quote(cause.setting)}"))
+        advice.append(
+            resume._replace(command=f"{resume.command} --set {shlex.quote(cause.setting)}")
+        )
     elif finished.met_batch_budget:
         advice.append(Advice("Go on with the `flow batch` command that began it"))
     elif cause and (cause.call or cause.external):
-        advice.append(go_on._replace(words="When that is fixed, go on with"))
+        advice.append(resume._replace(text="When that is fixed, go on with"))
     return advice
 
 

@@ -1,4 +1,4 @@
-"""Two runs, aligned by address. Ids, signatures, timings and token counts are no difference."""
+"""Two runs, aligned by address. Ids, signatures, timings and token counts are ignored."""
 
 import difflib
 import json
@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from os.path import commonprefix
 from typing import Any, Literal
 
 from flowengine.trace import events as e
@@ -17,10 +18,11 @@ _RANDOM = ("id", "tool_use_id", "signature", "data", "encrypted_content", "cache
 _ENDINGS = ("status", "reason", "error", "output", "result", "attachments")
 _PARTS = ("settings", "system", "tools")
 _FIRST, _NEVER = -sys.maxsize, sys.maxsize
-_MAX_LINES_MATCHED = 2000  # difflib's time grows with the square
+_CONTEXT = 2  # unchanged lines around a change
+_MAX_LINES_MATCHED = 2000  # difflib's time grows quadratically
 
-#: What an error holds that is new each time it occurs, each with what is compared in its place.
-_INCIDENTAL = [
+#: The parts of an error message that vary between occurrences, each with its placeholder.
+_VOLATILE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r" \(request [^()]*\)", ""),
@@ -46,7 +48,7 @@ _QUOTED_ERROR = re.compile(
 
 @dataclass
 class Change:
-    """`what` is a facet such as `prompt`, `reply`, `arguments`, `result` or `status`; or
+    """`what` is a field such as `prompt`, `reply`, `arguments`, `result` or `status`; or
     `presence`, with each side's status, where only one run has the address."""
 
     at: str
@@ -54,17 +56,16 @@ class Change:
     a: Any
     b: Any
 
-    def lines(self, context: int = 2) -> list[str]:
-        """A unified diff without its head: each line begins with ` `, `-`, `+` or `@`."""
+    def lines(self) -> list[str]:
+        """A unified diff without its header: each line begins with ` `, `-`, `+` or `@`."""
         a, b = _lines(self.a), _lines(self.b)
         if a == b:  # Such as the number 1 and the text "1".
             a, b = [_canonical(self.a)], [_canonical(self.b)]
-        shared = next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), None)
-        skip = max(0, (min(len(a), len(b)) if shared is None else shared) - context)
+        skip = max(0, len(commonprefix([a, b])) - _CONTEXT)  # noqa: RUF071 (lines, not paths)
         window = slice(skip, skip + _MAX_LINES_MATCHED)
-        found = list(difflib.unified_diff(a[window], b[window], n=context, lineterm=""))[3:]
+        found = list(difflib.unified_diff(a[window], b[window], n=_CONTEXT, lineterm=""))[3:]
         found = ["@" if line.startswith("@") else line for line in found]
-        return found + ["@"] * (max(len(a), len(b)) > window.stop)
+        return [*found, "@"] if max(len(a), len(b)) > window.stop else found
 
 
 @dataclass
@@ -84,7 +85,7 @@ class Row:
 @dataclass
 class Comparison:
     rows: list[Row]  # every address of either run, each before those inside it
-    changes: list[Change]  # in the order in which they came about
+    changes: list[Change]  # in the order in which they happened
     setup: list[Change]  # what the runs were given: `inputs`, `model`, `overrides`, `file NAME`
 
     @property
@@ -115,7 +116,7 @@ def compare(a: Tree, b: Tree) -> Comparison:
 def _changes(row: Row, a: Tree, b: Tree) -> Iterator[tuple[int, Change]]:
     """Each with the lower of its events' numbers: a cause precedes its effect in both runs."""
     if row.a and row.b:
-        ours, theirs = _facets(row.a, a), _facets(row.b, b)
+        ours, theirs = _fields(row.a, a), _fields(row.b, b)
         # A part that neither run has changed since the turn before was compared there.
         compared = _kept_parts(row.a, a) & _kept_parts(row.b, b)
         ids = [*_ids(row.a, a), *_ids(row.b, b)]
@@ -172,7 +173,7 @@ def _masked(value: Any, ids: list[str], is_error: bool) -> Any:
 
 
 def _masked_error(text: str) -> str:
-    for pattern, replacement in _INCIDENTAL:
+    for pattern, replacement in _VOLATILE:
         text = pattern.sub(replacement, text)
     return text
 
@@ -185,7 +186,7 @@ def _aligned(a: Node, b: Node) -> Iterator[Row]:
         stack += [Row(at, ours.get(at), theirs.get(at)) for at in reversed(ours | theirs)]
 
 
-def _facets(node: Node, tree: Tree) -> dict[str, tuple[int, Any]]:
+def _fields(node: Node, tree: Tree) -> dict[str, tuple[int, Any]]:
     """What is compared at an address, each with the number of the event that holds it."""
     if not node.events:
         return {}
@@ -206,21 +207,18 @@ def _facets(node: Node, tree: Tree) -> dict[str, tuple[int, Any]]:
     else:
         opening = {"items": node.items, "question": node.waiting and node.waiting.question}
         closing = {"status": node.status, "reason": node.reason, "output": node.output}
-        closing["error"] = node.error if node.parent else None  # The run's names the run's id.
+        closing["error"] = node.error if node.parent else None  # A run's error holds its id.
         if node.status in ("running", "unfinished"):
             last = _NEVER
-    return {what: (first, value) for what, value in opening.items()} | {
-        what: (last, value) for what, value in closing.items()
-    }
+    fields = {what: (first, value) for what, value in opening.items()}
+    return fields | {what: (last, value) for what, value in closing.items()}
 
 
 def _request(turn: Node, tree: Tree) -> Json:
-    """A request's parts and new messages, less replies and results, which have addresses."""
-    asked = turn.request
+    """A request's parts and new messages, without replies and results, compared elsewhere."""
+    asked, said = turn.request, turn.prompts
     if asked is None:
         return {}
-    tries = (event.added for event in reversed(turn.events) if isinstance(event, e.ModelRequested))
-    said = [entry for entry in next(filter(None, tries), []) if "text" in entry]
     found = {name: tree.parts.get(key) for name, key in asked.parts.items()}
     found["prompt"] = "\n".join(str(entry["text"]) for entry in said) or None
     found["files"] = [entry["files"] for entry in said if "files" in entry] or None
@@ -248,27 +246,20 @@ def _without_ids(value: Any) -> Any:
 
 
 def _setup_changes(a: Tree, b: Tree) -> Iterator[Change]:
-    def given(tree: Tree) -> Json:
-        if tree.start is None:
-            return {}
-        openings = (e.RunStarted, e.RunResumed)
-        sets = [event.overrides for event in tree.root.events if isinstance(event, openings)]
-        return {
-            "inputs": tree.start.inputs,
-            "model": tree.start.model,
-            "overrides": "\n".join(pair for pairs in sets for pair in pairs),
-            # A fork's workflow may be an edited copy under another name.
-            **{
-                f"file {root if name == tree.start.workflow else name}": text
-                for name, text in tree.start.sources.items()
-            },
-        }
-
-    root = b.start.workflow if b.start else None
-    ours, theirs = given(a), given(b)
-    for what in ours | theirs if ours and theirs else ():
+    if not (a.start and b.start):
+        return
+    ours, theirs = _setup(a, a.start, b.start.workflow), _setup(b, b.start, b.start.workflow)
+    for what in ours | theirs:
         if _canonical(ours.get(what)) != _canonical(theirs.get(what)):
             yield Change("", what, ours.get(what), theirs.get(what))
+
+
+def _setup(tree: Tree, start: e.RunStarted, root: str) -> Json:
+    """The workflow file is listed as `root`, since a fork's may be a renamed copy."""
+    found = {"inputs": start.inputs, "model": start.model, "overrides": "\n".join(tree.overrides)}
+    for name, text in start.sources.items():
+        found[f"file {root if name == start.workflow else name}"] = text
+    return found
 
 
 def _canonical(value: Any, indent: int | None = None) -> str:

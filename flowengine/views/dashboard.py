@@ -2,18 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from flowengine.text import counted, dollars
 from flowengine.trace.events import StepOutline
 from flowengine.views import wording
-from flowengine.views.branches import figures, title, with_figures
 from flowengine.views.styled import Line, fitted, width_of, wrapped
 from flowengine.views.tree import Node, Tree
+from flowengine.views.tree_rows import figures, title, with_figures
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_TALLEST = 24
+_MAX_HEIGHT = 24
 _BAD = ("failed", "stopped", "waiting")
 
 
@@ -21,12 +21,12 @@ class _Detail(NamedTuple):
     branches: int  # of one node's items or calls
     text_lines: int
     ended_steps: bool
-    depth: int = _TALLEST  # of indentation
+    depth: int = _MAX_HEIGHT  # of indentation
 
 
 #: Tried in turn until the frame fits.
 _DETAILS = (
-    _Detail(_TALLEST, 6, True),
+    _Detail(_MAX_HEIGHT, 6, True),
     _Detail(8, 1, True),
     _Detail(4, 1, True),
     _Detail(4, 1, False),
@@ -45,24 +45,22 @@ def _bar(share: float, size: int, style: str) -> Line:
     return [("━" * full, style), ("─" * (size - full), "dim")]
 
 
-def lone_agent(tree: Tree) -> Node | None:
+def single_agent(tree: Tree) -> Node | None:
     """The agent of a workflow that has no other step."""
     main = tree.nodes.get("main")
-    is_agent = main is not None and main.step_kind == "agent" and main.items is None
-    return (
-        main
-        if is_agent and len(tree.root.children) + len(tree.not_started(tree.root)) == 1
-        else None
-    )
+    if main is None or main.step_kind != "agent" or main.items is not None:
+        return None
+    return main if len(tree.root.children) + len(tree.not_started(tree.root)) == 1 else None
 
 
 def call_line(call: Node, width: int) -> Line:
     """A call with as much of its result as fits."""
     line = wording.call(call.tool, call.arguments)
     if call.result:
-        result = f"{call.reason}: " * bool(call.reason) + wording.brief(call.output)
+        result, style = wording.brief(call.output), "dim"
+        if call.reason:
+            result, style = f"{call.reason}: {result}", wording.mark(call.status)[1]
         room = max(width // 2, width - len(result) - 16)
-        style = wording.mark(call.status)[1] if call.reason else "dim"
         line = [*fitted(line, room), (f" → {result}", style)]
     return line
 
@@ -78,8 +76,8 @@ class Dashboard:
 
     def frame(self, height: int) -> list[Line]:
         foot = [self._meters()] if self._tree.finished is None else []
-        room = max(0, min(height, _TALLEST) - len(foot))
-        agent = lone_agent(self._tree)
+        room = max(0, min(height, _MAX_HEIGHT) - len(foot))
+        agent = single_agent(self._tree)
         for detail in _DETAILS:
             self._detail = detail
             if agent and detail is _DETAILS[0]:
@@ -96,7 +94,7 @@ class Dashboard:
     def _row(self, node: Node, indent: str, line: Line) -> Line:
         sign = self._spinner() if node.status == "running" else wording.mark(node.status)
         values = figures(self._tree, node, self._now)
-        if node.kind == "call" and not indent:  # In line with a lone agent's finished calls.
+        if node.kind == "call" and not indent:  # In line with a single agent's finished calls.
             values = values[:1]
         return with_figures([(indent, ""), sign, *line], values, self._width)
 
@@ -112,26 +110,25 @@ class Dashboard:
             return
         if done := outer.statuses["completed"] + outer.statuses["skipped"]:
             yield [(indent, ""), wording.mark("completed"), (counted(done, "step"), "dim")]
-        yield from self._unsettled(outer, indent)
+        yield from self._active_children(outer, indent)
         if ahead:
             yield [(f"{indent}○ {counted(len(ahead), 'step')} not started", "dim")]
 
-    def _unsettled(self, outer: Node, indent: str) -> Iterator[Line]:
+    def _active_children(self, outer: Node, indent: str) -> Iterator[Line]:
         running = self._running[outer]
-        most = _TALLEST if outer.items is None else self._detail.branches
+        maximum = _MAX_HEIGHT if outer.items is None else self._detail.branches
         if any(outer.statuses[status] for status in _BAD):
             bad = (child for child in reversed(outer.children) if child.status in _BAD)
-            for child in reversed(list(islice(bad, min(most, 3)))):
+            for child in reversed(list(islice(bad, min(maximum, 3)))):
                 yield from self._node(child, indent)
-        for child in running[:most]:
+        for child in running[:maximum]:
             yield from self._node(child, indent)
-        if len(running) > most:
-            yield [(f"{indent}⋮ {len(running) - most:,} more running", "dim")]
+        if len(running) > maximum:
+            yield [(f"{indent}⋮ {len(running) - maximum:,} more running", "dim")]
 
     def _node(self, node: Node, indent: str) -> Iterator[Line]:
-        return islice(
-            self._rows(node, indent), None if len(indent) // 2 < self._detail.depth else 1
-        )
+        is_too_deep = len(indent) // 2 >= self._detail.depth
+        return islice(self._rows(node, indent), 1 if is_too_deep else None)
 
     def _rows(self, node: Node, indent: str) -> Iterator[Line]:
         line, inner = title(node), indent + "  "
@@ -139,15 +136,15 @@ class Dashboard:
         is_open = node.status in ("running", *_BAD)
         if node.items is not None:
             yield self._row(node, indent, [line[0], *self._progress(node)])
-            yield from self._unsettled(node, inner)
+            yield from self._active_children(node, inner)
             return
         if last and last.kind == "round":
-            most = node.outline.max_rounds if node.outline else None
-            line = [line[0], (f"  round {len(node.children)} of {most}", "dim"), *line[2:]]
+            maximum = node.outline.max_rounds if node.outline else None
+            line = [line[0], (f"  round {len(node.children)} of {maximum}", "dim"), *line[2:]]
         elif last and last.kind == "turn" and node.status == "running":
             line = [line[0], (f"  {self._turns(node)}", "dim")]
             if self._detail.text_lines <= 1 or node.kind == "item":
-                yield self._row(node, indent, [*line, ("  ", ""), *self._gist(last)])
+                yield self._row(node, indent, [*line, ("  ", ""), *self._current_action(last)])
                 return
         if node.error and node.status in _BAD and (last is None or last.kind in ("turn", "call")):
             sign, style = wording.mark(node.status)
@@ -171,8 +168,7 @@ class Dashboard:
         bad = (status for status in _BAD if counts[status])
         return line + [(f"  {counts[s]:,} {s}", wording.mark(s)[1]) for s in bad]
 
-    def _gist(self, turn: Node) -> Line:
-        """What an agent is doing, in a few words."""
+    def _current_action(self, turn: Node) -> Line:
         if calls := self._running[turn] or turn.children:
             return wording.call(calls[-1].tool, calls[-1].arguments)
         if turn.error:
@@ -203,24 +199,20 @@ class Dashboard:
             yield [(f"{indent}⋮ {counted(more, 'more call')}", "dim")]
 
     def _turns(self, agent: Node) -> str:
-        """Since the last message, which is what `max_turns` counts."""
-        taken = 0
-        for child in reversed(agent.children):
-            if child.kind != "turn":
-                break
-            taken += 1
-        most = agent.outline.limits.get("max_turns") if agent.outline else None
+        """The turns since the last message, which is what `max_turns` counts."""
+        taken = len(list(takewhile(lambda child: child.kind == "turn", reversed(agent.children))))
+        maximum = agent.outline.limits.get("max_turns") if agent.outline else None
         start = self._tree.start
-        if most is None and start and agent.outline and agent.outline.file == start.workflow:
-            most = self._tree.limits.get("max_turns")
-        return f"turn {taken}" + (f" of {most}" if isinstance(most, int) else "")
+        if maximum is None and start and agent.outline and agent.outline.file == start.workflow:
+            maximum = self._tree.limits.get("max_turns")
+        return f"turn {taken}" + (f" of {maximum}" if isinstance(maximum, int) else "")
 
     def _meters(self) -> Line:
         tree, root = self._tree, self._tree.root
-        agent, seconds = lone_agent(tree), tree.seconds(root, self._now)
-        turns = (
-            self._turns(agent) if agent and agent.children else counted(root.tally.turns, "turn")
-        )
+        agent, seconds = single_agent(tree), tree.seconds(root, self._now)
+        turns = counted(root.tally.turns, "turn")
+        if agent and agent.children:
+            turns = self._turns(agent)
         gauges = (
             (seconds, "timeout", wording.duration, ""),
             (root.tokens, "token_budget", "{:,.0f}".format, " tokens"),
@@ -228,15 +220,15 @@ class Dashboard:
         )
         for size, of in ((8, " of "), (0, " of "), (0, "/")):
             line: Line = [self._spinner(), (turns.replace(" of ", of), "dim")]
-            for used, key, spell, unit in gauges:
+            for used, key, formatter, unit in gauges:
                 limit = tree.limits.get(key)
                 if used is None:
                     continue
                 if not (isinstance(limit, int | float) and limit > 0):
-                    line.append((f" · {spell(used)}{unit}", "dim"))
+                    line.append((f" · {formatter(used)}{unit}", "dim"))
                     continue
                 is_near = used / limit >= 0.8
-                text = f"{spell(used)}{of}{wording.limit(spell(limit))}{unit}"
+                text = f"{formatter(used)}{of}{wording.limit(formatter(limit))}{unit}"
                 line += [(" · ", "dim"), (text, "yellow" if is_near else "dim")]
                 if size:
                     line += [(" ", ""), *_bar(used / limit, size, "yellow" if is_near else "green")]

@@ -64,17 +64,16 @@ def dot(steps: Sequence[StepOutline]) -> str:
 
     def anchor(step: StepOutline, at: int) -> str:
         """DOT joins nodes only, so an edge of a group is drawn from one inside it."""
-        return (
-            anchor(found.inside[step.id][at], at) if step.kind == "group" else found.node[step.id]
-        )
+        while step.kind == "group":
+            step = found.inside[step.id][at]
+        return found.node[step.id]
 
     def edge(first: StepOutline, then: StepOutline) -> str:
         ends = (("ltail", first), ("lhead", then))
         style = [f"{end}=cluster_{found.node[s.id]}" for end, s in ends if s.kind == "group"]
         style += ["style=dashed"] if then.when else []
-        return f"  {anchor(first, -1)} -> {anchor(then, 0)} [{', '.join(style)}]".removesuffix(
-            " []"
-        )
+        line = f"  {anchor(first, -1)} -> {anchor(then, 0)}"
+        return f"{line} [{', '.join(style)}]" if style else line
 
     head = ["digraph workflow {", "  compound=true", "  node [shape=box, style=rounded]"]
     return "\n".join([*head, *draw(None, "  "), *(edge(*pair) for pair in found.edges), "}"])

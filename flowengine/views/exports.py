@@ -1,8 +1,7 @@
-"""A stored run, taken elsewhere: as a trace file, or as OpenTelemetry spans."""
+"""Exporting a stored run as a trace file or as OpenTelemetry spans."""
 
 import os
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from flowengine.errors import Invalid
@@ -14,7 +13,9 @@ def write_trace_file(store: TraceStore, run: str, file: str) -> Json:
     """The file appears whole or not at all, and only its owner can read it."""
     target, events = Path(os.path.realpath(file)), 0
     if target.exists() and not target.is_file():
-        raise Invalid(f"Cannot write {file}: it is no ordinary file. Name one, such as run.jsonl.")
+        raise Invalid(
+            f"Cannot write {file}: it is not a regular file. Name one, such as run.jsonl."
+        )
     if target.is_relative_to(store.home.resolve() / "runs"):
         raise Invalid(f"{file} is among the stored runs, and could replace one. Write elsewhere.")
     try:
@@ -26,8 +27,7 @@ def write_trace_file(store: TraceStore, run: str, file: str) -> Json:
                     events += 1
             os.replace(draft, target)
         finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
+            Path(draft).unlink(missing_ok=True)
     except OSError as error:
         raise Invalid(f"Cannot write {file}: {error.strerror}.") from None
     return {"run": run, "file": file, "events": events}

@@ -1,4 +1,4 @@
-"""What a person would miss in a trace, each with the address at which to look."""
+"""Problems that are easy to overlook in a trace, each with its address."""
 
 import json
 from collections import defaultdict
@@ -13,8 +13,8 @@ from flowengine.trace.tally import total_tokens
 from flowengine.values import as_text
 from flowengine.views.tree import Node, Tree
 
-_OFTEN = 3
-_FLOOD_CHARACTERS = 20_000
+_MIN_REPEATS = 3
+_LARGE_RESULT_CHARACTERS = 20_000
 _CACHEABLE_TOKENS = 4096  # Shorter prompts may be below what a provider caches at all.
 _CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
 
@@ -28,8 +28,7 @@ class Finding:
 
 
 def findings(tree: Tree) -> list[Finding]:
-    """The kinds are repeated_call, failing_tool, large_result, cold_cache, cut_short,
-    retried_request and passed_over. The items of a `for_each` share one finding."""
+    """The items of a `for_each` share one finding."""
     nodes = list(tree.root.walk())
     calls = [node for node in nodes if node.result]
     agents = [node for node in nodes if any(child.kind == "turn" for child in node.children)]
@@ -44,7 +43,7 @@ def findings(tree: Tree) -> list[Finding]:
     ]
 
 
-#: A finding, with what it must share with another to be the same one.
+#: A finding, and the key by which duplicates are merged.
 _Keyed = tuple[object, Finding]
 
 
@@ -60,17 +59,13 @@ def _step_of(node: Node) -> str:
     return node.outline.id if node.outline else node.at
 
 
-def _calls_of(agent: Node) -> list[Node]:
-    return [call for turn in agent.children for call in turn.children if call.result]
-
-
 def _cut_short(agent: Node) -> Iterator[_Keyed]:
     for turn in agent.children:
         if turn.reply and turn.reply.stop_reason in _CUT_SHORT:
             why, asked = "the model's context window is full", turn.request
             if turn.reply.stop_reason == "max_tokens":
-                most = f" ({asked.max_tokens:,})" if asked else ""
-                why = f"it reached `max_tokens`{most}"
+                limit = f" ({asked.max_tokens:,})" if asked else ""
+                why = f"it reached `max_tokens`{limit}"
                 why += f", which `{asked.lowered_by}` lowered" if asked and asked.lowered_by else ""
             yield _step_of(agent), Finding("cut_short", turn.at, f"The reply was cut short: {why}.")
 
@@ -86,7 +81,7 @@ def _failing_tools(calls: list[Node]) -> Iterator[Finding]:
         failed = [(call, error) for call, error in made if error is not None]
         runs = groupby(made, key=lambda found: found[1] is not None)
         streak = max((len(list(run)) for is_failure, run in runs if is_failure), default=0)
-        if streak >= _OFTEN or (len(failed) >= 2 and len(failed) * 2 > len(made)):
+        if streak >= _MIN_REPEATS or (len(failed) >= 2 and len(failed) * 2 > len(made)):
             first, *rest = dict.fromkeys(call.at for call, _ in failed)
             share = f"{len(failed):,} of {counted(len(made), 'call')}"
             message = f"`{tool}` failed in {share}, last with: {one_line(failed[-1][1], 160)}"
@@ -95,10 +90,12 @@ def _failing_tools(calls: list[Node]) -> Iterator[Finding]:
 
 def _repeated_calls(agent: Node) -> Iterator[_Keyed]:
     same: dict[tuple[str | None, str], list[Node]] = defaultdict(list)
-    for call in _calls_of(agent):
-        same[call.tool, json.dumps(call.arguments, sort_keys=True)].append(call)
+    for turn in agent.children:
+        for call in turn.children:
+            if call.result:
+                same[call.tool, json.dumps(call.arguments, sort_keys=True)].append(call)
     for (tool, _), (first, *rest) in same.items():
-        if len(rest) + 1 >= _OFTEN:
+        if len(rest) + 1 >= _MIN_REPEATS:
             message = f"`{tool}` was called {len(rest) + 1:,} times with the same arguments"
             unchanged = all(call.output == first.output for call in rest)
             message += ", and gave the same result each time." if unchanged else "."
@@ -113,7 +110,7 @@ def _large_results(agent: Node) -> Iterator[_Keyed]:
             if call.result is None:
                 continue
             size, was_cut = len(shown_text(call.result)), call.result.excerpt is not None
-            if size < _FLOOD_CHARACTERS and not was_cut:
+            if size < _LARGE_RESULT_CHARACTERS and not was_cut:
                 continue
             message = f"`{call.tool}` put {counted(size, 'character')} into the context"
             if was_cut:
@@ -150,13 +147,9 @@ def _passed_over(nodes: list[Node]) -> Iterator[_Keyed]:
 
 
 def _retried_requests(nodes: list[Node]) -> Iterator[Finding]:
-    retried = [
-        event
-        for node in nodes
-        for event in node.events
-        if isinstance(event, ModelFailed) and event.retry_in is not None
-    ]
-    if len(retried) >= _OFTEN:
+    failed = (event for node in nodes for event in node.events if isinstance(event, ModelFailed))
+    retried = [event for event in failed if event.retry_in is not None]
+    if len(retried) >= _MIN_REPEATS:
         first, *rest = dict.fromkeys(event.at for event in retried)
         last = one_line(retried[-1].error, 160)
         message = f"{len(retried):,} model requests failed and were sent again, last after: {last}"

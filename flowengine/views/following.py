@@ -2,8 +2,6 @@
 
 import json
 import sys
-from collections.abc import Callable
-from typing import Any
 
 from flowengine.trace.events import Event
 from flowengine.trace.follow import Relay, follow
@@ -21,13 +19,13 @@ class _Lines(Observer):
             print(line, flush=True)
 
 
-async def follow_as_json(reference: str, show: Callable[[Any], None]) -> None:
+async def follow_as_json(reference: str) -> None:
     number = 0
     async for update in follow(*locate(reference)):
         for line in update.lines:
             number += 1
             try:
-                show(json.loads(line))
+                print(json.dumps(json.loads(line)), flush=True)
             except (ValueError, RecursionError):
                 print(f"Line {number} is damaged, and is left out.", file=sys.stderr)
         if update.is_at_rest:
@@ -35,7 +33,7 @@ async def follow_as_json(reference: str, show: Callable[[Any], None]) -> None:
 
 
 async def follow_as_progress(reference: str, quiet: bool) -> str:
-    """Gives the run's id, since `last` may name another by then."""
+    """Returns the run's id, since `last` may name another run by then."""
     store, run = locate(reference)
     if store.summary(run).status not in ACTIVE:
         return run

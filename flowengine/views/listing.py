@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from flowengine.trace.status import RunSummary
 from flowengine.views import wording
-from flowengine.views.styled import Line, Span, table
+from flowengine.views.styled import Line, Span, plain, table
 
 
 def run_table(runs: Iterable[RunSummary], width: int | None) -> list[Line]:
@@ -13,14 +13,8 @@ def run_table(runs: Iterable[RunSummary], width: int | None) -> list[Line]:
 
 
 def _row(run: RunSummary) -> list[Span]:
-    has_ended = run.turns is not None and run.total_tokens is not None
-    used = ["", "", ""]
-    if has_ended:
-        used = [f"{run.turns:,}", f"{run.total_tokens:,}", wording.cost(run.cost_usd)]
-    return [
-        (run.run, "bold"),
-        (wording.local_time(run.started)[:16], "dim"),
-        (run.name, ""),
-        wording.outcome(run.status, run.reason),
-        *((figure, "") for figure in used),
-    ]
+    used = plain("", "", "")
+    if run.turns is not None and run.total_tokens is not None:
+        used = plain(f"{run.turns:,}", f"{run.total_tokens:,}", wording.cost(run.cost_usd))
+    started, outcome = wording.local_time(run.started)[:16], wording.outcome(run.status, run.reason)
+    return [(run.run, "bold"), (started, "dim"), (run.name, ""), outcome, *used]

@@ -1,4 +1,4 @@
-"""Progress on a terminal: a frame that is redrawn, under a lone agent's finished calls."""
+"""Progress on a terminal: a frame that is redrawn, under a single agent's finished calls."""
 
 import threading
 import time
@@ -8,19 +8,19 @@ from contextlib import contextmanager
 from flowengine.trace import events as e
 from flowengine.trace.requests import reply_text
 from flowengine.views import wording
-from flowengine.views.branches import figures, with_figures
-from flowengine.views.dashboard import Dashboard, call_line, lone_agent
+from flowengine.views.dashboard import Dashboard, call_line, single_agent
 from flowengine.views.progress import Progress
 from flowengine.views.screen import Screen
 from flowengine.views.styled import Line, block
 from flowengine.views.tree import Node, Tree
+from flowengine.views.tree_rows import figures, with_figures
 
 _FRAME_SECONDS = 0.1
 _MAX_TEXT = 4000  # characters kept of a reply that is arriving
 
 
 class LiveProgress(Progress):
-    """A thread draws, so an event costs only its folding into the tree."""
+    """A separate thread draws, so handling an event only updates the tree."""
 
     def __init__(self, screen: Screen, stays: bool = True) -> None:
         """`stays`: whether the last frame is left on the screen."""
@@ -38,7 +38,7 @@ class LiveProgress(Progress):
     def event(self, event: e.Event) -> None:
         with self._lock:
             node = self._add(event)
-        if self._stays and (lines := self._lasting(event, node)):
+        if self._stays and (lines := self._permanent_lines(event, node)):
             self._screen.log(lines)
 
     def text(self, at: str, piece: str) -> None:
@@ -56,13 +56,13 @@ class LiveProgress(Progress):
             self._tree.forget_inside(node)
         return node
 
-    def _lasting(self, event: e.Event, node: Node) -> list[Line]:
+    def _permanent_lines(self, event: e.Event, node: Node) -> list[Line]:
         """The lines that an event leaves on the screen."""
         if isinstance(event, e.RunStarted | e.RunResumed) and (start := self._tree.start):
             return [[(start.name, "bold"), (f"  run {start.run}", "dim")]]
         if not isinstance(event, e.ModelReply | e.ToolFinished) or node.depth > 3:
             return []
-        if not (event.at.startswith("main/") and lone_agent(self._tree)):
+        if not (event.at.startswith("main/") and single_agent(self._tree)):
             return []
         width = self._screen.size[0]
         if isinstance(event, e.ToolFinished):
@@ -90,7 +90,7 @@ class LiveProgress(Progress):
     def shown(self) -> Iterator[None]:
         ended = threading.Event()
         painter = threading.Thread(target=self._animate, args=(ended,), daemon=True)
-        with self._screen.gathering():
+        with self._screen.capturing():
             self._screen.open()
             painter.start()
             try:

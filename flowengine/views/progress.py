@@ -21,7 +21,7 @@ class Progress(Observer):
 
     def event(self, event: e.Event) -> None:
         if line := addressed_line(event):
-            with suppress(OSError):  # A reader that has left must not end the run.
+            with suppress(OSError):  # A closed pipe must not end the run.
                 sys.stderr.write(f"{line}\n")
 
     @contextmanager
@@ -51,10 +51,8 @@ def plain_line(event: e.Event) -> str | None:
         case e.ModelFailed(retry_in=float(seconds)):
             return f"{one_line(event.error, 200)}; trying again in {seconds:.1f} s"
         case e.ToolStarted():
-            return (
-                f"{one_line(event.tool)} {one_line(as_text(event.arguments))}"
-                + ", reused" * event.reused
-            )
+            line = f"{one_line(event.tool)} {one_line(as_text(event.arguments))}"
+            return f"{line}, reused" if event.reused else line
         case e.ToolFinished() if event.outcome != "ok":
             return f"{one_line(event.tool)}: {event.outcome}: {one_line(as_text(event.output))}"
         case e.StepRetried():

@@ -9,7 +9,6 @@ from itertools import islice
 from flowengine.errors import Invalid
 from flowengine.text import counted, dollars
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import RunResumed, RunStarted
 from flowengine.trace.journal import timestamp
 from flowengine.trace.locate import locate
 from flowengine.trace.requests import reply_text
@@ -17,11 +16,11 @@ from flowengine.trace.state import pending_of
 from flowengine.trace.status import ACTIVE
 from flowengine.values import Json, as_text
 from flowengine.views import wording
-from flowengine.views.advice import advice_for, can_go_on, decision_commands
-from flowengine.views.branches import PIPED_WIDTH, Branches
+from flowengine.views.advice import advice_for, can_resume, decision_commands
 from flowengine.views.findings import Finding, findings
 from flowengine.views.styled import Line, block, fitted, wrapped
 from flowengine.views.tree import Node, Tree
+from flowengine.views.tree_rows import PIPED_WIDTH, TreeRows
 
 _MAX_LISTED = 10
 _MAX_OUTPUT_LINES = 8
@@ -95,16 +94,15 @@ class Report:
             yield from ([], [("Worth a look", "bold yellow")])
             yield from _finding_lines(found, width, unfold)
         yield []
-        flagged = {finding.at for finding in found}
-        branches = Branches(self.tree, flagged, unfold)
-        yield from branches.lines(self.tree.root, width, self.now)
-        if example := self._worth_opening(found):
+        rows = TreeRows(self.tree, {finding.at for finding in found}, unfold)
+        yield from rows.lines(self.tree.root, width, self.now)
+        if example := self._example_address(found):
             command = f"flow trace show {shlex.quote(self.reference)} --at {shlex.quote(example)}"
             yield from ([], [(f"In full: {command}", "dim")])
-        if branches.was_folded:
+        if rows.was_folded:
             yield [("Rows marked ⋮ are folded; --all shows them.", "dim")]
 
-    def _worth_opening(self, found: list[Finding]) -> str | None:
+    def _example_address(self, found: list[Finding]) -> str | None:
         end, nodes = self.tree.finished, self.tree.nodes
         cause = [end.cause.at] if end and end.cause else []
         cause += [str(item.get("at")) for item in self.pending]
@@ -117,9 +115,10 @@ class Report:
         text, style = wording.outcome(root.status, root.reason)
         name = self.tree.start.name if self.tree.start else ""
         yield [(text, f"bold {style}"), (f"  {name}", "bold"), (f"  run {self.run}", "dim")]
-        yield from block(root.error, width) if root.error else ()
-        can_resume, pending = can_go_on(self.trace), self.pending
-        if can_resume and not self.is_active:  # A command is not wrapped, so that it can be copied.
+        if root.error:
+            yield from block(root.error, width)
+        resumable, pending = can_resume(self.trace), self.pending
+        if resumable and not self.is_active:  # A command is not wrapped, so that it can be copied.
             for advice in advice_for(end, self.reference):
                 yield from block(str(advice), None)
         for item in pending[:_MAX_LISTED]:
@@ -129,7 +128,9 @@ class Report:
             yield fitted([(f"  {item.get('at')}  ", "blue"), *about], width or PIPED_WIDTH)
         if len(pending) > _MAX_LISTED:
             yield [(f"  and {len(pending) - _MAX_LISTED:,} more", "dim")]
-        for kind in dict.fromkeys(str(item.get("kind")) for item in pending if can_resume):
+        if not resumable:
+            return
+        for kind in dict.fromkeys(str(item.get("kind")) for item in pending):
             commands = decision_commands(kind, self.reference, "ADDRESS" if pending[1:] else None)
             for number, command in enumerate(commands):
                 yield [(f"  {'or' if number else 'Go on with':>10}: {command}", "")]
@@ -144,9 +145,7 @@ class Report:
         if start:
             commit = start.commit and f"commit {start.commit[:8]}"
             given = [f"--model {start.model}"] if start.model else []
-            for event in tree.root.events:
-                if isinstance(event, RunStarted | RunResumed):
-                    given += [f"--set {pair}" for pair in event.overrides]
+            given += [f"--set {pair}" for pair in tree.overrides]
             facts["Workflow"] = wording.dotted(start.workflow, commit, " ".join(given))
             facts["Fork of"] = wording.dotted(start.forked_from, start.forked_at)
             facts["Labels"] = wording.pairs(start.labels)
@@ -156,17 +155,18 @@ class Report:
             label = "Last text" if tree.root.status == "stopped" else "Output"
             facts[label] = wording.whole(output) if unfold else as_text(output)
         for label, text in facts.items():
+            if not text:
+                continue
             lines = wrapped(text, max(10, width - 10) if width else None if unfold else 1000)
-            shown = islice(lines, None if unfold else _MAX_OUTPUT_LINES)
-            for number, line in enumerate(shown if text else ()):
+            for number, line in enumerate(islice(lines, None if unfold else _MAX_OUTPUT_LINES)):
                 yield [(("" if number else label).ljust(10), "dim"), (line, "")]
-            if text and next(lines, None) is not None:
+            if next(lines, None) is not None:
                 yield [(" " * 10 + "… --all shows the rest.", "dim")]
 
     def _used(self) -> str:
         summary, limits = self.summary(), self.tree.limits
         tokens = f"{summary['usage'].get('total_tokens', 0):,}"
-        spent = "cost unknown" if summary["cost_usd"] is None else dollars(summary["cost_usd"])
+        spent = wording.cost(summary["cost_usd"], "cost unknown")
         if isinstance(budget := limits.get("token_budget"), int):
             tokens += f" of {budget:,}"
         if isinstance(budget := limits.get("cost_budget"), int | float):

@@ -1,4 +1,4 @@
-"""A terminal with a frame at its foot that is redrawn, and lines that scroll above it."""
+"""A terminal with a redrawn frame at the bottom, and lines that scroll above it."""
 
 import os
 import threading
@@ -13,7 +13,7 @@ from rich.style import Style
 from flowengine.text import printable
 from flowengine.views.styled import Line, fitted
 
-_WIDEST = 120
+_MAX_WIDTH = 120
 _MAX_HELD = 10_000  # pieces, after which printing goes on even during a question
 _MAX_LINE_LENGTH = 65_536
 _END = b"\0flowengine: end of prints\0\n"
@@ -26,18 +26,18 @@ def _segments(lines: Iterable[Line]) -> Iterator[Segment]:
 
 
 class Screen:
-    """Any thread may call it. A terminal that has gone away is no error."""
+    """Thread-safe. Errors from a closed terminal are ignored."""
 
-    def __init__(self, descriptor: int, gathers_prints: bool = False) -> None:
-        """`gathers_prints`: what tools and their children write goes above the frame too."""
+    def __init__(self, descriptor: int, captures_prints: bool = False) -> None:
+        """`captures_prints`: what tools and their children write goes above the frame too."""
         self._descriptor = os.dup(descriptor)
         file = open(self._descriptor, "w", encoding="utf-8", errors="replace")  # noqa: SIM115
         self._console = Console(file=file, force_terminal=True, markup=False, highlight=False)
-        self._gathers_prints = gathers_prints
+        self._captures_prints = captures_prints
         self._lock = threading.RLock()
         self._live: Live | None = None
         self._held: list[Segment] = []
-        self._unended = b""  # a print's last line so far, such as a download's progress bar
+        self._partial_line = b""  # a print's last line so far, such as a download's progress bar
         self._pipe: int | None = None
         self._outputs: dict[int, int] = {}
         self._drained = threading.Event()
@@ -49,7 +49,7 @@ class Screen:
         with suppress(OSError):
             columns, rows = os.get_terminal_size(self._descriptor)
         self._console.size = columns, rows = columns or 80, rows or 24
-        return min(columns - 1, _WIDEST), max(1, rows - 3)
+        return min(columns - 1, _MAX_WIDTH), max(1, rows - 3)
 
     def log(self, lines: Iterable[Line]) -> None:
         """They appear with the next frame."""
@@ -59,16 +59,19 @@ class Screen:
     def draw(self, frame: list[Line]) -> None:
         with self._lock, suppress(OSError):
             if self._live:
-                width, unended = self.size[0], _as_shown(self._unended)
-                lines = [[(unended, "dim")], *frame] if unended else frame
+                width, partial = self.size[0], _as_shown(self._partial_line)
+                lines = [[(partial, "dim")], *frame] if partial else frame
                 segments = list(_segments(fitted(line, width) for line in lines))
                 self._live.update(Segments(segments[:-1]))
-                self._flush() if self._held else self._live.refresh()
+                if self._held:
+                    self._flush()
+                else:
+                    self._live.refresh()
 
     def open(self) -> None:
         with self._lock, suppress(OSError):
             # Windows' console streams cannot be pointed at a pipe, so there rich wraps them.
-            wraps = self._gathers_prints and os.name == "nt"
+            wraps = self._captures_prints and os.name == "nt"
             self._live = Live(
                 Segments([]),
                 console=self._console,
@@ -89,9 +92,9 @@ class Screen:
             live, self._live = self._live, None
             if live:
                 live.stop()
-            if self._unended:
-                self._held += [Segment(_as_shown(self._unended)), Segment.line()]
-                self._unended = b""
+            if self._partial_line:
+                self._held += [Segment(_as_shown(self._partial_line)), Segment.line()]
+                self._partial_line = b""
             self._flush()
 
     def _hold(self, segments: Iterable[Segment]) -> None:
@@ -106,11 +109,11 @@ class Screen:
             self._console.print(Segments(held), end="", crop=False)
 
     @contextmanager
-    def gathering(self) -> Iterator[None]:
-        if self._gathers_prints and os.name != "nt":
+    def capturing(self) -> Iterator[None]:
+        if self._captures_prints and os.name != "nt":
             source, self._pipe = os.pipe()
             self._outputs = {number: os.dup(number) for number in (1, 2)}
-            threading.Thread(target=self._gather, args=(source,), daemon=True).start()
+            threading.Thread(target=self._capture, args=(source,), daemon=True).start()
         try:
             yield
         finally:
@@ -129,14 +132,14 @@ class Screen:
             os.write(self._pipe, _END)
             self._drained.wait(2)
 
-    def _gather(self, source: int) -> None:
+    def _capture(self, source: int) -> None:
         with open(source, "rb", buffering=0) as pipe:
             while data := pipe.read(_MAX_LINE_LENGTH):
                 with self._lock:
-                    data = self._unended + data
-                    *lines, self._unended = data.replace(_END, b"").split(b"\n")
-                    if len(self._unended) > _MAX_LINE_LENGTH:
-                        lines, self._unended = [*lines, self._unended], b""
+                    data = self._partial_line + data
+                    *lines, self._partial_line = data.replace(_END, b"").split(b"\n")
+                    if len(self._partial_line) > _MAX_LINE_LENGTH:
+                        lines, self._partial_line = [*lines, self._partial_line], b""
                     for line in lines:
                         self._hold([Segment(_as_shown(line)), Segment.line()])
                     if self._pipe is None:  # A child that outlives the run still prints.

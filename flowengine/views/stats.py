@@ -1,4 +1,4 @@
-"""Many runs added up: cost, latency, the cache, tool errors and stop reasons."""
+"""Totals over many runs: cost, latency, the cache, tool errors and stop reasons."""
 
 import math
 from collections import Counter, defaultdict
@@ -13,19 +13,19 @@ from flowengine.trace.store import TraceStore
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
 from flowengine.views import wording
-from flowengine.views.styled import Line, Span, block, table
+from flowengine.views.styled import Line, Span, block, plain, table
 from flowengine.views.tree import Tree
 
 _MAX_ROWS = 20
+_RANKS = {"median": 0.5, "p95": 0.95, "max": 1.0}
 
 
 def _spread(values: Sequence[float]) -> Json:
     """Percentiles are by nearest rank, so each is a value that occurred."""
     ordered = sorted(values)
-    ranks = {"median": 0.5, "p95": 0.95, "max": 1.0}
     found = {
         name: round(ordered[math.ceil(share * len(ordered)) - 1], 10) if ordered else None
-        for name, share in ranks.items()
+        for name, share in _RANKS.items()
     }
     return {"total": round(sum(ordered), 10), **found}
 
@@ -59,7 +59,7 @@ class _Group:
 class Stats:
     """What a fork reused was counted with its source, and is left out."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: TraceStore, runs: Sequence[RunSummary]) -> None:
         self._all = _Group()
         self._workflows: dict[str, _Group] = defaultdict(_Group)
         self._models: dict[str, _Group] = defaultdict(_Group)
@@ -67,12 +67,14 @@ class Stats:
         self._outcomes: Counter[tuple[str, str | None]] = Counter()
         self._stop_reasons: Counter[str] = Counter()
         self.damaged: list[str] = []
+        for run in runs:
+            try:
+                trace = store.read(run.run)
+            except Invalid:  # It has a newer format, or was deleted meanwhile.
+                trace = Trace(run.run)
+            self._add(run, trace)
 
-    @property
-    def runs(self) -> int:
-        return self._all.count
-
-    def add(self, run: RunSummary, trace: Trace) -> None:
+    def _add(self, run: RunSummary, trace: Trace) -> None:
         tree = Tree(trace.events)
         self._outcomes[run.status, run.reason] += 1
         if trace.damage or not trace.events:
@@ -81,14 +83,15 @@ class Stats:
             group.count += 1
             group.errors += run.status != "completed"
             group.spend(tree.root.tally)
-            group.seconds += [tree.root.seconds] if tree.finished else []
+            if tree.finished:
+                group.seconds.append(tree.root.seconds)
         for event in trace.events:
             if isinstance(event, e.ToolFinished) and not event.reused:
                 tool = self._tools[event.tool]
                 tool.count += 1
                 tool.errors += event.outcome in e.FAILED_OUTCOMES
-                has_run = event.outcome in ("ok", "error", "timeout", "lost")
-                tool.seconds += [event.seconds] if has_run else []
+                if event.outcome in ("ok", "error", "timeout", "lost"):  # The tool ran.
+                    tool.seconds.append(event.seconds)
             elif isinstance(event, e.ModelReply | e.ModelFailed):
                 asked = tree.nodes[event.at].request
                 self._add_try(asked.model if asked else "unknown", event)
@@ -109,9 +112,8 @@ class Stats:
 
     def as_json(self) -> Json:
         def ranked(groups: dict[str, _Group]) -> list[tuple[str, _Group]]:
-            return sorted(
-                groups.items(), key=lambda g: (-sum(g[1].costs), -g[1].errors, -g[1].count)
-            )
+            rank = {name: (-sum(g.costs), -g.errors, -g.count) for name, g in groups.items()}
+            return sorted(groups.items(), key=lambda item: rank[item[0]])
 
         return {
             "runs": self._all.count,
@@ -147,102 +149,74 @@ class Stats:
             rate and f"{rate} of input cached",
         )
         yield from block(headline, width, "", "bold")
-        for head, rows in _tables(found):
+        for head, rows in _tables(found).items():
             if rows:
                 yield []
                 yield from table(head, rows[:_MAX_ROWS], width)
             if len(rows) > _MAX_ROWS:
                 yield [(f"and {len(rows) - _MAX_ROWS:,} more, which --json lists", "dim")]
-        notes = []
         if found["cost_unknown"]:
-            notes.append(f"+ leaves out {counted(found['cost_unknown'], 'run')} of unknown cost.")
+            note = f"+ leaves out {counted(found['cost_unknown'], 'run')} of unknown cost."
+            yield from ([], *block(note, width, "", "yellow"))
         if self.damaged:
-            notes.append(f"Damaged, and counted as far as can be read: {listed(self.damaged)}.")
-        for note in notes:
+            note = f"Damaged, and counted as far as can be read: {listed(self.damaged)}."
             yield from ([], *block(note, width, "", "yellow"))
 
 
-def stats_of(store: TraceStore, runs: Sequence[RunSummary]) -> Stats:
-    stats = Stats()
-    for run in runs:
-        try:
-            trace = store.read(run.run)
-        except Invalid:  # It is of a later format, or was deleted meanwhile.
-            trace = Trace(run.run)
-        stats.add(run, trace)
-    return stats
-
-
 def _total_cost(group: Json) -> str:
-    if group["cost_unknown"] and group["cost_usd"]["max"] is None:
-        return "cost unknown"
-    return dollars(group["cost_usd"]["total"]) + "+" * bool(group["cost_unknown"])
+    total = dollars(group["cost_usd"]["total"])
+    if group["cost_unknown"]:
+        return "cost unknown" if group["cost_usd"]["max"] is None else f"{total}+"
+    return total
 
 
-def _plain(*texts: str) -> list[Span]:
-    return [(text, "") for text in texts]
+def _percentiles(spread: Json, formatter: Callable[[float], str], *names: str) -> list[Span]:
+    return plain(*("" if spread[name] is None else formatter(spread[name]) for name in names))
 
 
-def _ranks(spread: Json, spell: Callable[[float], str], *names: str) -> list[Span]:
-    return _plain(*("" if spread[name] is None else spell(spread[name]) for name in names))
+def _tables(found: Json) -> dict[tuple[str, ...], list[list[Span]]]:
+    """The rows of each table, by its headings."""
 
+    def latency(group: Json) -> list[Span]:
+        return _percentiles(group["seconds"], wording.duration, "median", "p95")
 
-def _tables(found: Json) -> Iterator[tuple[Sequence[str], list[list[Span]]]]:
     def calls(name: str, group: Json) -> list[Span]:
         errors = group["errors"]
-        share = f"{errors:,} ({errors / group['calls']:.0%})"
-        return [
-            *_plain(name, f"{group['calls']:,}"),
-            (share, "red") if errors else ("0", "dim"),
-            *_ranks(group["seconds"], wording.duration, "median", "p95"),
-        ]
+        share = (f"{errors:,} ({errors / group['calls']:.0%})", "red") if errors else ("0", "dim")
+        return [*plain(name, f"{group['calls']:,}"), share, *latency(group)]
 
     def spent(group: Json) -> list[Span]:
         tokens = f"{group['usage']['total_tokens']:,}"
-        return _plain(tokens, wording.percent(group["cache_hit_rate"]), _total_cost(group))
+        return plain(tokens, wording.percent(group["cache_hit_rate"]), _total_cost(group))
+
+    def workflow(name: str, group: Json) -> list[Span]:
+        completed = f"{group['completed'] / group['runs']:.0%}"
+        return [*plain(name, f"{group['runs']:,}", completed), *latency(group), *spent(group)]
 
     def shared(number: int, total: int) -> list[Span]:
         return [(f"{number:,}", ""), (f"{number / total:.0%}", "dim")]
 
     timing, spending = (">median?", ">p95?"), (">tokens?", ">cached?", ">cost")
-    yield (
-        ("outcome~", ">runs", ">"),
-        [
+    replies = sum(found["stop_reasons"].values())
+    return {
+        ("outcome~", ">runs", ">"): [
             [wording.outcome(row["status"], row["reason"]), *shared(row["runs"], found["runs"])]
             for row in found["outcomes"]
         ],
-    )
-    yield (
-        ("each run", ">median", ">p95", ">max"),
-        [
-            [(label, ""), *_ranks(found[key], spell, "median", "p95", "max")]
-            for label, key, spell in (
-                ("time", "seconds", wording.duration),
-                ("cost", "cost_usd", dollars),
-            )
+        ("each run", ">median", ">p95", ">max"): [
+            [("time", ""), *_percentiles(found["seconds"], wording.duration, *_RANKS)],
+            [("cost", ""), *_percentiles(found["cost_usd"], dollars, *_RANKS)],
         ],
-    )
-    yield (
-        ("workflow~", ">runs", ">completed", *timing, *spending),
-        [
-            [
-                *_plain(name, f"{group['runs']:,}", f"{group['completed'] / group['runs']:.0%}"),
-                *_ranks(group["seconds"], wording.duration, "median", "p95"),
-                *spent(group),
-            ]
-            for name, group in found["workflows"].items()
+        ("workflow~", ">runs", ">completed", *timing, *spending): [
+            workflow(name, group) for name, group in found["workflows"].items()
         ],
-    )
-    yield (
-        ("model~", ">calls", ">errors", *timing, *spending),
-        [[*calls(name, group), *spent(group)] for name, group in found["models"].items()],
-    )
-    yield (
-        ("tool~", ">calls", ">errors", *timing),
-        [calls(name, group) for name, group in found["tools"].items()],
-    )
-    replies = sum(found["stop_reasons"].values())
-    yield (
-        ("stop reason~", ">replies", ">"),
-        [[(name, ""), *shared(n, replies)] for name, n in found["stop_reasons"].items()],
-    )
+        ("model~", ">calls", ">errors", *timing, *spending): [
+            [*calls(name, group), *spent(group)] for name, group in found["models"].items()
+        ],
+        ("tool~", ">calls", ">errors", *timing): [
+            calls(name, group) for name, group in found["tools"].items()
+        ],
+        ("stop reason~", ">replies", ">"): [
+            [(name, ""), *shared(n, replies)] for name, n in found["stop_reasons"].items()
+        ],
+    }

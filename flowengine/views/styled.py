@@ -12,6 +12,10 @@ _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34,
 _MIN_COLUMN = 8
 
 
+def plain(*texts: str) -> list[Span]:
+    return [(text, "") for text in texts]
+
+
 def _safe(text: str) -> str:
     return text if text.isprintable() else printable(text).replace("\n", " ").expandtabs(4)
 
@@ -50,7 +54,7 @@ def fitted(line: Line, width: int, *, pad: bool = False) -> Line:
 
 
 def wrapped(text: str, width: int | None) -> Iterator[str]:
-    """The lines of a text, broken at spaces where they can be. None breaks none."""
+    """The lines of a text, broken at spaces where they can be. A width of None wraps nothing."""
     for line in printable(text).expandtabs(4).split("\n"):
         start = 0
         while width and (head := _head(line[start : start + width], max(2, width))):
@@ -68,18 +72,18 @@ def block(text: str, width: int | None, indent: str = "  ", style: str = "") -> 
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[Span]], width: int | None) -> list[Line]:
-    """A heading that begins with `>` is of figures. One that ends with `~` gives way, and one
-    that ends with `?` is dropped, the last first, where the table is too wide."""
+    """A heading that begins with `>` is right-aligned. If the table is too wide, columns whose
+    headings end with `~` shrink, and those that end with `?` are dropped, the last first."""
     grid = [[(name.strip(">~?"), "dim") for name in head], *rows]
     sizes = {n: max(width_of([row[n]]) for row in grid) for n in range(len(head))}
 
     def excess() -> int:
         return sum(sizes.values()) + 2 * (len(sizes) - 1) - width if width else 0
 
-    def squeeze(least: int) -> None:
+    def squeeze(minimum: int) -> None:
         for n in sizes:
             if head[n].endswith("~") and excess() > 0:
-                sizes[n] = max(min(least, sizes[n]), sizes[n] - excess())
+                sizes[n] = max(min(minimum, sizes[n]), sizes[n] - excess())
 
     squeeze(3 * _MIN_COLUMN)
     for n in reversed(range(len(head))):
@@ -92,15 +96,14 @@ def table(head: Sequence[str], rows: Iterable[Sequence[Span]], width: int | None
         for n, size in sizes.items():
             cell = fitted([row[n]], size)
             gap = (" " * (size - width_of(cell)), "")
-            line += (
-                [gap, *cell, ("  ", "")] if head[n].startswith(">") else [*cell, gap, ("  ", "")]
-            )
+            line += [gap, *cell] if head[n].startswith(">") else [*cell, gap]
+            line.append(("  ", ""))
         lines.append(line[:-1])
     return lines
 
 
-def painted(line: Line, colour: bool) -> str:
-    """The one way from a line to the terminal, which is why it is made safe here."""
+def rendered(line: Line, colour: bool) -> str:
+    """Every printed line passes through here, so this is where control codes are escaped."""
     pieces = []
     for text, style in line:
         codes = ";".join(str(_CODES[word]) for word in style.split()) if colour else ""

@@ -17,17 +17,17 @@ _STATUS_OF_OUTCOME = {"ok": "completed", "skipped": "skipped", "denied": "denied
 
 
 class Node:
-    """One address. Defaults stand on the class, since most nodes use few of them.
+    """One address. Defaults are class attributes, since most nodes use few of them.
 
     `status` is a RunStatus or a StepStatus, or `running`, `denied` (a call) or `unfinished` (the
-    trace holds no end). Where an address recurs, the last try is in force and all are paid for.
+    trace has no end for it). If an address is retried, the last try counts, but all are billed.
     """
 
     status = "unfinished"
     reason: str | None = None  # a limit, a kind of wait, a stop reason or a call's outcome
     error: str | None = None
     output: Any = None  # of a run, step or call; the text of a message
-    started = ended = 0.0  # since the epoch
+    started = 0.0  # since the epoch
     begin = end = 0.0  # on `Tree.clock`, which leaves out pauses
     seconds = 0.0  # spent on it, over all tries; see `Tree.seconds` for one that still runs
     reused = False  # taken from the run that this one forks
@@ -66,11 +66,16 @@ class Node:
 
     @property
     def failed_tries(self) -> list[e.ModelFailed | e.StepRetried]:
-        """Its tries that failed."""
         return [event for event in self.events if isinstance(event, e.ModelFailed | e.StepRetried)]
 
+    @property
+    def prompts(self) -> list[Json]:
+        """The user messages that a turn added to the conversation."""
+        tries = [event.added for event in self.events if isinstance(event, e.ModelRequested)]
+        return [entry for entry in next(filter(None, reversed(tries)), []) if "text" in entry]
+
     def walk(self) -> Iterator["Node"]:
-        """Itself and all inside it, each before its children."""
+        """This node and its descendants, in pre-order."""
         stack = [self]
         while stack:
             yield (node := stack.pop())
@@ -88,6 +93,7 @@ class Tree:
         self.outline: dict[str, e.StepOutline] = {}
         self.parts: Json = {}
         self.limits: Json = {}
+        self.overrides: list[str] = []  # each `--set`, of the start and of every resume
         self.resumes = 0
         self.clock = Clock()
         self.running: dict[Node, float] = {}  # with the clock when each last began
@@ -139,10 +145,8 @@ class Tree:
                 self._end(node, _STATUS_OF_OUTCOME.get(event.outcome, "failed"))
                 node.tool, node.result, node.reused = event.tool, event, event.reused
                 node.arguments = node.arguments if event.arguments is None else event.arguments
-                node.output, node.reason = (
-                    event.output,
-                    None if event.outcome == "ok" else event.outcome,
-                )
+                node.output = event.output
+                node.reason = None if event.outcome == "ok" else event.outcome
             case e.Waiting():
                 node.waiting, node.decided, node.reason = event, None, event.kind
                 if event.tool:
@@ -160,7 +164,7 @@ class Tree:
         return node
 
     def settle(self, status: str) -> None:
-        """After the last event of a stored trace, whose status only its store can tell."""
+        """Apply a stored run's status, which its events alone do not determine."""
         if status != "running":
             self.abandon()
         if status != self.root.status:
@@ -168,7 +172,7 @@ class Tree:
             self.root.reason = self.root.error = self.root.output = None
 
     def abandon(self, status: str = "unfinished") -> None:
-        """End what still runs. For a trace whose process is gone."""
+        """End every node that is still running."""
         for node in list(self.running):
             self._end(node, status)
 
@@ -178,6 +182,12 @@ class Tree:
             return node.seconds
         since_last = max(0.0, now - self.clock.last_time) if now else 0.0
         return node.seconds + self.clock.seconds - self.running[node] + since_last
+
+    def nearest(self, at: str) -> Node:
+        """The node at an address, or else its closest ancestor."""
+        while at not in self.nodes:
+            at = e.parent_of(at)
+        return self.nodes[at]
 
     def not_started(self, node: Node) -> list[e.StepOutline]:
         """The steps declared directly inside a node that the trace does not mention."""
@@ -214,9 +224,9 @@ class Tree:
         node = self.nodes[at]
         for at in reversed(missing):
             parent, node = node, Node(at, "item" if at.endswith("]") else "step", node)
-            node.started = node.ended = self.clock.last_time
+            node.started = self.clock.last_time
             node.begin = node.end = self.clock.seconds
-            if numbered := _NUMBERED.fullmatch(node.name):  # A step so named says so itself.
+            if numbered := _NUMBERED.fullmatch(node.name):  # `_enter_step` corrects a namesake.
                 node.kind = numbered[1]  # type: ignore[assignment]
             self.nodes[at] = node
             parent.children.append(node)
@@ -237,7 +247,7 @@ class Tree:
 
     def _end(self, node: Node, status: str) -> None:
         node.seconds += self.clock.seconds - self.running.pop(node, self.clock.seconds)
-        node.ended, node.end = self.clock.last_time, self.clock.seconds
+        node.end = self.clock.seconds
         self._set_status(node, status)
 
     def _pay(self, event: e.Event, node: Node | None) -> None:
@@ -247,6 +257,7 @@ class Tree:
 
     def _open(self, event: e.RunStarted | e.RunResumed) -> None:
         self.limits, self.finished = event.limits or self.limits, None
+        self.overrides += event.overrides
         self.outline |= {step.id: step for step in event.outline}
         self._begin(self.root)
 

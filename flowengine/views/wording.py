@@ -1,4 +1,4 @@
-"""How the terminal views spell statuses, times, figures and calls."""
+"""How the terminal views format statuses, times, figures and calls."""
 
 import json
 import re
@@ -32,9 +32,13 @@ def mark(status: str) -> Span:
     return f"{sign} ", style
 
 
+def with_reason(status: str, reason: str | None) -> str:
+    return f"{status} ({reason})" if reason else status
+
+
 def outcome(status: str, reason: str | None) -> Span:
     sign, style = mark(status)
-    return sign + status + (f" ({reason})" if reason else ""), style
+    return sign + with_reason(status, reason), style
 
 
 def duration(seconds: float) -> str:
@@ -46,9 +50,9 @@ def duration(seconds: float) -> str:
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
-def limit(spelled: str) -> str:
+def limit(text: str) -> str:
     """A round figure without its zeros: `$0.50` and `10m`, not `$0.5000` and `10m00s`."""
-    return re.sub(r"(?<=\.\d\d)00$|(?<=[mh])00[sm]$|\.0(?=s$)", "", spelled)
+    return re.sub(r"(?<=\.\d\d)00$|(?<=[mh])00[sm]$|\.0(?=s$)", "", text)
 
 
 def local_time(stamp: str) -> str:
@@ -58,8 +62,8 @@ def local_time(stamp: str) -> str:
         return stamp
 
 
-def cost(amount: float | None) -> str:
-    return "unknown" if amount is None else dollars(amount)
+def cost(amount: float | None, unknown: str = "unknown") -> str:
+    return unknown if amount is None else dollars(amount)
 
 
 def cache_hit_rate(usage: dict[str, int]) -> float | None:

@@ -5,7 +5,7 @@ from flowengine.trace.codec import Trace, to_line
 from flowengine.trace.journal import timestamp
 from flowengine.trace.tally import Tally
 from flowengine.views.report import Report
-from flowengine.views.styled import painted
+from flowengine.views.styled import rendered
 
 NOON = 1_767_268_800  # 2026-01-01, UTC
 
@@ -75,4 +75,4 @@ class Story:
 
 
 def plain(lines):
-    return "\n".join(painted(line, colour=False) for line in lines)
+    return "\n".join(rendered(line, colour=False) for line in lines)

@@ -11,14 +11,14 @@ from flowengine.cli import completion, options
 def command(a: str, b: str, unfold: bool, as_json: bool) -> None:
     """Compare two runs, from their first difference on.
 
-    B is `last` by default. Ids, timings and token counts are no difference.
+    B is `last` by default. Ids, timings and token counts are ignored.
     """
     from flowengine.cli.trace import output
-    from flowengine.views.contrast import Contrast
+    from flowengine.views.diff_report import DiffReport
     from flowengine.views.report import Report
 
-    contrast = Contrast(Report.of(a), Report.of(b))
+    report = DiffReport(Report.of(a), Report.of(b))
     if as_json:
-        output.print_json(contrast.as_json())
+        output.print_json(report.as_json())
     else:
-        output.print_lines(contrast.lines(output.width(), unfold))
+        output.print_lines(report.lines(output.width(), unfold))

@@ -1,10 +1,10 @@
 import click
 
-from flowengine.cli import completion, options
+from flowengine.cli import options
 
 
 @click.command("export")
-@click.argument("run", default="last", shell_complete=completion.runs)
+@options.run_or_last
 @click.option(
     "--endpoint",
     metavar="URL",

@@ -1,10 +1,11 @@
 """The options that choose runs, which `list`, `stats` and `prune` share."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from flowengine.cli.options import F
+from flowengine.cli.options import combined
 
 if TYPE_CHECKING:
     from flowengine.trace.selection import Selection
@@ -12,49 +13,29 @@ if TYPE_CHECKING:
 _STATUSES = ("completed", "failed", "stopped", "waiting", "interrupted", "diverged")
 _STATUSES_WITHOUT_END = ("queued", "running", "unfinished", "damaged")
 
-_BY_KIND = [
-    click.option(
+
+def _filter(flag: str, name: str, metavar: str, which: str, **more: Any) -> Callable[[Any], Any]:
+    text = f"Only runs {which}."
+    return click.option(flag, name, multiple=True, metavar=metavar, help=text, **more)
+
+
+by_kind = combined(
+    _filter(
         "--status",
         "statuses",
-        multiple=True,
-        metavar="STATUS",
+        "STATUS",
+        "with this status, such as failed, stopped, waiting or running",
         type=click.Choice([*_STATUSES, *_STATUSES_WITHOUT_END], case_sensitive=False),
-        help="Only runs with this status, such as failed, stopped, waiting or running.",
     ),
-    click.option(
-        "--reason",
-        "reasons",
-        multiple=True,
-        metavar="REASON",
-        help="Only runs that ended for this reason, such as max_turns.",
-    ),
-    click.option(
-        "--workflow",
-        "workflows",
-        multiple=True,
-        metavar="NAME",
-        help="Only runs of the workflow with this name or file.",
-    ),
-    click.option(
-        "--label", "labels", multiple=True, metavar="NAME=VALUE", help="Only runs with this label."
-    ),
-]
-_BY_TIME = [
+    _filter("--reason", "reasons", "REASON", "that ended for this reason, such as max_turns"),
+    _filter("--workflow", "workflows", "NAME", "of the workflow with this name or file"),
+    _filter("--label", "labels", "NAME=VALUE", "with this label"),
+)
+by_kind_and_time = combined(
+    by_kind,
     click.option("--since", metavar="WHEN", help="Only runs started since: 12h, 7d, 2026-03-01."),
     click.option("--until", metavar="WHEN", help="Only runs started before this age or date."),
-]
-
-
-def by_kind(command: F) -> F:
-    for option in reversed(_BY_KIND):
-        command = option(command)
-    return command
-
-
-def by_kind_and_time(command: F) -> F:
-    for option in reversed(_BY_TIME):
-        command = option(command)
-    return by_kind(command)
+)
 
 
 def selection(

@@ -10,14 +10,14 @@ from typing import Any
 
 import click
 
-from flowengine.views.styled import Line, painted
+from flowengine.views.styled import Line, rendered
 
-_WIDEST = 140  # Beyond this, figures stand too far from their rows.
+_MAX_WIDTH = 140  # Beyond this, figures are too far from their rows.
 
 
 def width() -> int | None:
     """None for a pipe."""
-    return min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else None
+    return min(shutil.get_terminal_size().columns, _MAX_WIDTH) if sys.stdout.isatty() else None
 
 
 def print_lines(lines: Iterable[Line]) -> None:
@@ -25,13 +25,9 @@ def print_lines(lines: Iterable[Line]) -> None:
     colour = not os.environ.get("NO_COLOR") and (is_capable or bool(os.environ.get("FORCE_COLOR")))
     rest = iter(lines)
     while some := list(islice(rest, 500)):
-        click.echo("\n".join(painted(line, colour) for line in some), color=True)
+        click.echo("\n".join(rendered(line, colour) for line in some), color=True)
 
 
 def print_json(value: Any) -> None:
-    """In ASCII, so that no text in it can steer a terminal."""
+    """In ASCII, so that no control character reaches a terminal."""
     click.echo(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
-
-
-def print_json_line(value: Any) -> None:
-    click.echo(json.dumps(value))

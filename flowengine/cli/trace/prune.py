@@ -5,7 +5,7 @@ import click
 from flowengine.cli import options
 from flowengine.cli.trace import filters
 
-_WHY_SPARED = {
+_WHY_KEPT = {
     "running": "still running",
     "waiting": "waiting for a person (--status waiting deletes those)",
     "queued": "that a server or worker is yet to finish (--status queued deletes those)",
@@ -16,9 +16,7 @@ _WHY_SPARED = {
 
 @click.command("prune")
 @click.option("--older-than", metavar="WHEN", help="Only runs idle since: 30d, 2026-03-01.")
-@click.option(
-    "--keep", type=click.IntRange(0), metavar="N", help="Keep the last N of the runs that fit."
-)
+@click.option("--keep", type=click.IntRange(0), metavar="N", help="Keep the last N matching runs.")
 @filters.by_kind
 @click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
 @options.as_json
@@ -27,7 +25,7 @@ def command(
 ) -> None:
     """Delete old runs.
 
-    It never deletes a running run, and one that waits for a person only with --status waiting.
+    It never deletes a running run. A waiting or queued run is deleted only with its --status.
     """
     from collections import Counter
 
@@ -52,4 +50,4 @@ def command(
         output.print_lines([*run_table(done.deleted, output.width()), []])
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(done.deleted), 'run')}.")
     for why, number in Counter(done.spared.values()).items():
-        click.echo(f"Kept {counted(number, 'run')} {_WHY_SPARED[why]}.")
+        click.echo(f"Kept {counted(number, 'run')} {_WHY_KEPT[why]}.")

@@ -14,13 +14,13 @@ def command(as_json: bool, **given: Any) -> None:
     from flowengine.cli.trace import output
     from flowengine.text import printable
     from flowengine.trace.locate import default_store
-    from flowengine.views.stats import stats_of
+    from flowengine.views.stats import Stats
 
     store = default_store()
-    stats = stats_of(store, list(filters.selection(**given).of(store.summaries())))
+    runs = list(filters.selection(**given).of(store.summaries()))
     if as_json:
-        output.print_json(stats.as_json())
-    elif stats.runs:
-        output.print_lines(stats.lines(output.width()))
+        output.print_json(Stats(store, runs).as_json())
+    elif runs:
+        output.print_lines(Stats(store, runs).lines(output.width()))
     else:
         click.echo(printable(f"There are no runs in {store} to add up."), err=True)

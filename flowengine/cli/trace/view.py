@@ -4,7 +4,7 @@ from flowengine.cli import completion, options
 
 
 @click.command("view")
-@click.argument("run", default="last", shell_complete=completion.runs)
+@options.run_or_last
 @click.argument("other", required=False, shell_complete=completion.runs)
 @click.option("-o", "--output", type=options.FILE, help="Write the page here, and open nothing.")
 @options.as_json

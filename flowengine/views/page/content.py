@@ -20,10 +20,14 @@ def bounded(text: str) -> str:
     return f"{text[:MAX_CHARACTERS]}\n{note}"
 
 
+def compact_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
 def as_written(value: Any) -> str | Json:
     if isinstance(value, str):
         return bounded(value)
-    return {"json": bounded(json.dumps(value, ensure_ascii=False, separators=(",", ":")))}
+    return {"json": bounded(compact_json(value))}
 
 
 def shown(value: Any) -> str | Json | None:

@@ -27,15 +27,17 @@ def _change_data(change: Change) -> Json:
     if change.what == "presence":
         return data | {"only": "A" if change.a else "B", "lines": []}
     lines = change.lines()
-    lines = lines[:_MAX_LINES] + ["@"] * (len(lines) > _MAX_LINES)
+    if len(lines) > _MAX_LINES:
+        lines[_MAX_LINES:] = ["@"]
     removed, added = (next((line for line in lines if line[0] == s), "") for s in "-+")
     # Two long lines may differ only far in, so changed lines are shown from just before there.
     pairs = enumerate(zip(removed[1:], added[1:], strict=False))
     shared = next((n for n, (x, y) in pairs if x != y), min(len(removed), len(added)))
     skip = shared - 40 if shared > _MAX_LINE_LENGTH // 3 else 0
-    return data | {"lines": [_window(line, skip * (line in (removed, added))) for line in lines]}
+    windows = [_window(line, skip if line in (removed, added) else 0) for line in lines]
+    return data | {"lines": windows}
 
 
 def _window(line: str, skip: int) -> str:
     text, end = line[1:], skip + _MAX_LINE_LENGTH
-    return line[0] + "…" * (skip > 0) + text[skip:end] + "…" * (len(text) > end)
+    return line[0] + ("…" if skip else "") + text[skip:end] + ("…" if len(text) > end else "")

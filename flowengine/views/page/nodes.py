@@ -24,11 +24,10 @@ WAITS = {
 
 
 def nodes_data(timeline: Timeline) -> list[Json]:
-    """Each before those inside it. `parent` is a place in this list."""
+    """In pre-order. `parent` is an index into this list."""
     nodes = list(timeline.tree.root.walk())
-    places = {node: place for place, node in enumerate(nodes)}
-    parents = [places[node.parent] if node.parent else None for node in nodes]
-    return [_node_data(n, timeline) | {"parent": p} for n, p in zip(nodes, parents, strict=True)]
+    index = {node: number for number, node in enumerate(nodes)}
+    return [_node_data(n, timeline) | {"parent": n.parent and index[n.parent]} for n in nodes]
 
 
 def _node_data(node: Node, timeline: Timeline) -> Json:
@@ -64,11 +63,9 @@ def _node_data(node: Node, timeline: Timeline) -> Json:
 
 
 def _turn_data(turn: Node) -> Json:
-    tries = (event.added for event in reversed(turn.events) if isinstance(event, e.ModelRequested))
     said = [
         {"text": bounded(as_text(entry["text"])), "files": entry.get("files", [])}
-        for entry in next(filter(None, tries), [])
-        if "text" in entry
+        for entry in turn.prompts
     ]
     data: Json = {"said": said or None, "facts": []}
     if asked := turn.request:
@@ -116,21 +113,20 @@ def _tries(node: Node, timeline: Timeline) -> list[tuple[float, float, str]] | N
 
 
 def _history(node: Node) -> Iterator[tuple[str, str]]:
-    """What happened at an address besides the try that is in force, each with a tone."""
+    """What happened at an address apart from its final try, each with a tone (its colour)."""
     for event in node.events:
         match event:
             case e.ModelFailed():
                 again = "A try failed" if event.retry_in is not None else "The request failed"
-                billed = "\nIt counts against budgets at its full reservation." * event.billed
-                tone = "bad" if node.status == "failed" else "warn"
-                yield tone, f"{again}: {event.error}{billed}"
+                text = f"{again}: {event.error}"
+                if event.billed:
+                    text += "\nIt counts against budgets at its full reservation."
+                yield "bad" if node.status == "failed" else "warn", text
             case e.ModelReply() if event is not node.reply:
                 yield "warn", f"A reply ended with `{event.stop_reason}`, and was asked for again."
             case e.ToolFinished() if event is not node.result:
-                yield (
-                    "warn",
-                    f"An earlier try ended with `{event.outcome}`: {as_text(event.output)}",
-                )
+                output = as_text(event.output)
+                yield "warn", f"An earlier try ended with `{event.outcome}`: {output}"
             case e.StepRetried():
                 yield "warn", f"Tried again after: {event.error}"
             case e.Waiting():

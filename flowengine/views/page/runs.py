@@ -4,27 +4,18 @@ import re
 from collections.abc import Iterator
 
 from flowengine.text import listed
-from flowengine.trace.events import COUNTERS, RunResumed, RunStarted, parent_of
+from flowengine.trace.events import COUNTERS, RunResumed, RunStarted
 from flowengine.trace.state import pending_of
 from flowengine.trace.status import ACTIVE
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json
-from flowengine.views.advice import advice_for, can_go_on, decision_commands
+from flowengine.views.advice import advice_for, can_resume, decision_commands
 from flowengine.views.findings import findings
 from flowengine.views.page.content import bounded, part_data, shown
 from flowengine.views.page.nodes import WAITS, nodes_data
 from flowengine.views.page.timeline import Timeline
-from flowengine.views.tree import Node, Tree
+from flowengine.views.tree import Tree
 
-_TITLES = {
-    "repeated_call": "Repeated call",
-    "failing_tool": "Failing tool",
-    "large_result": "Large result",
-    "cold_cache": "Cold cache",
-    "cut_short": "Cut short",
-    "retried_request": "Retried requests",
-    "passed_over": "Passed over",
-}
 _PLACE = re.compile(r"(.+):(\d+):\d+")
 _LOST_START = RunStarted(format=0, run="", name="Unknown run", workflow="", inputs={}, sources={})
 
@@ -33,7 +24,6 @@ def run_data(timeline: Timeline) -> Json:
     tree = timeline.tree
     start = tree.start or _LOST_START
     openings = [event for event in tree.root.events if isinstance(event, RunStarted | RunResumed)]
-    overrides = [override for event in openings for override in event.overrides]
     nodes, ending = nodes_data(timeline), _ending(tree)
     totals = tree.finished or tree.root.tally  # The last event knows what damaged lines held.
     nodes[0] |= {"name": start.name, "cost": totals.cost_usd, "tokens": total_tokens(totals.usage)}
@@ -41,7 +31,7 @@ def run_data(timeline: Timeline) -> Json:
     if error := ending.pop("error", None):
         nodes[0]["error"] = error
     pending = pending_of(timeline.trace)
-    reference = start.run if can_go_on(timeline.trace) else None
+    reference = start.run if can_resume(timeline.trace) else None
     ending["pending"] = [_wait(wait, reference, len(pending) > 1) for wait in pending]
     if reference and tree.root.status not in ACTIVE:
         advice = advice_for(tree.finished, reference)
@@ -57,14 +47,14 @@ def run_data(timeline: Timeline) -> Json:
         "workflow": start.workflow,
         "started": start.time,
         "inputs": shown(start.inputs or None),
-        "overrides": overrides,
+        "overrides": tree.overrides,
         "forkedFrom": start.forked_from,
         "facts": [
             ["Run", start.run],
             ["Workflow", start.workflow],
             ["Commit", start.commit],
             ["--model", start.model],
-            ["--set", ", ".join(overrides)],
+            ["--set", ", ".join(tree.overrides)],
             ["Forked from", start.forked_from],
             ["Forked at", start.forked_at],
             *start.labels.items(),
@@ -75,14 +65,14 @@ def run_data(timeline: Timeline) -> Json:
         "notices": list(_notices(timeline)),
         "findings": [
             {
-                "title": _TITLES.get(finding.kind, finding.kind),
+                "title": finding.kind.replace("_", " ").capitalize(),
                 "message": finding.message,
                 "at": finding.at,
                 "places": [finding.at, *finding.also],
             }
             for finding in found
         ],
-        "focus": _nearest(tree, focus).at,
+        "focus": tree.nearest(focus).at,
         "outline": [vars(step) for step in tree.outline.values()],
         "sources": [source for event in openings for source in event.sources.items()],
         "parts": {key: part_data(value) for key, value in tree.parts.items()},
@@ -90,15 +80,8 @@ def run_data(timeline: Timeline) -> Json:
     }
 
 
-def _nearest(tree: Tree, at: str) -> Node:
-    """A budget stops a run at a turn that is never asked for, and so has no node."""
-    while at not in tree.nodes:
-        at = parent_of(at)
-    return tree.nodes[at]
-
-
 def _ending(tree: Tree) -> Json:
-    """The place is taken off the error, so that it can be a link."""
+    """The file and line are split off the error, so that they can be a link."""
     finished, ending = tree.finished, {}
     if finished is None:
         return _no_ending(tree)
@@ -108,16 +91,16 @@ def _ending(tree: Tree) -> Json:
         ending["place"] = {"file": place[1], "line": int(place[2])}
     if finished.status == "completed" and finished.reason:
         error = f"It reached `{finished.reason}`, and wrapped up with what it had."
-    return ending | {"error": bounded(error), "cause": cause and _nearest(tree, cause.at).at}
+    # A budget stops a run before a turn is requested, so the cause may have no node.
+    return ending | {"error": bounded(error), "cause": cause and tree.nearest(cause.at).at}
 
 
 def _no_ending(tree: Tree) -> Json:
-    is_live = tree.root.status in ACTIVE
     work = (node for node in tree.root.walk() if node.kind in ("turn", "call") and node.events)
     open_work = [node for node in work if node.status == tree.root.status]
     names = listed(dict.fromkeys(node.tool or node.at for node in open_work))
     error = "This page shows the run as it was when the page was made."
-    if not is_live:
+    if tree.root.status not in ACTIVE:
         error = "The trace has no end: its process was killed, or this is a copy made while it ran."
     return {
         "error": error + (f" Under way at its last event: {names}." if names else ""),
@@ -139,7 +122,7 @@ def _wait(wait: Json, run: str | None, is_one_of_several: bool) -> Json:
 
 def _notices(timeline: Timeline) -> Iterator[str]:
     trace = timeline.trace
-    for damage in trace.damage:  # less the file's path, which says nothing to another reader
+    for damage in trace.damage:  # without the file's path, which is local to this machine
         text = damage.removeprefix(f"{trace.location}:").partition(": ")[2] or damage
         yield f"{text[0].upper()}{text[1:]}."
     if trace.torn and timeline.tree.root.status != "running":

@@ -1,4 +1,4 @@
-"""Where a page goes, and its writing. It holds all that the trace does, so it is as private."""
+"""Saving a page. It contains the whole trace, so only its owner may read it."""
 
 import os
 import re
@@ -22,15 +22,13 @@ def save(page: str, path: Path, traces: Sequence[Trace]) -> None:
     try:
         for trace in traces:
             if path.exists() and os.path.isfile(trace.location) and path.samefile(trace.location):
-                raise Invalid(
-                    f"{path} is the trace itself. Give -o another name, such as run.html."
-                )
+                hint = "Give -o another name, such as run.html."
+                raise Invalid(f"{path} is the trace itself. {hint}")
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             if stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # It may have been there before.
                 path.chmod(0o600)
             file.write(page.encode())
     except OSError as error:
-        raise Invalid(
-            f"Cannot write {path}: {error.strerror}. Name a file that you may write with -o FILE."
-        ) from None
+        hint = "Name a file that you may write with -o FILE."
+        raise Invalid(f"Cannot write {path}: {error.strerror}. {hint}") from None

@@ -11,11 +11,11 @@ function limitsOf(node) {
   return (node.items == null && node.run.steps.get(node.step)?.limits) || {};
 }
 
-/** Axes for values up to `most`. `y` places a value, and `draw` makes the picture. */
-function plot(width, most, label, count) {
+/** Axes for values up to `maximum`. `y` places a value, and `draw` makes the picture. */
+function plot(width, maximum, label, count) {
   const floor = PLOT.height - PLOT.bottom;
-  const y = (value) => floor - ((floor - PLOT.top) * value) / (most || 1);
-  const grid = ticks(most, 5).map((value) => [
+  const y = (value) => floor - ((floor - PLOT.top) * value) / (maximum || 1);
+  const grid = ticks(maximum, 5).map((value) => [
     svg("line.grid", { x1: PLOT.left, x2: width - PLOT.right, y1: y(value), y2: y(value) }),
     svg("text.end", { x: PLOT.left - 8, y: y(value) + 4 }, label(value)),
   ]);
@@ -118,7 +118,7 @@ function chartView(run) {
     if (!step) return;
     event.preventDefault();
     select(run, turns[clamp(turns.indexOf(selected) + step, 0, turns.length - 1)].at, {
-      passing: true,
+      transient: true,
     });
   };
   const label = "Tokens of each turn. The left and right arrow keys choose a turn.";

@@ -16,9 +16,9 @@ const isInsideWord = (line, at) => /[\w\ud800-\udfff]{2}/.test(line.slice(at - 1
 function stressed(line, partner) {
   if (!partner) return line.slice(1);
   let [head, tail] = [1, 0];
-  const most = Math.min(line.length, partner.length);
-  while (head < most && line[head] === partner[head]) head += 1;
-  while (head + tail < most && line.at(-1 - tail) === partner.at(-1 - tail)) tail += 1;
+  const maximum = Math.min(line.length, partner.length);
+  while (head < maximum && line[head] === partner[head]) head += 1;
+  while (head + tail < maximum && line.at(-1 - tail) === partner.at(-1 - tail)) tail += 1;
   while (head > 1 && isInsideWord(line, head)) head -= 1;
   while (tail > 0 && isInsideWord(line, line.length - tail)) tail -= 1;
   const end = line.length - tail;
@@ -148,7 +148,7 @@ function comparisonView() {
     );
   }
 
-  const choose = (row, passing) => select(null, row.at, { passing });
+  const choose = (row, transient) => select(null, row.at, { transient });
   const list = rowList({ role: "listbox", label: "Addresses of both runs", draw, choose });
   const refresh = () => list.show(only.checked ? rows.filter((row) => around.has(row.at)) : rows);
   const only = h("input", { type: "checkbox", onchange: refresh });

@@ -37,7 +37,7 @@ function settingsOf(node) {
   ];
 }
 
-/** What the steps that it needs gave it: where a fault in a template usually comes from. */
+/** What the steps that it needs gave it: where an error in a template usually comes from. */
 function neededView(node) {
   const step = node.kind === "item" ? node.parent : node;
   const needs = node.run.steps.get(node.step)?.needs ?? [];

@@ -45,7 +45,7 @@ function svg(selector, attributes, ...children) {
 const byId = (id) => document.getElementById(id);
 const px = (number) => `${number}px`;
 const percent = (share) => `${100 * share}%`;
-const clamp = (number, least, most) => Math.max(least, Math.min(most, number));
+const clamp = (number, minimum, maximum) => Math.max(minimum, Math.min(maximum, number));
 const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 

@@ -28,10 +28,10 @@ function moment(time) {
   return isNaN(date) ? "" : date.toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
 }
 
-/** Round values from 0 to `most`, for an axis. */
-function ticks(most, count) {
-  if (!(most > 0)) return [0];
-  const power = 10 ** Math.floor(Math.log10(most / count));
-  const step = [1, 2, 5, 10].map((times) => times * power).find((size) => size >= most / count);
-  return Array.from({ length: Math.floor(most / step) + 1 }, (_, index) => index * step);
+/** Round values from 0 to `maximum`, for an axis. */
+function ticks(maximum, count) {
+  if (!(maximum > 0)) return [0];
+  const power = 10 ** Math.floor(Math.log10(maximum / count));
+  const step = [1, 2, 5, 10].map((times) => times * power).find((size) => size >= maximum / count);
+  return Array.from({ length: Math.floor(maximum / step) + 1 }, (_, index) => index * step);
 }

@@ -1,6 +1,6 @@
 // The workflow's steps, coloured by how they ended.
 
-const BOX = { height: 48, head: 32, padding: 10, most: 200, mostTools: 12, leastZoom: 0.72 };
+const BOX = { height: 48, head: 32, padding: 10, maximum: 200, maxTools: 12, minZoom: 0.72 };
 
 function ruler(font) {
   const pen = document.createElement("canvas").getContext("2d");
@@ -45,7 +45,7 @@ function leafBox(step, nodes, caption) {
 /** A workflow of one agent would be one box, so the tools that it called are drawn too. */
 function toolBoxes(agent, calls) {
   const byTool = Map.groupBy(calls, (call) => call.tool);
-  return [...byTool].slice(0, BOX.mostTools).map(([name, nodes]) => {
+  return [...byTool].slice(0, BOX.maxTools).map(([name, nodes]) => {
     const failed = nodes.filter((node) => node.status === "failed").length;
     const caption = counted(nodes.length, "call") + (failed ? ` · ${number(failed)} failed` : "");
     return { ...leafBox({ name, kind: "call" }, nodes, caption), needs: [agent] };
@@ -59,7 +59,7 @@ function boxesOf(run, outline, key, outer) {
     const box = leafBox(step, nodes, captionOf(step, nodes));
     const innerKey = step.kind === "workflow" && nodes.length ? step.detail : step.id;
     const inner = boxesOf(run, outline, innerKey, nodes);
-    if (!inner.length || inner.length > BOX.most) return box;
+    if (!inner.length || inner.length > BOX.maximum) return box;
     box.inner = { boxes: inner, ...layOut(inner) };
     const head = nameWidth(step.name) + captionWidth(box.caption) + 72;
     box.width = Math.max(box.inner.width + 2 * BOX.padding, Math.min(head, 320));
@@ -134,15 +134,15 @@ function graphView(run) {
   }
 
   const canvas = h(".canvas");
-  if (boxes.length > BOX.most) {
+  if (boxes.length > BOX.maximum) {
     boxes.sort((a, b) => severity(worstOf(a.nodes)) - severity(worstOf(b.nodes)));
-    fill(canvas, h(".tiles", null, paged(boxes, BOX.most, boxView)));
+    fill(canvas, h(".tiles", null, paged(boxes, BOX.maximum, boxView)));
   } else {
     const whole = layOut(boxes);
     const picture = drawing({ boxes, ...whole });
     fill(canvas, picture);
     onWidth(canvas, (width) => {
-      picture.style.zoom = clamp((width - 34) / whole.width, BOX.leastZoom, 1);
+      picture.style.zoom = clamp((width - 34) / whole.width, BOX.minZoom, 1);
       reveal();
     });
   }

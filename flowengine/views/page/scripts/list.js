@@ -2,7 +2,7 @@
 
 const ROW_HEIGHT = 28;
 
-/** `choose(item, passing)` selects. `onKey(key, item)` is true if it used the key. */
+/** `choose(item, transient)` selects. `onKey(key, item)` is true if it used the key. */
 function rowList({ role, label, draw, choose, onKey }) {
   let items = [];
   let current = null;

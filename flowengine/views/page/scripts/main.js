@@ -35,7 +35,7 @@ function showTop() {
         each,
         (each ?? comparison).focus,
         each ? `Run ${each.side.toUpperCase()}` : "Compare",
-        { passing: true },
+        { transient: true },
       );
       if (each === state.run) anchor.setAttribute("aria-current", "page");
       return anchor;
@@ -73,7 +73,7 @@ function switchTheme() {
   root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
 }
 
-addEventListener("selected", (event) => show(!event.detail.passing));
+addEventListener("selected", (event) => show(!event.detail.transient));
 addEventListener("hashchange", followUrl);
 addEventListener("keydown", (event) => {
   if (event.key === "Escape") closeInspector();

@@ -74,12 +74,12 @@ function readHash() {
   return { run, at: at ? at.replace(/^\/$/, "") : (run ?? comparison).focus };
 }
 
-/** `passing`: on the way, as with arrow keys, so it is no entry in the browser's history. */
-function select(run, at, { passing = false, place = null, tab = state.tab } = {}) {
+/** `transient`: as with arrow keys, so it adds no entry to the browser's history. */
+function select(run, at, { transient = false, place = null, tab = state.tab } = {}) {
   const hash = hashOf(run, at);
-  history[passing || hash === location.hash ? "replaceState" : "pushState"](null, "", hash);
+  history[transient || hash === location.hash ? "replaceState" : "pushState"](null, "", hash);
   Object.assign(state, { run, at, place, tab: place ? "YAML" : tab });
-  dispatchEvent(new CustomEvent("selected", { detail: { passing } }));
+  dispatchEvent(new CustomEvent("selected", { detail: { transient } }));
 }
 
 function link(selector, run, at, children, options) {

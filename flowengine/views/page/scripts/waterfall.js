@@ -116,7 +116,7 @@ function waterfallView(run) {
 
   const toggleZoom = () =>
     zoomTo(zoom.getAttribute("aria-pressed") === "true" ? run.root : selected);
-  const choose = (node, passing) => select(run, node.at, { passing });
+  const choose = (node, transient) => select(run, node.at, { transient });
 
   function onKey(key, node) {
     const isOpen = open.has(node) && node.children.length > 0;

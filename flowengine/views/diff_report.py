@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
+from os.path import commonprefix
 
 from flowengine.text import counted
 from flowengine.values import Json, as_text
 from flowengine.views import wording
-from flowengine.views.branches import PIPED_WIDTH, title
 from flowengine.views.comparison import Change, compare
 from flowengine.views.report import Report, gap_lines
-from flowengine.views.styled import Line, Span, fitted, table, wrapped
+from flowengine.views.styled import Line, Span, fitted, plain, table, wrapped
+from flowengine.views.tree_rows import PIPED_WIDTH, title
 
 _MAX_CHANGES, _MAX_LINES, _MAX_ROWS_A_LINE = 20, 24, 4
 _STYLES = {"-": "red", "+": "green"}
 
 
-class Contrast:
+class DiffReport:
     def __init__(self, a: Report, b: Report) -> None:
         self._sides = {"a": a, "b": b}
         self._found = compare(a.tree, b.tree)
@@ -37,7 +38,7 @@ class Contrast:
             yield [("First difference  ", "bold yellow"), *_place(found.first)]
             yield from _diff_lines(found.first, width, unfold)
             if found.first.what == "presence":
-                yield self._lone_row(found.first, width)
+                yield self._one_sided_row(found.first, width)
         else:
             same = f"  in what was asked, said or done, at {len(found.rows) - 1:,} addresses"
             yield [("No difference", "bold green"), (same, "dim")]
@@ -46,7 +47,7 @@ class Contrast:
         gaps = [f"{n.upper()}: {gap}" for n, side in self._sides.items() for gap in side.gaps()]
         yield from gap_lines(gaps, width)
         for change in found.setup:
-            yield from ([], [("Given differently  ", "bold"), (change.what, "cyan")])
+            yield from ([], [("Different setup  ", "bold"), (change.what, "cyan")])
             yield from _diff_lines(change, width, unfold)
         if later := found.changes[1:]:
             yield from ([], [(counted(len(later), "later difference"), "bold")])
@@ -60,21 +61,17 @@ class Contrast:
         if len(later) > _MAX_CHANGES and not unfold:
             yield [(f"  and {len(later) - _MAX_CHANGES:,} more, which --all shows", "dim")]
 
-    def _lone_row(self, change: Change, width: int | None) -> Line:
+    def _one_sided_row(self, change: Change, width: int | None) -> Line:
         side, sign = ("b", "+") if change.a is None else ("a", "-")
         node = self._sides[side].tree.nodes[change.at]
         return fitted([(f"  {sign} ", _STYLES[sign]), *title(node)], width or PIPED_WIDTH)
 
     def _totals(self, width: int | None) -> list[Line]:
         def row(label: Span, run: Json) -> list[Span]:
-            figures = (
-                wording.duration(run["seconds"]),
-                f"{run['turns']:,}",
-                f"{run['usage'].get('total_tokens', 0):,}",
-                wording.cost(run["cost_usd"]),
-            )
+            time, cost = wording.duration(run["seconds"]), wording.cost(run["cost_usd"])
+            turns, tokens = f"{run['turns']:,}", f"{run['usage'].get('total_tokens', 0):,}"
             status = wording.outcome(run["status"], run["reason"])
-            return [label, (run["run"], ""), status, *((figure, "") for figure in figures)]
+            return [label, (run["run"], ""), status, *plain(time, turns, tokens, cost)]
 
         a, b = (side.summary() for side in self._sides.values())
         head = ("", "run", "status~", ">time?", ">turns?", ">tokens?", ">cost")
@@ -90,8 +87,7 @@ def _place(change: Change) -> Line:
 
 def _from_difference(a: str, b: str, before: int = 20) -> tuple[str, str]:
     """Two texts without most of the beginning that they share."""
-    unlike = (n for n, (ours, theirs) in enumerate(zip(a, b, strict=False)) if ours != theirs)
-    skip = next(unlike, min(len(a), len(b))) - before
+    skip = len(commonprefix([a, b])) - before  # noqa: RUF071 (texts, not paths)
     return (f"…{a[skip:]}", f"…{b[skip:]}") if skip > before else (a, b)
 
 
@@ -106,8 +102,8 @@ def _diff_lines(change: Change, width: int | None, unfold: bool, indent: str = "
         return []
     diff, room = change.lines(), max(10, (width or PIPED_WIDTH) - len(indent) - 2)
     removed, added = ([n for n, line in enumerate(diff) if line[0] == sign] for sign in "-+")
-    for old, new in () if unfold else zip(removed, added, strict=False):
-        if max(len(diff[old]), len(diff[new])) > room * _MAX_ROWS_A_LINE:
+    for old, new in zip(removed, added, strict=False):
+        if not unfold and max(len(diff[old]), len(diff[new])) > room * _MAX_ROWS_A_LINE:
             a, b = _from_difference(diff[old][1:], diff[new][1:], room // 2)
             diff[old], diff[new] = f"-{a}", f"+{b}"
     lines: list[Line] = []
@@ -118,4 +114,6 @@ def _diff_lines(change: Change, width: int | None, unfold: bool, indent: str = "
         for row in islice(rows, None if unfold else _MAX_ROWS_A_LINE):
             lines.append([(f"{indent}{sign} {row}", style)])
         is_cut |= next(rows, None) is not None
-    return lines + ([[(f"{indent}… --all shows the rest.", "dim")]] if is_cut else [])
+    if is_cut:
+        lines.append([(f"{indent}… --all shows the rest.", "dim")])
+    return lines

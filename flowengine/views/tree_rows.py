@@ -1,7 +1,8 @@
-"""The tree of `flow trace show`: a row an address, with what was said and returned below it."""
+"""The tree of `flow trace show`: a row for each address, with its messages and results."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from flowengine.text import counted
@@ -66,19 +67,16 @@ def title(node: Node) -> Line:
 
 
 def _notes(node: Node) -> Iterator[Line]:
-    """What stands below a node's row."""
+    """The lines below a node's row."""
     if node.kind == "turn":
         tries = [event for event in node.events if isinstance(event, ModelRequested)]
         for entry in next((asked.added for asked in tries if asked.added), []):
-            if "text" in entry and not _was_said(node):
+            if "text" in entry and not _follows_chat_message(node):
                 yield [("> ", "dim"), (wording.brief(entry["text"]), "dim")]
-    failed_tries = [failed for failed in node.failed_tries if failed.error != node.error]
-    if failed_tries:
-        noun = "request" if isinstance(failed_tries[-1], ModelFailed) else "attempt"
-        failed = (
-            f"{counted(len(failed_tries), noun)} failed: {wording.brief(failed_tries[-1].error)}"
-        )
-        yield [(f"↻ {failed}", "yellow")]
+    if failed := [event for event in node.failed_tries if event.error != node.error]:
+        noun = "request" if isinstance(failed[-1], ModelFailed) else "attempt"
+        error = wording.brief(failed[-1].error)
+        yield [(f"↻ {counted(len(failed), noun)} failed: {error}", "yellow")]
     if node.reply:
         yield from _reply_notes(node)
     if node.waiting and node.waiting.question:
@@ -91,8 +89,7 @@ def _notes(node: Node) -> Iterator[Line]:
         yield [("→ ", "dim"), (wording.brief(node.output), "")]
 
 
-def _was_said(turn: Node) -> bool:
-    """Whether a chat's message stands just above the turn."""
+def _follows_chat_message(turn: Node) -> bool:
     siblings = turn.parent.children if turn.parent else []
     if not any(sibling.kind == "message" for sibling in siblings):
         return False
@@ -112,13 +109,15 @@ def _reply_notes(turn: Node) -> Iterator[Line]:
 
 
 def _call_notes(call: Node) -> Iterator[Line]:
+    style = wording.mark(call.status)[1]
     if call.decided and call.decided.verdict in ("approve", "rerun"):
         yield [(f"a person chose to {call.decided.verdict} it", "dim")]
-    if call.result is None:
-        said = f"waits for a person: {call.reason}" if call.status == "waiting" else "no result"
-        yield [(said + " yet" * (call.status == "running"), wording.mark(call.status)[1])]
+    if call.status == "waiting" and call.result is None:
+        yield [(f"waits for a person: {call.reason}", style)]
+    elif call.result is None:
+        yield [("no result yet" if call.status == "running" else "no result", style)]
     elif call.reason:
-        yield [(f"→ {call.reason}: {wording.brief(call.output)}", wording.mark(call.status)[1])]
+        yield [(f"→ {call.reason}: {wording.brief(call.output)}", style)]
     else:
         blocks = call.result.blocks
         more = f" (and {counted(len(blocks), 'attachment')})" if blocks else ""
@@ -126,7 +125,7 @@ def _call_notes(call: Node) -> Iterator[Line]:
 
 
 class _Summary(NamedTuple):
-    """A row that stands for several addresses."""
+    """One row in place of several addresses."""
 
     text: str
     figures: list[str]
@@ -141,13 +140,7 @@ def _summary_of(hidden: list[Node]) -> _Summary:
     return _Summary(f"⋮ {span}: {statuses}", ["", f"{tokens:,}", cost] if tokens else [])
 
 
-class _Branch(NamedTuple):
-    content: Node | _Summary
-    stem: str  # before its own row
-    indent: str  # before the rows below it
-
-
-class Branches:
+class TreeRows:
     def __init__(self, tree: Tree, flagged: Collection[str], unfold: bool) -> None:
         """A large tree is folded around what went wrong and the `flagged` addresses."""
         self._tree, self._flagged, self._unfold = tree, flagged, unfold
@@ -160,10 +153,11 @@ class Branches:
 
     def lines(self, top: Node, width: int | None, now: float | None = None) -> Iterator[Line]:
         """`width` is the terminal's, or None for a pipe, which is folded less."""
-        most = _MAX_NODES_UNFOLDED if width else _MAX_NODES_PIPED
-        folds, width = not self._unfold and sum(1 for _ in top.walk()) > most, width or PIPED_WIDTH
+        limit = _MAX_NODES_UNFOLDED if width else _MAX_NODES_PIPED
+        folds, width = not self._unfold and sum(1 for _ in top.walk()) > limit, width or PIPED_WIDTH
         first = [top] if top.parent else self._inside(top, folds)
-        stack = [_Branch(content, "", "") for content in reversed(first)]
+        # Each with the prefix of its own row, and that of the rows below it.
+        stack = [(content, "", "") for content in reversed(first)]
         if stack:
             yield with_figures([], [name for name, _ in _COLUMNS], width)
         while stack:
@@ -179,7 +173,7 @@ class Branches:
                 yield fitted([(indent + ("│ " if inside else "  "), "dim"), *note], width)
             for number, content in enumerate(reversed(inside)):
                 stem, below = ("├ ", "│ ") if number else ("└ ", "  ")
-                stack.append(_Branch(content, indent + stem, indent + below))
+                stack.append((content, indent + stem, indent + below))
 
     def _inside(self, node: Node, folds: bool) -> list[Node | _Summary]:
         rows: list[Node | _Summary] = [*(self._folded(node.children) if folds else node.children)]
@@ -202,13 +196,9 @@ class Branches:
         kept = {*children[:_KEPT_AT_EACH_END], *children[-_KEPT_AT_EACH_END:]}
         kept |= {*unusual[:_MAX_NOTABLE], *flagged[:_MAX_NOTABLE]}
         kept.add(max(children, key=lambda child: child.tokens))
-        hidden: list[Node] = []
-        for child in children:
-            if child not in kept:
-                hidden.append(child)
-                continue
-            if hidden:
+        for is_kept, group in groupby(children, key=lambda child: child in kept):
+            if is_kept:
+                yield from group
+            else:
                 self.was_folded = True
-                yield _summary_of(hidden)
-            hidden = []
-            yield child
+                yield _summary_of(list(group))

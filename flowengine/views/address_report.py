@@ -5,14 +5,13 @@ from typing import Any
 
 from flowengine.errors import Invalid
 from flowengine.text import counted, listed, nearest
-from flowengine.trace.events import parent_of
 from flowengine.trace.requests import Requests
 from flowengine.values import Json, as_text
 from flowengine.views import wording
-from flowengine.views.branches import Branches, figures
 from flowengine.views.report import Report, gap_lines, node_json
 from flowengine.views.styled import Line, block
 from flowengine.views.tree import Node, Tree
+from flowengine.views.tree_rows import TreeRows, figures
 
 _COUNTER_NAMES = {
     "input_tokens": "input",
@@ -23,19 +22,18 @@ _COUNTER_NAMES = {
 
 
 def _find(tree: Tree, at: str) -> Node:
-    known = at = at.strip().strip("/")
-    while known not in tree.nodes:
-        known = parent_of(known)
-    if known == at and at:
-        return tree.nodes[at]
-    inside = [child.at for child in tree.nodes[known].children]
+    at = at.strip().strip("/")
+    known = tree.nearest(at)
+    if at and known.at == at:
+        return known
+    inside = [child.at for child in known.children]
     close = nearest(at, inside[:1000])
     hint = f"Did you mean `{close}`? " if close else ""
-    where = f"`{known}`" if known else "It"
+    where = f"`{known.at}`" if known.at else "It"
     raise Invalid(f"The run has no address `{at}`. {hint}{where} holds {listed(inside) or 'none'}.")
 
 
-class CloseUp:
+class AddressReport:
     def __init__(self, report: Report, at: str) -> None:
         self._report, self._tree = report, report.tree
         self._node = node = _find(report.tree, at)
@@ -64,7 +62,8 @@ class CloseUp:
         text, style = wording.outcome(node.status, node.reason)
         used = wording.dotted(time, tokens and f"{tokens} tokens", cost)
         yield [(text, f"bold {style}"), (f"  {node.at}", "bold"), (f"  {used}", "dim")]
-        yield from block(node.error, width) if node.error else ()
+        if node.error:
+            yield from block(node.error, width)
         yield from gap_lines(self._report.gaps(), width)
         failed = [event.error for event in node.failed_tries]
         yield from _section("Failed tries", "\n".join(failed) or None, width)
@@ -74,14 +73,12 @@ class CloseUp:
         yield from self._call(width) if node.kind == "call" else self._step(width)
         if node.children:
             yield []
-            branches = Branches(self._tree, (), unfold)
-            yield from branches.lines(node, width, self._report.now)
+            yield from TreeRows(self._tree, (), unfold).lines(node, width, self._report.now)
 
     def _turn(self, width: int | None) -> Iterator[Line]:
         request, reply = dict(self._request or {}), self._node.reply
-        system, tools, messages = (
-            request.pop(key, None) for key in ("system", "tools", "messages")
-        )
+        system, tools = request.pop("system", None), request.pop("tools", None)
+        messages = request.pop("messages", None)
         yield from _section("Request", wording.pairs(request) or "It is not in the trace.", width)
         yield from _section("System", system, width)
         if isinstance(tools, list):
@@ -94,9 +91,8 @@ class CloseUp:
         if reply is None:
             yield from _section("Reply", "There is none in the trace.", width)
             return
-        usage = (
-            f"{n:,} {name}" for key, name in _COUNTER_NAMES.items() if (n := reply.usage.get(key))
-        )
+        counts = {name: reply.usage.get(key) for key, name in _COUNTER_NAMES.items()}
+        usage = [f"{count:,} {name}" for name, count in counts.items() if count]
         yield from _heading("Reply", wording.dotted(reply.stop_reason, ", ".join(usage)))
         yield from _content(reply.content, width)
         yield from _section("Stop details", reply.details.get("stop_details"), width)
@@ -151,8 +147,10 @@ def _content(content: Any, width: int | None, indent: str = "  ") -> Iterator[Li
     if not isinstance(content, list):
         yield from block(wording.whole(content), width, indent)
         return
+    inner = indent + "│ "
     for part in content:
-        kind, inner = part.get("type") if isinstance(part, dict) else None, indent + "│ "
+        fields = part if isinstance(part, dict) else {}
+        kind, source = fields.get("type"), fields.get("source")
         if kind == "text":
             yield from block(str(part.get("text", "")), width, indent)
         elif kind == "thinking":
@@ -165,11 +163,7 @@ def _content(content: Any, width: int | None, indent: str = "  ") -> Iterator[Li
             label = ("error", "red") if part.get("is_error") else ("result", "green")
             yield [(indent, ""), label, (f"  {part.get('tool_use_id')}", "dim")]
             yield from _content(part.get("content"), width, inner)
-        elif (
-            kind
-            and isinstance(source := part.get("source"), dict)
-            and source.get("type") == "base64"
-        ):
+        elif kind and isinstance(source, dict) and source.get("type") == "base64":
             size = counted(len(str(source.get("data"))) * 3 // 4, "byte")
             yield [(f"{indent}[{kind}: {source.get('media_type')}, about {size}]", "dim")]
         else:

@@ -38,6 +38,6 @@ def command(limit: int | None, as_json: bool, **given: Any) -> None:
         if limit is None and next(found, None):
             click.echo(f"These are the last {_ROWS}; -n 0 lists all.", err=True)
     elif any(given.values()):
-        click.echo(printable(f"No run in {store} fits."), err=True)
+        click.echo(printable(f"No run in {store} matches."), err=True)
     else:
         click.echo(printable(f"There are no runs in {store} yet."), err=True)
