@@ -134,7 +134,8 @@ def test_the_graph_is_coloured_by_status_and_leads_to_the_yaml(view, flow):
 
 def test_the_waterfall_overlaps_what_ran_in_parallel(view, flow):
     flow.api.play(call(use("pair", word="a"), use("pair", word="b")), say("Both.", delay=0.3))
-    page = view(flow.run("prompt: Go.\ntools: {pair: {python: kit.py:pair}}")["trace"])
+    tools = "tools: {pair: {python: kit.py:pair, concurrent: true}}"
+    page = view(flow.run(f"prompt: Go.\n{tools}")["trace"])
 
     def bar(at):
         box = box_of(row(page, at).locator(".bar"))

@@ -55,8 +55,8 @@ def open_batch(plan: Plan, options: Options, warn: Callable[[str], None]) -> Ite
         survey = Survey(plan, record, today, in_out, options.retry_failed, options.if_changed)
         batch.begin(survey, shared, limits, is_local=options.temporal is None)
         yield batch
-        if batch.refusal and not batch.advanced:
-            raise batch.refusal
+        if batch.error and not batch.advanced:
+            raise batch.error
         out.write(rows, batch.results)
         batch.end()
 

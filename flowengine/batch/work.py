@@ -55,7 +55,7 @@ class Batch:
         self.running: dict[int, tuple[Result | None, Tally]] = {}  # with its result before
         self.connections = Connections(PatientRateLimiter)
         self.exhausted: str | None = None  # the budget that let no more rows start
-        self.refusal: Invalid | None = None  # why no run can start
+        self.error: Invalid | None = None  # why no run can start
         self.advanced = 0
         self.was_interrupted = False
         self._advanced_runs: set[str] = set()
@@ -141,7 +141,7 @@ class Batch:
         for index in queue:
             for limiter in list(self.connections.limiters.values()):  # A new row would only wait.
                 await limiter.has_room()
-            if self.exhausted or self.refusal or self.was_interrupted:
+            if self.exhausted or self.error or self.was_interrupted:
                 return
             if result := await self._advance(executor, index):
                 self.results.put(index, result)
@@ -167,7 +167,7 @@ class Batch:
             result = await executor.advance(job, [tally], self._budgets)
         except Invalid as error:
             if before is None and not isinstance(error, RunBusy):
-                self.refusal = error  # The inputs were checked, so it would meet every row.
+                self.error = error  # The inputs were checked, so it would meet every row.
                 del self.running[index]
                 return None
             status: RunStatus = "interrupted" if isinstance(error, RunBusy) else "failed"
@@ -182,7 +182,7 @@ class Batch:
         return result
 
     def _close_rows(self) -> None:
-        unstarted = Result(status="interrupted", error=str(self.refusal or UNFINISHED))
+        unstarted = Result(status="interrupted", error=str(self.error or UNFINISHED))
         if self.exhausted and not self.was_interrupted:
             error = f"The batch's `{flag_of(self.exhausted)}` was spent before this row began."
             unstarted = Result(status="stopped", reason=self.exhausted, error=error)

@@ -91,8 +91,8 @@ def _totals(batch: Batch) -> str:
 def _advice(batch: Batch) -> list[str]:
     """What went wrong, and how to continue."""
     statuses, lines = batch.results.statuses, []
-    if batch.refusal:
-        lines.append(str(batch.refusal))
+    if batch.error:
+        lines.append(str(batch.error))
     if statuses["interrupted"]:
         rows = counted(statuses["interrupted"], "row")
         lines.append(f"{rows} did not finish. The same command goes on, and repeats nothing.")

@@ -135,7 +135,7 @@ class Trace:
         if not isinstance(first, RunStarted):
             cause = self.damage[0] if self.damage else f"{self.location}: it is empty"
             if self.location.endswith((".yaml", ".yml")):
-                raise Invalid(f"{self.location} is no trace. Name a run: an id, or `last`.")
+                raise Invalid(f"{self.location} is not a trace. Name a run: an id, or `last`.")
             raise Invalid(f"{cause}. A trace begins with `run_started`, so nothing can go on.")
         return first
 

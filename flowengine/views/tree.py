@@ -1,6 +1,7 @@
 """A run's events, folded one by one into a tree of steps, items, rounds, turns and calls."""
 
 import re
+from bisect import insort
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, assert_never
@@ -229,7 +230,10 @@ class Tree:
             if numbered := _NUMBERED.fullmatch(node.name):  # `_enter_step` corrects a namesake.
                 node.kind = numbered[1]  # type: ignore[assignment]
             self.nodes[at] = node
-            parent.children.append(node)
+            if node.kind == "call":  # A later one may be rejected, or wait, before the first runs.
+                insort(parent.children, node, key=lambda call: (len(call.at), call.at))
+            else:
+                parent.children.append(node)
             parent.statuses[node.status] += 1
         return node
 
