@@ -116,7 +116,7 @@ STAYS_DATA = """
 """
 
 
-def faulty_commands(flow, table):
+def invalid_commands(flow, table):
     cases = [case.strip() for line in table.strip().splitlines() for case in line.split(" | ")]
     lines = []
     for number, case in enumerate(cases):
@@ -126,18 +126,18 @@ def faulty_commands(flow, table):
         lines.append(f"t{number}: {{input_schema: {TEXT}, command: {json.dumps(words)}{stdin}}}")
     flow.write(agent("\n".join(lines)))
     found = flow.json("validate", "w.yaml", exit=None)["files"][0]["diagnostics"]
-    errors = [fault for fault in found if fault["severity"] == "error"]
+    errors = [entry for entry in found if entry["severity"] == "error"]
     assert all("`args`" in error["message"] for error in errors)
     return cases, [cases[error["line"] - 4] for error in errors]
 
 
 def test_arguments_that_would_run_as_code_are_refused(flow):
-    cases, refused = faulty_commands(flow, RUNS_AS_CODE)
+    cases, refused = invalid_commands(flow, RUNS_AS_CODE)
     assert refused == cases
 
 
 def test_arguments_beside_a_script_are_accepted(flow):
-    assert faulty_commands(flow, STAYS_DATA)[1] == []
+    assert invalid_commands(flow, STAYS_DATA)[1] == []
 
 
 def test_a_shell_that_only_the_run_reveals_is_refused_then(flow):
@@ -162,7 +162,7 @@ def test_a_missing_cwd_is_an_error_unless_a_tool_could_create_it(flow):
     assert "warning: there is no directory `out`" in done.stderr
 
 
-def test_slips_in_a_command_are_named(flow):
+def test_mistakes_in_a_command_are_named(flow):
     optional = "{properties: {n: {type: integer}}}"
     tools = (
         tool("a", '["git status"]')

@@ -72,7 +72,7 @@ def test_arguments_cannot_choose_the_host(flow):
     tools += tool("file", {"url": "file:///x"})
     message = flow.refuses(agent(tools))
     assert message.count("error: `args` cannot choose the host") == len(urls)
-    assert "cannot fill `Host`" in message and "no HTTP URL" in message
+    assert "cannot fill `Host`" in message and "not an HTTP URL" in message
 
 
 def test_types_are_kept_and_absent_arguments_are_left_out(flow, site):

@@ -148,7 +148,7 @@ def test_a_pin_holds_in_nested_arguments(here):
     assert '"who"' not in json.dumps(here.api.requests[0]["tools"])
 
 
-def test_slips_in_a_server_are_named(flow):
+def test_mistakes_in_a_server_are_named(flow):
     message = flow.refuses(
         agent("""
             a: {mcp: {}}
@@ -161,7 +161,7 @@ def test_slips_in_a_server_are_named(flow):
         "either `command` or `url`",
         "does not go with",
         "given twice",
-        "no HTTP URL",
+        "not an HTTP URL",
         "`args`",
     )
     assert all(part in message for part in parts)
@@ -173,8 +173,8 @@ def test_connect_finds_a_tool_that_the_server_lacks(flow):
     flow.write(f"tools:\n  {server()}\n{steps}")
     flow("validate", "w.yaml")
     assert started(flow) == []
-    (fault,) = flow.json("validate", "w.yaml", "--connect", exit=2)["files"][0]["diagnostics"]
-    assert (fault["line"], fault["message"]) == (4, "unknown tool `s__ecko`")
+    (error,) = flow.json("validate", "w.yaml", "--connect", exit=2)["files"][0]["diagnostics"]
+    assert (error["line"], error["message"]) == (4, "unknown tool `s__ecko`")
     flow.write(agent(server()))
     assert "`s` gives 13 tools." in flow("validate", "w.yaml", "--connect").stdout
 

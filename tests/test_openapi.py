@@ -128,7 +128,7 @@ def test_the_trace_holds_the_chosen_tools_and_not_the_document(flow, site):
     assert len(site.seen) == 1
 
 
-def test_faults_are_found_before_a_run(flow, site):
+def test_errors_are_found_before_a_run(flow, site):
     laughs = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
     files = {
         "old": "swagger: '2.0'",

@@ -1,4 +1,4 @@
-"""Tools: one file a kind of binding, named as its key in `spec.tools.TOOL_KINDS`."""
+"""Tool bindings. Each key of `spec.tools.TOOL_KINDS` has a module of the same name."""
 
 from collections.abc import Callable
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Names and schemas from elsewhere, in the form that the models' APIs accept."""
+"""Adapts tool names and schemas to what the models' APIs accept."""
 
 import re
 from collections import Counter
@@ -16,8 +16,16 @@ _MAX_ROOT_DEPTH = 16
 _MAX_ERRORS = 50
 
 
+def mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
 def _accepted(names: Iterable[str], prefix: str, refused: str) -> dict[str, str]:
-    """A name for each, which does not depend on their order."""
+    """Maps each name to a valid and unique one, whatever the order of the names."""
     plain = {name: prefix + re.sub(refused, "_", name) for name in names}
     uses = Counter(plain.values())
 
@@ -41,9 +49,8 @@ def _fields(schema: Any, root: Json, open_refs: tuple[str, ...]) -> tuple[Json, 
     """Every property that some alternative has, and those that all of them require."""
     if not isinstance(schema, dict):
         return {}, []
-    own, needed = schema.get("properties"), schema.get("required")
-    properties = dict(own) if isinstance(own, dict) else {}
-    required = list(needed) if isinstance(needed, list) else []
+    properties = dict(mapping(schema.get("properties")))
+    required = list(items(schema.get("required")))
     groups = [[part] for part in schema.get("allOf") or ()]
     groups += [schema[key] for key in ("anyOf", "oneOf") if schema.get(key)]
     reference = schema.get("$ref")
@@ -60,27 +67,22 @@ def _fields(schema: Any, root: Json, open_refs: tuple[str, ...]) -> tuple[Json, 
 
 
 def plain_object(schema: Json) -> Json:
-    """An object with no alternatives at its root. It takes whatever `schema` takes."""
+    """Merges root-level alternatives into one object that accepts all that `schema` does."""
     properties, required = _fields(schema, schema, ())
     kept = {k: v for k, v in schema.items() if k not in (*_COMBINATORS, "$ref", "required")}
-    return {**kept, "type": "object", "properties": properties} | (
-        {"required": required} if required else {}
-    )
+    kept |= {"type": "object", "properties": properties}
+    return kept | {"required": required} if required else kept
 
 
 def without_invalid_keywords(schema: Json) -> Json:
-    """Without the keywords that are no JSON Schema, since one would fail every request.
-
-    The server that wrote them still checks its arguments.
-    """
+    """One invalid keyword would fail every request. The server still checks its arguments."""
     for _ in range(_MAX_ERRORS):
         if (problem := invalid_keyword(schema)) is None:
             return schema
         if (fixed := _without(schema, problem.path)) == schema:
             break
         schema = fixed
-    properties = schema.get("properties")
-    properties = properties if isinstance(properties, dict) else {}
+    properties = mapping(schema.get("properties"))
     notes = {name: {"description": as_text(about)} for name, about in properties.items()}
     return {"type": "object", "properties": notes}
 
@@ -101,7 +103,7 @@ def has_alternatives(schema: Json) -> bool:
 
 
 def written_definition(schema: Json | None, context: BindContext, output: Json) -> Definition:
-    """The tool of a binding whose author writes `input_schema`."""
+    """The definition for a binding that takes an `input_schema` from the workflow file."""
     node = context.node / "input_schema"
     if schema and schema.get("type", "object") != "object":
         hint = "write `{type: object, properties: {NAME: {type: string}}}`"
@@ -109,9 +111,8 @@ def written_definition(schema: Json | None, context: BindContext, output: Json) 
         schema = None
     elif schema and not ({"type", "properties"} & schema.keys() or has_alternatives(schema)):
         hint = "put the arguments under `properties`, beside `type: object`"
-        context.problems.error(
-            node.place, "`input_schema` must be the JSON Schema of an object", hint
-        )
+        message = "`input_schema` must be the JSON Schema of an object"
+        context.problems.error(node.place, message, hint)
     checked = context.schema(schema, node) if schema else {}
     if not node.exists:
         checked = {"additionalProperties": False}
@@ -122,24 +123,23 @@ def written_definition(schema: Json | None, context: BindContext, output: Json) 
 def written_only(
     beside: list[str] | None, inside: list[str] | None, kind: str, context: BindContext
 ) -> tuple[list[str] | None, YamlNode]:
-    """`only`, from either of its two places."""
+    """`only` may be written beside the binding's key or inside it."""
     node = context.node / "only" if inside is None else context.node / kind / "only"
     if beside is not None and inside is not None:
         context.problems.error(node.key, "`only` is given twice", "keep one")
     only = beside if inside is None else inside
     if only == []:
-        context.problems.error(
-            node.place, "`only` names no tool", "list some, or remove it for all"
-        )
+        hint = "list some, or remove it for all"
+        context.problems.error(node.place, "`only` names no tool", hint)
     return only, node
 
 
-def chosen_by(wanted: str, names: dict[str, str]) -> str | None:
+def real_name(wanted: str, names: dict[str, str]) -> str | None:
     """The real name behind an entry of `only`, which may also be the name that the model sees."""
     offered = (real for real, name in names.items() if wanted in (name, name.partition("__")[2]))
     return wanted if wanted in names else next(offered, None)
 
 
-def described(*paragraphs: Any) -> str:
+def join_paragraphs(*paragraphs: Any) -> str:
     texts = (text.strip() for text in paragraphs if isinstance(text, str))
     return "\n\n".join(dict.fromkeys(filter(None, texts)))

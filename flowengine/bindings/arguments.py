@@ -1,11 +1,11 @@
-"""The model's arguments in a binding's templates: absent ones, and those inside a path."""
+"""Renders templates that read `args`, where an argument may be absent or in a path."""
 
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from flowengine.bindings.base import BindContext, ToolError
+from flowengine.bindings.base import BindContext, ToolError, has_default
 from flowengine.templates import Absent, Template, Variables
 from flowengine.templates.pieces import Piece, reads
 from flowengine.values import Json
@@ -15,11 +15,11 @@ _MAX_DECODINGS = 4
 
 
 def optional_arguments(schema: Json, context: BindContext) -> set[str]:
-    """Those that a call may leave with no value."""
+    """The arguments that are not required, and have no default and no pin."""
     return {
         name
         for name, about in schema["properties"].items()
-        if not (isinstance(about, dict) and "default" in about)
+        if not has_default(about)
         and name not in schema.get("required", ())
         and not (context.node / "with" / name).exists
     }
@@ -27,15 +27,12 @@ def optional_arguments(schema: Json, context: BindContext) -> set[str]:
 
 def without_nulls(variables: Variables) -> Variables:
     """Outside JSON, null can only mean that an argument is not given."""
-    given = variables.get("args", {})
-    return {
-        **variables,
-        "args": {name: value for name, value in given.items() if value is not None},
-    }
+    given = {name: value for name, value in variables.get("args", {}).items() if value is not None}
+    return {**variables, "args": given}
 
 
 def if_given(template: Template, render: Callable[[Template], T]) -> list[T]:
-    """What it renders to, or nothing if it reads an argument that was left out."""
+    """A list of the rendered value, which is empty if the template reads an absent argument."""
     try:
         return [render(template)]
     except Absent:
@@ -57,9 +54,8 @@ def tree_given(tree: Any, variables: Variables) -> list[Any]:
     if isinstance(tree, Template):
         return if_given(tree, lambda template: template.value(variables))
     if isinstance(tree, dict):
-        return [
-            {key: value for key, child in tree.items() for value in tree_given(child, variables)}
-        ]
+        given = {key: tree_given(child, variables) for key, child in tree.items()}
+        return [{key: values[0] for key, values in given.items() if values}]
     if isinstance(tree, list):
         return [[value for child in tree for value in tree_given(child, variables)]]
     return [tree]

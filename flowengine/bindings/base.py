@@ -1,4 +1,4 @@
-"""What every binding takes and gives."""
+"""The interface that every binding implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -37,34 +37,29 @@ class ToolResult:
 
 
 class ToolError(Exception):
-    """The call failed. The message goes to the model, so it says what to mend."""
+    """The call failed. The message goes to the model, so it says what to fix."""
 
 
 class ResultLost(ToolError):
-    """The call was made, and nobody knows how it ended, so no retry may take it for failed."""
+    """The call was sent and its outcome is unknown, so a retry must not treat it as failed."""
 
 
 @dataclass(frozen=True)
 class ToolContext:
     """What a binding may know of the run that uses it."""
 
-    variables: (
-        Variables  # `inputs`, `env` and `secrets`; in a call also `args` and `idempotency_key`
-    )
+    #: `inputs`, `env` and `secrets`; in a call also `args` and `idempotency_key`.
+    variables: Variables
     directory: Path  # the caller's
     timeout: float  # the runtime enforces it by cancelling
     resources: "Resources"
     scrub: Callable[[str], str]  # the gate scrubs too, but cannot find half a secret
 
 
-class Resource(Protocol):
-    async def aclose(self) -> None: ...
-
-
 class Resources(dict[Any, Any]):
     """Servers and clients that outlive a call, by a key of the binding's choice.
 
-    Each value is a Resource, closed when the run ends. The runs of a batch share them.
+    Each value's `aclose` is called when the run ends. The runs of a batch share them.
     """
 
     async def aclose(self) -> None:
@@ -88,13 +83,13 @@ class BindContext(Protocol):
         """The same for every string inside a value; render it with `render_tree`."""
 
     def schema(self, schema: Json, node: YamlNode) -> Json:
-        """Check a JSON Schema that the author wrote. A faulty one comes back as `{}`."""
+        """Check a JSON Schema that the author wrote. An invalid one comes back as `{}`."""
 
 
 class Binding(ABC):
     #: None if only a server can tell.
     definitions: list[Definition] | None = None
-    #: Where its program runs, seen from the workflow file.
+    #: The working directory of its program, relative to the workflow file.
     cwd: Template | None = None
 
     async def connect(self, context: ToolContext) -> list[Definition]:
@@ -106,7 +101,7 @@ class Binding(ABC):
         if found := schema_errors(arguments, tool.details.get("schema", tool.input_schema)):
             raise bad_arguments(tool, [str(mismatch) for mismatch in found])
         properties = tool.input_schema.get("properties", {}).items()
-        defaults = {name: s["default"] for name, s in properties if _has_default(s)}
+        defaults = {name: s["default"] for name, s in properties if has_default(s)}
         return defaults | arguments
 
     @abstractmethod
@@ -117,11 +112,10 @@ class Binding(ABC):
         """
 
 
-def _has_default(schema: Any) -> bool:
+def has_default(schema: Any) -> bool:
     return isinstance(schema, dict) and "default" in schema
 
 
 def bad_arguments(tool: Definition, problems: list[str]) -> ToolError:
-    return ToolError(
-        f"The arguments do not fit `{tool.name}`: {'; '.join(problems)}. Call it again."
-    )
+    listed = "; ".join(problems)
+    return ToolError(f"The arguments do not fit `{tool.name}`: {listed}. Call it again.")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from flowengine.bindings import scripts
-from flowengine.bindings.adapt import written_definition
+from flowengine.bindings import base, scripts
+from flowengine.bindings.adapt import mapping, written_definition
 from flowengine.bindings.arguments import (
     check_stays_below,
     from_args,
@@ -18,17 +18,10 @@ from flowengine.bindings.arguments import (
     texts_given,
     without_nulls,
 )
-from flowengine.bindings.base import (
-    BindContext,
-    Binding,
-    Definition,
-    ToolContext,
-    ToolError,
-    ToolResult,
-)
-from flowengine.bindings.outcomes import lost, once_sent, was_cut_short
+from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
+from flowengine.bindings.outcomes import lost, once_sent, was_killed
 from flowengine.bindings.output import MAX_OUTPUT_BYTES, Scrub, too_large
-from flowengine.bindings.processes import Launch, find_program, located, running, watchdog_of
+from flowengine.bindings.processes import Launch, find_program, locate, running, watchdog_of
 from flowengine.bindings.scripts import Word
 from flowengine.children import Watchdog
 from flowengine.spec.source import Place
@@ -63,10 +56,9 @@ def _words(template: Template, variables: Variables) -> list[list[Piece]]:
 
 
 def _permitted_dashes(schema: Json, arguments: Json, pinned: Json) -> Iterator[str]:
-    """Numbers, and the values that the author has listed or pinned."""
+    """The values that may begin with `-`: numbers, and those that the author listed or pinned."""
     for name, value in arguments.items():
-        about = schema["properties"].get(name)
-        about = about if isinstance(about, dict) else {}
+        about = mapping(schema["properties"].get(name))
         for part in (about, about.get("items")):
             if isinstance(part, dict):
                 yield from map(as_text, [*part.get("enum", ()), part.get("const")])
@@ -78,11 +70,15 @@ def _permitted_dashes(schema: Json, arguments: Json, pinned: Json) -> Iterator[s
 
 
 def _check_path(pieces: list[Piece]) -> None:
-    """From the segment in which an argument begins, the path must lead down."""
+    """Refuse a path that climbs out of the segment in which an argument begins."""
     first = next(at for at, piece in enumerate(pieces) if "args" in piece.origins)
     rest = re.split(r"[/\\]", joined(pieces[:first]))[-1] + joined(pieces[first:])
     if ".." in rest:
         check_stays_below(f"{rest}/file")
+
+
+def _begins_with_argument(pieces: list[Piece]) -> bool:
+    return from_args([piece for piece in pieces if piece.text][:1])
 
 
 def _is_path(pieces: list[Piece]) -> bool:
@@ -109,16 +105,16 @@ async def _run(launch: Launch, stdin: str, watchdog: Watchdog, scrub: Scrub) -> 
         raise too_large(output, scrub)
     if (code := child.transport.get_returncode()) == 0:
         return ToolResult(output.decode(errors="replace"))
-    said = {"stderr": child.stderr.text(scrub), "stdout": output.decode(errors="replace")}
-    streams = "".join(f"\n{name}:\n{text}" for name, text in said.items() if text.strip())
-    problem = f"`{Path(launch.argv[0]).name}` {child.ending}.{streams}"
-    if code is None or was_cut_short(code):
+    outputs = {"stderr": child.stderr.text(scrub), "stdout": output.decode(errors="replace")}
+    streams = "".join(f"\n{name}:\n{text}" for name, text in outputs.items() if text.strip())
+    problem = f"`{Path(launch.argv[0]).name}` {child.exit_description}.{streams}"
+    if code is None or was_killed(code):
         raise lost(problem)
     raise ToolError(problem)
 
 
 @dataclass(kw_only=True)
-class CommandBinding(Binding):
+class CommandBinding(base.Binding):
     argv: list[Template]
     stdin: Template | None
     env: dict[str, Template]
@@ -126,9 +122,8 @@ class CommandBinding(Binding):
     folder: Path  # of the workflow file
     pinned: Json  # as written
 
-    @property
-    def pipes_args(self) -> bool:
-        return self.stdin is not None and reads(self.stdin, "args")
+    def pipes(self, root: str) -> bool:
+        return self.stdin is not None and reads(self.stdin, root)
 
     def _command_line(self, tool: Definition, variables: Variables) -> list[Word]:
         line: list[Word] = []
@@ -140,8 +135,7 @@ class CommandBinding(Binding):
                     if word.from_args and _is_path(pieces):
                         _check_path(pieces)
                     is_option = word.text not in dashes and scripts.may_be_option(word.text, line)
-                    chose_it = from_args([piece for piece in pieces if piece.text][:1])
-                    if is_option and chose_it:
+                    if is_option and _begins_with_argument(pieces):
                         raise ToolError(
                             "An argument cannot begin with `-` here: the program would take it "
                             "for an option. Nothing was run. Call it again without the dash."
@@ -150,27 +144,25 @@ class CommandBinding(Binding):
         return line
 
     def _directory(self, variables: Variables, default: Path) -> Path:
-        for pieces in (
-            if_given(self.cwd, lambda cwd: render_pieces(cwd, variables)) if self.cwd else ()
-        ):
-            if from_args(pieces):
-                _check_path(pieces)
-                if Path(joined(pieces)).anchor and from_args([p for p in pieces if p.text][:1]):
-                    raise ToolError("The directory must be a relative path. Nothing was run.")
-            return self.folder / joined(pieces)
-        return default
+        if not (self.cwd and (given := if_given(self.cwd, lambda t: render_pieces(t, variables)))):
+            return default
+        if from_args(pieces := given[0]):
+            _check_path(pieces)
+            if Path(joined(pieces)).anchor and _begins_with_argument(pieces):
+                raise ToolError("The directory must be a relative path. Nothing was run.")
+        return self.folder / joined(pieces)
 
     def _launch(self, tool: Definition, variables: Variables, directory: Path) -> Launch:
         if not (line := self._command_line(tool, variables)):
             raise ToolError("The command came out empty.")
         env, cwd = texts_given(self.env, variables), self._directory(variables, directory)
-        launch = located([word.text for word in line], env, self.folder, cwd)
-        # Only now is it known what a template names, and that `npm` is `npm.cmd`.
+        launch = locate([word.text for word in line], env, self.folder, cwd)
+        # Check again: the program may come from a template, and `npm` may resolve to `npm.cmd`.
         for program in {launch.argv[0], os.path.realpath(launch.argv[0])}:
             is_alias = program != launch.argv[0]
             if is_alias and scripts.program_name(Word(program)) == "busybox":
                 continue
-            found = scripts.misuse([line[0]._replace(text=program), *line[1:]], self.pipes_args)
+            found = scripts.misuse([line[0]._replace(text=program), *line[1:]], self.pipes("args"))
             if found:
                 raise ToolError(f"This tool is bound wrongly, and was not run: {found.message}.")
         return launch
@@ -184,18 +176,18 @@ class CommandBinding(Binding):
             return await _run(launch, stdin[0] if stdin else "", watchdog, scrub)
 
 
-def _sketched(binding: CommandBinding, root: str) -> scripts.Misuse | None:
+def _static_misuse(binding: CommandBinding, root: str) -> scripts.Misuse | None:
     words = [Word(joined(sketch(word)), reads(word, root)) for word in binding.argv]
-    return scripts.misuse(words, binding.stdin is not None and reads(binding.stdin, root))
+    return scripts.misuse(words, binding.pipes(root))
 
 
 def _check_code(binding: CommandBinding, context: BindContext) -> None:
     def place_of(found: scripts.Misuse) -> Place:
         return (context.node / "stdin").place if found.at is None else binding.argv[found.at].place
 
-    if found := _sketched(binding, "args"):
+    if found := _static_misuse(binding, "args"):
         context.problems.error(place_of(found), found.message, found.hint)
-    elif (found := _sketched(binding, "inputs")) and found.at != 0:
+    elif (found := _static_misuse(binding, "inputs")) and found.at != 0:
         message, hint = (text.replace("args", "inputs") for text in found[1:])
         context.problems.warn(place_of(found), message, hint)
     for name, value in binding.env.items():
@@ -211,7 +203,7 @@ def _check_optional(argv: list[Template], schema: Json, context: BindContext) ->
             for name in sorted(bare_arguments(value) & optional_arguments(schema, context)):
                 flag = option.source
                 message = f"`{name}` is optional, and without it `{flag}` stands alone"
-                both = f"{flag}{'=' * flag.startswith('--')}{value.source}"
+                both = f"{flag}={value.source}" if flag.startswith("--") else flag + value.source
                 hint = f'write "{both}", or put `--` between them, or make `{name}` required'
                 context.problems.warn(value.place, message, hint)
 
@@ -231,19 +223,18 @@ def _check_program(binding: CommandBinding, context: BindContext) -> None:
         context.problems.warn(program.place, message, "install it, or give its path")
 
 
-def bind(spec: CommandTool, context: BindContext) -> Binding | None:
+def bind(spec: CommandTool, context: BindContext) -> CommandBinding:
     definition = written_definition(spec.input_schema, context, {"type": "string"})
     schema = definition.input_schema
 
     def template(text: str, *path: str | int) -> Template:
         return context.template(text, context.node.down(path), schema)
 
-    cwd = None if spec.cwd is None else template(spec.cwd, "cwd")
     binding = CommandBinding(
+        cwd=None if spec.cwd is None else template(spec.cwd, "cwd"),
         argv=[template(word, "command", at) for at, word in enumerate(spec.command)],
         stdin=None if spec.stdin is None else template(spec.stdin, "stdin"),
         env={name: template(value, "env", name) for name, value in spec.env.items()},
-        cwd=cwd,
         folder=context.files.path(context.file).parent,
         pinned=spec.with_,
     )

@@ -1,24 +1,14 @@
 """One HTTP request of a tool, and its response as a result."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 import httpx
 
-from flowengine.bindings.base import (
-    MAY_HAVE_HAPPENED,
-    ResultLost,
-    ToolContext,
-    ToolError,
-    ToolResult,
-)
-from flowengine.bindings.outcomes import (
-    is_gateway_failure,
-    is_redirect_to_result,
-    lost,
-    once_sent,
-)
+from flowengine.bindings import outcomes
+from flowengine.bindings.base import ToolContext, ToolError, ToolResult
+from flowengine.bindings.outcomes import lost
 from flowengine.bindings.output import MAX_OUTPUT_BYTES, media, too_large
 from flowengine.bindings.urls import header_values
 from flowengine.net.pool import NEVER_SENT, Pool
@@ -51,13 +41,11 @@ async def _receive(
     pool: Pool = context.resources.setdefault(Pool, Pool())
     with pool.client(request.url) as client:
         response, data = await client.send(request, stream=True), bytearray()
-        try:
+        async with aclosing(response):
             async for chunk in response.aiter_bytes():
                 data += chunk
                 if len(data) > MAX_OUTPUT_BYTES:
                     raise too_large(data, context.scrub)
-        finally:
-            await response.aclose()
     return response, data
 
 
@@ -68,12 +56,12 @@ def _status_error(response: httpx.Response, data: bytearray, was_acted_on: bool)
     problem = f"{status}: {as_text(_result(response, data).output)}" if data else status
     if was_acted_on:
         return lost(f"The request was answered with a redirect, which ended in {problem}")
-    if is_gateway_failure(response.status_code):
+    if outcomes.is_gateway_failure(response.status_code):
         return lost(problem)
     return ToolError(problem)
 
 
-async def _followed(request: httpx.Request, context: ToolContext) -> ToolResult:
+async def _follow_redirects(request: httpx.Request, context: ToolContext) -> ToolResult:
     host, was_acted_on = request.url.netloc.decode(), False
     for redirects in range(_MAX_REDIRECTS + 1):
         try:
@@ -82,20 +70,17 @@ async def _followed(request: httpx.Request, context: ToolContext) -> ToolResult:
             cause = (str(error) or type(error).__name__).rstrip(".")
             if isinstance(error, NEVER_SENT) and not redirects:
                 raise ToolError(f"Cannot connect to {host}: {cause}. Nothing was sent.") from None
-            problem = f"The connection to {host} broke: {cause}."
-            raise ResultLost(f"{problem} {MAY_HAVE_HAPPENED}") from None
+            raise lost(f"The connection to {host} broke: {cause}.", " ") from None
         if response.is_success:
             return _result(response, data)
-        if is_redirect_to_result(request.method, response.status_code):
+        if outcomes.is_redirect_to_result(request.method, response.status_code):
             was_acted_on = True
         if (following := response.next_request) is None:
             raise _status_error(response, data, was_acted_on)
         if not _stays_on_host(request.url, following.url):
             elsewhere = f"{following.url.scheme}://{following.url.netloc.decode()}"
-            raise ResultLost(
-                f"{host} answered {response.status_code} with a redirect to {elsewhere}, and a "
-                f"redirect to another host is not followed. {MAY_HAVE_HAPPENED}"
-            )
+            problem = f"{host} answered {response.status_code} with a redirect to {elsewhere}"
+            raise lost(f"{problem}, and a redirect to another host is not followed.", " ")
         if response.status_code == 301 and following.method != request.method:
             raise ToolError(
                 f"The URL has moved to {following.url.path}, and a redirect would drop the body "
@@ -104,7 +89,7 @@ async def _followed(request: httpx.Request, context: ToolContext) -> ToolResult:
         if "cookie" in request.headers:  # httpx drops it.
             following.headers["cookie"] = request.headers["cookie"]
         request = following
-    raise ResultLost(f"{host} redirected more than {_MAX_REDIRECTS} times. {MAY_HAVE_HAPPENED}")
+    raise lost(f"{host} redirected more than {_MAX_REDIRECTS} times.", " ")
 
 
 async def exchange(
@@ -117,5 +102,5 @@ async def exchange(
         raise ToolError(f"The URL is malformed: {error}. Nothing was sent.") from None
     if request.url.scheme not in ("http", "https") or not request.url.host:
         raise ToolError("The URL must begin with `https://` or `http://` and a host.")
-    with once_sent():
-        return await _followed(request, context)
+    with outcomes.once_sent():
+        return await _follow_redirects(request, context)

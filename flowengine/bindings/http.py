@@ -32,12 +32,12 @@ class HttpBinding(Binding):
         ]
         url = with_query(render_url(self.url, variables), pairs)
         headers, content = texts_given(self.headers, variables), None
-        for body in () if self.body is None else tree_given(self.body, context.variables):
-            headers, content = {"content-type": "application/json", **headers}, encode(body)
+        if self.body is not None and (body := tree_given(self.body, context.variables)):
+            headers, content = {"content-type": "application/json", **headers}, encode(body[0])
         return await exchange(self.method, url, headers, context, content=content)
 
 
-def bind(spec: HttpTool, context: BindContext) -> Binding | None:
+def bind(spec: HttpTool, context: BindContext) -> HttpBinding:
     definition = written_definition(spec.input_schema, context, {})
     request, node, schema = spec.http, context.node / "http", definition.input_schema
     binding = HttpBinding(
@@ -50,12 +50,9 @@ def bind(spec: HttpTool, context: BindContext) -> Binding | None:
     binding.definitions = [definition]
     for name in sorted(bare_arguments(binding.url) & optional_arguments(schema, context)):
         hint = f"make `{name}` required, give it a `default`, or move it to `query`"
-        context.problems.warn(
-            binding.url.place, f"`{name}` is optional, but the URL needs it", hint
-        )
+        message = f"`{name}` is optional, but the URL needs it"
+        context.problems.warn(binding.url.place, message, hint)
     if request.json_ is not None and not (node / "method").exists:
-        hint = "add `method: POST`"
-        context.problems.error(
-            (node / "json").key, "this request has a body, but no `method`", hint
-        )
+        message = "this request has a body, but no `method`"
+        context.problems.error((node / "json").key, message, "add `method: POST`")
     return binding

@@ -1,4 +1,4 @@
-"""The tools of an MCP server. The SDK is slow to import, so only `mcp_session` does."""
+"""The tools of an MCP server. The SDK is slow to import, so it is imported on first use."""
 
 import base64
 from contextlib import suppress
@@ -7,14 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flowengine.bindings import adapt, pins
-from flowengine.bindings.base import (
-    BindContext,
-    Binding,
-    Definition,
-    ToolContext,
-    ToolError,
-    ToolResult,
-)
+from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
 from flowengine.bindings.outcomes import once_sent
 from flowengine.bindings.output import media
 from flowengine.bindings.urls import checked_headers, checked_url, header_values, render_url
@@ -38,18 +31,17 @@ def _definition(tool: Json, name: str, preface: str | None) -> Definition:
         details["arguments"] = renamed
         schema["properties"] = {names[real]: about for real, about in schema["properties"].items()}
         schema["required"] = [names.get(real, real) for real in schema.get("required", ())]
-    description = adapt.described(preface, tool.get("description") or tool.get("title"))
+    description = adapt.join_paragraphs(preface, tool.get("description") or tool.get("title"))
     details["structured"] = bool(tool.get("outputSchema"))
     return Definition(name, description, adapt.without_invalid_keywords(schema), details=details)
 
 
 def _renamed(tool: Definition) -> dict[str, str]:
-    real_names: dict[str, str] = tool.details.get("arguments", {})
-    return real_names
+    return dict(tool.details.get("arguments", {}))
 
 
-def _shown(item: Json) -> tuple[str, list[Json]]:
-    """One item of a result's content."""
+def _content_item(item: Json) -> tuple[str, list[Json]]:
+    """The text and the media blocks for one item of a result's content."""
     kind, inner = item.get("type"), item.get("resource") or item
     if kind == "text":
         return item["text"], []
@@ -63,7 +55,7 @@ def _shown(item: Json) -> tuple[str, list[Json]]:
 
 
 def _output(text: str, structured: Any, is_declared: bool) -> Any:
-    """The structured result where it stands for the text, since a step can read its fields."""
+    """Prefers the structured result to the text, since a step can read its fields."""
     if structured is None:
         return text
     with suppress(ValueError):
@@ -75,7 +67,7 @@ def _output(text: str, structured: Any, is_declared: bool) -> Any:
 
 
 def _result(tool: Definition, result: Json) -> ToolResult:
-    items = [_shown(item) for item in result.get("content", ())]
+    items = [_content_item(item) for item in result.get("content", ())]
     text, structured = "\n".join(text for text, _ in items), result.get("structuredContent")
     if result.get("isError"):
         raise ToolError(text.strip() or as_text(structured or "The tool failed."))
@@ -96,27 +88,25 @@ class McpBinding(pins.PinnedBinding):
     headers: dict[str, Template]
 
     def _server(self, context: ToolContext) -> "Server":
-        """Runs whose settings come out the same share one."""
+        """Runs whose settings render to the same values share one server."""
         from flowengine.bindings.mcp_session import shared_server
         from flowengine.bindings.mcp_transports import Remote
-        from flowengine.bindings.processes import located
+        from flowengine.bindings.processes import locate
 
         variables = context.variables
         if self.url:
-            headers = header_values(
-                {name: text.text(variables) for name, text in self.headers.items()}
-            )
+            headers = header_values({key: t.text(variables) for key, t in self.headers.items()})
             return shared_server(Remote(render_url(self.url, variables), headers), context)
         env = {name: value.text(variables) for name, value in self.env.items()}
         cwd = self.folder / self.cwd.text(variables) if self.cwd else context.directory
-        launch = located([word.text(variables) for word in self.argv], env, self.folder, cwd)
+        launch = locate([word.text(variables) for word in self.argv], env, self.folder, cwd)
         return shared_server(launch, context)
 
     async def connect(self, context: ToolContext) -> list[Definition]:
         listed = await self._server(context).tools(context)
         tools = {tool["name"]: tool for tool in listed}
         names = adapt.tool_names(self.name, tools)
-        chosen = {adapt.chosen_by(wanted, names): wanted for wanted in self.only or names}
+        chosen = {adapt.real_name(wanted, names): wanted for wanted in self.only or names}
         if None in chosen:
             hint = suggest(chosen[None], names, "tools")
             raise ToolError(f"`only` names `{chosen[None]}`, which the server lacks: {hint}")
@@ -124,11 +114,7 @@ class McpBinding(pins.PinnedBinding):
             _definition(tools[real], names[real], self.spec.description)
             for real in sorted(filter(None, chosen))
         ]
-        arguments = dict.fromkeys(
-            name for tool in definitions for name in pins.pinnable(tool, _renamed(tool))
-        )
-        for pinned in (name for name in self.spec.with_ if name not in arguments):
-            hint = suggest(pinned, arguments, "arguments")
+        for pinned, hint in pins.unknown(self.spec.with_, definitions, _renamed):
             raise ToolError(f"`with` pins `{pinned}`, which none of its tools takes: {hint}")
         return [pins.with_pins(tool, self.spec.with_, _renamed(tool)) for tool in definitions]
 
@@ -142,33 +128,30 @@ class McpBinding(pins.PinnedBinding):
             return _result(tool, await server.call(tool.details["name"], given, context))
 
 
-def bind(spec: McpTool, context: BindContext) -> Binding | None:
+def bind(spec: McpTool, context: BindContext) -> McpBinding | None:
     server, node = spec.mcp, context.node / "mcp"
     if (server.command is None) == (server.url is None):
         hint = "write `command: [PROGRAM, …]` to start one, or `url:` for one that runs"
         context.problems.error(node.key, "an MCP server needs either `command` or `url`", hint)
         return None
-    transport, strays = ("url", ("env", "cwd")) if server.url else ("command", ("headers",))
-    for key in (key for key in strays if (node / key).exists):
-        context.problems.error(
-            (node / key).key, f"`{key}` does not go with `{transport}`", "remove it"
-        )
+    transport, misplaced = ("url", ("env", "cwd")) if server.url else ("command", ("headers",))
+    for key in misplaced:
+        if (node / key).exists:
+            message = f"`{key}` does not go with `{transport}`"
+            context.problems.error((node / key).key, message, "remove it")
     try:
         require_extra("mcp", "mcp", "an MCP server")
     except Invalid as error:
         context.problems.error(node.key, str(error))
     words = enumerate(server.command or ())
-    cwd = None if server.cwd is None else context.template(server.cwd, node / "cwd")
     return McpBinding(
+        cwd=None if server.cwd is None else context.template(server.cwd, node / "cwd"),
         name=context.name,
         spec=spec,
         only=adapt.written_only(spec.only, server.only, "mcp", context)[0],
         folder=context.files.path(context.file).parent,
         argv=[context.template(word, node / "command" / at) for at, word in words],
-        env={
-            name: context.template(text, node / "env" / name) for name, text in server.env.items()
-        },
-        cwd=cwd,
+        env={key: context.template(text, node / "env" / key) for key, text in server.env.items()},
         url=None if server.url is None else checked_url(server.url, node / "url", context),
         headers=checked_headers(server.headers, node / "headers", context),
     )

@@ -1,8 +1,6 @@
-"""What became of one MCP call over HTTP. The SDK raises the same error for very different ends."""
+"""Tracks one MCP call over HTTP, as the SDK raises one error for very different outcomes."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -32,14 +30,14 @@ class Delivery:
 
     @property
     def has_error_status(self) -> bool:
-        """The call's own request was turned away, and not one that came after it."""
+        """Whether the call's own request was rejected, and not one that came after it."""
         answers = [status for status in self.statuses if status not in (307, 308)]
         if len(answers) != 1 or len(self.statuses) != self.requests:
             return False
         return answers[0] >= 400 and not is_gateway_failure(answers[0])
 
-    def has_brought(self, error: MCPError) -> bool:
-        """The server wrote this error, and the SDK did not make it up."""
+    def is_from_server(self, error: MCPError) -> bool:
+        """Whether this error came from the server, and not from the SDK."""
         if any(is_gateway_failure(status) for status in self.statuses):
             return False
         return bool(re.search(rb'"code"\s*:\s*%d\b' % error.code, self.end_of_answer))
@@ -47,12 +45,3 @@ class Delivery:
 
 #: Calls share a connection. The SDK sends each request in the context of its caller.
 current_delivery: ContextVar[Delivery | None] = ContextVar("delivery", default=None)
-
-
-@contextmanager
-def watched(delivery: Delivery) -> Iterator[None]:
-    token = current_delivery.set(delivery)
-    try:
-        yield
-    finally:
-        current_delivery.reset(token)

@@ -12,21 +12,21 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types import CONNECTION_CLOSED, REQUEST_TIMEOUT
 
+from flowengine.bindings.adapt import items, mapping
 from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost, ToolContext, ToolError
-from flowengine.bindings.mcp_delivery import Delivery, watched
+from flowengine.bindings.mcp_delivery import Delivery, current_delivery
 from flowengine.bindings.mcp_transports import Remote, TransportState, stdio, streamable_http
 from flowengine.bindings.processes import Launch, watchdog_of
 from flowengine.values import Json
-
-__all__ = ["Remote", "Server", "shared_server"]
 
 MAX_TOOLS = 10_000
 MAX_OPEN_SERVERS = 64
 #: However short a call's `timeout`. The SDK waits 10 s for a server that ignores its probe.
 MIN_START_SECONDS = 12.0
 _CLOSING_SECONDS = 5.0
+_Connect = Callable[[TransportState], Any]
 
-# Its faults reach the user as results. With no handler, Python would print their tracebacks too.
+# The SDK's errors reach the user as results. With no handler, Python would also print them.
 for _name in ("mcp", "client"):
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
@@ -40,53 +40,48 @@ def _cause(error: BaseException) -> str:
 
 
 def _is_refusal(error: Exception, state: TransportState, delivery: Delivery) -> bool:
-    """The server itself said no. The SDK makes up errors too, for an answer that it cannot use."""
+    """Whether the server refused the call. The SDK also raises for an answer it cannot use."""
     if delivery.has_error_status:
         return True
     if not isinstance(error, MCPError) or isinstance(error, ConnectionClosedError):
         return False
-    # A server that stands before another passes these on. The second code has other uses too.
+    # A proxy server forwards these two errors. CONNECTION_CLOSED has other uses too.
     is_closed = error.code == CONNECTION_CLOSED and "connection closed" in error.message.lower()
     if error.code == REQUEST_TIMEOUT or is_closed:
         return False
-    return error.error in state.refusals or delivery.has_brought(error)
+    return error.error in state.stdio_errors or delivery.is_from_server(error)
 
 
 def _dumped(model: Any) -> Json:
-    found: Json = model.model_dump(mode="json", by_alias=True, exclude_none=True)
-    return found
+    return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True))
 
 
 async def _with_object_schemas(message: Any, call_next: Any) -> Any:
     """The SDK refuses a whole list for one schema whose root lacks `type: object`."""
     result = await call_next(message)
     tools = result.get("tools") if message.method == "tools/list" else None
-    for tool in tools if isinstance(tools, list) else ():
-        for key in ("inputSchema", "outputSchema") if isinstance(tool, dict) else ():
-            if isinstance(schema := tool.get(key), dict):
-                schema["type"] = "object"
-            elif key == "inputSchema":
-                tool[key] = {"type": "object"}
+    for tool in map(mapping, items(tools)):
+        tool["inputSchema"] = mapping(tool.get("inputSchema")) | {"type": "object"}
+        if isinstance(tool.get("outputSchema"), dict):
+            tool["outputSchema"]["type"] = "object"
     return result
 
 
 class _Session:
     """The SDK's client must be entered and left by one task, which this owns."""
 
-    def __init__(self, transport: Callable[[TransportState], Any], may_refuse_probe: bool) -> None:
+    def __init__(self, transport: _Connect, may_refuse_probe: bool) -> None:
         self.state = TransportState()
         self.client: Client | None = None
         self.failure: BaseException | None = None
         self.settled, self._closing = asyncio.Event(), asyncio.Event()
-        self.task = asyncio.create_task(self._hold(transport, may_refuse_probe))
+        self.task = asyncio.create_task(self._run(transport, may_refuse_probe))
 
-    async def _hold(
-        self, transport: Callable[[TransportState], Any], may_refuse_probe: bool
-    ) -> None:
+    async def _run(self, transport: _Connect, may_refuse_probe: bool) -> None:
         try:
             for mode in ("auto", "legacy"):
                 self.state = TransportState()
-                # A result that misses its own schema is still the result of a call that happened.
+                # A result that violates its own schema is still the result of a call that happened.
                 options: Json = {"mode": mode, "cache": None, "validate_tool_results": False}
                 options["middleware"] = [_with_object_schemas]
                 try:
@@ -123,7 +118,7 @@ class _Session:
 
 
 class Server:
-    def __init__(self, transport: Callable[[TransportState], Any], is_local: bool) -> None:
+    def __init__(self, transport: _Connect, is_local: bool) -> None:
         self._new_session = partial(_Session, transport, is_local)
         self._session: _Session | None = None
         self._tools: list[Json] | None = None
@@ -135,27 +130,25 @@ class Server:
         self._users += 1
         try:
             if self._session is None:
-                await self._make_room(context)
+                await self._close_idle_servers(context)
             yield
         finally:
             self._users, self._last_used = self._users - 1, time.monotonic()
 
     @staticmethod
-    async def _make_room(context: ToolContext) -> None:
+    async def _close_idle_servers(context: ToolContext) -> None:
         """Settings that read an input give each row of a batch a server of its own."""
         servers = [s for s in context.resources.values() if type(s) is Server and s._session]
         idle = sorted((s for s in servers if not s._users), key=lambda server: server._last_used)
         for server in idle[: max(0, len(servers) + 1 - MAX_OPEN_SERVERS)]:
             async with server._lock:
-                if server._session and not server._users:
-                    await server._session.aclose()
-                    server._session = None
+                if not server._users:
+                    await server.aclose()
 
-    async def _opened(self, context: ToolContext) -> tuple[_Session, Client]:
+    async def _open(self, context: ToolContext) -> tuple[_Session, Client]:
         async with self._lock:
             if self._session and self._session.is_lost:
-                await self._session.aclose()
-                self._session = None
+                await self.aclose()
             session = self._session = self._session or self._new_session()
         await session.settled.wait()
         if session.client is None:
@@ -168,15 +161,15 @@ class Server:
         try:
             if self._tools is None:
                 async with asyncio.timeout(seconds), self._in_use(context):
-                    self._tools = await self._listed(context)
+                    self._tools = await self._list_tools(context)
             return self._tools
         except TimeoutError:
             cause = f"it listed no tools within {seconds:g} s; a longer `timeout` gives it more"
             session = self._session
             raise ToolError(session.explained(cause, context) if session else cause) from None
 
-    async def _listed(self, context: ToolContext) -> list[Json]:
-        session, client = await self._opened(context)
+    async def _list_tools(self, context: ToolContext) -> list[Json]:
+        session, client = await self._open(context)
         tools: list[Json] = []
         cursor, cursors = None, set[str]()
         while max(len(tools), len(cursors)) <= MAX_TOOLS:
@@ -189,7 +182,7 @@ class Server:
             if not (cursor := page.next_cursor) or cursor in cursors:
                 return tools
             cursors.add(cursor)
-        raise ToolError(f"its list passes the limit of {MAX_TOOLS:,} tools")
+        raise ToolError(f"its list exceeds the limit of {MAX_TOOLS:,} tools")
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> Json:
         async with self._in_use(context):
@@ -201,11 +194,10 @@ class Server:
                 raise ToolError(f"The server refused the call: {_cause(error)}.") from None
 
     async def _call(self, name: str, arguments: Json, context: ToolContext) -> Json:
-        session, client = await self._opened(context)
-        delivery = Delivery()
+        session, client = await self._open(context)
+        token = current_delivery.set(delivery := Delivery())
         try:
-            with watched(delivery):
-                result = await client.call_tool(name, arguments)
+            result = await client.call_tool(name, arguments)
         except SessionNotFoundError:
             session.state.is_gone = True
             raise
@@ -219,11 +211,14 @@ class Server:
             cause = session.explained(cause, context)
             problem = f"The call got no result. {MAY_HAVE_HAPPENED} Cause: {cause}"
             raise ResultLost(problem) from None
+        finally:
+            current_delivery.reset(token)
         return _dumped(result) | {"structuredContent": result.structured_content}
 
     async def aclose(self) -> None:
         if self._session:
             await self._session.aclose()
+            self._session = None
 
 
 def shared_server(address: Launch | Remote, context: ToolContext) -> Server:

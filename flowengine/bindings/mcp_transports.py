@@ -1,4 +1,4 @@
-"""The two ways to an MCP server. The SDK's own stdio transport leaves grandchildren alive."""
+"""MCP transports: stdio and HTTP. The SDK's own stdio one leaves grandchildren alive."""
 
 import asyncio
 import json
@@ -6,7 +6,6 @@ import re
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from math import inf
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from flowengine.bindings.processes import Launch, running
 from flowengine.children import Watchdog
 from flowengine.net.pool import mcp_client
 
-MAX_KEPT_REFUSALS = 1_000
+MAX_KEPT_ERRORS = 1_000
 _EXIT_SECONDS = 1.0
 _ANSWER_START = re.compile(r'\{\s*"jsonrpc":\s*"2.0",\s*"id":\s*(\d{1,18}),\s*"(result|error)"')
 _TOO_LARGE = f"a message passed the limit of {MAX_OUTPUT_BYTES // 1_000_000} MB"
@@ -33,17 +32,14 @@ class Remote(NamedTuple):
     headers: dict[bytes, bytes]
 
 
-@dataclass
 class TransportState:
     """What a transport has seen that explains a failure."""
 
-    problem: str | None = None
-    is_gone: bool = False
-    printed: list[Tail] = field(default_factory=list)
-    #: The errors that a server on stdio has sent.
-    refusals: deque[mcp_types.ErrorData] = field(
-        default_factory=lambda: deque(maxlen=MAX_KEPT_REFUSALS)
-    )
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        self.is_gone = False
+        self.printed: list[Tail] = []
+        self.stdio_errors: deque[mcp_types.ErrorData] = deque(maxlen=MAX_KEPT_ERRORS)
 
 
 def _answered_request(line: str) -> int | None:
@@ -61,28 +57,30 @@ def _answered_request(line: str) -> int | None:
 
 @asynccontextmanager
 async def stdio(launch: Launch, watchdog: Watchdog, state: TransportState) -> AsyncIterator[Any]:
-    arrive, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](inf)
-    outgoing, depart = anyio.create_memory_object_stream[SessionMessage](inf)
+    to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](inf)
+    outgoing, from_client = anyio.create_memory_object_stream[SessionMessage](inf)
     line, noise = bytearray(), Tail()
 
-    def lose(problem: str) -> None:
+    def disconnect(problem: str) -> None:
         if not state.is_gone:
             state.problem, state.is_gone = problem, True
-        arrive.close()
+        to_client.close()
 
     def read(chunk: bytes) -> None:
-        for piece in chunk.splitlines(keepends=True) if not state.is_gone else ():
+        if state.is_gone:
+            return
+        for piece in chunk.splitlines(keepends=True):
             line.extend(piece)
             if len(line) > MAX_OUTPUT_BYTES:
-                return lose(_TOO_LARGE)
+                disconnect(_TOO_LARGE)
+                return
             if piece.endswith(b"\n"):
                 deliver(line.decode(errors="replace"))
                 line.clear()
-        return None
 
     def deliver(text: str) -> None:
-        try:  # Whatever a server has printed with no line end stands before the message.
-            start = max(text.find('{"'), 0) * (not text.startswith("{"))
+        try:  # Output that the server printed without a newline may precede the message.
+            start = 0 if text.startswith("{") else max(text.find('{"'), 0)
             message = mcp_types.jsonrpc_message_adapter.validate_json(text[start:], by_name=False)
         except ValueError:
             noise.add(text.encode())
@@ -94,26 +92,26 @@ async def stdio(launch: Launch, watchdog: Watchdog, state: TransportState) -> As
             message = mcp_types.JSONRPCError(jsonrpc="2.0", id=request, error=error)
         else:
             if isinstance(message, mcp_types.JSONRPCError):
-                state.refusals.append(message.error)
+                state.stdio_errors.append(message.error)
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            arrive.send_nowait(SessionMessage(message))
+            to_client.send_nowait(SessionMessage(message))
 
     async with running(launch, watchdog, read) as child:
         state.printed = [noise, child.stderr]
 
         async def write() -> None:
-            async for sent in depart:
+            async for sent in from_client:
                 text = sent.message.model_dump_json(by_alias=True, exclude_unset=True)
                 child.stdin.write(f"{text}\n".encode())
 
         async def watch() -> None:
             await asyncio.wait([child.exited])
             await asyncio.wait([child.drained], timeout=0.25)
-            lose(f"it {child.ending}")
+            disconnect(f"it {child.exit_description}")
 
         tasks = [asyncio.create_task(write()), asyncio.create_task(watch())]
         try:
-            with arrive, incoming, outgoing, depart:
+            with to_client, incoming, outgoing, from_client:
                 yield incoming, outgoing
         finally:
             for task in tasks:
@@ -161,7 +159,7 @@ async def streamable_http(remote: Remote, state: TransportState) -> AsyncIterato
 
     hooks = {"request": [count], "response": [note]}
     client = mcp_client(remote.url, headers=remote.headers, event_hooks=hooks)
-    client.headers["accept-encoding"] = "identity"  # so that the limit holds
+    client.headers["accept-encoding"] = "identity"  # so that the size limit applies
     transport = streamable_http_client(
         remote.url,
         http_client=client,

@@ -5,24 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from flowengine.bindings import adapt, pins
+from flowengine.bindings import adapt, openapi_operations, pins
+from flowengine.bindings.adapt import items, mapping
 from flowengine.bindings.arguments import check_stays_below
-from flowengine.bindings.base import (
-    BindContext,
-    Binding,
-    Definition,
-    ToolContext,
-    ToolError,
-    ToolResult,
-)
-from flowengine.bindings.openapi_document import Schemas, Unsupported, items, mapping, read_document
-from flowengine.bindings.openapi_operations import (
-    FORM,
-    MULTIPART,
-    definition,
-    first_server,
-    operations,
-)
+from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
+from flowengine.bindings.openapi_document import Schemas, Unsupported, read_document
+from flowengine.bindings.openapi_operations import FORM, MULTIPART
 from flowengine.bindings.urls import checked_headers, checked_url, escaped, render_url, with_query
 from flowengine.spec.source import Unreadable
 from flowengine.spec.tools import OpenApiTool
@@ -35,7 +23,7 @@ _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 
 
 def _parts(value: Any, sent: Json) -> list[str]:
-    """A value's words in OpenAPI's style `simple`."""
+    """A value's parts in OpenAPI's `simple` style."""
     if sent.get("style") == "json":
         return [encode(value).decode()]
     if isinstance(value, dict):
@@ -55,7 +43,7 @@ def _deep_pairs(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _pairs(value: Any, sent: Json) -> list[tuple[str, Any]]:
-    """A value in a query or a form."""
+    """A value's name-value pairs in a query or a form."""
     name, style = sent["name"], sent.get("style", "form")
     if style == "deepObject":
         return list(_deep_pairs(name, value))
@@ -140,12 +128,11 @@ class OpenApiBinding(pins.PinnedBinding):
         from flowengine.bindings.exchange import exchange
 
         arguments = pins.as_sent(tool, arguments)
+        table = tool.details["arguments"]
+        given = [(table[name], value) for name, value in arguments.items() if value is not None]
 
         def given_in(place: str) -> list[tuple[Json, Any]]:
-            given = ((tool.details["arguments"][name], value) for name, value in arguments.items())
-            return [
-                (sent, value) for sent, value in given if sent["in"] == place and value is not None
-            ]
+            return [(sent, value) for sent, value in given if sent["in"] == place]
 
         server = tool.details.get("server") or render_url(self.base_url, context.variables)
         base, _, own_query = server.partition("?")
@@ -165,29 +152,27 @@ def _base_url(spec: OpenApiTool, document: Json, context: BindContext) -> Templa
     node = context.node / "openapi"
     if spec.openapi.base_url is not None:
         return checked_url(spec.openapi.base_url, node / "base_url", context)
-    if (url := first_server(document.get("servers"))) is None:
-        hint = "add `base_url: https://…`"
-        context.problems.error(
-            node.key, "the document does not say which host serves the API", hint
-        )
+    if (url := openapi_operations.first_server(document.get("servers"))) is None:
+        message = "the document does not say which host serves the API"
+        context.problems.error(node.key, message, "add `base_url: https://…`")
     return Template(url or "", node.place)
 
 
 def _definitions(spec: OpenApiTool, document: Json, context: BindContext) -> list[Definition]:
     schemas, place = Schemas(document), (context.node / "openapi" / "spec").place
     left_out: dict[str, Unsupported] = {}
-    found = operations(document, schemas, left_out)
+    found = openapi_operations.find(document, schemas, left_out)
     names = adapt.tool_names(context.name, found)
     only, node = adapt.written_only(spec.only, spec.openapi.only, "openapi", context)
     tools: dict[str, Definition] = {}
     for at, wanted in enumerate(only or found):
         here = (node / at).place if isinstance(node.value, list) else node.place
-        if (real := adapt.chosen_by(wanted, names)) is None:
+        if (real := adapt.real_name(wanted, names)) is None:
             hint = suggest(wanted, found, "operations")
             context.problems.error(here, f"the document has no operation `{wanted}`", hint)
             continue
         try:
-            tools[real] = definition(names[real], found[real], schemas, spec)
+            tools[real] = openapi_operations.definition(names[real], found[real], schemas, spec)
         except Unsupported as cause:
             left_out[real] = cause
             if only:
@@ -209,31 +194,23 @@ def _real_names(tool: Definition) -> dict[str, str]:
     return {argument: sent["name"] for argument, sent in tool.details["arguments"].items()}
 
 
-def bind(spec: OpenApiTool, context: BindContext) -> Binding | None:
+def bind(spec: OpenApiTool, context: BindContext) -> OpenApiBinding | None:
     node, errors = context.node / "openapi", context.problems.errors
-    name = context.files.beside(context.file, spec.openapi.spec)
+    name, place = context.files.beside(context.file, spec.openapi.spec), (node / "spec").place
     if re.match("https?://", spec.openapi.spec):
         hint = "save the document beside the workflow, so that its tools are under version control"
-        context.problems.error(
-            (node / "spec").place, "`spec` is a path, and is never fetched", hint
-        )
+        context.problems.error(place, "`spec` is a path, and is never fetched", hint)
         return None
     try:
         document = read_document(context.files.path(name))  # not `files.read`, which records it
         definitions = _definitions(spec, document, context)
     except (Unreadable, Unsupported) as cause:
         hint_for_missing = context.files.hint_for_missing(name)
-        context.problems.error(
-            (node / "spec").place, f"cannot read `{name}`: {cause}", hint_for_missing
-        )
+        context.problems.error(place, f"cannot read `{name}`: {cause}", hint_for_missing)
         return None
-    arguments = dict.fromkeys(
-        name for tool in definitions for name in pins.pinnable(tool, _real_names(tool))
-    )
-    for pinned in spec.with_ if context.problems.errors == errors else ():
-        if pinned not in arguments:
+    if context.problems.errors == errors:
+        for pinned, hint in pins.unknown(spec.with_, definitions, _real_names):
             message = f"no operation of `{context.name}` takes `{pinned}`"
-            hint = suggest(pinned, arguments, "arguments")
             context.problems.error((context.node / "with" / pinned).key, message, hint)
     headers = checked_headers(spec.openapi.headers, node / "headers", context)
     binding = OpenApiBinding(_base_url(spec, document, context), headers)

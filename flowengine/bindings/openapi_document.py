@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml import events as yaml
 from ruamel.yaml.error import YAMLError
 
-from flowengine.bindings.adapt import without_invalid_keywords
+from flowengine.bindings.adapt import items, mapping, without_invalid_keywords
 from flowengine.schemas import pointed_at
 from flowengine.spec.document import plain_value
 from flowengine.spec.source import Unreadable, read_text
@@ -39,7 +39,7 @@ class Unsupported(Exception):
 
 
 class _Yaml:
-    """From libyaml's events: the reader of workflows is too slow for megabytes."""
+    """Builds values from libyaml's events: the workflow reader is too slow for megabytes."""
 
     def __init__(self, text: str, pure: bool = False) -> None:
         self._text, self._pure = text, pure
@@ -66,7 +66,7 @@ class _Yaml:
         before = self._values
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise Unreadable(f"line {event.start_mark.line + 1} names no finished anchor")
+                raise Unreadable(f"line {event.start_mark.line + 1} has an unresolvable alias")
             value, size = self._anchors[event.anchor]
             self._values += size
         elif isinstance(event, yaml.ScalarEvent):
@@ -107,16 +107,8 @@ def read_document(path: Path) -> Json:
     if "swagger" in mapping(document):
         raise Unreadable("it is Swagger 2.0; convert it to OpenAPI 3")
     if not str(mapping(document).get("openapi")).startswith("3"):
-        raise Unreadable("it is no OpenAPI 3 document, which has a key such as `openapi: 3.1.0`")
+        raise Unreadable("it is not OpenAPI 3, which has a key such as `openapi: 3.1.0`")
     return mapping(document)
-
-
-def mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 class Schemas:
@@ -126,7 +118,7 @@ class Schemas:
         self._document = document
         self._names: dict[str, str] = {}
         self._taken: set[str] = set()
-        self._handed_out = 0
+        self._total_uses = 0
         self._converted: dict[str, tuple[Any, list[str]]] = {}
 
     def _target(self, reference: str) -> Any:
@@ -137,7 +129,7 @@ class Schemas:
         return found
 
     def resolved(self, value: Any) -> Json:
-        """The object itself, where a reference stands for it."""
+        """The object, with any `$ref` at its root followed."""
         for _ in range(MAX_DEPTH):
             value = mapping(value)
             if not isinstance(reference := value.get("$ref"), str):
@@ -158,16 +150,17 @@ class Schemas:
         return self.resolved(schema).get("readOnly") is True
 
     def properties(self, schema: Any, depth: int = 0) -> Json:
-        """Those of a schema, and of all that it combines."""
+        """The properties of a schema and of all the schemas that it combines."""
         schema = self.resolved(schema)
         found: Json = {}
-        for key in ("allOf", "anyOf", "oneOf") if depth < MAX_DEPTH // 20 else ():
-            for part in items(schema.get(key)):
-                found |= self.properties(part, depth + 1)
+        if depth < MAX_DEPTH // 20:
+            for key in ("allOf", "anyOf", "oneOf"):
+                for part in items(schema.get(key)):
+                    found |= self.properties(part, depth + 1)
         return found | mapping(schema.get("properties"))
 
-    def usable(self, schema: Any, uses: list[str]) -> Any:
-        """As JSON Schema. `uses` gains the references that it holds."""
+    def convert(self, schema: Any, uses: list[str]) -> Any:
+        """Convert to JSON Schema, and append the references in it to `uses`."""
         own: list[str] = []
         converted = self._plain(schema, own)
         uses += own
@@ -197,10 +190,8 @@ class Schemas:
                 key = "anyOf" if key == "oneOf" and "anyOf" not in schema else key
                 found[key] = [self._plain(part, uses, depth + 1, hidden) for part in value]
             elif key in _MAPS:
-                parts = (
-                    entry for entry in mapping(value).items() if not self.is_read_only(entry[1])
-                )
-                found[key] = {name: self._plain(part, uses, depth + 1) for name, part in parts}
+                parts = ((k, v) for k, v in mapping(value).items() if not self.is_read_only(v))
+                found[key] = {k: self._plain(v, uses, depth + 1) for k, v in parts}
             elif key in _PLAIN and (value is not None or key in ("const", "default")):
                 found[key] = value
         required = [name for name in items(found.pop("required", [])) if isinstance(name, str)]
@@ -217,12 +208,12 @@ class Schemas:
                 if reference not in self._converted:
                     self.resolved({"$ref": reference})
                     inner: list[str] = []
-                    converted = self.usable(self._target(reference), inner)
+                    converted = self.convert(self._target(reference), inner)
                     self._converted[reference] = converted, list(dict.fromkeys(inner))
                 found[name] = self._converted[reference][0]
                 waiting += self._converted[reference][1]
-        self._handed_out += len(found)
-        if self._handed_out > MAX_SCHEMA_USES:
+        self._total_uses += len(found)
+        if self._total_uses > MAX_SCHEMA_USES:
             raise Unreadable(
                 f"its operations use more schemas than the limit of {MAX_SCHEMA_USES:,} in all; "
                 "list those that you need under `only`"

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from flowengine.bindings import adapt
+from flowengine.bindings.adapt import argument_names, items, join_paragraphs, mapping
 from flowengine.bindings.base import Definition
-from flowengine.bindings.openapi_document import MAX_DEPTH, Schemas, Unsupported, items, mapping
+from flowengine.bindings.openapi_document import MAX_DEPTH, Schemas, Unsupported
 from flowengine.bindings.urls import ROUTING_HEADERS
 from flowengine.spec.tools import OpenApiTool
 from flowengine.values import Json, as_text
@@ -32,7 +32,7 @@ class _Argument(NamedTuple):
 
 
 def first_server(servers: Any) -> str | None:
-    """Its URL, if that names a host."""
+    """The first server's URL, if it names a host."""
     server = mapping(next(iter(items(servers)), None))
     url = str(server.get("url"))
     for name, variable in mapping(server.get("variables")).items():
@@ -41,10 +41,10 @@ def first_server(servers: Any) -> str | None:
     return url if re.fullmatch(r"https?://[^{}]+", url, re.IGNORECASE) else None
 
 
-def operations(
+def find(
     document: Json, schemas: Schemas, left_out: dict[str, Unsupported]
 ) -> dict[str, Operation]:
-    """By `operationId`, or else as `get_pets_id`. `left_out` gains the unreadable paths."""
+    """The operations by `operationId`, or else as `get_pets_id`. Bad paths go in `left_out`."""
     found: dict[str, Operation] = {}
     for path, written in mapping(document.get("paths")).items():
         try:
@@ -63,7 +63,7 @@ def operations(
 
 
 def _described(schema: Json, about: Json) -> Json:
-    description = adapt.described(about.get("description"), schema.get("description"))
+    description = join_paragraphs(about.get("description"), schema.get("description"))
     return schema | ({"description": description} if description else {})
 
 
@@ -80,9 +80,8 @@ def _parameters(
         is_taken = name.lower() in _NO_PARAMETERS or name.lower() in set_headers
         if place not in _PLACES or (place == "header" and is_taken):
             continue
-        if (place == "path" and name not in in_path) or (
-            place == "cookie" and "cookie" in set_headers
-        ):
+        is_cookie_set = place == "cookie" and "cookie" in set_headers
+        if is_cookie_set or (place == "path" and name not in in_path):
             continue
         sent = {"in": place, "name": name}
         sent |= {key: parameter[key] for key in ("style", "explode") if key in parameter}
@@ -102,16 +101,12 @@ def _media_type(content: Json) -> str | None:
 
 
 def _fields(schema: Any, schemas: Schemas, depth: int = 0) -> tuple[Json, list[Any]] | None:
-    """The properties of a body and the required ones, if those are all that it is."""
+    """A body's properties and required names, or None if it is not a plain object."""
     schema = schemas.resolved(schema)
     is_open = schema.get("additionalProperties", False) is not False
     has_options = not schema.keys().isdisjoint(("anyOf", "oneOf", "patternProperties"))
-    if (
-        is_open
-        or has_options
-        or schema.get("type", "object") != "object"
-        or depth > MAX_DEPTH // 10
-    ):
+    is_object = schema.get("type", "object") == "object"
+    if is_open or has_options or not is_object or depth > MAX_DEPTH // 10:
         return None
     properties, required = dict(mapping(schema.get("properties"))), items(schema.get("required"))
     for part in items(schema.get("allOf")):
@@ -169,21 +164,21 @@ def definition(name: str, operation: Operation, schemas: Schemas, spec: OpenApiT
         while key in arguments:
             key = f"{argument.sent['in']}_{key}"
         arguments[key] = argument
-    names = adapt.argument_names(arguments)
+    names = argument_names(arguments)
     arguments = {names[key]: argument for key, argument in arguments.items()}
     uses: list[str] = []
     schema: Json = {
         "type": "object",
-        "properties": {key: schemas.usable(a.schema, uses) for key, a in arguments.items()},
+        "properties": {key: schemas.convert(a.schema, uses) for key, a in arguments.items()},
         "required": [key for key, argument in arguments.items() if argument.required],
         "additionalProperties": False,
     }
     if uses:
         schema["$defs"] = schemas.definitions(uses)
     method, path, about, *_ = operation
-    said = adapt.described(about.get("summary"), about.get("description")) or f"{method} {path}"
+    summary = join_paragraphs(about.get("summary"), about.get("description")) or f"{method} {path}"
     sent = {key: argument.sent for key, argument in arguments.items()}
     details = {"method": method, "path": path, "arguments": sent, "body": body}
     if spec.openapi.base_url is None and (server := first_server(operation.servers)):
         details["server"] = server
-    return Definition(name, adapt.described(spec.description, said), schema, details=details)
+    return Definition(name, join_paragraphs(spec.description, summary), schema, details=details)

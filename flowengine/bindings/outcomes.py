@@ -13,7 +13,7 @@ _FIRST_WINDOWS_CRASH = 0xC0000000
 
 
 def is_gateway_failure(status: int) -> bool:
-    """A gateway got no answer that it could use, and knows no more than we do."""
+    """A gateway got no usable answer, so the server behind it may have acted."""
     return status in (502, 504) or 520 <= status <= 529
 
 
@@ -22,20 +22,20 @@ def is_redirect_to_result(method: str, status: int) -> bool:
     return status == 303 or (status == 302 and method not in ("GET", "HEAD"))
 
 
-def was_cut_short(exit_status: int) -> bool:
+def was_killed(exit_status: int) -> bool:
     """The program, or a child whose status it passes on, was ended from outside or crashed."""
     if exit_status < 0 or exit_status >= _FIRST_WINDOWS_CRASH:
         return True
     return 128 < exit_status <= 128 + MAX_SIGNAL or exit_status in (_TIMED_OUT, *_NEGATED_SIGNALS)
 
 
-def lost(problem: str) -> ResultLost:
-    return ResultLost(f"{problem}\n{MAY_HAVE_HAPPENED}")
+def lost(problem: str, separator: str = "\n") -> ResultLost:
+    return ResultLost(f"{problem}{separator}{MAY_HAVE_HAPPENED}")
 
 
 @contextmanager
 def once_sent() -> Iterator[None]:
-    """Around all that follows the sending: an error that nobody foresaw is no known failure."""
+    """Wraps the code after a call is sent, where an unexpected error means an unknown outcome."""
     try:
         yield
     except ToolError:

@@ -1,4 +1,4 @@
-"""What programs and servers send back: bounded while it is read, and never cut inside a secret."""
+"""Output of programs and servers, limited in size and never cut inside a secret."""
 
 import base64
 from collections.abc import Callable
@@ -40,15 +40,16 @@ class Tail:
             self._was_cut = True
 
     def text(self, scrub: Scrub) -> str:
-        text = scrub(self._data.decode(errors="replace"))[_MARGIN * self._was_cut :].strip()
+        text = scrub(self._data.decode(errors="replace"))
+        text = (text[_MARGIN:] if self._was_cut else text).strip()
         return text if len(text) <= _SHOWN_CHARACTERS else f"…{text[-_SHOWN_CHARACTERS:]}"
 
 
 def media(data: bytes | bytearray, media_type: str) -> tuple[str, list[Json]]:
-    """A line that stands for data that is no text, and its block if a model can look at it."""
-    kind, most = _BLOCKS.get(media_type, ("", 0))
+    """A placeholder for binary data, and its content block if a model can read it."""
+    kind, limit = _BLOCKS.get(media_type, ("", 0))
     about = f"{media_type or 'binary data'}, {len(data):,} bytes"
-    if not 0 < len(data) <= most:
+    if not 0 < len(data) <= limit:
         return f"[{about}, which cannot be shown]", []
     source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
     return f"[{about}]", [{"type": kind, "source": source}]

@@ -1,9 +1,10 @@
-"""Where a pinned name occurs in the schema of a tool from elsewhere, and that schema without it."""
+"""Finds pinned names in the schema of an MCP or OpenAPI tool, and removes them from it."""
 
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from flowengine.bindings.adapt import items, mapping
 from flowengine.schemas import invalid_keyword, pointed_at, schema_errors
 from flowengine.values import Json
 
@@ -25,20 +26,7 @@ def field_of(key: str) -> str:
 
 def pin_of(key: str, names: Collection[str]) -> str | None:
     """The pinned name that a key stands for."""
-    for spelling in (key, field_of(key)):
-        if spelling in names:
-            return spelling
-    return None
-
-
-def _map(schema: Json, keyword: str) -> Json:
-    found = schema.get(keyword)
-    return found if isinstance(found, dict) else {}
-
-
-def _list(schema: Json, keyword: str) -> list[Any]:
-    found = schema.get(keyword)
-    return found if isinstance(found, list) else []
+    return next((spelling for spelling in (key, field_of(key)) if spelling in names), None)
 
 
 def _subschemas(schema: Any) -> Iterator[Json]:
@@ -46,25 +34,25 @@ def _subschemas(schema: Any) -> Iterator[Json]:
         return
     yield schema
     children = [schema.get(keyword) for keyword in _ONE]
-    children += [child for keyword in _LISTS for child in _list(schema, keyword)]
-    children += [child for keyword in _MAPS for child in _map(schema, keyword).values()]
+    children += [child for keyword in _LISTS for child in items(schema.get(keyword))]
+    children += [child for keyword in _MAPS for child in mapping(schema.get(keyword)).values()]
     for child in children:
         yield from _subschemas(child)
 
 
 def field_names(schema: Json) -> list[str]:
-    """Those at every depth."""
-    keys = [key for part in _subschemas(schema) for key in _map(part, "properties")]
+    """The names of the fields at every depth."""
+    keys = [key for part in _subschemas(schema) for key in mapping(part.get("properties"))]
     return list(dict.fromkeys([*keys, *map(field_of, keys)]))
 
 
-def may_hold_an_object(schema: Any, root: Json) -> bool:
+def may_hold_object(schema: Any, root: Json) -> bool:
     for part in applying([schema], root):
-        kinds = _list(part, "type") or [part.get("type")]
+        kinds = items(part.get("type")) or [part.get("type")]
         is_combined = not part.keys().isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
         if is_combined and "type" not in part:
-            continue  # Its parts tell.
-        if kinds == ["array"] and _map(part, "items").get("type") in _SCALARS:
+            continue  # Its parts are checked in their own turn.
+        if kinds == ["array"] and mapping(part.get("items")).get("type") in _SCALARS:
             continue
         is_encoded = "contentMediaType" in part or "contentSchema" in part
         if is_encoded or any(kind not in _SCALARS for kind in kinds):
@@ -72,26 +60,26 @@ def may_hold_an_object(schema: Any, root: Json) -> bool:
     return schema is True
 
 
-def opened(schema: Any, names: Collection[str], *, hide: bool) -> Any:
-    """A copy that asks for no pinned field. It takes any value for one, or does not name it."""
+def without_pins(schema: Any, names: Collection[str], *, hide: bool) -> Any:
+    """A copy that requires no pinned field. Each is removed if `hide`, or else unconstrained."""
     if not isinstance(schema, dict):
         return schema
     found = dict(schema)
     for keyword, value in schema.items():
         if keyword in _LISTS and isinstance(value, list):
-            found[keyword] = [opened(child, names, hide=hide) for child in value]
+            found[keyword] = [without_pins(child, names, hide=hide) for child in value]
         elif keyword in _MAPS and isinstance(value, dict):
-            found[keyword] = {key: opened(child, names, hide=hide) for key, child in value.items()}
+            found[keyword] = {key: without_pins(v, names, hide=hide) for key, v in value.items()}
         elif keyword in _ONE:
-            found[keyword] = opened(value, names, hide=hide)
-    for key in _map(schema, "properties"):
+            found[keyword] = without_pins(value, names, hide=hide)
+    for key in mapping(schema.get("properties")):
         if pin_of(key, names) is None:
             continue
         if hide:
             del found["properties"][key]
         else:
             found["properties"][key] = {}
-    if required := _list(schema, "required"):
+    if required := items(schema.get("required")):
         found["required"] = [key for key in required if pin_of(key, names) is None]
     if "oneOf" in found and "anyOf" not in found and found["oneOf"] != schema["oneOf"]:
         found["anyOf"] = found.pop("oneOf")  # The pinned field may be what told them apart.
@@ -115,8 +103,8 @@ def applying(schemas: list[Any], root: Json, value: Any = None) -> list[Json]:
         found[id(schema)] = schema
         if isinstance(reference := schema.get("$ref"), str):
             waiting.append(root if reference == "#" else pointed_at(root, reference))
-        waiting += _list(schema, "allOf")
-        for option in (*_list(schema, "anyOf"), *_list(schema, "oneOf")):
+        waiting += items(schema.get("allOf"))
+        for option in (*items(schema.get("anyOf")), *items(schema.get("oneOf"))):
             if value is None or _fits(value, option, root):
                 waiting.append(option)
         if value is not None and "if" in schema:
@@ -125,22 +113,22 @@ def applying(schemas: list[Any], root: Json, value: Any = None) -> list[Json]:
 
 
 def fields(schemas: list[Json]) -> list[str]:
-    return [key for schema in schemas for key in _map(schema, "properties")]
+    return [key for schema in schemas for key in mapping(schema.get("properties"))]
 
 
 def of_field(schemas: list[Json], key: str) -> list[Any]:
     found = []
     for schema in schemas:
-        patterns = _map(schema, "patternProperties").items()
+        patterns = mapping(schema.get("patternProperties")).items()
         own = [child for pattern, child in patterns if _matches(pattern, key)]
-        if key in _map(schema, "properties"):
+        if key in mapping(schema.get("properties")):
             own.append(schema["properties"][key])
         found += own or [schema.get("additionalProperties")]
     return found
 
 
 def _matches(pattern: str, key: str) -> bool:
-    """By the validator, whose regular expressions are not Python's."""
+    """Uses the validator, whose regular expressions differ from Python's."""
     schema = {"pattern": pattern}
     return invalid_keyword(schema) is None and not schema_errors(key, schema)
 
@@ -148,7 +136,7 @@ def _matches(pattern: str, key: str) -> bool:
 def of_item(schemas: list[Json], at: int) -> list[Any]:
     found = []
     for schema in schemas:
-        first = _list(schema, "prefixItems") or _list(schema, "items")
+        first = items(schema.get("prefixItems")) or items(schema.get("items"))
         if at < len(first):
             found.append(first[at])
         else:

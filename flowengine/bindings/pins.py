@@ -1,29 +1,36 @@
-"""A pin of an `openapi` or `mcp` binding holds at every depth of a call's arguments."""
+"""Applies the pins of an `openapi` or `mcp` binding at every depth of a call's arguments."""
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from flowengine.bindings import pin_schemas
 from flowengine.bindings.base import Binding, Definition, ToolError
-from flowengine.bindings.pin_schemas import field_names, may_hold_an_object, opened, pin_of
+from flowengine.bindings.pin_schemas import field_names, field_of, pin_of, without_pins
 from flowengine.schemas import invalid_keyword
+from flowengine.text import suggest
 from flowengine.values import Json, encode
 
 _JSON_START = re.compile(r"[\s\ufeff]*(?=[{\[])")
 
 
-def pinnable(tool: Definition, real_names: Mapping[str, str]) -> list[str]:
-    """The names that `with` may give. `real_names` are the server's for the arguments."""
-    return [*field_names(tool.input_schema), *map(pin_schemas.field_of, real_names.values())]
+def unknown(
+    pins: Collection[str], tools: list[Definition], real_names: Callable[[Definition], Json]
+) -> list[tuple[str, str]]:
+    """The pins that no tool takes, each with a hint. `real_names` gives the server's names."""
+    known: Json = {}
+    for tool in tools:
+        known |= dict.fromkeys(field_names(tool.input_schema))
+        known |= dict.fromkeys(map(field_of, real_names(tool).values()))
+    return [(pin, suggest(pin, known, "arguments")) for pin in pins if pin not in known]
 
 
 def with_pins(
     tool: Definition, pins: Collection[str], real_names: Mapping[str, str], has_body: bool = False
 ) -> Definition:
-    """With a top-level argument for each pin that it may need: the runtime passes only those."""
+    """Adds a top-level argument for each pin that may apply: the runtime passes only those."""
     if not pins:
         return tool
     schema, arguments = tool.input_schema, tool.input_schema["properties"]
@@ -38,12 +45,12 @@ def with_pins(
         for argument in arguments
         if argument not in pins and (name := pin_of(real[argument], names))
     }
-    is_open = has_body or any(may_hold_an_object(about, schema) for about in arguments.values())
+    is_open = has_body or any(pin_schemas.may_hold_object(a, schema) for a in arguments.values())
     used = {*field_names(schema), *twins.values()}
     added = [pin for pin in pins if pin not in arguments and (is_open or pin in used)]
 
     def changed(*, hide: bool) -> Json:
-        found: Json = opened(schema, names, hide=hide)
+        found: Json = without_pins(schema, names, hide=hide)
         # The runtime hides the pinned arguments, once it has checked them against these.
         own = {pin: arguments.get(pin, {}) for pin in pins if pin in arguments or pin in added}
         others = {key: about for key, about in found["properties"].items() if key not in twins}
@@ -85,10 +92,7 @@ class _Pins:
         if isinstance(value, str):
             return self.in_text(value, [schema.get("contentSchema") for schema in schemas])
         if isinstance(value, list):
-            return [
-                self.in_value(item, pin_schemas.of_item(schemas, at))
-                for at, item in enumerate(value)
-            ]
+            return [self.in_value(v, pin_schemas.of_item(schemas, n)) for n, v in enumerate(value)]
         pinned = {key: self.in_field(key, child, schemas) for key, child in value.items()}
         for key in pin_schemas.fields(schemas):
             if name := pin_of(key, self.values):
@@ -114,10 +118,8 @@ class _Pins:
                 break
             before = self.found
             pinned = self.in_value(value, schemas)
-            if self.found == before:
-                pieces.append(text[at:end])
-            else:
-                pieces.append(start[0] + encode(pinned).decode())
+            is_changed = self.found != before
+            pieces.append(start[0] + encode(pinned).decode() if is_changed else text[at:end])
             at = end
         return "".join(pieces) + text[at:]
 
@@ -127,8 +129,7 @@ def _refusal(name: str) -> ToolError:
 
 
 def _pinned(tool: Definition, arguments: Json) -> Json:
-    how = tool.details.get("pins")
-    if how is None:
+    if (how := tool.details.get("pins")) is None:
         return arguments
     names, root = how["names"], tool.details.get("schema", tool.input_schema)
     given = {pin: arguments[pin] for pin in names.values() if pin in root["properties"]}
@@ -159,7 +160,7 @@ def check_xml(tool: Definition, text: str) -> None:
 
 
 class PinnedBinding(Binding):
-    """A condition of `approval` reads what will be sent."""
+    """Puts the pins in place early, so that an `approval` condition reads what will be sent."""
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
         return _pinned(tool, super().accept(tool, arguments))

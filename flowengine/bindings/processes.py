@@ -1,4 +1,4 @@
-"""A child process, in a group of its own, that ends together with all that it has started."""
+"""Runs a child process in its own group, and ends it with all of its descendants."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import psutil
 
@@ -42,8 +42,8 @@ def find_program(name: str, folders: Sequence[Path], env: Mapping[str, str]) -> 
     return next(filter(os.path.isfile, found_paths), None)
 
 
-def located(argv: Sequence[str], env: Mapping[str, str], folder: Path, cwd: Path) -> Launch:
-    """`folder` holds the workflow file."""
+def locate(argv: Sequence[str], env: Mapping[str, str], folder: Path, cwd: Path) -> Launch:
+    """Find the program and its script. `folder` is that of the workflow file."""
     if not os.path.isdir(cwd):
         raise ToolError(f"There is no directory {cwd} to run `{argv[0]}` in.")
     if (program := find_program(argv[0], (folder, cwd), env)) is None:
@@ -80,31 +80,25 @@ class Child(asyncio.SubprocessProtocol):
 
     @property
     def stdin(self) -> asyncio.WriteTransport:
-        pipe: Any = self.transport.get_pipe_transport(0)
-        return pipe  # type: ignore[no-any-return]
+        return cast(asyncio.WriteTransport, self.transport.get_pipe_transport(0))
 
     @property
-    def ending(self) -> str:
+    def exit_description(self) -> str:
         code = self.transport.get_returncode() or 0
         return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
 
 
-class _Watch:
-    """The warden of the runs that share these resources."""
-
-    def __init__(self) -> None:
-        self.watchdog = children.Watchdog(children.new_mark())
-
+class _RunWatchdog(children.Watchdog):
     async def aclose(self) -> None:
-        self.watchdog.dismiss()
-        children.kill_marked(self.watchdog.mark)
+        self.dismiss()
+        children.kill_marked(self.mark)
 
 
 def watchdog_of(resources: Resources) -> children.Watchdog:
-    if _Watch not in resources:
-        resources[_Watch] = _Watch()
-    watch: _Watch = resources[_Watch]
-    return watch.watchdog
+    """The one watchdog of the runs that share these resources."""
+    if _RunWatchdog not in resources:
+        resources[_RunWatchdog] = _RunWatchdog(children.new_mark())
+    return cast(_RunWatchdog, resources[_RunWatchdog])
 
 
 @asynccontextmanager

@@ -6,16 +6,8 @@ from functools import partial
 from typing import Any
 
 from flowengine import children
-from flowengine.bindings.base import (
-    IDEMPOTENCY_KEY,
-    BindContext,
-    Binding,
-    Definition,
-    ToolContext,
-    ToolError,
-    ToolResult,
-    bad_arguments,
-)
+from flowengine.bindings import base
+from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
 from flowengine.bindings.outcomes import lost, once_sent
 from flowengine.bindings.python_errors import is_outcome_unknown
 from flowengine.bindings.python_import import Unusable, find_function
@@ -26,21 +18,20 @@ from flowengine.threads import apart, in_thread
 from flowengine.values import Json
 
 
-def _described(error: BaseException) -> str:
+def _error_text(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
 def _failure(error: BaseException) -> ToolError:
-    if is_outcome_unknown(error):
-        return lost(_described(error))
-    return ToolError(_described(error))
+    message = _error_text(error)
+    return lost(message) if is_outcome_unknown(error) else ToolError(message)
 
 
 def _result(value: Any) -> ToolResult:
     try:
         return ToolResult(jsonable(value))
     except BaseException as error:
-        raise lost(f"It returned a value that cannot be read: {_described(error)}") from None
+        raise lost(f"It returned a value that cannot be read: {_error_text(error)}") from None
 
 
 def _blocking(call: Callable[[], Any], is_generator: bool) -> Any:
@@ -56,37 +47,27 @@ def _blocking(call: Callable[[], Any], is_generator: bool) -> Any:
 async def _awaited(call: Callable[[], Any]) -> ToolResult:
     try:
         value = call()
-        if inspect.isasyncgen(value):
-            value = [item async for item in value]
-        else:
-            value = await value
+        value = [item async for item in value] if inspect.isasyncgen(value) else await value
     except BaseException as error:
         raise _failure(error) from None
     return _result(value)
 
 
-class PythonBinding(Binding):
+class PythonBinding(base.Binding):
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self._function, self._signature = function, Signature(function)
-        described = self._signature
-        self.definitions = [
-            Definition(name, described.description, described.input_schema, described.output_schema)
-        ]
-
-    def _typed(self, tool: Definition, arguments: Json) -> Json:
-        try:
-            return self._signature.typed(arguments)
-        except Signature.SchemaError as mismatch:
-            raise bad_arguments(tool, mismatch.problems) from None
+        self._function = function
+        self._signature = found = Signature(function)
+        definition = Definition(name, found.description, found.input_schema, found.output_schema)
+        self.definitions = [definition]
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
-        accepted: Json = jsonable(with_numbers(self._typed(tool, arguments)))
+        accepted: Json = jsonable(with_numbers(self._signature.typed(tool, arguments)))
         return accepted
 
     async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         children.guard()
-        typed = self._typed(tool, arguments)
-        call = self._signature.bound(typed, context.variables[IDEMPOTENCY_KEY])
+        typed = self._signature.typed(tool, arguments)
+        call = self._signature.bound(typed, context.variables[base.IDEMPOTENCY_KEY])
         with once_sent():
             return await self._run(call)
 
@@ -101,7 +82,7 @@ class PythonBinding(Binding):
         return await apart(_awaited(call))
 
 
-def bind(spec: PythonTool, context: BindContext) -> Binding | None:
+def bind(spec: PythonTool, context: BindContext) -> PythonBinding | None:
     try:
         function = find_function(spec.python, context.file, context.files)
         return PythonBinding(context.name, function)

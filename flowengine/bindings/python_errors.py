@@ -8,11 +8,11 @@ import re
 import subprocess
 from typing import Any
 
-from flowengine.bindings.outcomes import is_gateway_failure, is_redirect_to_result, was_cut_short
+from flowengine.bindings.outcomes import is_gateway_failure, is_redirect_to_result, was_killed
 from flowengine.errors import OutcomeUnknown
 
 MAX_LINKED_ERRORS = 1_000
-MAX_WRAPPINGS = 10
+MAX_WRAP_DEPTH = 10
 
 #: Matched against `package.Class`, for an error's class and each of its bases.
 _NEVER_SENT = re.compile(
@@ -30,7 +30,7 @@ _NO_ANSWER = re.compile(
     r"|^(httpx2?|requests|urllib3|aiohttp)\.\w*(Decod(e|ing)|ContentType)Error$"
 )
 #: Drivers have one class for many failures, and tell them apart in the message.
-_OF_A_DRIVER = re.compile(r"\.(OperationalError|InterfaceError|DatabaseError|RpcError)$")
+_DRIVER_ERROR = re.compile(r"\.(OperationalError|InterfaceError|DatabaseError|RpcError)$")
 _SAYS_NO_ANSWER = re.compile(
     r"timed out|\btimeout\b|deadline.exceeded|gone away|broken pipe|\bEOF\b|communication link"
     r"|network error|(connection|socket)\b.*\b(lost|closed|reset|broken|terminated)"
@@ -55,7 +55,7 @@ def _attribute(owner: Any, name: str) -> Any:
 
 
 def _wrapped(error: BaseException) -> list[BaseException]:
-    """The errors that it was made from."""
+    """The errors that this one wraps."""
     found = [error.__cause__, _attribute(error, "reason"), _attribute(error, "orig"), *error.args]
     if isinstance(error, BaseExceptionGroup):
         found += error.exceptions
@@ -69,7 +69,7 @@ def _statuses(owner: Any) -> list[int]:
     return [status for status in found if isinstance(status, int)]
 
 
-def _has_doubtful_status(error: BaseException) -> bool:
+def _has_ambiguous_status(error: BaseException) -> bool:
     response = _attribute(error, "response")
     answers = [error, response, _attribute(error, "resp")]
     for history in (_attribute(response, "history"), _attribute(error, "history")):
@@ -84,10 +84,10 @@ def _has_doubtful_status(error: BaseException) -> bool:
 
 
 def _was_never_sent(error: BaseException, depth: int = 0) -> bool:
-    """Also if it only passes on such an error, as `requests.ConnectionError` does."""
+    """Also true if it only wraps such an error, as `requests.ConnectionError` does."""
     if _is_a(error, _NEVER_SENT):
         return True
-    if isinstance(error, TimeoutError | OutcomeUnknown) or depth > MAX_WRAPPINGS:
+    if isinstance(error, TimeoutError | OutcomeUnknown) or depth > MAX_WRAP_DEPTH:
         return False
     if wrapped := _wrapped(error):
         return all(_was_never_sent(inner, depth + 1) for inner in wrapped)
@@ -96,17 +96,17 @@ def _was_never_sent(error: BaseException, depth: int = 0) -> bool:
 
 def _got_no_answer(error: BaseException) -> bool:
     if isinstance(error, subprocess.CalledProcessError):
-        return was_cut_short(error.returncode)
+        return was_killed(error.returncode)
     if isinstance(error, OSError) and error.errno in (errno.ENETRESET, errno.ENOTCONN):
         return True
     if _is_a(error, _NO_ANSWER):
         return True
-    is_remote = _is_a(error, _OF_A_DRIVER) and type(error).__module__ != "sqlite3"
+    is_remote = _is_a(error, _DRIVER_ERROR) and type(error).__module__ != "sqlite3"
     return is_remote and bool(_SAYS_NO_ANSWER.search(str(error)))
 
 
 def is_outcome_unknown(raised: BaseException) -> bool:
-    """By the error, and by all that it wraps or was raised in the handling of."""
+    """Looks at the error, at all that it wraps, and at their `__context__`."""
     # With each error, whether it only tells why no connection was made, as a socket's timeout may.
     waiting = [(raised, False)]
     seen: set[tuple[int, bool]] = set()
@@ -117,7 +117,7 @@ def is_outcome_unknown(raised: BaseException) -> bool:
         seen.add((id(error), is_reason))
         if len(seen) > MAX_LINKED_ERRORS:
             return True
-        if isinstance(error, OutcomeUnknown) or _has_doubtful_status(error):
+        if isinstance(error, OutcomeUnknown) or _has_ambiguous_status(error):
             return True
         if not is_reason and _got_no_answer(error) and not _was_never_sent(error):
             return True

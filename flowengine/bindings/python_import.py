@@ -12,7 +12,7 @@ from contextlib import suppress
 from importlib import machinery
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from flowengine.spec.source import Files
 from flowengine.text import suggest
@@ -24,7 +24,7 @@ _importing = threading.RLock()
 
 
 class Unusable(Exception):
-    """Its arguments are the message and the mend."""
+    """Its arguments are the message and the hint."""
 
 
 class _Builtins(dict[str, Any]):
@@ -56,21 +56,26 @@ def _search_first(folder: Path) -> None:
     if str(folder) in sys.path:
         return
     tool_folders = {path.parent for path in _loaded}
-    for sibling in folder.glob("*.py") if tool_folders else ():
-        if (twin := _origin(sibling.stem)) and twin.parent in tool_folders:
-            if module := sys.modules.pop(sibling.stem, None):
-                _loaded.setdefault(twin, (twin.stat().st_mtime_ns, module))
-            _shared_names.update((twin, sibling))
-    for package in folder.glob("*/__init__.py") if tool_folders else ():
-        name = package.parent.name
-        if (twin := _origin(name)) and twin.parent.parent in tool_folders:
-            for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
-                del sys.modules[loaded]
-            _shared_names.update((twin, package))
+    if tool_folders:
+        _unload_name_clashes(folder, tool_folders)
     # After the installed packages, so that a tool file named `email.py` hides nothing.
     others = [at for at, entry in enumerate(sys.path) if Path(entry) in tool_folders]
     sys.path.insert(min(others, default=len(sys.path)), str(folder))
     importlib.invalidate_caches()
+
+
+def _unload_name_clashes(folder: Path, tool_folders: set[Path]) -> None:
+    for sibling in folder.glob("*.py"):
+        if (other := _origin(sibling.stem)) and other.parent in tool_folders:
+            if module := sys.modules.pop(sibling.stem, None):
+                _loaded.setdefault(other, (other.stat().st_mtime_ns, module))
+            _shared_names.update((other, sibling))
+    for package in folder.glob("*/__init__.py"):
+        name = package.parent.name
+        if (other := _origin(name)) and other.parent.parent in tool_folders:
+            for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[loaded]
+            _shared_names.update((other, package))
 
 
 def _origin(name: str) -> Path | None:
@@ -127,11 +132,8 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _import_failure(target: str, error: BaseException) -> Unusable:
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename != __file__ and "importlib" not in frame.filename
-    ]
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [f for f in stack if f.filename != __file__ and "importlib" not in f.filename]
     where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
     hint = "see the whole error by importing that file in Python"
     if isinstance(error, ModuleNotFoundError):
@@ -142,9 +144,8 @@ def _import_failure(target: str, error: BaseException) -> Unusable:
 def find_function(reference: str, file: str, files: Files) -> Callable[..., Any]:
     target, _, name = reference.rpartition(":")
     if not target or not name:
-        raise Unusable(
-            f"`{reference}` names no function", "write `FILE.py:FUNCTION` or `MODULE:FUNCTION`"
-        )
+        hint = "write `FILE.py:FUNCTION` or `MODULE:FUNCTION`"
+        raise Unusable(f"`{reference}` names no function", hint)
     path = files.beside(file, target)
     if target.endswith(".py") and not files.path(path).is_file():
         hint = files.hint_for_missing(path) or "a path is relative to the workflow file"
@@ -165,6 +166,5 @@ def find_function(reference: str, file: str, files: Files) -> Callable[..., Any]
             raise Unusable(f"`{target}` has no `{name}`", suggest(part, public, "functions"))
         found = getattr(found, part)
     if not callable(found):
-        raise Unusable(f"`{name}` is no function", "name a function")
-    function: Callable[..., Any] = found
-    return function
+        raise Unusable(f"`{name}` is not a function", "name a function")
+    return cast(Callable[..., Any], found)

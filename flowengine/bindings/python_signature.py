@@ -13,10 +13,10 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_mod
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from flowengine.bindings.adapt import described
-from flowengine.bindings.base import IDEMPOTENCY_KEY
+from flowengine.bindings.adapt import join_paragraphs
+from flowengine.bindings.base import IDEMPOTENCY_KEY, Definition, bad_arguments
 from flowengine.bindings.python_import import Unusable
-from flowengine.bindings.typed_dicts import readable
+from flowengine.bindings.typed_dicts import backport
 from flowengine.values import Json, encode
 
 _PLAIN_RETURNS = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -36,10 +36,6 @@ class _WithoutTitles(GenerateJsonSchema):
 
 
 class Signature:
-    class SchemaError(Exception):
-        def __init__(self, problems: list[str]) -> None:
-            self.problems = problems
-
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         documented = function.func if isinstance(function, partial) else function
@@ -53,12 +49,10 @@ class Signature:
         if docstring.style is docstring_parser.DocstringStyle.GOOGLE:
             # The parser drops whatever follows its first section, such as a warning.
             after = _SECTION.split(f"{written}\n")[1:]
-            self.description = described(self.description, *after)
-        everything = signature.parameters.values()
-        self._parameters = [
-            p for p in everything if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]
-        self._open = any(p.kind is p.VAR_KEYWORD for p in everything)
+            self.description = join_paragraphs(self.description, *after)
+        declared = signature.parameters.values()
+        self._parameters = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        takes_kwargs = any(p.kind is p.VAR_KEYWORD for p in declared)
         notes = {entry.arg_name: entry.description for entry in docstring.params}
         # Fields are numbered, since a parameter may be named `json`, `schema` or `_id`.
         self._names = {
@@ -71,7 +65,7 @@ class Signature:
                 field: _field(signature.parameters[name], notes.get(name))
                 for field, name in self._names.items()
             }
-            config = ConfigDict(extra="allow" if self._open else "forbid")
+            config = ConfigDict(extra="allow" if takes_kwargs else "forbid")
             self._model = create_model("Arguments", __config__=config, **fields)
             self.input_schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
         except Exception as error:
@@ -81,27 +75,17 @@ class Signature:
         self.input_schema.pop("title", None)
         self.output_schema = _output_schema(signature.return_annotation)
 
-    def typed(self, arguments: Json) -> Json:
-        """The arguments as their annotated types. Raises SchemaError."""
+    def typed(self, tool: Definition, arguments: Json) -> Json:
+        """The arguments as their annotated types. Raises ToolError."""
         try:
             parsed = self._model.model_validate_json(encode(arguments))
         except ValidationError as error:
-            raise self.SchemaError(
-                [self._problem(found) for found in error.errors()[:20]]
-            ) from None
+            raise bad_arguments(tool, [_problem(found) for found in error.errors()[:20]]) from None
         except Exception as error:  # from a validator of the tool's own
-            raise self.SchemaError([f"{type(error).__name__}: {error}"]) from None
+            raise bad_arguments(tool, [f"{type(error).__name__}: {error}"]) from None
         named = {name: getattr(parsed, field) for field, name in self._names.items()}
         extra = parsed.model_extra or {}
         return named | {name: value for name, value in extra.items() if name != IDEMPOTENCY_KEY}
-
-    def _problem(self, error: Any) -> str:
-        where = ".".join(map(str, error["loc"]))
-        if error["type"] == "extra_forbidden":
-            return f"`{where}` is no parameter"
-        return (
-            f"`{where}` is required" if error["type"] == "missing" else f"`{where}`: {error['msg']}"
-        )
 
     def bound(self, typed: Json, key: str) -> Callable[[], Any]:
         named = dict(typed)
@@ -111,8 +95,15 @@ class Signature:
         return partial(self._function, *leading, **named)
 
 
+def _problem(error: Any) -> str:
+    where = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return f"`{where}` is no parameter"
+    return f"`{where}` is required" if error["type"] == "missing" else f"`{where}`: {error['msg']}"
+
+
 def _resolved(signature: inspect.Signature, function: Any) -> inspect.Signature:
-    """With the types that are quoted inside an annotation, as in `list["Item"]`."""
+    """Resolves the types that are quoted inside an annotation, as in `list["Item"]`."""
     names = getattr(inspect.unwrap(function), "__globals__", {})
 
     def resolved(annotation: Any) -> Any:
@@ -121,14 +112,13 @@ def _resolved(signature: inspect.Signature, function: Any) -> inspect.Signature:
             return get_type_hints(holder, names, include_extras=True)["it"]
         return annotation
 
-    parameters = [
-        p.replace(annotation=resolved(p.annotation)) for p in signature.parameters.values()
-    ]
+    declared = signature.parameters.values()
+    parameters = [p.replace(annotation=resolved(p.annotation)) for p in declared]
     return inspect.Signature(parameters, return_annotation=resolved(signature.return_annotation))
 
 
 def _field(parameter: inspect.Parameter, note: str | None) -> Any:
-    annotation = Any if parameter.annotation is parameter.empty else readable(parameter.annotation)
+    annotation = Any if parameter.annotation is parameter.empty else backport(parameter.annotation)
     extras = getattr(annotation, "__metadata__", ())
     note = note or next((extra for extra in extras if isinstance(extra, str)), None)
     about: Json = {"description": " ".join(note.split())} if note else {}
@@ -145,7 +135,7 @@ def _output_schema(annotation: Any) -> Json:
     if isinstance(annotation, type) and annotation in _PLAIN_RETURNS:
         return {"type": _PLAIN_RETURNS[annotation]}
     try:
-        adapter = TypeAdapter(readable(annotation))
+        adapter = TypeAdapter(backport(annotation))
         return adapter.json_schema(mode="serialization", schema_generator=_WithoutTitles)
     except Exception:  # Any type may be returned; one with no schema is just not checked.
         return {}

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from flowengine.values import decode
 
 
-def _unknown(value: Any) -> Any:
+def _fallback(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers
         return value.tolist()
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):  # such as sqlite3.Row
@@ -31,23 +31,23 @@ def jsonable(value: Any) -> Any:
     if type(value) is str:
         return value if value.isascii() else value.encode(errors="replace").decode()
     value = _drained(value)
-    written = partial(to_json, value, fallback=_unknown, inf_nan_mode="null", by_alias=True)
+    written = partial(to_json, value, fallback=_fallback, inf_nan_mode="null", by_alias=True)
     with suppress(ValueError):
         return decode(written())
-    with suppress(ValueError):  # It holds bytes that are no text.
+    with suppress(ValueError):  # It contains bytes that are not UTF-8.
         return decode(written(bytes_mode="base64"))
-    return repr(value)  # It holds itself.
+    return repr(value)  # It contains itself.
 
 
 def _drained(value: Any, depth: int = 0) -> Any:
-    """With a list for each generator near the top, so that what it raises is the tool's error."""
+    """Runs the generators near the top, so that what they raise counts as the tool's error."""
     if type(value) is dict and not depth:
         return {key: _drained(child, 1) for key, child in value.items()}
     return list(value) if isinstance(value, Iterator) else value
 
 
 def with_numbers(value: Any) -> Any:
-    """With a float for each Decimal: JSON would hold it as text, which no condition compares."""
+    """Turns each Decimal into a float: a condition cannot compare its JSON form, a string."""
     if isinstance(value, BaseModel):
         with suppress(TypeError):  # A set of models has no such form.
             value = value.model_dump(by_alias=True, warnings=False)

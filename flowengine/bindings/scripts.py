@@ -61,6 +61,13 @@ _WRAPPERS = {
     **dict.fromkeys(("chroot", "taskset"), ("", 1)),
     **dict.fromkeys(("nohup", "setsid", "busybox", "command", "exec", "caffeinate"), ("", 0)),
 }
+#: The options with which a wrapper starts a shell.
+_SHELL_OPTIONS = {
+    "env": r"-[iv]*S.*|--split-string.*",
+    "sudo": r"-[nEH]*[si]|--shell|--login",
+    "flock": "-c|--command",
+    "npx": "-c|--call.*",
+}
 _RUNNERS = re.compile("uv|poetry|pipenv|pdm|hatch|pipx")  # wrappers only before `run`
 #: Variables that say which code a program runs.
 _CODE_VARIABLES = re.compile(
@@ -93,7 +100,7 @@ def _in_script(at: int | None, program: Word, hint: str = _PASS_AS_DATA) -> Misu
     return Misuse(at, f"`{program_name(program)}` would run `args` as code", hint)
 
 
-def _choice(at: int) -> Misuse:
+def _chooses_program(at: int) -> Misuse:
     hint = "write the program's name, and bind each program as a tool of its own"
     return Misuse(at, "`args` cannot choose the program", hint)
 
@@ -129,9 +136,9 @@ def _joined(words: Sequence[Word], start: int, stdin: bool) -> Misuse | None:
         is_first = not any(word.text.lower().startswith("-c") for word in words[start:at])
         if name in ("powershell", "pwsh") and before in ("-file", "-f") and is_first:
             return None
-    reads_a_script = words[-1].text == "-" or len(words) - start <= 1 + (name == "ssh")
-    is_batch_file = name.endswith((".bat", ".cmd"))
-    return _in_script(None, words[start]) if stdin and reads_a_script > is_batch_file else None
+    reads_script = words[-1].text == "-" or len(words) - start <= (2 if name == "ssh" else 1)
+    is_batch = name.endswith((".bat", ".cmd"))
+    return _in_script(None, words[start]) if stdin and reads_script and not is_batch else None
 
 
 def _wrapped(words: Sequence[Word], start: int, stdin: bool) -> Misuse | None:
@@ -143,8 +150,8 @@ def _wrapped(words: Sequence[Word], start: int, stdin: bool) -> Misuse | None:
             continue
         if re.match(r"\w+=", text):
             if from_args and chooses_code(text.partition("=")[0]):
-                return _choice(at)
-        elif _starts_a_shell(name, text):
+                return _chooses_program(at)
+        elif re.fullmatch(_SHELL_OPTIONS.get(name, "$^"), text, re.DOTALL):
             given = next((n for n in range(at, len(words)) if words[n].from_args), None)
             reads_stdin = stdin and at == len(words) - 1
             return _in_script(given, words[start]) if given or reads_stdin else None
@@ -157,22 +164,12 @@ def _wrapped(words: Sequence[Word], start: int, stdin: bool) -> Misuse | None:
     return None
 
 
-def _starts_a_shell(wrapper: str, option: str) -> bool:
-    options = {
-        "env": r"-[iv]*S.*|--split-string.*",
-        "sudo": r"-[nEH]*[si]|--shell|--login",
-        "flock": "-c|--command",
-        "npx": "-c|--call.*",
-    }
-    return bool(re.fullmatch(options.get(wrapper, "$^"), option, re.DOTALL))
-
-
 def _runs_its_words(word: Word) -> bool:
     name = program_name(word)
     return bool(_interpreter(word) or _JOINERS.fullmatch(name) or name in _WRAPPERS)
 
 
-def _is_namesake(word: Word) -> bool:
+def _is_own_script(word: Word) -> bool:
     """`./script` is the author's own, and not the system's program of that name."""
     folder = os.path.dirname(word.text)
     is_own = bool(folder) and not folder.endswith("bin")
@@ -181,11 +178,11 @@ def _is_namesake(word: Word) -> bool:
 
 def _program(words: Sequence[Word], at: int, stdin: bool) -> Misuse | None:
     if words[at].from_args:
-        return _choice(at)
+        return _chooses_program(at)
     name = program_name(words[at])
     if language := _interpreter(words[at]):
         return _interpreted(words, at, language, stdin)
-    if _JOINERS.fullmatch(name) and not _is_namesake(words[at]):
+    if _JOINERS.fullmatch(name) and not _is_own_script(words[at]):
         return _joined(words, at, stdin)
     runs = at + 1 < len(words) and words[at + 1].text == "run"
     if runs if _RUNNERS.fullmatch(name) else name in _WRAPPERS:
@@ -219,7 +216,7 @@ class Script(NamedTuple):
 
 
 def script_of(words: Sequence[Word]) -> Script | None:
-    """Where the script stands, if the program is an interpreter."""
+    """The position of the script, if the program is an interpreter."""
     if language := _interpreter(words[0]):
         for at in range(1, len(words)):
             text, before = words[at].text, words[at - 1].text

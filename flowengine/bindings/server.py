@@ -2,26 +2,20 @@
 
 import re
 
-from flowengine.bindings.base import (
-    BindContext,
-    Binding,
-    Definition,
-    ToolContext,
-    ToolError,
-    ToolResult,
-)
+from flowengine.bindings import base
+from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
 from flowengine.spec.tools import ServerTool
 from flowengine.values import Json
 
 _RUN_BY_THE_CLIENT = ("bash", "text_editor", "memory", "computer", "browser")
 
 
-class ServerBinding(Binding):
+class ServerBinding(base.Binding):
     async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         raise ToolError(f"`{tool.name}` is run by the model's provider, and cannot be called here.")
 
 
-def bind(spec: ServerTool, context: BindContext) -> Binding | None:
+def bind(spec: ServerTool, context: BindContext) -> ServerBinding | None:
     kind = spec.server.get("type")
     if not isinstance(kind, str):
         hint = "write it as `server: {type: web_search_20260318}`"

@@ -15,12 +15,10 @@ from flowengine.values import Json, as_text
 _PAST_THE_HOST = re.compile(r"https?://[^/?#]+[/?#]", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 #: These say where a request goes, what it does, or where it ends.
-ROUTING_HEADERS = frozenset(
-    (
-        "host", "x-forwarded-host", "forwarded", "x-original-url", "x-rewrite-url",
-        "x-http-method-override", "content-length", "transfer-encoding", "connection", "upgrade",
-    )
-)  # fmt: skip
+ROUTING_HEADERS = {
+    "host", "x-forwarded-host", "forwarded", "x-original-url", "x-rewrite-url",
+    "x-http-method-override", "content-length", "transfer-encoding", "connection", "upgrade",
+}  # fmt: skip
 
 
 def escaped(text: str) -> str:
@@ -33,9 +31,8 @@ def checked_url(
     template = context.template(text, node, args)
     pieces = sketch(template)
     if not re.match(f"https?://[^/]|(https?)?{UNKNOWN}|$", joined(pieces).strip(), re.IGNORECASE):
-        context.problems.error(
-            node.place, "this is no HTTP URL", "begin it with `https://` and a host"
-        )
+        hint = "begin it with `https://` and a host"
+        context.problems.error(node.place, "this is not an HTTP URL", hint)
     elif args is not None and reads(template, "args"):
         given = (at for at, piece in enumerate(pieces) if "args" in piece.origins)
         before = joined(pieces[: next(given, len(pieces))])
@@ -52,9 +49,9 @@ def checked_headers(
     for name, value in templates.items():
         if not _HEADER_NAME.fullmatch(name):
             hint = "use letters, digits and `-`; only a header's value is a template"
-            context.problems.error((node / name).key, f"`{name}` is no header's name", hint)
+            context.problems.error((node / name).key, f"`{name}` is not a header name", hint)
         elif name.lower() in ROUTING_HEADERS and reads(value, "args"):
-            message = f"`args` cannot fill `{name}`, which steers the request"
+            message = f"`args` cannot fill `{name}`, which routes the request"
             context.problems.error(value.place, message, "write its value")
     return templates
 
@@ -84,9 +81,8 @@ def render_url(template: Template, variables: Variables) -> str:
     path = re.split(r"[?#]", url := url.rstrip())[0]
     for start, end in values:
         if start <= len(path):
-            check_stays_below(
-                path[path.rfind("/", 0, start) + 1 : end] + path[end:].partition("/")[0]
-            )
+            segment_start = path.rfind("/", 0, start) + 1
+            check_stays_below(path[segment_start:end] + path[end:].partition("/")[0])
     return url
 
 
@@ -97,13 +93,10 @@ def with_query(url: str, pairs: list[tuple[str, Any]]) -> str:
 
 
 def header_values(headers: Mapping[str, str]) -> dict[bytes, bytes]:
+    encoded = {}
     for name, value in headers.items():
         if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value.strip()):
-            raise ToolError(
-                f"The header `{name}` cannot hold a line break or a control character. "
-                "Nothing was sent."
-            )
-    return {
-        name.lower().encode(): text.strip().encode(errors="replace")
-        for name, text in headers.items()
-    }
+            problem = f"The header `{name}` cannot hold a line break or a control character."
+            raise ToolError(f"{problem} Nothing was sent.")
+        encoded[name.lower().encode()] = value.strip().encode(errors="replace")
+    return encoded
