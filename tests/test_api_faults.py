@@ -116,7 +116,7 @@ MALFORMED = {
 }
 
 
-def test_passing_faults_are_retried_and_half_a_reply_is_never_used(flow, api):
+def test_transient_errors_are_retried_and_half_a_reply_is_never_used(flow, api):
     half, whole = use("mark", word="half"), call(use("mark", word="whole"))
     busy = Error(529, "overloaded_error", headers=SOON)
     api.play(busy, call(half, fault="cut"), whole, call(half, fault="error"), say("ok"))
@@ -136,7 +136,7 @@ def test_passing_faults_are_retried_and_half_a_reply_is_never_used(flow, api):
         (Error(400, "odd", headers={"x-should-retry": "true", **SOON}), 6, "400"),
     ],
 )
-def test_a_fault_that_lasts_fails_the_run(flow, api, error, calls, said):
+def test_a_permanent_error_fails_the_run(flow, api, error, calls, said):
     api.play(error)
     assert said in flow.run("prompt: hi", exit=1)["error"]
     assert api.calls == calls

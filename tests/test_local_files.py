@@ -34,7 +34,7 @@ def test_a_name_is_a_file_here_or_on_the_hub(tmp_path, monkeypatch):
     for missing in ("m.gguf", "a/b/n.gguf", "../x/y/m.gguf", str(tmp_path / "x/m.gguf")):
         with pytest.raises(Invalid, match="no model file"):
             source_of(missing)
-    with pytest.raises(Invalid, match="names no GGUF file"):
+    with pytest.raises(Invalid, match="is not a GGUF file"):
         source_of("owner/repo")
 
 

@@ -104,7 +104,7 @@ def test_content_may_come_as_a_list_of_parts(run, server):
     assert run(MARK).output == "Done."
 
 
-def test_faults_of_tools_and_arguments_go_back_as_text(run, server, here):
+def test_errors_of_tools_and_arguments_go_back_as_text(run, server, here):
     parts = [call_part("mark", '{"word": ', index=0), call_part("crash", "", index=1)]
     server.play(chat(*parts), chat_says("Done."))
     run("prompt: Go.\ntools: {mark: {python: kit.py:mark}, crash: {python: kit.py:crash}}")
@@ -155,7 +155,7 @@ def test_a_reply_that_breaks_is_asked_for_again(run, server, here, fault):
         ([{"error": {"code": "context_length_exceeded", "message": "Long."}}], "Long"),
     ],
 )
-def test_a_lasting_fault_is_not_tried_again(run, server, answer, named):
+def test_a_permanent_error_is_not_tried_again(run, server, answer, named):
     server.play(answer)
     assert named in run("prompt: Go.", status="failed").error
     assert len(server.requests) == 1

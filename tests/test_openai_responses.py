@@ -89,7 +89,7 @@ def test_calls_are_not_run_when_the_reply_did_not_end_well(run, server, here, an
     assert here.effects() == []
 
 
-def test_a_cut_stream_is_tried_again_and_a_lasting_fault_is_not(run, server, here):
+def test_a_cut_stream_is_tried_again_and_a_permanent_error_is_not(run, server, here):
     failed = response(status="failed", error={"code": "invalid_prompt", "message": "Not that."})
     server.play(response(CALL)[:-1], failed)
     assert "invalid_prompt: Not that" in run(MARK, MODEL, "failed").error

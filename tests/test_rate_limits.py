@@ -29,7 +29,7 @@ def test_a_wide_run_backs_off_together_within_its_five_retries(flow, api):
     assert result["output"] == ["done"] * 40 and limit.refused < 80
 
 
-def test_only_a_batch_goes_beyond_five_retries_and_other_faults_keep_theirs(flow, api):
+def test_only_a_batch_goes_beyond_five_retries_and_other_errors_keep_theirs(flow, api):
     prepare(flow, "a")
     api.play(REFUSAL)
     flow("run", "w.yaml", "-i", "word=a", exit=1)
@@ -65,14 +65,14 @@ def test_one_refusal_holds_every_call_and_the_refused_one_goes_first():
     refusal = ProviderError("slow down", retryable=True, status=429, retry_after=0.05)
 
     async def main():
-        pacer, order = retries.RateLimiter(), []
+        limiter, order = retries.RateLimiter(), []
 
         async def call(name):
-            await pacer.admit()
+            await limiter.admit()
             order.append((name, time.monotonic() >= held_until))
 
         held_until = time.monotonic() + 0.05
-        pacer.delay(refusal, 1)
+        limiter.delay(refusal, 1)
         other, cancelled = (asyncio.create_task(call(name)) for name in ("other", "cancelled"))
         await asyncio.sleep(0)
         cancelled.cancel()
@@ -87,12 +87,12 @@ def test_patience_ends_when_nothing_but_refusals_has_come_for_too_long(monkeypat
     refusal = ProviderError("slow down", retryable=True, status=429, retry_after=0.001)
 
     async def main():
-        pacer = retries.PatientRateLimiter()
+        limiter = retries.PatientRateLimiter()
         for tries in range(1, 10):
-            assert pacer.delay(refusal, tries) is not None
-            pacer.done(refusal)
-        monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0)
-        assert pacer.delay(refusal, 10) is None
+            assert limiter.delay(refusal, tries) is not None
+            limiter.done(refusal)
+        monkeypatch.setattr(retries, "MAX_RATE_LIMITED_SECONDS", 0)
+        assert limiter.delay(refusal, 10) is None
 
     asyncio.run(main())
 

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 import h11
 import httpx
 
-_KEEP_SECONDS = 5  # Servers close an idle connection, and must not do so under a request.
+_KEEP_ALIVE_SECONDS = 5  # Reuse a connection only before servers close it as idle.
 _READ_BYTES = 256_000
 
 
@@ -59,19 +59,19 @@ class _Exchange(httpx.AsyncByteStream):
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
         self._http = h11.Connection(h11.CLIENT)
-        self._patience: float | None = None
+        self._read_timeout: float | None = None
         self._idle_since: float | None = None
 
     def reuse(self) -> bool:
         since, self._idle_since = self._idle_since, None
-        is_closed = self._reader.at_eof() or self._writer.is_closing()
-        return since is not None and not is_closed and time.monotonic() - since < _KEEP_SECONDS
+        is_open = not (self._reader.at_eof() or self._writer.is_closing())
+        return since is not None and is_open and time.monotonic() - since < _KEEP_ALIVE_SECONDS
 
     def abort(self) -> None:
         self._writer.transport.abort()
 
-    async def send(self, request: httpx.Request, patience: float | None) -> httpx.Response:
-        self._patience, http = patience, self._http
+    async def send(self, request: httpx.Request, timeout: float | None) -> httpx.Response:
+        self._read_timeout, http = timeout, self._http
         try:
             target, headers = request.url.raw_path, request.headers.raw
             head = http.send(h11.Request(method=request.method, target=target, headers=headers))
@@ -87,7 +87,7 @@ class _Exchange(httpx.AsyncByteStream):
     async def _next(self) -> object:
         try:
             while (event := self._http.next_event()) is h11.NEED_DATA:
-                async with asyncio.timeout(self._patience):
+                async with asyncio.timeout(self._read_timeout):
                     data = await self._reader.read(_READ_BYTES)
                 if not data and self._http.their_state is h11.SEND_RESPONSE:
                     raise httpx.RemoteProtocolError("the server hung up without an answer")

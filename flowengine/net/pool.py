@@ -1,4 +1,4 @@
-"""Connections to lend, through the proxy and with the certificates that the environment names."""
+"""A connection pool that uses the proxy and the certificates set in the environment."""
 
 import ssl
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
 class BadSettings(httpx.ConnectError):
-    """Those for proxies and certificates, so another try is of no use."""
+    """The proxy or certificate settings are wrong, so a retry cannot help."""
 
 
 @cache

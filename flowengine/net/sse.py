@@ -1,6 +1,13 @@
 """Server-sent events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+
+def join_deltas(pieces: Iterable[str]) -> str:
+    text = "".join(pieces)  # An escaped emoji may be split between two pieces.
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 class EventStream:

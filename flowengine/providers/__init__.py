@@ -1,4 +1,4 @@
-"""Models: one file a wire protocol, each translating to and from Anthropic's content blocks."""
+"""Model providers. Each translates one wire protocol to and from Anthropic's content blocks."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

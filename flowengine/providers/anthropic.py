@@ -3,12 +3,13 @@
 import json
 from typing import Any
 
+from flowengine.net.sse import join_deltas
 from flowengine.providers.base import MALFORMED, Endpoint, Reply, Request, StreamState, tool_input
 from flowengine.providers.checks import check_usage, checked_reply, malformed, optional, required
 from flowengine.providers.errors import api_error, broken_stream
 from flowengine.providers.native import ENCODED_KEY, NATIVE, origin_of, with_native, without_native
 from flowengine.providers.provider import Provider
-from flowengine.providers.transport import Transport
+from flowengine.providers.transport import Post, Transport
 from flowengine.values import Json, encode
 
 API_VERSION = "2023-06-01"
@@ -26,10 +27,10 @@ class MessageBuilder:
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
-        self._final_usage = self._whole = False
+        self._final_usage = self._is_complete = False
 
     def add(self, data: str) -> bool:
-        """Whether the event took the reply further."""
+        """Returns whether the reply made progress."""
         event = json.loads(data) if data.startswith("{") else {}
         kind = event.get("type")
         if kind == "content_block_delta":
@@ -45,7 +46,7 @@ class MessageBuilder:
             self._final_usage |= "output_tokens" in self._add_usage(event.get("usage"))
             return self._message != before
         elif kind == "message_stop":
-            self._whole = True
+            self._is_complete = True
         elif kind == "error":
             raise api_error(event, self._endpoint)
         elif kind != "content_block_stop":
@@ -53,7 +54,7 @@ class MessageBuilder:
         return True
 
     def _add_usage(self, reported: Any) -> Json:
-        """Streamed counters are running totals, so each replaces the last. Gives the new ones."""
+        """Streamed counters are running totals, so each replaces the last. Returns the new ones."""
         usage = {name: n for name, n in optional(reported, dict, "usage").items() if n is not None}
         check_usage(usage)
         self._stream.usage |= usage
@@ -77,12 +78,10 @@ class MessageBuilder:
         return True
 
     def reply(self) -> Reply:
-        if not self._whole:
-            raise broken_stream("ended before it was whole")
+        if not self._is_complete:
+            raise broken_stream("ended before it was complete")
         for (index, name), pieces in self._pieces.items():
-            block, text = self._blocks[index], "".join(pieces)
-            if not text.isascii():  # An escaped emoji may be split between two deltas.
-                text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            block, text = self._blocks[index], join_deltas(pieces)
             if name != "partial_json":
                 block[name] = optional(block.get(name), str, name) + text
             elif text.strip():
@@ -97,7 +96,7 @@ class MessageBuilder:
                 if not isinstance(block.setdefault("input", {}), dict):  # llama.cpp sends none.
                     block["input"] = {MALFORMED: json.dumps(block["input"])}
                 if block.get("id") is None or block.get("name") is None:
-                    raise broken_stream("held a tool call without an id or a name")
+                    raise broken_stream("contained a tool call without an id or a name")
         details = {name: self._message[name] for name in _DETAILS if self._message.get(name)}
         is_known = self._final_usage and "input_tokens" in self._stream.usage
         usage = self._stream.usage if is_known else {}
@@ -112,9 +111,8 @@ class Messages(Provider):
 
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
         builder = MessageBuilder(self.endpoint, stream)
-        body = self._body({**_fields(request), "stream": True}, request)
-        headers = self._headers(request)
-        await transport.stream(self.endpoint, self._path, headers, body, stream, builder.add)
+        post = self._post(self._path, {**_fields(request), "stream": True}, request)
+        await transport.stream(post, stream, builder.add)
         reply = checked_reply(builder.reply)
         for at, block in enumerate(reply.content):
             # llama.cpp and Ollama sign no thinking, and Anthropic would refuse theirs.
@@ -124,28 +122,25 @@ class Messages(Provider):
 
     async def count(self, transport: Transport, request: Request) -> int | None:
         fields = {name: value for name, value in _fields(request).items() if name in _COUNTED}
-        path, body = f"{self._path}/count_tokens", self._body(fields, request)
-        return await transport.count(self.endpoint, path, self._headers(request), body)
+        return await transport.count(self._post(f"{self._path}/count_tokens", fields, request))
 
-    def _body(self, fields: Json, request: Request) -> bytes:
+    def _post(self, path: str, fields: Json, request: Request) -> Post:
         messages = b",".join(request.encoded_messages)
         if ENCODED_KEY in messages:
             origin = origin_of(self.endpoint, request.model)
             kept = (without_native(message, origin) for message in request.messages)
             messages = b",".join(encode(message) for message in kept if message["content"])
-        return b'%b,"messages":[%b]}' % (encode(fields)[:-1], messages)
-
-    def _headers(self, request: Request) -> dict[str, str]:
+        body = b'%b,"messages":[%b]}' % (encode(fields)[:-1], messages)
         headers = {"anthropic-version": API_VERSION}
         if self.endpoint.api_key:
             headers["x-api-key"] = self.endpoint.api_key
         if request.betas:
             headers["anthropic-beta"] = ",".join(request.betas)
-        return headers
+        return Post(self.endpoint, path, headers, body)
 
 
 def _fields(request: Request) -> Json:
-    fields: dict[str, Any] = {"model": request.model, "max_tokens": request.max_tokens}
+    fields: Json = {"model": request.model, "max_tokens": request.max_tokens}
     marker = request.params.get("cache_control", _EPHEMERAL) if request.cache else None
     if marker:
         fields["cache_control"] = marker

@@ -1,16 +1,16 @@
-"""What every provider takes and gives."""
+"""The request, reply and error types of all providers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from flowengine.values import Json, decode
 
-#: The one key of a `tool_use` block's input when the model's arguments were no JSON object.
+#: The one key of a `tool_use` block's input when the model's arguments were not a JSON object.
 MALFORMED = "_malformed_arguments"
 
 
 def tool_input(text: str) -> Json:
-    """A call's arguments. Text that is no JSON object is kept, so that the model can be told."""
+    """Parses a call's arguments. Invalid text is kept, so that the model can be told."""
     try:
         value = decode(text)
     except ValueError:
@@ -24,7 +24,7 @@ class Endpoint:
     base_url: str
     api_key: str | None = field(default=None, repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
-    key_source: str = "`api_key`"  # what to mend when the key is refused
+    key_source: str = "`api_key`"  # what to check when the key is refused
     server: str = ""  # `ollama` or `embedded`, where it is known
 
 
@@ -45,7 +45,7 @@ class Request:
     cache: bool = True
     container: str | None = None
     full_output: Json | None = None  # the schema as it was written
-    correcting: bool = False  # the last message says how an answer missed the schema
+    correcting: bool = False  # the last message says how an answer violated the schema
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Reply:
 
 @dataclass
 class StreamState:
-    """What has come of a reply so far. It outlives a call that breaks or is cancelled."""
+    """What has arrived of a reply so far. It outlives a call that fails or is cancelled."""
 
     on_text: Callable[[str], None]
     usage: Json = field(default_factory=dict)  # only counters that have been checked

@@ -1,4 +1,4 @@
-"""What a reply must be, on every protocol, before a run uses it and a trace holds it."""
+"""Validates a reply, on every protocol, before a run uses it and a trace records it."""
 
 import json
 from collections.abc import Callable
@@ -35,20 +35,20 @@ _DETAILS: dict[str, type] = {
 
 
 def malformed(cause: str) -> ProviderError:
-    """It is not tried again: a server that sends this once sends it always, and bills each try."""
+    """Not retried: a server that sends this once will send it again, and bills each attempt."""
     hint = "Check the server or gateway at the base URL"
     return ProviderError(f"the reply is malformed: {cause}. {hint}", retryable=False)
 
 
 def shape_error(error: Exception) -> ProviderError:
-    """What one of SHAPE_ERRORS stands for."""
+    """The ProviderError for one of SHAPE_ERRORS."""
     if isinstance(error, RecursionError):
         return malformed(f"it is nested deeper than the limit of {MAX_NESTING}")
     if isinstance(error, TypeError | AttributeError):
         return malformed(f"a value has the wrong type ({one_line(str(error))})")
     # A part of the stream may have been lost on the way.
     cause = one_line(f"{type(error).__name__}: {error}")
-    return ProviderError(f"the reply held a malformed event ({cause})", retryable=True)
+    return ProviderError(f"the reply contained a malformed event ({cause})", retryable=True)
 
 
 def _shown(value: Any) -> str:
@@ -74,8 +74,7 @@ def is_count(value: Any) -> bool:
 
 def counter(usage: Json, name: str) -> int | None:
     """None if the server reported none."""
-    value = int_if_whole(usage.get(name))
-    if value is None:
+    if (value := int_if_whole(usage.get(name))) is None:
         return None
     if not is_count(value):
         raise malformed(f"`{name}` is {_shown(value)}, not a count from 0 to {MAX_COUNTER:,}")
@@ -83,7 +82,7 @@ def counter(usage: Json, name: str) -> int | None:
 
 
 def check_usage(usage: Json) -> None:
-    """Every counter that is priced, of a usage in Anthropic's shape."""
+    """Check every priced counter of a usage in Anthropic's shape."""
     for entry in [usage, *optional(usage.get("iterations"), list, "iterations")]:
         required(entry, dict, "iterations[]")
         for name in COUNTERS:
@@ -122,6 +121,5 @@ def _check_json(fields: Json, where: str) -> None:
             try:
                 decode(encode(value))
             except (ValueError, RecursionError):
-                raise malformed(
-                    f"{where} holds NaN or Infinity, or is nested deeper than {MAX_NESTING}"
-                ) from None
+                cause = f"{where} holds NaN or Infinity, or is nested deeper than {MAX_NESTING}"
+                raise malformed(cause) from None

@@ -10,7 +10,7 @@ from typing import Any
 from flowengine.providers.base import Endpoint, ProviderError
 from flowengine.text import one_line
 
-_LASTING_CODES = ("enforced_spend_limit_reached", "insufficient_quota")
+_PERMANENT_CODES = ("enforced_spend_limit_reached", "insufficient_quota")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -47,12 +47,9 @@ def _status_of(kind: str, code: Any) -> int:
 
 
 def api_error(
-    body: Any,
-    endpoint: Endpoint,
-    status: int | None = None,
-    headers: Mapping[str, str] | None = None,
+    body: Any, endpoint: Endpoint, status: int = 0, headers: Mapping[str, str] | None = None
 ) -> ProviderError:
-    """The fault that an error body stands for. One inside a stream comes with no status."""
+    """The ProviderError for an error body. An error inside a stream has no status."""
     headers = headers or {}
     body = body[0] if isinstance(body, list) and body else body  # as Gemini sends it
     error = body.get("error", body) if isinstance(body, dict) else body
@@ -61,21 +58,19 @@ def api_error(
     code = details.get("error_code") if isinstance(details, dict) else error.get("code")
     kind = str(code) if isinstance(code, str) and kind in ("", "error") else kind
     status = status or _status_of(kind, code)
-    retryable = (status in (408, 409, 429) or status >= 500) and code not in _LASTING_CODES
+    retryable = (status in (408, 409, 429) or status >= 500) and code not in _PERMANENT_CODES
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
-    said = one_line(str(error.get("message") or error.get("detail") or "no message"), 600).rstrip(
-        "."
-    )
-    message = f"the API answered {status}{f' {one_line(kind)}' if kind else ''}: {said}"
+    text = str(error.get("message") or error.get("detail") or "no message")
+    text = one_line(text, 600).rstrip(".")
+    message = f"the API answered {status}{f' {one_line(kind)}' if kind else ''}: {text}"
     if request_id := headers.get("request-id") or headers.get("x-request-id"):
         message += f" (request {request_id})"
     if status in (401, 403):
         message += f". Check {endpoint.key_source}"
     elif status == 404 or 300 <= status < 400:
         message += ". Check the model's name and the base URL"
-    return ProviderError(
-        message, retryable=retryable, status=status, retry_after=_retry_after(headers)
-    )
+    wait = _retry_after(headers)
+    return ProviderError(message, retryable=retryable, status=status, retry_after=wait)
 
 
 def broken_stream(cause: str) -> ProviderError:

@@ -1,4 +1,4 @@
-"""The embedded model. It is spoken to through Chat Completions, where llama.cpp obeys a schema."""
+"""The embedded model. It uses Chat Completions, where llama.cpp enforces a schema."""
 
 import asyncio
 import re
@@ -11,15 +11,14 @@ from flowengine.providers.base import Endpoint, ProviderError, Reply, Request, S
 from flowengine.providers.local_files import source_of
 from flowengine.providers.local_server import serving
 from flowengine.providers.openai_chat import ChatCompletions
-from flowengine.providers.openai_shared import bearer
+from flowengine.providers.openai_shared import post
 from flowengine.providers.output_schema import enforceable
 from flowengine.providers.provider import Provider
 from flowengine.providers.transport import Transport
 from flowengine.threads import in_thread
-from flowengine.values import encode
 
 _OVERFLOW = re.compile(r"\((\d+) tokens\) exceeds the available context size \((\d+) tokens\)")
-_MAKE_ROOM = "Shorten the prompt or the tools' results (`max_result`), or use a larger model"
+_OVERFLOW_HINT = "Shorten the prompt or the tools' results (`max_result`), or use a larger model"
 
 _queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
@@ -52,18 +51,17 @@ class Embedded(Provider):
         written = reply.usage.get("output_tokens", request.max_tokens)
         if reply.stop_reason == "max_tokens" and written < request.max_tokens:
             reply.stop_reason = "model_context_window_exceeded"
-            explanation = f"the embedded model's context is full. {_MAKE_ROOM}"
+            explanation = f"the embedded model's context is full. {_OVERFLOW_HINT}"
             reply.details["stop_details"] = {"explanation": explanation}
         return reply
 
     async def count(self, transport: Transport, request: Request) -> int | None:
         chat = await self._server()
         try:
-            body = encode(chat.fields(_adapted(request)))
+            fields = chat.fields(_adapted(request))
         except ProviderError:  # Sending it will say why.
             return None
-        path = "/chat/completions/input_tokens"
-        return await transport.count(chat.endpoint, path, bearer(chat.endpoint), body)
+        return await transport.count(post(chat.endpoint, "/chat/completions/input_tokens", fields))
 
 
 def _adapted(request: Request) -> Request:
@@ -79,13 +77,12 @@ def _adapted(request: Request) -> Request:
 
 
 def _explained(error: ProviderError) -> ProviderError:
-    """No fault of a server in this process passes by waiting."""
+    """An error status from the in-process server is never transient."""
     message = str(error).replace("the API answered", "llama.cpp answered")
     if found := _OVERFLOW.search(message):
         message = (
             f"the conversation has {int(found[1]):,} tokens, and the embedded model's context "
-            f"holds {int(found[2]):,}. {_MAKE_ROOM}"
+            f"holds {int(found[2]):,}. {_OVERFLOW_HINT}"
         )
-    return ProviderError(
-        message, retryable=error.retryable and not error.status, status=error.status
-    )
+    retryable = error.retryable and not error.status
+    return ProviderError(message, retryable=retryable, status=error.status)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,7 @@ from flowengine.values import Json
 def convert(source: Path, target: Path, on_progress: Callable[[float], None]) -> None:
     """`source` is a folder with the model's files. `on_progress` gets the share that is done."""
     config = json.loads((source / "config.json").read_bytes())
-    writer = gguf.GGUFWriter(target, "llama")
-    try:
+    with closing(gguf.GGUFWriter(target, "llama")) as writer:
         _add_shape(writer, config)
         _add_tokenizer(writer, config, json.loads((source / "tokenizer.json").read_bytes()))
         with safe_open(source / "model.safetensors", "np") as weights:
@@ -24,8 +24,6 @@ def convert(source: Path, target: Path, on_progress: Callable[[float], None]) ->
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
-    finally:
-        writer.close()
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: Json) -> None:

@@ -29,7 +29,7 @@ Source = Path | HubFile | None
 
 
 def source_of(name: str) -> Source:
-    """What the text after `local/` names. Raises Invalid if that is nothing."""
+    """Parses the text after `local/`. Raises Invalid if it names no model file."""
     if not name:
         return None
     path = Path(os.path.expanduser(name))
@@ -39,7 +39,7 @@ def source_of(name: str) -> Source:
     is_path = path.is_absolute() or parts[0].startswith(".") or os.path.isdir(path.parent)
     if not name.lower().endswith(".gguf"):
         raise Invalid(
-            f"`local/{name}` names no GGUF file. Write `local`, `local/PATH.gguf`, or "
+            f"`local/{name}` is not a GGUF file. Write `local`, `local/PATH.gguf`, or "
             "`local/OWNER/REPO/FILE.gguf` for a file on Hugging Face."
         )
     if is_path or len(parts) < 3:
@@ -65,7 +65,7 @@ def _hub_file(file: HubFile) -> Path:
             return Path(cached)
         found = hf_hub_download(*file, dry_run=True)
         size = _size(found.file_size) if found.file_size else "size unknown"
-        _say(f"Downloading {file.name} once, from {file.repository}: {size}.")
+        _log(f"Downloading {file.name} once, from {file.repository}: {size}.")
         return Path(hf_hub_download(*file, tqdm_class=_bar_class()))
 
 
@@ -81,7 +81,7 @@ def _default_model() -> Path:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            _say("Waiting for another process, which is setting up the embedded model.")
+            _log("Waiting for another process, which is setting up the embedded model.")
             lock.acquire()
         try:
             if not target.exists():
@@ -92,7 +92,7 @@ def _default_model() -> Path:
 
 
 def _build(target: Path) -> None:
-    """The target gets its name only when it is whole, so an interruption leaves no bad model."""
+    """The target is renamed into place last, so an interruption leaves no broken model."""
     from huggingface_hub import hf_hub_download
 
     from flowengine.providers.local_convert import convert
@@ -108,7 +108,7 @@ def _build(target: Path) -> None:
             f"{target.parent}, and {_size(free)} are free. Make room, or set HF_HOME to a folder "
             "on another disk."
         )
-    _say(
+    _log(
         f"Setting up the embedded model, {_REPOSITORY}, once: a download of "
         f"{_size(_DOWNLOAD_BYTES)}, kept as {_size(_CONVERTED_BYTES)} in {target.parent}"
     )
@@ -146,7 +146,7 @@ def _bar_class(label: str = "downloading", shown: bool = True) -> Any:
                 super().display(*arguments, **options)  # type: ignore[no-untyped-call]
             elif self.total and (tenths := int(10 * self.n / self.total)) > self._tenths:
                 self._tenths = tenths
-                _say(str(self))
+                _log(str(self))
 
     return Bar
 
@@ -157,7 +157,7 @@ def _explained(purpose: str) -> Iterator[None]:
         yield
     except Invalid:
         raise
-    except Exception as error:  # The hub's client raises those of whichever libraries it uses.
+    except Exception as error:  # The hub's client raises the errors of the libraries it uses.
         first = error.__cause__ or error
         cause = one_line(str(first) or type(first).__name__, 300).rstrip(".")
         raise Invalid(
@@ -170,6 +170,6 @@ def _size(size: int) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
-def _say(text: str) -> None:
+def _log(text: str) -> None:
     with suppress(OSError):  # A full standard error must not end the set-up.
         print(text, file=sys.stderr, flush=True)

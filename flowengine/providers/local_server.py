@@ -1,4 +1,4 @@
-"""llama.cpp's server, inside this process: one a model, on loopback, behind a random key."""
+"""llama.cpp's server inside this process: one per model, on loopback, with a random key."""
 
 import os
 import secrets
@@ -15,7 +15,7 @@ from flowengine.providers.local_files import Source, fetch
 
 _SILENT = -1
 _PROMPT_CACHE_MB = 2048
-_BATCH_TOKENS = 128  # An interrupted call is given up only between two batches.
+_BATCH_TOKENS = 128  # An interrupted call is cancelled only between two batches.
 _CONTEXT_TOKENS = 16_384  # What a model was trained for may take more memory than there is.
 
 _starting = threading.Lock()
@@ -31,19 +31,19 @@ def serving(source: Source) -> Endpoint:
         return _endpoints[source]
 
 
-def _binding() -> Any:
+def _import_xllamacpp() -> Any:
     # OpenMP reads this as it loads. By default a thread spins for milliseconds while it waits for
     # another, which on a busy machine takes the core that the other needs.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     try:
         return import_module("xllamacpp")
     except ImportError as error:
-        hint = " On Debian or Ubuntu, install `libgomp1`." * ("libgomp" in str(error))
+        hint = " On Debian or Ubuntu, install `libgomp1`." if "libgomp" in str(error) else ""
         raise Invalid(f"llama.cpp does not load on this machine: {error}.{hint}") from None
 
 
 def _start(file: Path, is_default: bool) -> Endpoint:
-    xllamacpp = _binding()
+    xllamacpp = _import_xllamacpp()
     key = secrets.token_urlsafe(32)
     params = xllamacpp.CommonParams()
     params.model.path, params.verbosity = str(file), _SILENT
@@ -64,7 +64,7 @@ def _start(file: Path, is_default: bool) -> Endpoint:
         raise Invalid(f"Cannot read {file}: {error.strerror}.") from None
     except RuntimeError:
         raise Invalid(
-            f"llama.cpp cannot load {file}. It may be cut short, no GGUF file, of a newer kind "
+            f"llama.cpp cannot load {file}. It may be truncated, not a GGUF file, of a newer kind "
             "than this llama.cpp knows, or too large for the memory."
         ) from None
     return Endpoint("openai-chat", f"{server.listening_address}/v1", key, server="embedded")

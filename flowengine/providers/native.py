@@ -1,7 +1,7 @@
-"""What only the model that wrote it may be sent again: reasoning, signatures and its own ids.
+"""Model-specific fields: reasoning, signatures and ids that only their own model may get back.
 
-It rides in a content block under one key, so it is in the trace and survives a resume, and it is
-left out when a later turn goes to another model.
+They are stored under one key of a content block, so they are in the trace and survive a resume.
+They are left out when a later turn goes to another model.
 """
 
 from urllib.parse import urlsplit
@@ -28,7 +28,7 @@ def native_fields(block: Json, origin: str) -> Json:
 
 
 def without_native(message: Json, origin: str) -> Json:
-    """The message with only the text and tool calls left of what other models wrote."""
+    """The message without the blocks of other models, except their text and tool calls."""
     content = [
         {name: value for name, value in block.items() if name != NATIVE}
         for block in message["content"]

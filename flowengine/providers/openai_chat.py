@@ -4,22 +4,12 @@ import re
 from collections.abc import Container
 from urllib.parse import urlsplit
 
+from flowengine.providers import openai_shared as shared
 from flowengine.providers.base import Endpoint, ProviderError, Reply, Request, StreamState
 from flowengine.providers.checks import checked_reply
 from flowengine.providers.native import native_fields, origin_of
 from flowengine.providers.openai_chat_stream import CompletionBuilder
-from flowengine.providers.openai_shared import (
-    arguments_of,
-    bearer,
-    data_url,
-    function_of,
-    is_at,
-    is_openai,
-    result_parts,
-    schema_format,
-    split_params,
-    with_schema,
-)
+from flowengine.providers.openai_shared import data_url, is_at, is_openai
 from flowengine.providers.provider import Provider
 from flowengine.providers.transport import Transport
 from flowengine.values import Json, encode
@@ -40,9 +30,8 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 class ChatCompletions(Provider):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._is_ollama = endpoint.server == "ollama" or urlsplit(
-            endpoint.base_url
-        ).netloc.endswith(_OLLAMA_PORT)
+        has_ollama_port = urlsplit(endpoint.base_url).netloc.endswith(_OLLAMA_PORT)
+        self._is_ollama = endpoint.server == "ollama" or has_ollama_port
         self._refused: set[str] = set()
 
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
@@ -50,30 +39,24 @@ class ChatCompletions(Provider):
         while True:
             fields = self.fields(request, refused)
             builder = CompletionBuilder(self.endpoint, request, stream)
+            post = shared.post(self.endpoint, "/chat/completions", fields)
             try:
-                await transport.stream(
-                    self.endpoint,
-                    "/chat/completions",
-                    bearer(self.endpoint),
-                    encode(fields),
-                    stream,
-                    builder.add,
-                )
+                await transport.stream(post, stream, builder.add)
                 return checked_reply(builder.reply)
             except ProviderError as error:
                 if error.status not in (400, 422) or stream.billable:
                     raise
                 named = {name for name, words in _REFUSALS.items() if words.search(str(error))}
                 if not (found := (named & fields.keys()) - refused):
-                    raise self._advised(error, request) from None
+                    raise self._with_hint(error, request) from None
                 refused |= found
-                self._refused |= found - {"response_format"}  # The next schema may suit.
+                self._refused |= found - {"response_format"}  # The next schema may be accepted.
 
-    def _advised(self, error: ProviderError, request: Request) -> ProviderError:
+    def _with_hint(self, error: ProviderError, request: Request) -> ProviderError:
         if not (request.tools and self._is_openai(request) and "reasoning" in str(error)):
             return error
-        advice = "For tools, this model needs `api: openai-responses`"
-        return ProviderError(f"{error}. {advice}", retryable=False, status=error.status)
+        hint = "For tools, this model needs `api: openai-responses`"
+        return ProviderError(f"{error}. {hint}", retryable=False, status=error.status)
 
     def _is_openai(self, request: Request) -> bool:
         is_named_so = not self._is_ollama and bool(_OPENAI_REASONER.match(request.model))
@@ -81,7 +64,7 @@ class ChatCompletions(Provider):
 
     def fields(self, request: Request, refused: Container[str] = ()) -> Json:
         is_openai = self._is_openai(request)
-        params, effort = split_params(request)
+        params, effort = shared.split_params(request)
         if "stop_sequences" in params:
             params["stop"] = params.pop("stop_sequences")
         if request.tools and _TOOLS_NEED_NO_EFFORT.match(request.model):
@@ -90,26 +73,26 @@ class ChatCompletions(Provider):
         fields |= ({"reasoning_effort": effort} if effort else {}) | params
         if "stream_options" not in refused:
             fields["stream_options"] = {"include_usage": True}
-        # Ollama and DeepSeek pass over the newer name in silence; OpenAI refuses the older aloud.
+        # Ollama and DeepSeek silently ignore the newer name; OpenAI rejects the older one.
         is_newer = is_openai or "max_tokens" in refused
         fields["max_completion_tokens" if is_newer else "max_tokens"] = request.max_tokens
         system, forbid_tools = request.system, request.forbid_tools
         if (schema := request.output) is not None:
-            # Elsewhere a schema holds from the first token on, and so leaves no way to call a tool.
+            # Other servers enforce a schema from the first token, which rules out tool calls.
             forbid_tools |= request.correcting and not is_openai
-            may_hold = (
-                schema.get("type") == "object" if is_openai else (forbid_tools or not request.tools)
-            )
-            if holds := may_hold and "response_format" not in refused:
-                shape = schema_format(schema)
+            has_no_tools = forbid_tools or not request.tools
+            can_enforce = schema.get("type") == "object" if is_openai else has_no_tools
+            if is_enforced := can_enforce and "response_format" not in refused:
+                shape = shared.schema_format(schema)
                 fields["response_format"] = {"type": "json_schema", "json_schema": shape}
-            if not (holds and is_openai):
-                system = with_schema(system, schema)
+            if not (is_enforced and is_openai):
+                system = shared.with_schema(system, schema)
         # These two would go on calling tools, or write the calls as text.
         hides_tools = self._is_ollama or self.endpoint.server == "embedded"
         if request.tools and not (forbid_tools and hides_tools):
             fields["tools"] = [_tool(tool) for tool in request.tools]
-            fields |= {"tool_choice": "none"} if forbid_tools else {}
+            if forbid_tools:
+                fields["tool_choice"] = "none"
         else:
             fields.pop("tool_choice", None)
             fields.pop("parallel_tool_calls", None)
@@ -134,7 +117,7 @@ class ChatCompletions(Provider):
         for block in blocks:
             native = native_fields(block, origin)
             if block["type"] == "tool_use":
-                function = {"name": block["name"], "arguments": arguments_of(block)}
+                function = {"name": block["name"], "arguments": encode(block["input"]).decode()}
                 calls.append({"id": block["id"], "type": "function", "function": function} | native)
                 ids[block["id"]] = calls[-1]["id"]
             elif name := native.get("text_field"):
@@ -157,7 +140,7 @@ def _tool(tool: Json) -> Json:
             "Remove the `server` tool, or use a model of its provider",
             retryable=False,
         )
-    return {"type": "function", "function": function_of(tool)}
+    return {"type": "function", "function": shared.function_of(tool)}
 
 
 def _user(blocks: list[Json], ids: dict[str, str]) -> list[Json]:
@@ -168,7 +151,7 @@ def _user(blocks: list[Json], ids: dict[str, str]) -> list[Json]:
         if block["type"] != "tool_result":
             rest.append(block)
             continue
-        text, media = result_parts(block)
+        text, media = shared.result_parts(block)
         call_id = ids.get(block["tool_use_id"], block["tool_use_id"])
         messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
         if media:

@@ -4,14 +4,16 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from flowengine.net.sse import join_deltas
 from flowengine.providers.base import MALFORMED, Endpoint, Reply, Request, StreamState, tool_input
 from flowengine.providers.checks import optional, required
 from flowengine.providers.errors import api_error, broken_stream
 from flowengine.providers.native import origin_of, with_native
-from flowengine.providers.openai_shared import ToolUses, joined, usage_of
+from flowengine.providers.openai_shared import ToolUses, usage_of
 from flowengine.values import Json
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+_DETAIL_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _ORDINARY_ENDS = ("", "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn")
 _STOP_REASONS = {
     "length": "max_tokens",
@@ -60,7 +62,7 @@ class CompletionBuilder:
         self._done = self._final_usage = False
 
     def add(self, data: str) -> bool:
-        """Whether the chunk took the reply further. Gateways send empty ones as pings."""
+        """Returns whether the reply made progress. Gateways send empty chunks as pings."""
         before = self._state()
         self._done |= data == "[DONE]"
         chunk = json.loads(data) if data.startswith("{") else {}
@@ -103,12 +105,10 @@ class CompletionBuilder:
 
     def _add_reasoning_detail(self, detail: Json) -> None:
         """OpenRouter streams one block as many, with its signature in the last."""
-        name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
-            detail.get("type", "")
-        )
+        name = _DETAIL_FIELDS.get(detail.get("type", ""))
         last = self._reasoning_details[-1] if self._reasoning_details else {}
-        goes_on = all(last.get(key) == detail.get(key) for key in ("type", "index"))
-        if name and goes_on and not last.get("signature"):
+        continues = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if name and continues and not last.get("signature"):
             text = (last.get(name) or "") + (detail.get(name) or "")
             last |= {key: value for key, value in detail.items() if value} | {name: text}
         else:
@@ -135,10 +135,10 @@ class CompletionBuilder:
 
     def reply(self) -> Reply:
         if not (self._done or self._finish):
-            raise broken_stream("ended before it was whole")
+            raise broken_stream("ended before it was complete")
         if self._finish in _ERRORS:
-            raise broken_stream(f"was given up by the server (`{self._finish}`)")
-        texts = {name: joined(pieces) for name, pieces in self._pieces.items()}
+            raise broken_stream(f"was aborted by the server (`{self._finish}`)")
+        texts = {name: join_deltas(pieces) for name, pieces in self._pieces.items()}
         origin = origin_of(self._endpoint, self._request.model)
         content = self._thinking(texts, origin)
         if text := texts.get("content"):
@@ -146,7 +146,7 @@ class CompletionBuilder:
         uses = ToolUses(self._request, origin, "id")
         is_ordinary = self._finish in _ORDINARY_ENDS
         calls = [call for call in self._calls if call.name or (is_ordinary and any(call.pieces))]
-        content += [uses.block(c.id, c.name, joined(c.pieces), c.native) for c in calls]
+        content += [uses.block(c.id, c.name, join_deltas(c.pieces), c.native) for c in calls]
         if refusal := texts.get("refusal"):
             reason = "refusal"
             self._details["stop_details"] = {"type": "refusal", "explanation": refusal}

@@ -3,24 +3,13 @@
 import json
 import re
 
+from flowengine.net.sse import join_deltas
+from flowengine.providers import openai_shared as shared
 from flowengine.providers.base import Endpoint, Reply, Request, StreamState
 from flowengine.providers.checks import checked_reply, optional, required
 from flowengine.providers.errors import api_error, broken_stream
 from flowengine.providers.native import NATIVE, native_fields, origin_of, with_native
-from flowengine.providers.openai_shared import (
-    ToolUses,
-    arguments_of,
-    bearer,
-    data_url,
-    function_of,
-    is_openai,
-    joined,
-    result_parts,
-    schema_format,
-    split_params,
-    usage_of,
-    with_schema,
-)
+from flowengine.providers.openai_shared import ToolUses, data_url, is_openai, result_parts
 from flowengine.providers.provider import Provider
 from flowengine.providers.transport import Transport
 from flowengine.values import Json, encode
@@ -28,7 +17,7 @@ from flowengine.values import Json, encode
 _NO_REASONING = re.compile(r"gpt-[34]|.*-chat")
 _STOP_REASONS = {"max_output_tokens": "max_tokens", "content_filter": "refusal"}
 _COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "reasoning", "text")
-#: How the types of the events end that take a reply further. `response.in_progress` does not.
+#: The suffixes of the event types that count as progress. `response.in_progress` does not.
 _PROGRESS = (".created", ".added", ".delta", ".searching", ".done", ".completed", ".incomplete")
 _TRANSLATED = ("type", "role", "content", "name", "arguments", "call_id")
 
@@ -41,7 +30,7 @@ class ResponseBuilder:
         self._response: Json | None = None
 
     def add(self, data: str) -> bool:
-        """Whether the event took the reply further."""
+        """Returns whether the reply made progress."""
         event = json.loads(data) if data.startswith("{") else {}
         kind = event.get("type")
         if kind == "response.output_text.delta":
@@ -49,12 +38,10 @@ class ResponseBuilder:
         elif kind == "response.output_item.done":
             self._items.append(required(event["item"], dict, "item"))
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
-            response = {
-                "status": kind.partition(".")[2],
-                **required(event["response"], dict, "response"),
-            }
+            response = required(event["response"], dict, "response")
+            response.setdefault("status", kind.partition(".")[2])
             if usage := response.get("usage"):
-                self._stream.usage = usage_of(usage, "input_tokens", "output_tokens")
+                self._stream.usage = shared.usage_of(usage, "input_tokens", "output_tokens")
             if kind == "response.failed" or response.get("error"):
                 raise api_error(response.get("error") or {}, self._endpoint)
             self._response = response
@@ -64,7 +51,7 @@ class ResponseBuilder:
 
     def reply(self) -> Reply:
         if (response := self._response) is None:
-            raise broken_stream("ended before it was whole")
+            raise broken_stream("ended before it was complete")
         output = optional(response.get("output"), list, "output")
         items = [required(item, dict, "output[]") for item in max(self._items, output, key=len)]
         usage = self._stream.usage
@@ -93,7 +80,7 @@ class ResponseBuilder:
         if kind == "function_call":
             return uses.block(item.get("call_id"), item.get("name"), item.get("arguments"), rest)
         if kind == "message":
-            text = joined(optional(part.get("text"), str, "text") for part in item["content"])
+            text = join_deltas(optional(part.get("text"), str, "text") for part in item["content"])
             block: Json = {"type": "text", "text": text}
             if cited := [note for p in item["content"] for note in p.get("annotations") or ()]:
                 rest["annotations"] = cited
@@ -108,17 +95,16 @@ class ResponseBuilder:
 class Responses(Provider):
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
         builder = ResponseBuilder(self.endpoint, request, stream)
-        body, headers = encode(self.fields(request)), bearer(self.endpoint)
-        await transport.stream(self.endpoint, "/responses", headers, body, stream, builder.add)
+        post = shared.post(self.endpoint, "/responses", self.fields(request))
+        await transport.stream(post, stream, builder.add)
         return checked_reply(builder.reply)
 
     async def count(self, transport: Transport, request: Request) -> int | None:
-        body = encode({name: v for name, v in self.fields(request).items() if name in _COUNTED})
-        path = "/responses/input_tokens"
-        return await transport.count(self.endpoint, path, bearer(self.endpoint), body)
+        fields = {name: value for name, value in self.fields(request).items() if name in _COUNTED}
+        return await transport.count(shared.post(self.endpoint, "/responses/input_tokens", fields))
 
     def fields(self, request: Request) -> Json:
-        params, effort = split_params(request)
+        params, effort = shared.split_params(request)
         fields: Json = {"model": request.model, "stream": True, "store": False, **params}
         fields["max_output_tokens"] = request.max_tokens
         if not _NO_REASONING.match(request.model):
@@ -128,11 +114,11 @@ class Responses(Provider):
             fields["reasoning"] = {"effort": effort, **params.get("reasoning", {})}
         system = request.system
         if (schema := request.output) is not None:
-            if holds := schema.get("type") == "object":
-                shape = {"type": "json_schema", **schema_format(schema)}
+            if is_enforced := schema.get("type") == "object":
+                shape = {"type": "json_schema", **shared.schema_format(schema)}
                 fields["text"] = {**params.get("text", {}), "format": shape}
-            if not (holds and is_openai(self.endpoint)):
-                system = with_schema(system, schema)
+            if not (is_enforced and is_openai(self.endpoint)):
+                system = shared.with_schema(system, schema)
         if system:
             fields["instructions"] = system
         if request.tools:
@@ -154,7 +140,7 @@ def _tool(tool: Json) -> Json:
     if "input_schema" not in tool:  # one that the server runs, which has no name here
         return {name: value for name, value in tool.items() if name != "name"}
     # Strict is the default, and would make every optional argument a required one.
-    return {"type": "function", **function_of(tool), "strict": False}
+    return {"type": "function", **shared.function_of(tool), "strict": False}
 
 
 def _assistant(blocks: list[Json], origin: str, ids: dict[str, str]) -> list[Json]:
@@ -169,7 +155,8 @@ def _assistant(blocks: list[Json], origin: str, ids: dict[str, str]) -> list[Jso
             part["annotations"] = native.pop("annotations", [])
             items.append({"type": "message", "role": "assistant", "content": [part], **native})
         elif block["type"] == "tool_use":
-            call = {"call_id": block["id"], "name": block["name"], "arguments": arguments_of(block)}
+            arguments = encode(block["input"]).decode()
+            call = {"call_id": block["id"], "name": block["name"], "arguments": arguments}
             items.append({"type": "function_call", **call, **native})
             ids[block["id"]] = items[-1]["call_id"]
         elif block["type"] == "thinking" and NATIVE in block:

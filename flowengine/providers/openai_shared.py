@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,9 +9,10 @@ from flowengine.providers.base import MALFORMED, Endpoint, Request, tool_input
 from flowengine.providers.checks import counter, optional, required
 from flowengine.providers.errors import broken_stream
 from flowengine.providers.native import with_native
+from flowengine.providers.transport import Post
 from flowengine.values import Json, digest, encode
 
-_PORTABLE_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")  # what every API takes back
+_PORTABLE_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")  # what every API accepts
 
 
 def is_at(endpoint: Endpoint, *domains: str) -> bool:
@@ -24,12 +24,13 @@ def is_openai(endpoint: Endpoint) -> bool:
     return is_at(endpoint, "api.openai.com", "openai.azure.com")
 
 
-def bearer(endpoint: Endpoint) -> dict[str, str]:
-    return {"authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
+def post(endpoint: Endpoint, path: str, fields: Json) -> Post:
+    headers = {"authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
+    return Post(endpoint, path, headers, encode(fields))
 
 
 def split_params(request: Request) -> tuple[Json, str | None]:
-    """`params` less what only Anthropic's API knows, and the effort that they ask for."""
+    """`params` without the Anthropic-only fields, and the reasoning effort that they ask for."""
     params = dict(request.params)
     params.pop("cache_control", None)
     effort = params.pop("output_config", {}).get("effort")
@@ -47,7 +48,7 @@ def function_of(tool: Json) -> Json:
 
 
 def with_schema(system: str | None, schema: Json) -> str:
-    """Most servers hold a model to a schema without showing it, if they heed it at all."""
+    """Adds the schema to the prompt: most servers do not show it to the model, or ignore it."""
     shown = json.dumps(schema, ensure_ascii=False)
     rule = f"Give your final answer as JSON alone, which fits this JSON Schema: {shown}"
     return f"{system}\n\n{rule}" if system else rule
@@ -82,30 +83,17 @@ def result_parts(result: Json) -> tuple[str, list[Json]]:
     return f"Error: {text}" if result.get("is_error") else text, media
 
 
-def joined(pieces: Iterable[str]) -> str:
-    text = "".join(pieces)  # An escaped emoji may be split between two pieces.
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def arguments_of(use: Json) -> str:
-    return encode(use["input"]).decode()
-
-
 class ToolUses:
-    """Makes a reply's `tool_use` blocks, each with an id that its conversation has only once."""
+    """Makes a reply's `tool_use` blocks, each with an id that is unique in the conversation."""
 
     def __init__(self, request: Request, origin: str, id_field: str) -> None:
         self._origin, self._id_field = origin, id_field
-        self._taken = {
-            block["id"]
-            for message in request.messages
-            for block in message["content"]
-            if block["type"] == "tool_use"
-        }
+        blocks = (block for message in request.messages for block in message["content"])
+        self._taken = {block["id"] for block in blocks if block["type"] == "tool_use"}
 
     def block(self, given_id: Any, name: Any, arguments: Any, native: Json) -> Json:
         if not optional(name, str, "name"):
-            raise broken_stream("held a tool call without a name")
+            raise broken_stream("contained a tool call without a name")
         own_id = given_id = optional(given_id, str, self._id_field)
         if given_id and not _PORTABLE_ID.fullmatch(given_id):
             own_id = f"call_{digest(encode(given_id))}"
@@ -132,18 +120,18 @@ def usage_of(reported: Any, input_name: str, output_name: str) -> Json:
     Empty if the input or the output is not counted. Raises ProviderError for a bad counter.
     """
     required(reported, dict, "usage")
-    whole, output = counter(reported, input_name), counter(reported, output_name)
+    prompt, output = counter(reported, input_name), counter(reported, output_name)
     total = counter(reported, "total_tokens")
     details = required(reported.get(f"{input_name}_details") or {}, dict, f"{input_name}_details")
     read = counter(details, "cached_tokens") or counter(reported, "prompt_cache_hit_tokens") or 0
     written = counter(details, "cache_write_tokens") or 0
-    if whole is None or (output is None and total is None):
+    if prompt is None or (output is None and total is None):
         return {}
-    read = min(whole, read)
-    written = min(whole - read, written)
-    output = max(output or 0, (total or 0) - whole)  # Gemini counts reasoning only in the total.
+    read = min(prompt, read)
+    written = min(prompt - read, written)
+    output = max(output or 0, (total or 0) - prompt)  # Gemini counts reasoning only in the total.
     return {
-        "input_tokens": whole - read - written,
+        "input_tokens": prompt - read - written,
         "cache_creation_input_tokens": written,
         "cache_read_input_tokens": read,
         "output_tokens": output,

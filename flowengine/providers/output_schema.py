@@ -1,7 +1,6 @@
 """An `output` schema, reduced to what the APIs can enforce while they generate.
 
-What is taken out is told to the model in a description, and the answer is checked against the
-full schema afterwards.
+The other keywords go into a description, and the answer is checked against the full schema.
 """
 
 import json
@@ -17,7 +16,7 @@ _FORMATS = {
 _KEPT = ("type", "description", "title", "required", "default")
 _BOUNDS = ("minItems", "maxItems", "minLength", "maxLength", "minimum", "maximum")
 _MAX_BOUND = 1000  # A grammar spells out each repetition.
-_SILENT = ("$schema", "$id", "$comment", "$defs", "definitions")
+_DROPPED = ("$schema", "$id", "$comment", "$defs", "definitions")
 _MAX_OPTIONAL, _MAX_UNIONS, _MAX_NODES = 24, 16, 5000
 
 
@@ -42,7 +41,7 @@ class _Reducer:
             beside = {name: value for name, value in schema.items() if name != "$ref"}
             return self.reduce(target | beside, (*open_references, reference))
         kept: Json = {}
-        told: Json = {}
+        described: Json = {}
         for name, value in schema.items():
             if name == "properties":
                 kept[name] = {key: self.reduce(v, open_references) for key, v in value.items()}
@@ -54,11 +53,11 @@ class _Reducer:
                 raise _Unenforceable
             elif _is_enforced(name, value, self.by_grammar):
                 kept[name] = value
-            elif name not in _SILENT and name != "additionalProperties":
-                told[name] = value
+            elif name not in _DROPPED and name != "additionalProperties":
+                described[name] = value
         self._close(kept, schema)
-        if told:
-            rules = f"Must also satisfy: {json.dumps(told, ensure_ascii=False)}"
+        if described:
+            rules = f"Must also satisfy: {json.dumps(described, ensure_ascii=False)}"
             kept["description"] = f"{kept.get('description', '')} {rules}".strip()
         return kept
 
@@ -97,9 +96,9 @@ def _is_enforced(name: str, value: Any, by_grammar: bool) -> bool:
 
 
 def enforceable(schema: Json, *, by_grammar: bool = False) -> Json | None:
-    """The reduced schema; None if it is recursive, free-form or past the APIs' limits.
+    """The reduced schema; None if it is recursive, free-form or exceeds the APIs' limits.
 
-    `by_grammar`: for llama.cpp, which can hold sizes and ranges, but few patterns.
+    `by_grammar`: for llama.cpp, which can enforce sizes and ranges, but few patterns.
     """
     reducer = _Reducer(schema, by_grammar)
     try:

@@ -13,7 +13,7 @@ _US_ONLY_FACTOR = 1.1
 
 @dataclass(frozen=True)
 class Rates:
-    """US dollars a million tokens."""
+    """US dollars per million tokens."""
 
     input: float
     output: float
@@ -59,21 +59,21 @@ class Price:
         return [rates for start, rates in self.tiers if start == 0 or input_tokens > start]
 
     def ceiling(self, input_tokens: float) -> tuple[float, float]:
-        """The most dollars for one input token and one output token, up to this much input."""
+        """The highest price of one input and one output token, for up to this much input."""
         reached, scale = self._reached(input_tokens), self.factor / 1e6
-        dearest = max(
+        highest = max(
             max(r.input, r.cache_read, r.cache_write_1h if self.long_cache else r.cache_write)
             for r in reached
         )
-        return dearest * scale, max(rates.output for rates in reached) * scale
+        return highest * scale, max(rates.output for rates in reached) * scale
 
     def cost(self, usage: Json) -> float:
         """`usage` is as the API reports it. An advisor or a fallback has a price of its own."""
         total = self._at_own_rates(usage)
         for entry in _iterations(usage):
-            if entry.get("type") in ("advisor_message", "fallback_message") and (
-                other := listed_price(Route("anthropic", str(entry.get("model"))), "anthropic")
-            ):
+            if entry.get("type") not in ("advisor_message", "fallback_message"):
+                continue
+            if other := listed_price(Route("anthropic", str(entry.get("model"))), "anthropic"):
                 total += other._at_own_rates(entry) * self.factor - self._at_own_rates(entry)
         return max(total, 0.0)
 
@@ -107,8 +107,8 @@ def _iterations(usage: Json) -> list[Json]:
 def counters(usage: Json) -> dict[str, int]:
     """The four counters. Compaction is billed, but the API leaves it out of its totals."""
     in_totals = ("message", "fallback_message")
-    apart = [entry for entry in _iterations(usage) if entry.get("type") not in in_totals]
-    return {name: sum(_count(entry, name) for entry in (usage, *apart)) for name in COUNTERS}
+    extra = [entry for entry in _iterations(usage) if entry.get("type") not in in_totals]
+    return {name: sum(_count(entry, name) for entry in (usage, *extra)) for name in COUNTERS}
 
 
 @cache
@@ -131,9 +131,8 @@ def listed_price(route: Route, api: str) -> Price | None:
 def _from_table(found: Json) -> Price:
     def rate(name: str, start: int) -> float | None:
         listed = found.get(f"{name}_mtok")
-        if not hasattr(listed, "tiers"):
+        if listed is None or not hasattr(listed, "tiers"):
             return None if listed is None else float(listed)
-        assert listed is not None
         return float([listed.base, *(t.price for t in listed.tiers if t.start <= start)][-1])
 
     def rates(start: int) -> Rates:

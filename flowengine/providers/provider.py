@@ -12,7 +12,7 @@ class Provider(ABC):
 
     @abstractmethod
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
-        """One try. Gives a whole reply or raises ProviderError, never a part."""
+        """Make one attempt. Returns a complete reply or raises ProviderError."""
 
     async def count(self, transport: Transport, request: Request) -> int | None:
         """The request's input tokens, if the server can tell."""

@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 from flowengine.providers.base import ProviderError
 
 MAX_RETRIES = 5
-PATIENCE_SECONDS = 3600.0
+MAX_RATE_LIMITED_SECONDS = 3600.0
 _FIRST_GAP, _MIN_GAP, _MAX_GAP = 0.05, 0.001, 2.0
-_GAP_DECAY = 0.96  # for each call that is let through
+_GAP_DECAY = 0.96  # for each call that is admitted
 _LAST = 1  # the rank behind calls that were never refused
 
 
@@ -30,7 +30,7 @@ class RateLimiter:
 
     def __init__(self) -> None:
         self._held_until = self._next_turn = self._gap = self._longest_hold = 0.0
-        self._let_through = 0  # since the last hold
+        self._admitted = 0  # since the last hold
         self._queue: list[tuple[int, int, bool, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
@@ -51,7 +51,7 @@ class RateLimiter:
             await self._wait(-refusals if refusals <= MAX_RETRIES else _LAST, is_call=True)
 
     async def has_room(self) -> None:
-        """Wait until no call does, before starting more work."""
+        """Wait until no call is queued, before starting more work."""
         if self._gap or self._queue:
             await self._wait(_LAST, is_call=False)
 
@@ -79,9 +79,9 @@ class RateLimiter:
         self._longest_hold = max(seconds, self._longest_hold if self._gap else 0)
         if not self._gap:
             self._gap = min(_FIRST_GAP, seconds)
-        elif self._let_through > 1:  # Else it is the same burst, or the pace was not the cause.
+        elif self._admitted > 1:  # Else it is the same burst, or the pace was not the cause.
             self._gap = min(self._gap * 2, self._longest_hold * 1.25, _MAX_GAP)
-        self._let_through = 0
+        self._admitted = 0
         self._held_until = max(self._held_until, time.monotonic() + seconds)
         # A little longer, so that the calls that sleep through the hold are in the queue by then.
         self._next_turn = max(self._next_turn, self._held_until + 0.01 + min(seconds * 0.02, 1))
@@ -104,7 +104,7 @@ class RateLimiter:
             turn.set_result(None)
             pause = self._gap
             if is_call:
-                self._let_through += 1
+                self._admitted += 1
                 self._next_turn = now + self._gap
                 self._gap = self._gap * _GAP_DECAY if self._gap > _MIN_GAP else 0.0
         if self._queue:
@@ -128,5 +128,5 @@ class PatientRateLimiter(RateLimiter):
 
     def _gives_up(self, failures: int, refusals: int) -> bool:
         since = self._refused_since
-        is_patient = since is None or time.monotonic() - since < PATIENCE_SECONDS
-        return failures - refusals * is_patient > MAX_RETRIES
+        is_patient = since is None or time.monotonic() - since < MAX_RATE_LIMITED_SECONDS
+        return (failures - refusals if is_patient else failures) > MAX_RETRIES

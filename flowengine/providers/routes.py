@@ -14,7 +14,7 @@ DEFAULT_URLS = {
     "openai-chat": "https://api.openai.com/v1",
     "openai-responses": "https://api.openai.com/v1",
 }
-_WAY_OUT = (
+_KEY_HINT = (
     "pass `--env-file`, or try the workflow with no key on the embedded model: `--model local`."
 )
 
@@ -43,16 +43,15 @@ def built_in_endpoint(chosen: Route, environ: Mapping[str, str]) -> Endpoint:
         return Endpoint("local", chosen.model)
     if chosen.provider == "ollama":
         # The variable also tells Ollama where to listen, so it may name no host or every one.
-        host = re.sub(
-            r"^(\w+://)?(0\.0\.0\.0)?(?=:\d|$)", r"\g<1>127.0.0.1", variable("OLLAMA_HOST")
-        )
+        no_host = r"^(\w+://)?(0\.0\.0\.0)?(?=:\d|$)"
+        host = re.sub(no_host, r"\g<1>127.0.0.1", variable("OLLAMA_HOST"))
         if "://" not in host:
             host = f"http://{host}" + ("" if ":" in host else ":11434")
         url = host.rstrip("/").removesuffix("/v1") + "/v1"
         return Endpoint("openai-chat", url, server="ollama")
     if chosen.provider == "openai":
         if not variable("OPENAI_API_KEY"):
-            raise Invalid(f"openai/{chosen.model} needs a key. Set OPENAI_API_KEY, {_WAY_OUT}")
+            raise Invalid(f"openai/{chosen.model} needs a key. Set OPENAI_API_KEY, {_KEY_HINT}")
         url = variable("OPENAI_BASE_URL") or DEFAULT_URLS["openai-responses"]
         return Endpoint("openai-responses", url, variable("OPENAI_API_KEY"), {}, "OPENAI_API_KEY")
     url = variable("ANTHROPIC_BASE_URL") or DEFAULT_URLS["anthropic"]
@@ -63,7 +62,7 @@ def built_in_endpoint(chosen: Route, environ: Mapping[str, str]) -> Endpoint:
     if token := variable("ANTHROPIC_AUTH_TOKEN"):
         headers["authorization"] = f"Bearer {token}"
         return Endpoint("anthropic", url, None, headers, "ANTHROPIC_AUTH_TOKEN")
-    raise Invalid(f"{chosen.model} needs a key. Set ANTHROPIC_API_KEY, {_WAY_OUT}")
+    raise Invalid(f"{chosen.model} needs a key. Set ANTHROPIC_API_KEY, {_KEY_HINT}")
 
 
 def check_endpoint(endpoint: Endpoint) -> None:
@@ -74,7 +73,5 @@ def check_endpoint(endpoint: Endpoint) -> None:
         raise Invalid(f"The API's base URL `{endpoint.base_url}` must begin with http(s)://.")
     for value in (endpoint.api_key or "", *endpoint.headers.values()):
         if not (value.isascii() and value.isprintable()):
-            raise Invalid(
-                f"{endpoint.key_source} or a header holds a character that HTTP cannot carry. "
-                "Copy it again."
-            )
+            problem = f"{endpoint.key_source} or a header holds a character that HTTP cannot carry."
+            raise Invalid(f"{problem} Copy it again.")

@@ -2,10 +2,10 @@
 
 import asyncio
 from base64 import b64encode
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import aclosing, closing, contextmanager, suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -28,6 +28,20 @@ _MAX_ERROR_BYTES = 64_000
 _GATEWAY_STATUSES = (502, 504, *range(520, 529))
 
 
+class Post(NamedTuple):
+    endpoint: Endpoint
+    path: str
+    headers: Mapping[str, str]
+    body: bytes
+
+    def request(self, timeout: Mapping[str, float | None]) -> httpx.Request:
+        url = _url(self.endpoint.base_url, self.path)
+        head = _headers(url, (*self.headers.items(), *self.endpoint.headers.items())).copy()
+        head["content-length"] = str(len(self.body))
+        body, extensions = httpx.ByteStream(self.body), {"timeout": timeout}
+        return httpx.Request("POST", url, headers=head, stream=body, extensions=extensions)
+
+
 class _Deadline:
     """Ends `timeout` once `seconds` pass with no progress.
 
@@ -37,7 +51,7 @@ class _Deadline:
     def __init__(self, timeout: asyncio.Timeout, seconds: float | None) -> None:
         self._timeout, self._seconds = timeout, seconds
         self._loop = asyncio.get_running_loop()
-        # A connection that is never made must fail as that, for it cannot be billed.
+        # Let a connect timeout fire first: unlike a stall, it is known not to be billed.
         self._since = self._loop.time() + MAX_CONNECT_SECONDS
         self._timer: asyncio.TimerHandle | None = None
         self._watch()
@@ -60,7 +74,7 @@ class _Deadline:
 
 
 class Transport:
-    """It goes below httpx's client, whose cookies and redirects cost time and are not wanted."""
+    """Bypasses httpx's client, whose cookies and redirects cost time and are not wanted."""
 
     def __init__(self) -> None:
         self._pool = Pool()
@@ -83,53 +97,33 @@ class Transport:
             cause = str(error) or type(error).__name__
             host = httpx.URL(url).netloc.decode()
             retryable = not (isinstance(error, BadSettings) or "CERTIFICATE_VERIFY_FAILED" in cause)
-            raise ProviderError(
-                f"the connection to {host} failed: {cause}", retryable=retryable
-            ) from None
+            message = f"the connection to {host} failed: {cause}"
+            raise ProviderError(message, retryable=retryable) from None
 
-    async def stream(
-        self,
-        endpoint: Endpoint,
-        path: str,
-        headers: Mapping[str, str],
-        body: bytes,
-        stream: StreamState,
-        on_data: Callable[[str], bool],
-    ) -> None:
-        """POST, and hand the data of each event to `on_data`. Raises ProviderError.
-
-        `on_data` says whether the event took the reply further, which a ping does not.
-        """
-        # A processor may take minutes over a long prompt, and no network can lose the reply.
-        is_embedded = endpoint.server == "embedded"
+    async def stream(self, post: Post, stream: StreamState, on_data: Callable[[str], bool]) -> None:
+        """Pass each event's data to `on_data`, which returns whether the reply made progress."""
+        # A CPU may take minutes over a long prompt, and no network can lose the reply.
+        endpoint, is_embedded = post.endpoint, post.endpoint.server == "embedded"
         seconds = None if is_embedded else self._ping_seconds
         with self._connection(endpoint.base_url) as connection:
-            request = _post(endpoint, path, headers, body, {} if is_embedded else self._timeout)
+            request = post.request({} if is_embedded else self._timeout)
             try:
                 async with asyncio.timeout(None) as timeout:
                     with closing(_Deadline(timeout, seconds)) as deadline:
                         await _exchange(connection, request, endpoint, stream, on_data, deadline)
             except TimeoutError:
-                raise broken_stream(
-                    f"stalled: it made no progress for {seconds:g} s. "
-                    "If the model needs longer, raise FLOW_IDLE_TIMEOUT"
-                ) from None
+                hint = "If the model needs longer, raise FLOW_IDLE_TIMEOUT"
+                cause = f"stalled: it made no progress for {seconds:g} s. {hint}"
+                raise broken_stream(cause) from None
 
-    async def count(
-        self, endpoint: Endpoint, path: str, headers: Mapping[str, str], body: bytes
-    ) -> int | None:
-        """POST a request for a count of input tokens. None for any fault."""
-        with (
-            suppress(ProviderError, TimeoutError),
-            self._connection(endpoint.base_url) as connection,
-        ):
-            request = _post(endpoint, path, headers, body, {})
+    async def count(self, post: Post) -> int | None:
+        """Ask for a count of input tokens. None after any error."""
+        url = post.endpoint.base_url
+        with suppress(ProviderError, TimeoutError), self._connection(url) as connection:
             async with asyncio.timeout(MAX_COUNT_SECONDS):
-                response = await connection.handle_async_request(request)
-                try:
-                    answer = await _body(response.aiter_bytes())
-                finally:
-                    await response.aclose()
+                response = await connection.handle_async_request(post.request({}))
+                async with aclosing(response):
+                    answer = await _body(response)
             tokens = answer.get("input_tokens") if isinstance(answer, dict) else None
             if response.status_code == 200 and tokens and is_count(tokens):
                 return int(tokens)
@@ -137,20 +131,6 @@ class Transport:
 
     async def aclose(self) -> None:
         await self._pool.aclose()
-
-
-def _post(
-    endpoint: Endpoint,
-    path: str,
-    headers: Mapping[str, str],
-    body: bytes,
-    timeout: Mapping[str, float | None],
-) -> httpx.Request:
-    url = _url(endpoint.base_url, path)
-    head = _headers(url, (*headers.items(), *endpoint.headers.items())).copy()
-    head["content-length"] = str(len(body))
-    stream = httpx.ByteStream(body)
-    return httpx.Request("POST", url, headers=head, stream=stream, extensions={"timeout": timeout})
 
 
 @lru_cache(64)
@@ -187,10 +167,12 @@ async def _exchange(
     try:
         if response.status_code != 200:
             stream.billable = response.status_code in _GATEWAY_STATUSES
-            refusal = await _body(response.aiter_bytes())
-            raise api_error(refusal, endpoint, response.status_code, response.headers)
+            raise api_error(await _body(response), endpoint, response.status_code, response.headers)
         if "json" in response.headers.get("content-type", "").partition(";")[0][-5:]:
-            raise _not_streamed(await _body(response.aiter_bytes()), endpoint)
+            if isinstance(body := await _body(response), dict) and body.get("error"):
+                raise api_error(body, endpoint)
+            message = "the server did not stream its reply. Check the base URL"
+            raise ProviderError(message, retryable=False)
         await _read_events(response, on_data, deadline)
     finally:
         await response.aclose()
@@ -204,28 +186,26 @@ async def _read_events(
     events, size = EventStream(), 0
 
     def feed(chunk: bytes) -> None:
-        has_progressed = False
         try:
-            for data in events.feed(chunk):
-                has_progressed |= on_data(data)
+            progress = [on_data(data) for data in events.feed(chunk)]
         except SHAPE_ERRORS as error:
             raise shape_error(error) from None
-        if has_progressed:
+        if any(progress):
             deadline.progress()
 
     async for chunk in response.aiter_bytes():
         size += len(chunk)
         if size > MAX_REPLY_BYTES:
             limit = f"{MAX_REPLY_BYTES // 1_000_000} MB"
-            raise ProviderError(f"the reply passed the limit of {limit}", retryable=False)
+            raise ProviderError(f"the reply exceeded the limit of {limit}", retryable=False)
         feed(chunk)
     feed(b"\n")  # Some servers leave out the blank line after their last event.
 
 
-async def _body(chunks: AsyncIterator[bytes]) -> Any:
+async def _body(response: httpx.Response) -> Any:
     data = b""
     with suppress(httpx.HTTPError):
-        async for chunk in chunks:
+        async for chunk in response.aiter_bytes():
             data += chunk
             if len(data) > _MAX_ERROR_BYTES:
                 break
@@ -233,9 +213,3 @@ async def _body(chunks: AsyncIterator[bytes]) -> Any:
         return decode(data)
     except ValueError:
         return data.decode(errors="replace")
-
-
-def _not_streamed(body: Any, endpoint: Endpoint) -> ProviderError:
-    if isinstance(body, dict) and body.get("error"):
-        return api_error(body, endpoint)
-    return ProviderError("the server did not stream its reply. Check the base URL", retryable=False)
