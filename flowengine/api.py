@@ -42,9 +42,8 @@ class Workflow:
 
 
 def _overrides(settings: Mapping[str, Any] | None) -> list[str]:
-    return [
-        f"{path}={encode(jsonable(value)).decode()}" for path, value in (settings or {}).items()
-    ]
+    given = (settings or {}).items()
+    return [f"{path}={encode(jsonable(value)).decode()}" for path, value in given]
 
 
 def load(

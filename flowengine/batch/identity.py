@@ -36,9 +36,8 @@ def digests_of(inputs: Mapping[str, Any]) -> Digests:
     """`10.0` is `10`, and so is the text that it was before its input got another type."""
     found = {}
     for name, value in inputs.items():
-        text = (
-            value if isinstance(value, str) else json.dumps(_whole_numbers(value), sort_keys=True)
-        )
+        is_text = isinstance(value, str)
+        text = value if is_text else json.dumps(_whole_numbers(value), sort_keys=True)
         found[name] = hashlib.sha256(text.encode(errors="replace")).hexdigest()
     return found
 

@@ -23,9 +23,8 @@ def open_record(store: TraceStore, out: Out, workflow: str, in_out: Collection[s
     record = BatchRecord(store, begun or id_of(place))
     if not record.runs:
         # OUT has moved, or a release that kept no record wrote it.
-        labels = (
-            started.labels.get("batch") for run in in_out if (started := first_event_of(store, run))
-        )
+        starts = (first_event_of(store, run) for run in in_out)
+        labels = (started.labels.get("batch") for started in starts if started)
         by_name = digest(json.dumps([place, workflow]).encode())[:_BATCH_DIGITS]
         earlier = BatchRecord(store, next(filter(None, labels), by_name))
         if earlier.runs:

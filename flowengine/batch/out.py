@@ -70,11 +70,10 @@ class Out:
             with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
                 for fields in _read_table(file) if self._suffix in _SEPARATORS else file:
                     with suppress(ValueError, TypeError, LookupError, RecursionError):
-                        result = (
-                            _from_cells(fields)
-                            if isinstance(fields, dict)
-                            else Result(**json.loads(fields))
-                        )
+                        if isinstance(fields, dict):
+                            result = _from_cells(fields)
+                        else:
+                            result = Result(**json.loads(fields))
                         if isinstance(result.run, str) and re.fullmatch("[0-9a-f]{24}", result.run):
                             found.append(result)
         return found
@@ -136,9 +135,8 @@ def _write_table(file: TextIO, separator: str, rows: Sequence[Row], results: Res
     headings = [f"row.{column}" if column.lower() in own else column for column in given]
     writer.writerow(map(_cell, [*headings, *own]))
     for row, result in zip(rows, results, strict=True):
-        writer.writerow(
-            map(_cell, [*map(row.written.get, given), *_columns(result, keys).values()])
-        )
+        values = [*map(row.written.get, given), *_columns(result, keys).values()]
+        writer.writerow(map(_cell, values))
 
 
 def _columns(result: Result, keys: Sequence[str]) -> Json:
@@ -168,9 +166,8 @@ def _read_table(file: TextIO) -> Iterator[dict[str, str]]:
 
 def _from_cells(cells: dict[str, str]) -> Result:
     """The result that `_columns` would write as these cells."""
-    fields: Json = {
-        key: cells[key] or None for key in ("run", "status", "reason", "error", "trace")
-    }
+    texts = ("run", "status", "reason", "error", "trace")
+    fields: Json = {key: cells[key] or None for key in texts}
     fields["output"] = cells["output"] or None
     if any(text for key, text in cells.items() if key and key.startswith("output.")):
         fields["output"] = json.loads(cells["output"])

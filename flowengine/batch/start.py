@@ -78,13 +78,8 @@ def _limits(plan: Plan, options: Options, warn: Callable[[str], None]) -> dict[s
 def _files_read(plan: Plan, options: Options) -> list[str]:
     values = (pair.partition("=")[2] for pair in options.pairs)
     named = [value[1:] for value in values if value.startswith("@")]
-    return [
-        options.rows,
-        options.inputs_file or "",
-        *options.env_files,
-        *plan.files.sources,
-        *named,
-    ]
+    given = [options.rows, options.inputs_file or "", *options.env_files]
+    return [*given, *plan.files.sources, *named]
 
 
 def _attached(plan: Plan, rows: Sequence[Row]) -> Iterator[str]:

@@ -46,11 +46,8 @@ def _allow_open_files(wanted: int) -> None:
 class Batch:
     def __init__(self, plan: Plan, record: BatchRecord, rows: Sequence[Row], out: Out) -> None:
         self.plan, self.record, self.rows, self.store = plan, record, rows, record.store
-        self.out, self._marker, self.results = (
-            out.name,
-            out.marker,
-            Results(len(rows), out.path.parent),
-        )
+        self.out, self._marker = out.name, out.marker
+        self.results = Results(len(rows), out.path.parent)
         self.due: dict[int, RowState] = {}  # by the row's index, until it has had its turn
         self.running: dict[int, tuple[Result | None, Tally]] = {}  # with its result before
         self.connections = Connections(PatientRateLimiter)

@@ -111,6 +111,5 @@ class Submissions:
         return bool(self._rows(statement, {"run": run, "pausing": pausing}))
 
     def is_pausing(self, id: str) -> bool:
-        return bool(
-            self._rows("SELECT id FROM flow_handovers WHERE id = %(id)s AND pausing", {"id": id})
-        )
+        statement = "SELECT id FROM flow_handovers WHERE id = %(id)s AND pausing"
+        return bool(self._rows(statement, {"id": id}))

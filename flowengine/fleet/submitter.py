@@ -175,9 +175,8 @@ class TemporalExecutor(Executor):
     def _handle(
         self, run: str, execution: str | None = None
     ) -> WorkflowHandle[RunWorkflow, str | None]:
-        return self._client.get_workflow_handle_for(
-            RunWorkflow.run, f"flow-{run}", run_id=execution
-        )
+        id = f"flow-{run}"
+        return self._client.get_workflow_handle_for(RunWorkflow.run, id, run_id=execution)
 
     def _result(self, run: str, seen: int, problem: Invalid | None) -> Result:
         if problem and self._store.holder(run) == "process":

@@ -161,9 +161,8 @@ class FleetWorker:
         plan = self._copies.plan(given.workflow, given.files, given.model, given.overrides)
         events = store.events(run)
         job = given.job(plan, run, events)
-        executor = LocalExecutor(
-            store, self._patient if "batch" in given.labels else self._connections
-        )
+        connections = self._patient if "batch" in given.labels else self._connections
+        executor = LocalExecutor(store, connections)
         async with shared(store, given.budgets, run, RunState(events)[""].spent) as budgets:
             self._executors[attempt] = executor
             result = await executor.advance(job, (), budgets)

@@ -90,9 +90,8 @@ async def resume(
     if decides and (is_running or executor):
         seen = store.read(run).events
         if await decide(store, run, flags.decisions, reopens=True):
-            return Followed(
-                run, lambda: _followed(store, run, Relay(store, run, setup.observers, seen))
-            )
+            relay = Relay(store, run, setup.observers, seen)
+            return Followed(run, lambda: _followed(store, run, relay))
         flags = Flags()
     if executor is None:
         return await launch.resume_here(store, run, setup, flags, overrides, say)

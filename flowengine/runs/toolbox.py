@@ -78,9 +78,8 @@ class Toolbox:
         started = RunStarted(
             format=FORMAT, run=run, name="", workflow="", inputs=inputs, sources={}
         )
-        gate = Gate(
-            plan, Live(), started, environment, Journal(None, []), self._connections, _Operator()
-        )
+        journal, human = Journal(None, []), _Operator()
+        gate = Gate(plan, Live(), started, environment, journal, self._connections, human)
         return gate, Caller(gate.scope((), "", {}), inputs, _refuse_workflow)
 
     async def offered(self, tool: Tool) -> dict[str, Offered]:
@@ -114,9 +113,8 @@ class Toolbox:
                 raise Invalid(f"-a {pair}: write NAME=VALUE, or NAME=@FILE.")
         arguments, place = read_inputs(declared, pairs, None), offered.tool.node.key
         gate, caller = self._gate(offered.tool, uses_it=True)
-        return await gate.call_tool(
-            caller, ToolCall("call1", name, arguments, {name: offered}, place)
-        )
+        call = ToolCall("call1", name, arguments, {name: offered}, place)
+        return await gate.call_tool(caller, call)
 
 
 def _uses(graph: Graph) -> Iterator[tuple[ToolUse, Place]]:

@@ -44,9 +44,8 @@ class Segment:
         prompted = bool(tools) + (agent.output is not None)
         self._overhead = _FRAMING_TOKENS + _TOOL_PROMPT_TOKENS * prompted
         # At a token a byte.
-        self._size = _Size(
-            sum(map(len, encoded.values())) + len(encode(self._settings(agent.model)))
-        )
+        settings = encode(self._settings(agent.model))
+        self._size = _Size(sum(map(len, encoded.values())) + len(settings))
         #: By model: the tokens of its last reply with all before it, and `_size` at that time.
         self._counted: dict[str, tuple[int, _Size]] = {}
 

@@ -48,9 +48,8 @@ def limit_reached(
     key: str, limit: Limit, message: str, at: str, owner: str, place: Place, enough: float = 0
 ) -> Halt:
     """`place` stands in for that of a default. It suggests twice the limit, or else `enough`."""
-    doubled = (
-        f"{max(limit.value * 2, enough):.12g}" if isinstance(limit.value, int | float) else None
-    )
+    is_number = isinstance(limit.value, int | float)
+    doubled = f"{max(limit.value * 2, enough):.12g}" if is_number else None
     cause = Cause(
         at=at,
         owner=owner,

@@ -34,9 +34,8 @@ class Archive:
     def keyed_id(self, plan: Plan, key: str) -> str:
         """The store creates an id only once, and that is all there is to idempotency."""
         in_format_1 = digest(encode([plan.root.name, plan.root.file, key]))
-        return (
-            in_format_1 if self.store.exists(in_format_1) else digest(encode([plan.root.name, key]))
-        )
+        by_name = digest(encode([plan.root.name, key]))
+        return in_format_1 if self.store.exists(in_format_1) else by_name
 
     def enroll(self, plan: Plan, inputs: Json, run: str | None) -> tuple[str, bool]:
         """Write a run's first event. Gives its id, and whether it is new."""

@@ -26,9 +26,8 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
-        cause = (
-            os.strerror(error.errno) if error.errno and error.errno > 0 else "the name is unknown"
-        )
+        number = error.errno or 0
+        cause = os.strerror(number) if number > 0 else "the name is unknown"
         raise Invalid(
             f"Cannot listen on {host}, port {port}: {cause}. Choose another --port or --host."
         ) from None

@@ -101,9 +101,8 @@ def _start(name: str, plan: Plan) -> Json:
         "202": _content("The run is recorded, and will not be lost", _ref(f"{name}.Run")),
         "200": _content("The run that this key started before", _ref(f"{name}.Run")),
     }
-    operation = _operation(
-        f"start_{name}", f"Start a run of {name}", [_KEY, _WAIT], responses, body
-    )
+    summary = f"Start a run of {name}"
+    operation = _operation(f"start_{name}", summary, [_KEY, _WAIT], responses, body)
     return {"post": {**operation, "description": plan.root.description or ""}}
 
 

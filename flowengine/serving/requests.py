@@ -20,12 +20,8 @@ _BODY_SECONDS = 30
 
 
 def _body(required: list[str], **properties: Json) -> Json:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": required,
-        "additionalProperties": False,
-    }
+    closed = {"type": "object", "additionalProperties": False}
+    return closed | {"properties": properties, "required": required}
 
 
 def _decision(*required: str, **more: Json) -> Json:

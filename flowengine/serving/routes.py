@@ -54,11 +54,8 @@ def _refused(request: Request | None, error: Exception) -> Response:
 
 def _frame(line: bytes) -> bytes:
     event = json.loads(line)
-    return b"id: %d\nevent: %s\ndata: %s\n\n" % (
-        event["seq"],
-        event["type"].encode(),
-        line.rstrip(),
-    )
+    head = f"id: {event['seq']}\nevent: {event['type']}\ndata: "
+    return head.encode() + line.rstrip() + b"\n\n"
 
 
 class _EventStream(StreamingResponse):
@@ -119,9 +116,8 @@ class _Routes:
             wait = requests.wait_of(request)
             body = await requests.body_of(request, requests.DECISION_BODIES[verdict])
             addresses = [body["at"]] if isinstance(body["at"], str) else body["at"]
-            decisions = [
-                Decision(verdict, at, body.get("text"), body.get("seq")) for at in addresses
-            ]
+            text, seen = body.get("text"), body.get("seq")
+            decisions = [Decision(verdict, at, text, seen) for at in addresses]
             with self._holding(wait > 0):
                 await self._runs.decide(run, decisions)
                 return _json(await self._runs.status(run, wait))

@@ -186,9 +186,7 @@ class Runs:
                 if run in self._tasks:
                     raise RequestError("still_running", "The run has not ended yet. Try again.")
                 message = "The run was cancelled."
-                await in_thread(
-                    lambda: stored.end(self._store, run, "interrupted", CANCELLED, message)
-                )
+                await in_thread(stored.end, self._store, run, "interrupted", CANCELLED, message)
             except (Invalid, TraceError):
                 self._schedule(run)  # It is not cancelled, so it must not be forgotten.
                 raise
@@ -246,12 +244,8 @@ class Runs:
     async def _advance(self, run: str) -> None:
         name, started = await in_thread(self.archive.opening, run)
         plan = self.archive.catalog[name]
-        job = Job(
-            plan=plan,
-            run=run,
-            inputs=started.inputs | self._credentials.get(run, {}),
-            labels=started.labels,
-        )
+        inputs = started.inputs | self._credentials.get(run, {})
+        job = Job(plan=plan, run=run, inputs=inputs, labels=started.labels)
         self._advancing.add(run)
         try:
             await self._executor.advance(job, [self._notifier(run)])

@@ -8,16 +8,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from flowengine.errors import Invalid
-from flowengine.trace.events import (
-    EVENT_TYPES,
-    FORMAT,
-    Event,
-    ModelReply,
-    RunFinished,
-    RunResumed,
-    RunStarted,
-    ToolsDefined,
-)
+from flowengine.trace import events as e
+from flowengine.trace.events import FORMAT, Event, RunFinished, RunResumed, RunStarted
 from flowengine.trace.status import Holder, is_cut_off, status_of
 from flowengine.values import Json
 
@@ -54,7 +46,7 @@ def to_line(event: Event) -> bytes:
 def _adapter(kind: str) -> "TypeAdapter[Event]":
     from pydantic import TypeAdapter
 
-    return TypeAdapter(EVENT_TYPES[kind])
+    return TypeAdapter(e.EVENT_TYPES[kind])
 
 
 def from_line(line: bytes) -> Event:
@@ -71,17 +63,17 @@ def from_line(line: bytes) -> Event:
     if opens and data.get("format", 1) not in range(1, FORMAT + 1):
         raise _OtherFormat(data["format"])
     kind = str(data.get("type"))
-    if kind not in EVENT_TYPES:
+    if kind not in e.EVENT_TYPES:
         raise ValueError(f"its type {data.get('type')!r} is unknown")
     try:
         event = _adapter(kind).validate_python(data)
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"`{first['loc'][0]}`: {first['msg']}") from None
-    if isinstance(event, ModelReply):
+    if isinstance(event, e.ModelReply):
         calls = [block for block in event.content if block.get("type") == "tool_use"]
         _check_keys(calls, {"id": str, "name": str, "input": dict}, "a tool call")
-    elif isinstance(event, ToolsDefined):
+    elif isinstance(event, e.ToolsDefined):
         _check_keys(event.tools, {"name": str, "description": str, "input_schema": dict}, "a tool")
     return event
 

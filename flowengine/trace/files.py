@@ -182,9 +182,8 @@ class FileStore(TraceStore):
     def find(self, reference: str) -> str:
         """An exact id needs no listing, which a server would pay for with every run."""
         is_id = reference != "last" and re.fullmatch("[0-9a-z-]+", reference)
-        return (
-            reference if is_id and os.path.isfile(self.path(reference)) else super().find(reference)
-        )
+        is_stored = is_id and os.path.isfile(self.path(reference))
+        return reference if is_stored else super().find(reference)
 
     def ids(self, prefix: str = "") -> list[str]:
         with self._reporting("list the runs"):

@@ -107,9 +107,8 @@ class Collector:
 
         status = Status(StatusCode.UNSET)
         if "error.type" in span.attributes:
-            status = Status(
-                StatusCode.ERROR, _encodable(span.error or span.attributes["error.type"])
-            )
+            description = _encodable(span.error or span.attributes["error.type"])
+            status = Status(StatusCode.ERROR, description)
         is_request = span.attributes.get("gen_ai.operation.name") == "chat"
         return ReadableSpan(
             name=_encodable(span.name),

@@ -17,12 +17,7 @@ from flowengine.trace.events import Event
 from flowengine.trace.postgres_schema import prepare
 from flowengine.trace.postgres_session import Address, DatabaseError, Session
 from flowengine.trace.status import Holder, RunSummary, summarize
-from flowengine.trace.store import (
-    Log,
-    RunExists,
-    TraceStore,
-    TraceWriter,
-)
+from flowengine.trace.store import Log, RunExists, TraceStore, TraceWriter
 
 _PAGE = 500
 _LOG_LINES_A_ROW = 10_000
@@ -158,9 +153,8 @@ class PostgresStore(TraceStore):
             return self.read(run).whole(), writer
 
     def _of_run(self, column: str, run: str) -> Any:
-        found = self.reading.rows(
-            f"SELECT {column} FROM flow_runs WHERE run = %(run)s", {"run": run}
-        )
+        statement = f"SELECT {column} FROM flow_runs WHERE run = %(run)s"
+        found = self.reading.rows(statement, {"run": run})
         return found[0][0] if found else None
 
     def _require(self, run: str) -> None:
@@ -196,9 +190,8 @@ class PostgresStore(TraceStore):
         return self.length(run) > 0
 
     def log_lines(self, log: Log, name: str) -> Iterator[bytes]:
-        statement = (
-            "SELECT lines FROM flow_logs WHERE (log, name) = (%(log)s, %(name)s) ORDER BY seq"
-        )
+        statement = "SELECT lines FROM flow_logs WHERE log = %(log)s AND name = %(name)s"
+        statement += " ORDER BY seq"
         for (lines,) in self.reading.rows(statement, {"log": log, "name": name}):
             yield from lines.splitlines(keepends=True)
 

@@ -10,14 +10,8 @@ An entry of `ModelRequested.added` stands for one message:
 from collections.abc import Iterable
 from typing import Any
 
-from flowengine.trace.events import (
-    Event,
-    ModelReply,
-    ModelRequested,
-    PartStored,
-    ToolFinished,
-    parent_of,
-)
+from flowengine.trace import events as e
+from flowengine.trace.events import ModelReply, ModelRequested, ToolFinished
 from flowengine.values import Json, as_text
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -86,14 +80,14 @@ def whole_request(parts: Json, messages: list[Json], wrap_up: bool) -> Json:
 class Requests:
     """Rebuilds any request of a trace. What a damaged trace has lost is left out."""
 
-    def __init__(self, events: Iterable[Event]) -> None:
+    def __init__(self, events: Iterable[e.Event]) -> None:
         self.parts: dict[str, Any] = {}
         self._requests: dict[str, ModelRequested] = {}
         self._added: dict[str, list[Json]] = {}
         self._replies: dict[str, ModelReply] = {}
         self._results: dict[str, ToolFinished] = {}
         for event in events:
-            if isinstance(event, PartStored):
+            if isinstance(event, e.PartStored):
                 self.parts[event.key] = event.value
             elif isinstance(event, ModelRequested):
                 self._requests[event.at] = event
@@ -128,7 +122,7 @@ class Requests:
             return None
         messages: list[Json] = []
         for number in range(1, len(self._requests) + 1):
-            turn = f"{parent_of(at)}/turn{number}"
+            turn = f"{e.parent_of(at)}/turn{number}"
             if turn in self._requests and self._requests[turn].segment == asked.segment:
                 messages += self.added(turn)
             if turn == at:

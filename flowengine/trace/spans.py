@@ -217,9 +217,8 @@ class Spans(Observer):
             parts = [_part(block) for block in event.content]
             message = {"role": "assistant", "parts": parts, "finish_reason": event.stop_reason}
             about["gen_ai.output.messages"] = _json([message])
-        self._end(
-            event.at, about | ({"flow.reused": True} if event.reused else _usage(event)), None
-        )
+        used = {"flow.reused": True} if event.reused else _usage(event)
+        self._end(event.at, about | used, None)
 
     def _tool_started(self, event: e.ToolStarted | e.ToolFinished) -> None:
         if event.at in self._open:  # A fork records the start of a workflow tool twice.

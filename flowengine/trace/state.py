@@ -289,11 +289,8 @@ class RunState:
     def ending(self) -> e.RunFinished | None:
         """None if the run is at work, or should go on by itself."""
         last = self.finished
-        return (
-            last
-            if last and last.seq == self.seq and not is_cut_off(last.status, last.reason)
-            else None
-        )
+        is_over = last and last.seq == self.seq and not is_cut_off(last.status, last.reason)
+        return last if is_over else None
 
     def open_questions(self) -> list[e.Waiting]:
         return [asked for entry in self._unsettled() if (asked := entry.open_question)]
@@ -321,6 +318,5 @@ def pending_of(trace: Trace) -> list[Json]:
     if trace.ending:
         return trace.ending.pending
     is_active = trace.status in ACTIVE
-    return (
-        [asked.pending() for asked in RunState(trace.events).open_questions()] if is_active else []
-    )
+    asked = RunState(trace.events).open_questions() if is_active else []
+    return [question.pending() for question in asked]

@@ -65,11 +65,8 @@ def summarize(
     with suppress(ValueError, KeyError, TypeError, OverflowError, RecursionError):
         first, last = ends()
         summary.name, summary.workflow = str(first["name"]), str(first["workflow"])
-        summary.labels, summary.updated, status = (
-            dict(first.get("labels", {})),
-            str(last["time"]),
-            None,
-        )
+        summary.labels, summary.updated = dict(first.get("labels", {})), str(last["time"])
+        status = None
         if "turns" in last:
             status, cost, reason = str(last["status"]), last["cost_usd"], last.get("reason")
             summary.turns = int(last["turns"])

@@ -85,9 +85,8 @@ class _Loop:
         for turns_left in reversed(range(self.limits["max_turns"].value)):
             if wraps and not turns_left:
                 wrap_up = wrap_up or "max_turns"
-            request, reply = turn = await self.models.ask_model(
-                self._next_turn, self.segment, wrap_up
-            )
+            turn = await self.models.ask_model(self._next_turn, self.segment, wrap_up)
+            request, reply = turn
             self.conversation.add_turn(turn)
             wrap_up, content = request.wrap_up, content + reply.content
             uses = [block for block in reply.content if block.get("type") == "tool_use"]
@@ -112,21 +111,17 @@ class _Loop:
         for number, use in enumerate(uses, 1):
             offered = self.tools.get(use["name"])
             place = offered.tool.node.key if offered else self.place
-            calls.append(
-                ToolCall(f"{turn}/call{number}", use["name"], use["input"], self.tools, place)
-            )
+            at = f"{turn}/call{number}"
+            calls.append(ToolCall(at, use["name"], use["input"], self.tools, place))
         results = await run_calls(self.gate, self.caller, calls)
-        results = [
-            self.gate.as_sent(*pair, self._next_turn) for pair in zip(results, calls, strict=True)
-        ]
+        pairs = zip(results, calls, strict=True)
+        results = [self.gate.as_sent(result, call, self._next_turn) for result, call in pairs]
         self.segment.add_results([(u["id"], r) for u, r in zip(uses, results, strict=True)])
         return results
 
     def _is_stuck(self, results: list[ToolFinished]) -> bool:
-        this_round = sorted(
-            ((result.digest, result.output, result.blocks) for result in results),
-            key=lambda call: call[0],
-        )
+        in_order = sorted(results, key=lambda result: result.digest)
+        this_round = [(result.digest, result.output, result.blocks) for result in in_order]
         self._repeats = self._repeats + 1 if this_round == self._last_round else 1
         self._last_round = this_round
         limit = self.limits["max_repeats"].value
@@ -182,9 +177,8 @@ class _Loop:
         limit, step = self.limits[key], self.scope.at
         message = f"`{step}` asked for tools in its wrap-up for `{key}`"
         if key == "max_turns":
-            message = (
-                f"`{step}` reached `max_turns`: no answer after {counted(limit.value, 'turn')}"
-            )
+            turns = counted(limit.value, "turn")
+            message = f"`{step}` reached `max_turns`: no answer after {turns}"
         elif key == "max_repeats":
             same = f"the same calls gave the same results {counted(limit.value, 'turn')} in a row"
             message = f"`{step}` reached `max_repeats`: {same}"

@@ -145,9 +145,7 @@ class Account:
             budget.in_flight += 1
             budget.holders_at_work += self._holds and not self.is_at_work
         self.is_at_work = self._holds
-        counted = Spend(
-            smallest_extra.get("token_budget", 0), smallest_extra.get("cost_budget", 0.0)
-        )
+        counted = Spend(*(smallest_extra.get(key, 0) for key in ("token_budget", "cost_budget")))
         return Grant(max_tokens, reserved, lowered_by, counted)
 
     def settle(self, grant: Grant, spent: Spend) -> None:

@@ -139,9 +139,8 @@ class BudgetPlanner:
             per_input, per_output = attempt.rates(tokens)
             spare = self._wrap_up_reserve(attempt, tokens + min_tokens) if keep else Spend()
             fixed, extra = Spend().plus(per_input, tokens), attempt.added_by_provider()
-            return Need(
-                fixed, per_output, attempt.segment.agent.max_tokens, min_tokens, spare, extra
-            )
+            max_tokens = attempt.segment.agent.max_tokens
+            return Need(fixed, per_output, max_tokens, min_tokens, spare, extra)
 
         tokens, is_certain = attempt.segment.input_bound(attempt.model)
         by_bound = need(tokens)
@@ -163,10 +162,8 @@ def _exhausted(budget: Budget, attempt: ModelTry, need: Need) -> Halt:
     if budget.key == "token_budget":
         spent, enough = f"{budget.spent:,.0f} of {limit:,.0f} tokens", math.ceil(enough / 100) * 100
     else:
-        spent, enough = (
-            f"{dollars(budget.spent)} of {dollars(limit)}",
-            math.ceil(enough * 1e3) / 1e3,
-        )
+        spent = f"{dollars(budget.spent)} of {dollars(limit)}"
+        enough = math.ceil(enough * 1e3) / 1e3
     message = f"{budget.title} has no room for a whole reply at `{at}`, with {spent} spent"
     if not limit:
         message = f"`{at}` is paid from {budget.title}, which only `flow batch` can spend"

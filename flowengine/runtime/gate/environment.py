@@ -9,11 +9,7 @@ from flowengine.compiler.plan import CREDENTIALS, Model, Plan
 from flowengine.providers import provider_for
 from flowengine.providers.base import Endpoint
 from flowengine.providers.retries import RateLimiter
-from flowengine.providers.routes import (
-    DEFAULT_URLS,
-    built_in_endpoint,
-    check_endpoint,
-)
+from flowengine.providers.routes import DEFAULT_URLS, built_in_endpoint, check_endpoint
 from flowengine.runtime.gate.credentials import find_credentials, is_hidden, without_credentials
 from flowengine.runtime.gate.scrub import Scrubber, placeholder
 from flowengine.settings import idle_timeout
@@ -110,9 +106,8 @@ class Environment:
         for literal, node in found.literals:
             if is_live and literal == REDACTED:
                 hint = f"put it back into the file, or pass `--set {node.dotted}=…`"
-                problems.error(
-                    node.place, "a trace holds no credential, and this one is gone", hint
-                )
+                message = "a trace holds no credential, and this one is gone"
+                problems.error(node.place, message, hint)
         problems.raise_errors()
 
         self._providers = _providers_for(plan, real) if models else {}

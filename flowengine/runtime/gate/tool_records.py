@@ -48,9 +48,8 @@ class CallRecord:
         tool, definition = self.call.offered
         takes = pins if definition.name == tool.name else definition.input_schema.get("properties")
         variables = {**self._bindings.context(tool, self.caller.inputs).variables, **replaced}
-        return dict(
-            render_tree({n: pin for n, pin in pins.items() if n in (takes or ())}, variables)
-        )
+        taken = {name: pin for name, pin in pins.items() if name in (takes or ())}
+        return dict(render_tree(taken, variables))
 
     def real_arguments(self) -> Json:
         return self.call.arguments | self._pinned(self.tool.pinned if self.tool else {}, {})
@@ -76,9 +75,8 @@ class CallRecord:
         for deep in definition.details.get("pins", {}).get("added", ()):
             arguments.pop(deep, None)
         inputs = self._bindings.context(tool, inputs).variables["inputs"]
-        return recorded == call_digest(
-            name, arguments, identity_of(tool.kind, tool.node.value), inputs
-        )
+        identity = identity_of(tool.kind, tool.node.value)
+        return recorded == call_digest(name, arguments, identity, inputs)
 
     def result(self) -> ToolFinished | None:
         """The recorded result; None if the call may be run."""
@@ -96,11 +94,8 @@ class CallRecord:
             found = self._unclaimed_effect(entry if matches else None)
             entry, matches = found or entry, found is not None
         if matches and mode.reuse_tools:
-            as_ours: Json = {
-                "at": call.at,
-                "digest": self.started.digest,
-                "reused": mode.live_models,
-            }
+            as_ours: Json = {"at": call.at, "digest": self.started.digest}
+            as_ours["reused"] = mode.live_models
             if entry.tool_started and not session.state[call.at].tool_started:
                 arguments = self.started.arguments
                 session.record(replace(entry.tool_started, arguments=arguments, **as_ours))

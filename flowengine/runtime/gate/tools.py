@@ -5,15 +5,8 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
-from flowengine.bindings.base import (
-    IDEMPOTENCY_KEY,
-    MAY_HAVE_HAPPENED,
-    ResultLost,
-    ToolContext,
-    ToolError,
-    ToolResult,
-    bad_arguments,
-)
+from flowengine.bindings import base
+from flowengine.bindings.base import ResultLost, ToolContext, ToolError, ToolResult, bad_arguments
 from flowengine.compiler.inputs import input_errors, with_defaults
 from flowengine.compiler.plan import Tool
 from flowengine.providers.base import MALFORMED
@@ -67,7 +60,9 @@ class ToolCalls:
             if entry.doubt_decided is None:
                 raise waiting([self._people.ask_about_doubt(earlier)])
             if entry.doubt_decided.verdict == "skip":
-                problem = f"The call was interrupted, and was not run again. {MAY_HAVE_HAPPENED}"
+                problem = (
+                    f"The call was interrupted, and was not run again. {base.MAY_HAVE_HAPPENED}"
+                )
                 return self._refuse(record, "skipped", problem)
         try:
             accepted = _accept(call.offered, arguments)
@@ -78,7 +73,7 @@ class ToolCalls:
         is_same_call = earlier is not None and record.is_same(earlier.digest)
         if earlier and is_same_call:
             started.key = earlier.key
-        known = {"args": accepted, IDEMPOTENCY_KEY: started.key}
+        known = {"args": accepted, base.IDEMPOTENCY_KEY: started.key}
         context = self._bindings.context(tool, caller.inputs, **known)
         admitted = Admitted(record, call.offered, arguments, context)
         is_reused = tool.workflow is not None and earlier is not None and earlier.reused
@@ -171,7 +166,7 @@ class ToolCalls:
                 return "lost", ToolResult(f"{type(error).__name__}: {error}")
         problem = f"The call timed out after {context.timeout:g} s."
         if not record.started.idempotent:
-            problem += f" {MAY_HAVE_HAPPENED}"
+            problem += f" {base.MAY_HAVE_HAPPENED}"
         return "timeout", ToolResult(problem)
 
     def _refuse(self, record: CallRecord, outcome: Outcome, why: str) -> ToolFinished:

@@ -70,9 +70,8 @@ def request_difference(
     at: str, seq: int, recorded: Json, now: Json, agent: Agent, sources: dict[str, str]
 ) -> Difference:
     """`sources` are the recorded run's files."""
-    key = next(
-        (key for key in {**now, **recorded} if recorded.get(key) != now.get(key)), "messages"
-    )
+    changed = (key for key in {**now, **recorded} if recorded.get(key) != now.get(key))
+    key = next(changed, "messages")
     nodes = agent.nodes
     node = nodes.get(key) or nodes.get("params", nodes[""]) / key
     place, what = node.key, f"`{key}` differs"
@@ -89,8 +88,7 @@ def request_difference(
         if key == "messages" and recorded.get(key, [])[:1] == now[key][:1]:
             template, what = None, "a later message, such as a tool's result, differs"
         file = template.place.source.name if template else ""
-        earlier = sources.get(file) or (
-            next(iter(sources.values())) if file == agent.file else None
-        )
+        root = next(iter(sources.values())) if file == agent.file else None
+        earlier = sources.get(file) or root
         place = _edited_line(template, earlier, nodes.get("tools", nodes[""]).key)
     return Difference(at, seq, place, what, diff(recorded, now))

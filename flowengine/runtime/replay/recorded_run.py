@@ -12,15 +12,8 @@ from flowengine.runtime.conversation import Segment
 from flowengine.runtime.halts import Halt
 from flowengine.runtime.replay.difference import Difference, request_difference
 from flowengine.spec.source import Place
+from flowengine.trace import events as e
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import (
-    Event,
-    ModelRequested,
-    RunFinished,
-    StepFinished,
-    is_within,
-    parent_of,
-)
 from flowengine.trace.requests import Requests, whole_request
 from flowengine.trace.state import Entry, RunState
 
@@ -82,7 +75,7 @@ class RecordedRun:
     def _is_fresh(self, at: str) -> bool:
         """`fresh_from`, what is inside it, and the turns and rounds that follow it."""
         start = self.fresh_from
-        if start is None or is_within(at, start):
+        if start is None or e.is_within(at, start):
             # A user's messages are a chat's inputs, and stay unless `fresh_from` is one of them.
             return start is not None and (at == start or not self.holder_of(at).state[at].said)
         parts = at.split("/")
@@ -99,7 +92,7 @@ class RecordedRun:
         return Halt("diverged")
 
     def differs_in_request(
-        self, request: ModelRequested, now: Segment, wrap_up: str | None
+        self, request: e.ModelRequested, now: Segment, wrap_up: str | None
     ) -> Halt:
         at, agent = request.at, now.agent
         before = self.requests.request(at) or {}
@@ -109,7 +102,7 @@ class RecordedRun:
 
     def matches(
         self,
-        request: ModelRequested,
+        request: e.ModelRequested,
         segment: Segment,
         scope: LimitScope,
         wrap_up: str | None,
@@ -130,15 +123,15 @@ class RecordedRun:
         is_as_resumed = self.state.was_changed and settings in self.state.parts
         return ends_alike and (request.parts.get("settings") == settings or is_as_resumed)
 
-    def _ending_around(self, at: str) -> StepFinished | RunFinished | None:
+    def _ending_around(self, at: str) -> e.StepFinished | e.RunFinished | None:
         """How the innermost step ended that holds this address and was started."""
         while not self.state[at].started:
-            at = parent_of(at)
+            at = e.parent_of(at)
         return self.state[at].finished if at else self.state.finished
 
-    def _is_outdated(self, ended: StepFinished | RunFinished) -> bool:
+    def _is_outdated(self, ended: e.StepFinished | e.RunFinished) -> bool:
         """Whether a resume would have opened the step again, and did not get so far."""
-        is_open = isinstance(ended, StepFinished) and not ended.settled
+        is_open = isinstance(ended, e.StepFinished) and not ended.settled
         return is_open and ended.seq < self.state.resumed_seq
 
     def was_held_back(self, at: str, step: Step) -> bool:
@@ -172,13 +165,13 @@ class RecordedRun:
             return ended.cause.limit in scope.budget_limits
         return ended.cause.external
 
-    def reconcile(self, derived: StepFinished) -> StepFinished:
+    def reconcile(self, derived: e.StepFinished) -> e.StepFinished:
         """What timing or a server decided cannot be derived again, so it is read."""
         recorded = self.state[derived.at].finished
         if recorded is None or derived.status == recorded.status == "completed":
             return derived
         if self._is_outdated(recorded):
-            return StepFinished(at=derived.at, step=derived.step, status="cancelled")
+            return e.StepFinished(at=derived.at, step=derived.step, status="cancelled")
         is_external = recorded.cause is not None and recorded.reason == "timeout"
         is_in_doubt = recorded.reason == "in_doubt" and derived.error
         if (
@@ -194,7 +187,7 @@ class RecordedRun:
         found = list(self.differences)
         if whole and not found:
             for at, entry in self.state.entries.items():
-                call: Event | None = entry.turn.request if entry.turn else entry.tool_finished
+                call: e.Event | None = entry.turn.request if entry.turn else entry.tool_finished
                 call = call or (entry.waiting if entry.decided else None)
                 if call and at not in self._used:
                     message = "the recorded run made this call, and this workflow does not"

@@ -65,21 +65,13 @@ def plan_for(
     offline: bool,
 ) -> Plan:
     """The recorded workflow or a file of today, under the recorded --model and --set."""
-    started, sources, earlier = (
-        source.trace.start,
-        source.state.sources,
-        source.state.overrides,
-    )
+    started, sources, earlier = source.trace.start, source.state.sources, source.state.overrides
     if workflow is None:
         files, name = recorded_files(started, source.state, store, offline), started.workflow
     else:
         files, source.folder = Files(Path.cwd()), folder_of(started, store)
         name = files.name_of(workflow)
-        earlier = [
-            text
-            for text in earlier
-            if not is_outdated(text, sources, started.workflow, files, name)
-        ]
+        earlier = [t for t in earlier if not is_outdated(t, sources, started.workflow, files, name)]
     model = model or forced_model(started, source.state, overrides)
     return compile_plan(files, name, model, [*earlier, *overrides])
 

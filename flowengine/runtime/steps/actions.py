@@ -3,21 +3,9 @@
 from functools import partial
 
 from flowengine.bindings.base import ResultLost, ToolError, ToolResult
+from flowengine.compiler import plan
 from flowengine.compiler.inputs import with_defaults
-from flowengine.compiler.plan import (
-    Agent,
-    Ask,
-    Call,
-    Fail,
-    Group,
-    Limit,
-    Limits,
-    SetValue,
-    Step,
-    SubWorkflow,
-    Tool,
-    Workflow,
-)
+from flowengine.compiler.plan import Limit, Limits, Step, Tool, Workflow
 from flowengine.errors import Invalid
 from flowengine.runtime.agent.loop import StepResult, run_agent
 from flowengine.runtime.budget.limit_scope import LimitScope
@@ -39,33 +27,31 @@ async def perform(
 ) -> StepResult:
     action = step.action
     match action:
-        case SetValue():
+        case plan.SetValue():
             return StepResult(render_tree(action.value, variables))
-        case Fail():
+        case plan.Fail():
             raise failure(action.message.text(variables), scope.at, step.node.key)
-        case Ask():
+        case plan.Ask():
             return await _ask(scheduler, step, action, scope, variables)
-        case Group():
+        case plan.Group():
             return await _group(scheduler, step, action, scope, variables)
-        case SubWorkflow():
+        case plan.SubWorkflow():
             try:
-                inputs = with_defaults(
-                    action.workflow.inputs, render_tree(action.arguments, variables)
-                )
+                given = render_tree(action.arguments, variables)
+                inputs = with_defaults(action.workflow.inputs, given)
             except Invalid as error:
                 raise failure(str(error), scope.at, (step.node / "with").key) from None
-            return await _sub_workflow(
-                scheduler, action.workflow, inputs, scope.limits, step.limits, scope
-            )
-    descend = partial(_workflow_tool, scheduler, scope, isinstance(action, Agent))
-    caller = Caller(scope, variables["inputs"], descend, isinstance(action, Agent))
-    if isinstance(action, Agent):
+            limits = scope.limits, step.limits
+            return await _sub_workflow(scheduler, action.workflow, inputs, *limits, scope)
+    descend = partial(_workflow_tool, scheduler, scope, isinstance(action, plan.Agent))
+    caller = Caller(scope, variables["inputs"], descend, isinstance(action, plan.Agent))
+    if isinstance(action, plan.Agent):
         return await run_agent(scheduler.gate, action, caller, variables)
     return await _call(scheduler.gate, step, action, caller, variables)
 
 
 async def _call(
-    gate: Gate, step: Step, call: Call, caller: Caller, variables: Variables
+    gate: Gate, step: Step, call: plan.Call, caller: Caller, variables: Variables
 ) -> StepResult:
     tools, owner = await gate.offered(caller, [call.use]), caller.scope.at
     at, place, name = f"{owner}/call1", (step.node / "with").key, next(iter(tools))
@@ -85,7 +71,7 @@ async def _call(
 
 
 async def _ask(
-    scheduler: Scheduler, step: Step, ask: Ask, scope: LimitScope, variables: Variables
+    scheduler: Scheduler, step: Step, ask: plan.Ask, scope: LimitScope, variables: Variables
 ) -> StepResult:
     question, choices = ask.question.text(variables), render_tree(ask.choices, variables)
     if choices is not None:
@@ -98,7 +84,7 @@ async def _ask(
 
 
 async def _group(
-    scheduler: Scheduler, step: Step, group: Group, scope: LimitScope, variables: Variables
+    scheduler: Scheduler, step: Step, group: plan.Group, scope: LimitScope, variables: Variables
 ) -> StepResult:
     if group.rounds is None:
         return (await scheduler.graph(group.graph, scope, scope.at, variables))[0]
