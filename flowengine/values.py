@@ -16,10 +16,13 @@ def encode(value: Any) -> bytes:
     return _compact(value).encode("utf-8", "replace")
 
 
-def decode(text: str | bytes) -> Any:
-    """Parse strict JSON. Raises ValueError, also for NaN, overflow and runaway nesting."""
+def decode(text: str | bytes, *, strict: bool = True) -> Any:
+    """Raises ValueError, also for NaN, overflow and runaway nesting.
+
+    Unless `strict`, a string may hold a raw line break, as models write it.
+    """
     try:
-        value = json.loads(text)
+        value = json.loads(text, strict=strict)
         level = [value]
         for _ in range(MAX_NESTING + 1):
             level = [child for parent in level for child in children_of(parent)]

@@ -39,6 +39,7 @@ def test_the_whole_request_and_result(flow, api):
         "output": "Hello",
         "error": None,
         "pending": [],
+        "citations": [],
         "turns": 1,
         "usage": {
             "input_tokens": fresh,
@@ -354,7 +355,7 @@ def test_a_quoted_type_and_the_prose_after_a_docstrings_sections(flow, api):
 def test_a_paused_reply_is_one_answer(flow, api):
     search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
     first = call(text("Let me see. "), use("pad", size=1))
-    api.play(first, Reply([text("One. "), search], "pause_turn"), say("Two."))
+    api.play(first, Reply([text("Searching."), search, text("One. ")], "pause_turn"), say("Two."))
     assert flow.run("prompt: go\ntools: {pad: {python: kit.py:pad}}")["output"] == "One. Two."
 
 

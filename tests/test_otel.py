@@ -146,3 +146,13 @@ def test_a_test_that_plays_a_recording_sends_nothing(flow, collector):
     flow.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
     flow("test")
     assert collector.requests == []
+
+
+def test_a_span_names_the_provider_behind_an_entry_of_providers(flow, api, collector):
+    flow.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
+    for alias, name in (("desk", "anthropic"), ("xai", "x_ai")):
+        entry = f"{{api: anthropic, base_url: '{api.url}', api_key: k}}"
+        flow.write("prompt: go", head=f"model: {alias}/m\nproviders: {{{alias}: {entry}}}\n")
+        flow("run", "w.yaml")
+        chats = [span for span in collector.spans if span.name == "chat m"]
+        assert values(chats[-1])["gen_ai.provider.name"] == name

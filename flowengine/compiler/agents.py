@@ -137,7 +137,7 @@ class AgentDraft:
                 unit.problems.error(template.place, f"there is no file `{name}` to attach", hint)
                 continue
             try:
-                read_attachment(files.path(name))
+                read_attachment(files.path(name), self.model.name if self.model else "")
             except Unreadable as cause:
                 unit.problems.error(template.place, f"cannot attach `{name}`: {cause}")
 

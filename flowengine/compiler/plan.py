@@ -62,7 +62,10 @@ class Model:
             return self.own_price
         if self.provider is None and self.route.provider in ("local", "ollama"):
             return FREE
-        return listed_price(self.route, self.provider.api if self.provider else self.route.provider)
+        if self.provider is None:
+            return listed_price(self.route, self.route.provider)
+        url = self.provider.base_url
+        return listed_price(self.route, self.provider.api, url.source if url else None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,15 +6,25 @@ from typing import Any
 from flowengine.net.sse import join_deltas
 from flowengine.providers.base import MALFORMED, Endpoint, Reply, Request, StreamState, tool_input
 from flowengine.providers.checks import check_usage, checked_reply, malformed, optional, required
+from flowengine.providers.citations import sources
 from flowengine.providers.errors import api_error, broken_stream
 from flowengine.providers.native import ENCODED_KEY, NATIVE, origin_of, with_native, without_native
 from flowengine.providers.provider import Provider
 from flowengine.providers.transport import Post, Transport
+from flowengine.trace.events import COUNTERS
 from flowengine.values import Json, encode
 
 API_VERSION = "2023-06-01"
 _APPENDED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
-_COUNTED = ("model", "system", "tools", "tool_choice", "thinking", "output_config")
+_COUNTED = (
+    "model",
+    "system",
+    "tools",
+    "tool_choice",
+    "thinking",
+    "output_config",
+    "context_management",
+)
 _DETAILS = ("id", "model", "stop_sequence", "stop_details", "container", "context_management")
 _EPHEMERAL = {"type": "ephemeral"}
 
@@ -37,9 +47,9 @@ class MessageBuilder:
             return self._add_delta(event["index"], required(event["delta"], dict, "delta"))
         if kind == "content_block_start":
             self._blocks[event["index"]] = required(event["content_block"], dict, "content_block")
+            self._stream.has_output = True
         elif kind == "message_start":
-            self._message = required(event["message"], dict, "message")
-            self._add_usage(self._message.get("usage"))
+            self._start(required(event["message"], dict, "message"))
         elif kind == "message_delta":
             before = self._message
             self._message = {**before, **event, **required(event["delta"], dict, "delta")}
@@ -52,6 +62,16 @@ class MessageBuilder:
         elif kind != "content_block_stop":
             return False
         return True
+
+    def _start(self, message: Json) -> None:
+        self._message, usage = message, self._add_usage(message.get("usage"))
+        for index, block in enumerate(optional(message.get("content"), list, "content")):
+            self._blocks[index] = required(block, dict, "content[]")
+        # When the server's own code calls a tool, the whole reply is here, and no model has run.
+        if self._blocks and message.get("stop_reason"):
+            self._final_usage = "output_tokens" in usage
+            if not any(map(usage.get, COUNTERS)):
+                self._stream.usage.setdefault("cost", 0)
 
     def _add_usage(self, reported: Any) -> Json:
         """Streamed counters are running totals, so each replaces the last. Returns the new ones."""
@@ -100,7 +120,23 @@ class MessageBuilder:
         details = {name: self._message[name] for name in _DETAILS if self._message.get(name)}
         is_known = self._final_usage and "input_tokens" in self._stream.usage
         usage = self._stream.usage if is_known else {}
-        return Reply(content, self._message.get("stop_reason"), usage, details)
+        cited = (b["citations"] for b in content if isinstance(b.get("citations"), list))
+        citations = sources(note for notes in cited for note in notes)
+        return Reply(_served(content), self._message.get("stop_reason"), usage, details, citations)
+
+
+def _served(content: list[Json]) -> list[Json]:
+    """Of a model that then declined, only text and finished server tools stand.
+
+    The rest stays in the trace, but is never run and never sent back.
+    """
+    last = max((at for at, b in enumerate(content) if b.get("type") == "fallback"), default=0)
+    answered = [block["tool_use_id"] for block in content if "tool_use_id" in block]
+    for at, block in enumerate(content[:last]):
+        is_kept = block.get("type") in ("text", "fallback", "compaction") or "tool_use_id" in block
+        if not (is_kept or block.get("id") in answered):
+            content[at] = with_native(block | {"type": f"declined_{block.get('type')}"}, "", {})
+    return content
 
 
 class Messages(Provider):
@@ -122,6 +158,10 @@ class Messages(Provider):
 
     async def count(self, transport: Transport, request: Request) -> int | None:
         fields = {name: value for name, value in _fields(request).items() if name in _COUNTED}
+        # The API counts no request that lists a server tool.
+        fields["tools"] = [tool for tool in request.tools if "input_schema" in tool]
+        if not fields["tools"]:
+            fields = {name: fields[name] for name in fields if name not in ("tools", "tool_choice")}
         return await transport.count(self._post(f"{self._path}/count_tokens", fields, request))
 
     def _post(self, path: str, fields: Json, request: Request) -> Post:

@@ -12,7 +12,7 @@ MALFORMED = "_malformed_arguments"
 def tool_input(text: str) -> Json:
     """Parses a call's arguments. Invalid text is kept, so that the model can be told."""
     try:
-        value = decode(text)
+        value = decode(text, strict=False)
     except ValueError:
         value = None
     return value if isinstance(value, dict) else {MALFORMED: text}
@@ -54,6 +54,7 @@ class Reply:
     stop_reason: str | None
     usage: Json  # in Anthropic's shape; empty if the server reported none
     details: Json = field(default_factory=dict)
+    citations: list[Json] = field(default_factory=list)
 
 
 @dataclass
@@ -63,6 +64,7 @@ class StreamState:
     on_text: Callable[[str], None]
     usage: Json = field(default_factory=dict)  # only counters that have been checked
     billable: bool = False  # the server may have begun to work
+    has_output: bool = False
 
 
 class ProviderError(Exception):

@@ -130,6 +130,9 @@ class ChatCompletions(Provider):
                 calls[0].setdefault("extra_content", _NO_SIGNATURE)
             elif is_at(self.endpoint, "deepseek.com"):
                 message.setdefault("reasoning_content", "")
+        if thought := message.pop("thinking", None):  # Mistral takes it back as it gave it.
+            parts = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}]
+            message["content"] = [*parts, {"type": "text", "text": text}] if text else parts
         return message
 
 

@@ -7,12 +7,14 @@ from typing import Any
 from flowengine.net.sse import join_deltas
 from flowengine.providers.base import MALFORMED, Endpoint, Reply, Request, StreamState, tool_input
 from flowengine.providers.checks import optional, required
+from flowengine.providers.citations import sources
 from flowengine.providers.errors import api_error, broken_stream
 from flowengine.providers.native import origin_of, with_native
 from flowengine.providers.openai_shared import ToolUses, usage_of
 from flowengine.values import Json
 
-_REASONING_FIELDS = ("reasoning_content", "reasoning")
+#: `thinking` stands for the parts of that type in `content`, as Mistral sends them.
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _DETAIL_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _ORDINARY_ENDS = ("", "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn")
 _STOP_REASONS = {
@@ -29,6 +31,16 @@ class _Call:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     native: Json = field(default_factory=dict)
+
+    def name_goes_on(self, part: Json, tools: list[str]) -> bool:
+        """Whether a delta holds the next piece of this call's name."""
+        piece = (part.get("function") or {}).get("name")
+        if not (self.name and isinstance(piece, str)) or (part.get("id") or self.id) != self.id:
+            return False
+        has_arguments = any(self.pieces)
+        if piece and any(tool.startswith(self.name + piece) for tool in tools):
+            return piece not in tools or not (has_arguments or self.name in tools)
+        return not (has_arguments or self.name in tools or piece in (self.name, *tools))
 
     def is_followed_by(self, part: Json) -> bool:
         """Whether a delta begins the next call. Servers leave out indexes, ids, or both."""
@@ -57,7 +69,8 @@ class CompletionBuilder:
         self._calls: list[_Call] = []
         self._by_index: dict[int, _Call] = {}
         self._details: Json = {}
-        self._finish = ""
+        self._notes: list[Any] = []  # on sources
+        self._finish = self._tier = ""
         self._parts = 0  # of text, reasoning and calls, that have come so far
         self._done = self._final_usage = False
 
@@ -66,10 +79,17 @@ class CompletionBuilder:
         before = self._state()
         self._done |= data == "[DONE]"
         chunk = json.loads(data) if data.startswith("{") else {}
-        for choice in optional(chunk.get("choices"), list, "choices")[:1]:
+        choices = optional(chunk.get("choices"), list, "choices")[:1]
+        for choice in choices:
             self._add_choice(required(choice, dict, "choices[]"))
-        if usage := chunk.get("usage"):  # Running totals, so each replaces the last.
-            self._stream.usage = usage_of(usage, "prompt_tokens", "completion_tokens")
+        for name in ("search_results", "citations"):  # Perplexity repeats them in every chunk.
+            if isinstance(notes := chunk.get(name), list):
+                self._notes = sources([*self._notes, *notes])
+        self._tier = str(chunk.get("service_tier") or self._tier)
+        # Running totals, so each replaces the last. Moonshot and Groq have places of their own.
+        places = (chunk, *choices, optional(chunk.get("x_groq"), dict, "x_groq"))
+        if usage := next(filter(None, (place.get("usage") for place in places)), None):
+            self._stream.usage = usage_of(usage, "prompt_tokens", "completion_tokens", self._tier)
             self._final_usage = bool(self._finish)
         if chunk.get("error") or chunk.get("object") == "error":
             raise api_error(chunk, self._endpoint)
@@ -85,6 +105,11 @@ class CompletionBuilder:
         delta = required(choice.get("delta") or {}, dict, "delta")
         if isinstance(parts := delta.get("content"), list):
             delta["content"] = "".join(part["text"] for part in parts if part["type"] == "text")
+            thoughts = (part["thinking"] for part in parts if part["type"] == "thinking")
+            delta["thinking"] = "".join(map(_text_of, thoughts))
+        elif not isinstance(delta.get("thinking"), str):
+            delta.pop("thinking", None)
+        self._notes += optional(delta.get("annotations"), list, "annotations")
         for name in ("content", "refusal", *_REASONING_FIELDS):
             if piece := optional(delta.get(name), str, name):
                 self._pieces.setdefault(name, []).append(piece)
@@ -98,6 +123,7 @@ class CompletionBuilder:
             self._add_call(required(part, dict, "tool_calls[]"))
         if legacy := delta.get("function_call"):
             self._add_call({"index": 0, "function": legacy})
+        self._stream.has_output = self._parts > 0
         finish = optional(choice.get("finish_reason"), str, "finish_reason")
         self._finish = finish.lower() or self._finish
         if isinstance(matched := choice.get("stop_reason"), str):  # vLLM names the sequence.
@@ -118,7 +144,10 @@ class CompletionBuilder:
         index, function = part.get("index"), part.get("function") or {}
         last = self._calls[-1] if self._calls else None
         call = last if index is None else self._by_index.get(index)
-        if call is None or call.is_followed_by(part):
+        if call and call.name_goes_on(part, [tool["name"] for tool in self._request.tools]):
+            call.name = function["name"] = call.name + function["name"]
+            self._parts += 1
+        elif call is None or call.is_followed_by(part):
             self._calls.append(call := _Call())
         if index is not None:
             self._by_index[index] = call
@@ -157,7 +186,7 @@ class CompletionBuilder:
         else:
             reason = "stop_sequence" if "stop_sequence" in self._details else "end_turn"
         usage = self._stream.usage if self._done or self._final_usage else {}
-        return Reply(content, reason, usage, self._details)
+        return Reply(content, reason, usage, self._details, sources(self._notes))
 
     def _thinking(self, texts: dict[str, str], origin: str) -> list[Json]:
         """`text_field` names the field in which the block's text goes back."""
@@ -165,5 +194,12 @@ class CompletionBuilder:
         native: Json = {"text_field": name} if name else {}
         if self._reasoning_details:
             native = {"reasoning_details": self._reasoning_details}
-        block = {"type": "thinking", "thinking": texts.get(name or "", "")}
+        detailed = (d.get("text") or d.get("summary") or "" for d in self._reasoning_details)
+        block = {"type": "thinking", "thinking": texts[name] if name else "".join(detailed)}
         return [with_native(block, origin, native)] if native else []
+
+
+def _text_of(thinking: Any) -> str:
+    if isinstance(thinking, str):
+        return thinking
+    return "".join(part["text"] for part in thinking if part["type"] == "text")

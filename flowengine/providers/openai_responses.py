@@ -7,6 +7,7 @@ from flowengine.net.sse import join_deltas
 from flowengine.providers import openai_shared as shared
 from flowengine.providers.base import Endpoint, Reply, Request, StreamState
 from flowengine.providers.checks import checked_reply, optional, required
+from flowengine.providers.citations import sources
 from flowengine.providers.errors import api_error, broken_stream
 from flowengine.providers.native import NATIVE, native_fields, origin_of, with_native
 from flowengine.providers.openai_shared import ToolUses, data_url, is_openai, result_parts
@@ -19,6 +20,14 @@ _STOP_REASONS = {"max_output_tokens": "max_tokens", "content_filter": "refusal"}
 _COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "reasoning", "text")
 #: The suffixes of the event types that count as progress. `response.in_progress` does not.
 _PROGRESS = (".created", ".added", ".delta", ".searching", ".done", ".completed", ".incomplete")
+_RUN_BY_SERVER = (
+    "web_search_call",
+    "x_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+    "mcp_call",
+)
 _TRANSLATED = ("type", "role", "content", "name", "arguments", "call_id")
 
 
@@ -26,22 +35,27 @@ class ResponseBuilder:
     def __init__(self, endpoint: Endpoint, request: Request, stream: StreamState) -> None:
         self._endpoint, self._request, self._stream = endpoint, request, stream
         self._origin = origin_of(endpoint, request.model)
-        self._items: list[Json] = []
+        self._items: list[tuple[int, Json]] = []  # each with its place, since they end in any order
         self._response: Json | None = None
 
     def add(self, data: str) -> bool:
         """Returns whether the reply made progress."""
         event = json.loads(data) if data.startswith("{") else {}
         kind = event.get("type")
+        self._stream.has_output |= str(kind).endswith((".added", ".delta", ".done"))
         if kind == "response.output_text.delta":
             self._stream.on_text(required(event["delta"], str, "delta"))
         elif kind == "response.output_item.done":
-            self._items.append(required(event["item"], dict, "item"))
+            self._items.append(
+                (event.get("output_index") or 0, required(event["item"], dict, "item"))
+            )
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
             response = required(event["response"], dict, "response")
             response.setdefault("status", kind.partition(".")[2])
             if usage := response.get("usage"):
-                self._stream.usage = shared.usage_of(usage, "input_tokens", "output_tokens")
+                tier = response.get("service_tier")
+                self._stream.usage = shared.usage_of(usage, "input_tokens", "output_tokens", tier)
+                self._stream.has_output |= bool(self._stream.usage.get("output_tokens"))
             if kind == "response.failed" or response.get("error"):
                 raise api_error(response.get("error") or {}, self._endpoint)
             self._response = response
@@ -53,9 +67,10 @@ class ResponseBuilder:
         if (response := self._response) is None:
             raise broken_stream("ended before it was complete")
         output = optional(response.get("output"), list, "output")
-        items = [required(item, dict, "output[]") for item in max(self._items, output, key=len)]
+        streamed = [item for _, item in sorted(self._items, key=lambda pair: pair[0])]
+        items = [required(item, dict, "output[]") for item in max(streamed, output, key=len)]
         usage = self._stream.usage
-        if searches := sum(item.get("type") == "web_search_call" for item in items):
+        if usage and (searches := sum(map(_is_search, items))):
             usage = {**usage, "server_tool_use": {"web_search_requests": searches}}
         uses = ToolUses(self._request, self._origin, "call_id")
         content = [self._block(item, uses) for item in items]
@@ -71,7 +86,10 @@ class ResponseBuilder:
             reason = "max_tokens"  # llama.cpp calls a reply that it cut short `completed`.
         else:
             reason = "tool_use" if any(b["type"] == "tool_use" for b in content) else "end_turn"
-        return Reply(content, _STOP_REASONS.get(reason, reason), usage, details)
+        if awaited := _awaited(items):
+            details["awaits"] = awaited
+        citations = sources(note for part in parts for note in part.get("annotations") or ())
+        return Reply(content, _STOP_REASONS.get(reason, reason), usage, details, citations)
 
     def _block(self, item: Json, uses: ToolUses) -> Json:
         kind = item["type"]
@@ -90,6 +108,28 @@ class ResponseBuilder:
             block = {"type": "thinking", "thinking": "\n\n".join(part["text"] for part in parts)}
             return with_native(block, self._origin, item)
         return with_native({"type": kind}, self._origin, item)
+
+
+def _is_search(item: Json) -> bool:
+    """Opening a page and finding text in it carry no fee."""
+    action = item.get("action")
+    kind = action.get("type") if isinstance(action, dict) else None
+    return item.get("type") == "web_search_call" and kind in (None, "search")
+
+
+def _awaited(items: list[Json]) -> list[str]:
+    """The types of the items, other than function calls, that wait for the client's answer."""
+    answered = [item.get("call_id") for item in items if item["type"].endswith("_output")]
+    awaited: dict[str, None] = {}
+    for item in items:
+        kind = item["type"]
+        if kind == "message":  # xAI runs its own tools under a client's type, and then goes on.
+            awaited.pop("custom_tool_call", None)
+        is_call = kind.endswith("_call") and kind not in ("function_call", *_RUN_BY_SERVER)
+        is_open = item.get("call_id") and item["call_id"] not in answered
+        if (is_call and is_open and item.get("execution") != "server") or kind.endswith("_request"):
+            awaited[kind] = None
+    return list(awaited)
 
 
 class Responses(Provider):

@@ -10,6 +10,7 @@ from flowengine.providers.checks import counter, optional, required
 from flowengine.providers.errors import broken_stream
 from flowengine.providers.native import with_native
 from flowengine.providers.transport import Post
+from flowengine.providers.usage import COST_FIELDS
 from flowengine.values import Json, digest, encode
 
 _PORTABLE_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")  # what every API accepts
@@ -114,7 +115,7 @@ def _input(arguments: Any) -> Json:
     return {} if arguments.strip() in ("", "null") else tool_input(arguments)
 
 
-def usage_of(reported: Any, input_name: str, output_name: str) -> Json:
+def usage_of(reported: Any, input_name: str, output_name: str, tier: Any) -> Json:
     """In Anthropic's shape, where `input_tokens` leaves out what the cache read or took.
 
     Empty if the input or the output is not counted. Raises ProviderError for a bad counter.
@@ -135,4 +136,6 @@ def usage_of(reported: Any, input_name: str, output_name: str) -> Json:
         "cache_creation_input_tokens": written,
         "cache_read_input_tokens": read,
         "output_tokens": output,
+        **({"service_tier": tier} if tier else {}),
+        **{name: reported[name] for name in COST_FIELDS if name in reported},
     }

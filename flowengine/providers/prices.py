@@ -1,14 +1,30 @@
 """What a call costs, and the most that it can cost."""
 
+import time
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from flowengine.providers.routes import Route
+from flowengine.providers.usage import billed_parts, count_of, reported_cost
 from flowengine.trace.events import COUNTERS
 from flowengine.values import Json
 
 _US_ONLY_FACTOR = 1.1
+#: The fields, of a request and of its usage, by which the table picks a price.
+_SELECTORS = ("speed", "service_tier")
+#: No price in the table changes within such a period.
+_PERIOD_SECONDS, _PERIODS_A_DAY = 900, 96
+
+Selectors = tuple[tuple[str, str], ...]
+
+
+class Listing(NamedTuple):
+    """A model in genai-prices' bundled table."""
+
+    vendor: str
+    model: str
 
 
 @dataclass(frozen=True)
@@ -40,20 +56,26 @@ class Price:
     #: Each tier prices every token of a call whose input is larger than its threshold.
     tiers: tuple[tuple[int, Rates], ...]
     web_search: float = 0.01
+    request: float = 0.0  # a fee for each call
     factor: float = 1.0
     long_cache: bool = False
     context_window: int | None = None  # the most input tokens that one call can be billed for
+    #: If set, `tiers` are all that may apply in the next day, and only bound a call's cost.
+    listing: Listing | None = None
+    selectors: Selectors = ()
 
     def under(self, params: Json) -> "Price":
-        """This price, with the request fields that raise it."""
-        marker = params.get("cache_control")
+        """This price, with the request fields that change it."""
+        marker, price = params.get("cache_control"), self
+        if self.listing and (selectors := _selectors(params)):
+            price = _for_a_day(self.listing, selectors, _period())
         long_cache = isinstance(marker, dict) and marker.get("ttl") == "1h"
         factor = _US_ONLY_FACTOR if params.get("inference_geo") == "us" else 1.0
-        return replace(self, factor=factor, long_cache=long_cache)
+        return replace(price, factor=factor, long_cache=long_cache)
 
     @property
     def is_free(self) -> bool:
-        return self.ceiling(float("inf")) == (0, 0)
+        return self.ceiling(float("inf")) == (0, 0) and not self.request
 
     def _reached(self, input_tokens: float) -> list[Rates]:
         return [rates for start, rates in self.tiers if start == 0 or input_tokens > start]
@@ -68,19 +90,24 @@ class Price:
         return highest * scale, max(rates.output for rates in reached) * scale
 
     def cost(self, usage: Json) -> float:
-        """`usage` is as the API reports it. An advisor or a fallback has a price of its own."""
-        total = self._at_own_rates(usage)
-        for entry in _iterations(usage):
-            if entry.get("type") not in ("advisor_message", "fallback_message"):
-                continue
-            if other := listed_price(Route("anthropic", str(entry.get("model"))), "anthropic"):
-                total += other._at_own_rates(entry) * self.factor - self._at_own_rates(entry)
-        return max(total, 0.0)
+        """`usage` is as the API reports it. The tier that it names beats the one asked for."""
+        selectors, total = _selectors(dict(self.selectors) | usage), 0.0
+        for model, part in billed_parts(usage):
+            price = (model and listed_price(Route("anthropic", model), "anthropic")) or self
+            total += price._now(selectors)._of_tokens(part) * self.factor
+        own, searches = (
+            self._now(selectors),
+            count_of(usage.get("server_tool_use"), "web_search_requests"),
+        )
+        return total + searches * own.web_search + own.request
 
-    def _at_own_rates(self, usage: Json) -> float:
-        fresh, written, read, output = counters(usage).values()
+    def _now(self, selectors: Selectors) -> "Price":
+        return _in_force(self.listing, selectors, _period()) if self.listing else self
+
+    def _of_tokens(self, usage: Json) -> float:
+        fresh, written, read, output = (count_of(usage, name) for name in COUNTERS)
         rates = self._reached(fresh + written + read)[-1]
-        long = min(written, _count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"))
+        long = min(written, count_of(usage.get("cache_creation"), "ephemeral_1h_input_tokens"))
         millionths = (
             fresh * rates.input
             + (written - long) * rates.cache_write
@@ -88,47 +115,92 @@ class Price:
             + read * rates.cache_read
             + output * rates.output
         )
-        searches = _count(usage.get("server_tool_use"), "web_search_requests")
-        return millionths * self.factor / 1e6 + searches * self.web_search
+        return millionths / 1e6
 
 
 FREE = Price(((0, Rates.of(0, 0)),), web_search=0)
 
 
-def _count(usage: Any, name: str) -> int:
-    value = usage.get(name) if isinstance(usage, dict) else None
-    return max(0, int(value)) if isinstance(value, int | float) else 0
+def cost_of(usage: Json, price: Price | None) -> float | None:
+    """A server's own figure comes before any price. None if neither tells."""
+    cost = reported_cost(usage)
+    if cost is None and price and (usage or price.is_free):
+        cost = price.cost(usage)
+    return None if cost is None else round(cost, 12)
 
 
-def _iterations(usage: Json) -> list[Json]:
-    return [entry for entry in usage.get("iterations") or () if isinstance(entry, dict)]
+def _selectors(fields: Json) -> Selectors:
+    return tuple((name, fields[name]) for name in _SELECTORS if isinstance(fields.get(name), str))
 
 
-def counters(usage: Json) -> dict[str, int]:
-    """The four counters. Compaction is billed, but the API leaves it out of its totals."""
-    in_totals = ("message", "fallback_message")
-    extra = [entry for entry in _iterations(usage) if entry.get("type") not in in_totals]
-    return {name: sum(_count(entry, name) for entry in (usage, *extra)) for name in COUNTERS}
+def _period() -> int:
+    return int(time.time() // _PERIOD_SECONDS)
 
 
-@cache
-def listed_price(route: Route, api: str) -> Price | None:
-    """The price in genai-prices' bundled table. An unknown model is never taken as free."""
+@lru_cache(256)
+def vendor_at(url: str) -> str | None:
+    """The table's name for the provider that has this base URL."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        return get_snapshot().find_provider(None, None, url).id
+    except LookupError:
+        return None
+
+
+def listed_price(route: Route, api: str, url: str | None = None) -> Price | None:
+    """An unknown model is never taken as free."""
+    listing = _find(route, api, url)
+    return listing and _for_a_day(listing, (), _period())
+
+
+@lru_cache(256)
+def _find(route: Route, api: str, url: str | None) -> Listing | None:
     from genai_prices import Usage, calc_price
 
-    vendors = [route.provider, "anthropic" if api == "anthropic" else None]
-    for vendor in vendors if route.provider != "openai" else ["openai"]:
+    vendors: list[str | None] = [vendor] if url and (vendor := vendor_at(url)) else []
+    vendors.append(route.provider)
+    if route.provider != "openai":
+        vendors.append("anthropic" if api == "anthropic" else None)
+    for vendor in vendors:
         try:
-            listing = calc_price(Usage(), route.model, provider_id=vendor)
+            found = calc_price(Usage(), route.model, provider_id=vendor)
         except LookupError:
             continue
-        found = vars(listing.model_price)
-        if found.get("input_mtok") is not None and found.get("output_mtok") is not None:
-            return replace(_from_table(found), context_window=listing.model.context_window)
+        if found.model_price.input_mtok is not None and found.model_price.output_mtok is not None:
+            return Listing(found.provider.id, route.model)
     return None
 
 
-def _from_table(found: Json) -> Price:
+@lru_cache(256)
+def _for_a_day(listing: Listing, selectors: Selectors, period: int) -> Price:
+    """A call may end in a dearer time of day, or be served by the standard tier."""
+    periods = range(period, period + _PERIODS_A_DAY + 1) if _varies(listing) else [period]
+    prices = {_in_force(listing, chosen, at) for at in periods for chosen in {(), selectors}}
+    tiers = tuple({tier for price in prices for tier in price.tiers})
+    dearest = max(prices, key=lambda price: (price.request, price.web_search))
+    return replace(dearest, tiers=tiers, listing=listing, selectors=selectors)
+
+
+def _entry(listing: Listing) -> tuple[Any, Any]:
+    from genai_prices.data_snapshot import get_snapshot
+
+    return get_snapshot().find_provider_model(listing.model, None, listing.vendor, None)
+
+
+def _varies(listing: Listing) -> bool:
+    prices = _entry(listing)[1].prices
+    return isinstance(prices, list) and len(prices) > 1
+
+
+@lru_cache(4096)
+def _in_force(listing: Listing, selectors: Selectors, period: int) -> Price:
+    vendor, model = _entry(listing)
+    moment = datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC)
+    # A reseller's entry borrows the maker's standard prices, and not its tiers.
+    is_own = bool(selectors) and any(model is own for own in vendor.models)
+    found = vars(model.get_prices(moment, dict(selectors) if is_own else None))
+
     def rate(name: str, start: int) -> float | None:
         listed = found.get(f"{name}_mtok")
         if listed is None or not hasattr(listed, "tiers"):
@@ -140,5 +212,7 @@ def _from_table(found: Json) -> Price:
         return Rates.of(rate("input", start) or 0, rate("output", start) or 0, *cached)
 
     starts = {0, *(tier.start for value in found.values() for tier in getattr(value, "tiers", ()))}
+    tiers = tuple((start, rates(start)) for start in sorted(starts))
     search = float(found.get("web_searches_kcount") or 10) / 1000
-    return Price(tuple((start, rates(start)) for start in sorted(starts)), search)
+    request = float(found.get("requests_kcount") or 0) / 1000
+    return Price(tiers, search, request, context_window=model.context_window)

@@ -21,7 +21,7 @@ def _backoff(error: ProviderError, failures: int) -> float:
 
 
 class RateLimiter:
-    """Paces the calls to one endpoint. Everything in a process that calls it shares one.
+    """Paces the calls to one model at one endpoint, for everything in a process that calls it.
 
     A 429 holds every call for as long as the server asks. After it calls leave one by one, with a
     gap that doubles at each further 429 and shrinks with each call. The gap is in time, and not

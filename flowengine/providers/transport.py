@@ -25,7 +25,12 @@ MAX_COUNT_SECONDS = 30
 MAX_REPLY_BYTES = 256_000_000
 _MAX_ERROR_BYTES = 64_000
 #: A gateway gave up on the server behind it, which may have worked on. 529 is Anthropic's refusal.
-_GATEWAY_STATUSES = (502, 504, *range(520, 529))
+_GATEWAY_STATUSES = (
+    502,
+    504,
+    *range(520, 529),
+)  #: With these, an error inside a stream turns the request away, unless output has begun.
+_UNBILLED_STATUSES = (400, 401, 402, 403, 404, 413, 429, 503, 529)
 
 
 class Post(NamedTuple):
@@ -174,6 +179,10 @@ async def _exchange(
             message = "the server did not stream its reply. Check the base URL"
             raise ProviderError(message, retryable=False)
         await _read_events(response, on_data, deadline)
+    except ProviderError as error:
+        if error.status in _UNBILLED_STATUSES and not stream.has_output:
+            stream.billable, stream.usage = False, {}
+        raise
     finally:
         await response.aclose()
         if response.headers.get("server") == "llama.cpp":  # It hangs up after a stream.

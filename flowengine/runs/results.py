@@ -30,6 +30,7 @@ class Result:
     output: Any = None
     error: str | None = None
     pending: list[Json] = field(default_factory=list)
+    citations: list[Json] = field(default_factory=list)
     turns: int = 0
     usage: dict[str, int] = field(default_factory=lambda: Tally().usage)
     cost_usd: float | None = 0.0
@@ -38,7 +39,7 @@ class Result:
 
 def result_of(finished: RunFinished, run: str, trace: str, reference: str | None) -> Result:
     """`reference` names the run in the advice to its operator. With None there is no advice."""
-    shared = ("status", "reason", "output", "pending", "turns", "usage", "cost_usd")
+    shared = ("status", "reason", "output", "pending", "citations", "turns", "usage", "cost_usd")
     fields = {name: getattr(finished, name) for name in shared}
     error = with_advice(finished, reference) if reference else finished.error
     return Result(run=run, trace=trace, error=error, **fields)

@@ -49,7 +49,7 @@ def _locate(file: File, plan: Plan, inputs: Json) -> Path:
 
 def block_of(file: File, plan: Plan, inputs: Json, scrub: Callable[[str], str]) -> Json:
     """Raises ValueError."""
-    content = read_attachment(_locate(file, plan, inputs))
+    content = read_attachment(_locate(file, plan, inputs), file.agent.model.name)
     if not isinstance(content, str):
         media, data = content
         source = {"type": "base64", "media_type": media, "data": base64.b64encode(data).decode()}
@@ -80,7 +80,7 @@ class Attachments:
         for file, is_needed in self._named(inputs):
             try:
                 if is_needed and not file.template.is_literal:
-                    read_attachment(_locate(file, self._plan, inputs))
+                    read_attachment(_locate(file, self._plan, inputs), file.agent.model.name)
             except ValueError as cause:
                 hint = self._plan.files.hint_for_missing(file.path) or "check the input"
                 problems.error(file.template.place, f"cannot attach `{file.path}`: {cause}", hint)

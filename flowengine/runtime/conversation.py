@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flowengine.compiler.plan import Agent, Model
+from flowengine.images import MediaRoom, data_of, image_tokens
 from flowengine.providers.base import Request
 from flowengine.providers.output_schema import enforceable
 from flowengine.trace.events import ToolFinished
@@ -13,13 +14,15 @@ from flowengine.trace.tally import total_tokens
 from flowengine.values import Json, digest, encode
 
 # Tokens that a server adds to what it is sent: its framing, and its own prompt for tools or a
-# schema. An image is billed by its pixels, which a small file can hold many of.
-_FRAMING_TOKENS, _TOOL_PROMPT_TOKENS, _IMAGE_TOKENS = 64, 800, 5000
+# schema.
+_FRAMING_TOKENS, _TOOL_PROMPT_TOKENS = 64, 800
+_TOKENS_AN_IMAGE_OF_4O_MINI = 48_169  # It counts 33 times what gpt-4o does, for the same cost.
 
 
 class _Size(NamedTuple):
     tokens: int = 0
     documents: int = 0  # A PDF may take more tokens than it has bytes.
+    images: int = 0
 
 
 class Segment:
@@ -38,8 +41,11 @@ class Segment:
         self.shortened = False
         self.correcting = False  # the last message says how the answer missed `output`
         self.longest_reply = 0  # in tokens
+        self.surcharge = 0.0  # the most that the server has billed above the price, for one call
+        self.media_room = MediaRoom()
         self._encoded: list[bytes] = []
         self._last_results: Sequence[tuple[str, ToolFinished]] = ()
+        self._before_last = _Size()
         self._container: str | None = None
         prompted = bool(tools) + (agent.output is not None)
         self._overhead = _FRAMING_TOKENS + _TOOL_PROMPT_TOKENS * prompted
@@ -70,6 +76,8 @@ class Segment:
         """The most tokens, and whether that is certain. Each model counts text in its own way."""
         tokens, then = self._counted.get(model.name, (0, _Size()))
         bound = tokens + self._size.tokens - then.tokens + self._overhead
+        if "gpt-4o-mini" in model.name:
+            bound += (self._size.images - then.images) * _TOKENS_AN_IMAGE_OF_4O_MINI
         return bound, self._size.documents == then.documents
 
     def _append(self, message: Json, entry: Json, media: Sequence[Json] = ()) -> None:
@@ -78,9 +86,13 @@ class Segment:
         self._encoded.append(encoded)
         self.added.append(entry)
         self.digest = digest(self.digest.encode(), encoded)
-        kinds = [block.get("type") for block in media]
-        tokens = self._size.tokens + len(encoded) + _IMAGE_TOKENS * kinds.count("image")
-        self._size = _Size(tokens, self._size.documents + kinds.count("document"))
+        self._before_last = tokens, documents, images = self._size
+        tokens += len(encoded)
+        for block in media:
+            if block.get("type") == "image":  # It is billed by its pixels, and not by its bytes.
+                tokens, images = tokens + image_tokens(block) - len(data_of(block)), images + 1
+            documents += block.get("type") == "document"
+        self._size = _Size(tokens, documents, images)
 
     def say(self, text: str, files: Sequence[tuple[str, Json]] = ()) -> None:
         """`files` are blocks, each with the key under which the trace stores it."""
@@ -88,6 +100,8 @@ class Segment:
         if files:
             entry["files"] = [key for key, _ in files]
         blocks = [block for _, block in files]
+        for block in blocks:
+            self.media_room.take(block)
         self._append(user_message(text, blocks), entry, blocks)
 
     def add_turn(self, turn: Turn) -> None:
@@ -98,6 +112,7 @@ class Segment:
         self.shortened = self.correcting = False
         output = reply.usage.get("output_tokens", 0)
         self.longest_reply = max(self.longest_reply, output)
+        self.surcharge = max(self.surcharge, reply.surcharge_usd)
         if total_tokens(reply.usage) > output:
             self._counted[request.model] = total_tokens(reply.usage), self._size
         if isinstance(container := reply.details.get("container"), dict):
@@ -117,8 +132,7 @@ class Segment:
         if self._last_results and not self.shortened:
             self.messages[-1] = results_message(self._last_results, shortened=True)
             encoded = encode(self.messages[-1])
-            saved = len(self._encoded[-1]) - len(encoded)
-            self._size = self._size._replace(tokens=self._size.tokens - saved)
+            self._size = self._before_last._replace(tokens=self._before_last.tokens + len(encoded))
             self._encoded[-1], self.shortened = encoded, True
 
     def request(self, model: Model, max_tokens: int, forbid_tools: bool) -> Request:

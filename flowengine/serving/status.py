@@ -25,6 +25,7 @@ def status_schema(output: Json) -> Json:
         },
         "required": ["at", "kind"],
     }
+    source = {name: {"type": "string"} for name in ("url", "title", "file_id")}
     statuses = ["queued", "running", "waiting", "completed", "failed", "stopped", "interrupted"]
     counters = {name: {"type": "integer"} for name in (*COUNTERS, "total_tokens")}
     properties = {
@@ -35,6 +36,7 @@ def status_schema(output: Json) -> Json:
         "output": output,
         "error": text,
         "pending": {"type": "array", "items": pending},
+        "citations": {"type": "array", "items": {"type": "object", "properties": source}},
         "turns": {"type": "integer"},
         "usage": {"type": "object", "properties": counters},
         "cost_usd": {"type": ["number", "null"]},

@@ -124,6 +124,7 @@ class RunFinished(BaseEvent):
     error: str | None = None
     cause: Cause | None = None
     pending: list[Json] = field(default_factory=list)
+    citations: list[Json] = field(default_factory=list)
     turns: int
     usage: dict[str, int]
     cost_usd: float | None
@@ -194,6 +195,7 @@ class ModelRequested(BaseEvent):
 
     type = "model_requested"
     model: str
+    provider: str | None = None  # who is behind an entry of `providers`, by its well-known name
     segment: int = 1  # of its conversation; a request holds the messages of that one alone
     parts: dict[str, str]  # `settings`, `system` and `tools`, as keys of PartStored
     added: list[Json] | None = None  # the messages since the last turn; None: as on the last try
@@ -214,7 +216,10 @@ class ModelReply(BaseEvent):
     stop_reason: str | None
     usage: dict[str, int]  # COUNTERS; empty if the server reported none
     cost_usd: float | None
-    details: Json = field(default_factory=dict)  # id, model, stop_details, container
+    details: Json = field(default_factory=dict)  # id, model, stop_details, container, awaits
+    citations: list[Json] = field(default_factory=list)
+    surcharge_usd: float = 0.0  # what the server billed above the listed price of the tokens
+    format: int = 1  # under which it was first read; a replay or a fork reads it in the same way
     seconds: float = 0.0
     reused: bool = False  # taken from another run, and not paid for by this one
 
@@ -312,3 +317,8 @@ def is_within(address: str, outer: str) -> bool:
 
 def parent_of(address: str) -> str:
     return address.rpartition("[" if address.endswith("]") else "/")[0]
+
+
+def source_key(source: Json) -> str:
+    """What makes two entries of `citations` the same."""
+    return str(source.get("url") or source.get("file_id") or source.get("title"))

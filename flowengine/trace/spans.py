@@ -181,7 +181,7 @@ class Spans(Observer):
         if not slash:
             provider, model = "local" if provider == "local" else "anthropic", provider
         about: Json = {
-            "gen_ai.provider.name": provider,
+            "gen_ai.provider.name": event.provider or provider,
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": event.max_tokens,
             **self._conversation(e.parent_of(event.at)),

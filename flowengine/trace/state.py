@@ -39,7 +39,7 @@ def charge_for(request: e.ModelRequested, outcome: e.ModelReply | e.ModelFailed)
     if isinstance(outcome, e.ModelFailed):
         return _reservation(request) if outcome.billed else Spend()
     if not outcome.usage:
-        return _reservation(request)
+        return Spend(request.reserved_tokens, outcome.cost_usd or request.reserved_usd)
     return Spend(total_tokens(outcome.usage), outcome.cost_usd or 0.0)
 
 
@@ -108,6 +108,7 @@ class RunState:
         self.finished: e.RunFinished | None = None  # since the last resume
         self.used = Tally()
         self.last_text: str | None = None
+        self.citations: dict[str, Json] = {}
         #: By address, the calls that are not known to have succeeded or failed.
         self.unknown: dict[str, e.ToolStarted] = {}
         #: By digest, the addresses of the unsafe calls that were taken from another run.
@@ -205,6 +206,8 @@ class RunState:
         if isinstance(event, e.ModelReply):
             entry.turn = Turn(entry.asked, event)
             self.last_text = reply_text(event.content) or self.last_text
+            for source in event.citations:
+                self.citations.setdefault(e.source_key(source), source)
             if event.reused:  # It counts for its steps, but the run has not paid.
                 self[""].spent = self[""].spent.plus(charge, -1)
 

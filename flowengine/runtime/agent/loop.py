@@ -81,14 +81,15 @@ class _Loop:
         """Take turns until the user's last message is answered."""
         wraps, wrap_up = self.scope.wraps_up, None
         self._repeats = self._corrections = 0
-        content: list[Json] = []  # of one reply, with its parts before a pause
+        parts: list[ModelReply] = []  # one reply, with its parts before a pause
         for turns_left in reversed(range(self.limits["max_turns"].value)):
             if wraps and not turns_left:
                 wrap_up = wrap_up or "max_turns"
             turn = await self.models.ask_model(self._next_turn, self.segment, wrap_up)
             request, reply = turn
             self.conversation.add_turn(turn)
-            wrap_up, content = request.wrap_up, content + reply.content
+            wrap_up, parts = request.wrap_up, [*parts, reply]
+            self._check_answerable(reply)
             uses = [block for block in reply.content if block.get("type") == "tool_use"]
             if reply.stop_reason == "tool_use" and uses:
                 if wrap_up or not turns_left:
@@ -101,9 +102,9 @@ class _Loop:
                 continue
             else:
                 self._check_reason(reply)
-                if (answer := self._read_answer(content, reply.at)) is not None:
+                if (answer := self._read_answer(parts, reply.at)) is not None:
                     return answer._replace(reason=wrap_up)
-            content = []
+            parts = []
         raise self._out_of("max_turns", reply)
 
     async def _run_tools(self, uses: list[Json], turn: str) -> list[ToolFinished]:
@@ -115,7 +116,8 @@ class _Loop:
             calls.append(ToolCall(at, use["name"], use["input"], self.tools, place))
         results = await run_calls(self.gate, self.caller, calls)
         pairs = zip(results, calls, strict=True)
-        results = [self.gate.as_sent(result, call, self._next_turn) for result, call in pairs]
+        turn, room = self._next_turn, self.segment.media_room
+        results = [self.gate.as_sent(result, call, turn, room) for result, call in pairs]
         self.segment.add_results([(u["id"], r) for u, r in zip(uses, results, strict=True)])
         return results
 
@@ -133,6 +135,16 @@ class _Loop:
             is_allowed = "compaction" in self.limits["allowed_stop_reasons"].value
             return is_allowed and "context_management" in self.agent.params
         return reply.stop_reason == "pause_turn"
+
+    def _check_answerable(self, reply: ModelReply) -> None:
+        if reply.stop_reason in ("end_turn", "tool_use") and reply.details.get("awaits"):
+            message = (
+                f"the model waits for an answer to {listed(reply.details['awaits'])}, which "
+                "flowengine cannot give. Bind a tool of your own in place of that `server` tool, "
+                "or give an MCP one `require_approval: never`"
+            )
+            place = self.agent.nodes.get("tools", self.agent.nodes[""]).key
+            raise failure(message, self.scope.at, place, reply.at)
 
     def _check_reason(self, reply: ModelReply) -> None:
         key, reason, agent = "allowed_stop_reasons", reply.stop_reason, self.agent
@@ -156,10 +168,10 @@ class _Loop:
             halt.cause.setting = f"{allowed.setting}={encode([*allowed.value, reason]).decode()}"
         raise halt
 
-    def _read_answer(self, content: list[Json], turn: str) -> StepResult | None:
+    def _read_answer(self, parts: list[ModelReply], turn: str) -> StepResult | None:
         """The answer; None after telling the model where it does not fit the schema."""
         try:
-            return StepResult(read_answer(content, self.agent.output))
+            return StepResult(read_answer(parts, self.agent.output))
         except ValueError as error:
             problem = str(error)
         self._corrections += 1

@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from flowengine.compiler.plan import Model
-from flowengine.providers.prices import FREE, Price
+from flowengine.providers.prices import FREE, Price, listed_price
+from flowengine.providers.routes import Route
 from flowengine.runtime.budget.ledger import Account, Budget, Grant, Need
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.conversation import Segment
@@ -34,10 +35,25 @@ class ModelTry(NamedTuple):
         price, params = self.model.price, self.segment.agent.params
         return price.under(params) if price and params else price
 
+    def _attempt_prices(self) -> list[Price]:
+        """The server may try each of `params.fallbacks` in turn, and bill every attempt."""
+        own, fallbacks = self.price or FREE, self.segment.agent.params.get("fallbacks")
+        if not isinstance(fallbacks, list):
+            return [own, own] if fallbacks else [own]
+        routes = (Route("anthropic", str(f.get("model"))) for f in fallbacks if isinstance(f, dict))
+        return [own, *(listed_price(route, "anthropic") or own for route in routes)]
+
     def rates(self, tokens: float) -> tuple[Spend, Spend]:
         """The most that one input token and one output token take."""
-        per_input, per_output = (self.price or FREE).ceiling(tokens)
-        return Spend(1, per_input), Spend(1, per_output)
+        per_input, per_output = zip(
+            *(price.ceiling(tokens) for price in self._attempt_prices()), strict=True
+        )
+        return Spend(len(per_input), sum(per_input)), Spend(len(per_output), sum(per_output))
+
+    @property
+    def fees(self) -> Spend:
+        """What a call takes besides its tokens."""
+        return Spend(0, (self.price or FREE).request + self.segment.surcharge)
 
     def added_by_provider(self) -> Spend:
         """Each use of a provider's tool is one more model call, which may fill the window."""
@@ -126,7 +142,7 @@ class BudgetPlanner:
     def _wrap_up_reserve(self, attempt: ModelTry, context: float) -> Spend:
         tokens = context * _COUNT_FACTOR + _KEPT_FOR_RESULTS
         per_input, per_output = attempt.rates(tokens + attempt.segment.agent.max_tokens)
-        return Spend().plus(per_input, tokens).plus(per_output, self._answer_tokens(attempt))
+        return attempt.fees.plus(per_input, tokens).plus(per_output, self._answer_tokens(attempt))
 
     def hold(self, attempt: ModelTry, context: float) -> None:
         if self._scope.wraps_up and self._scope.budgets:
@@ -138,7 +154,7 @@ class BudgetPlanner:
         def need(tokens: int) -> Need:
             per_input, per_output = attempt.rates(tokens)
             spare = self._wrap_up_reserve(attempt, tokens + min_tokens) if keep else Spend()
-            fixed, extra = Spend().plus(per_input, tokens), attempt.added_by_provider()
+            fixed, extra = attempt.fees.plus(per_input, tokens), attempt.added_by_provider()
             max_tokens = attempt.segment.agent.max_tokens
             return Need(fixed, per_output, max_tokens, min_tokens, spare, extra)
 

@@ -29,7 +29,7 @@ class Connections:
     def __init__(self, new_limiter: Callable[[], RateLimiter] = RateLimiter) -> None:
         self.resources = Resources()
         self._new_limiter = new_limiter
-        self.limiters: dict[str, RateLimiter] = {}
+        self.limiters: dict[tuple[str, str], RateLimiter] = {}  # by URL and model
         self._transport: Transport | None = None
 
     @property
@@ -40,10 +40,10 @@ class Connections:
             self._transport = Transport()
         return self._transport
 
-    def limiter(self, provider: "Provider") -> RateLimiter:
-        if (url := provider.endpoint.base_url) not in self.limiters:
-            self.limiters[url] = self._new_limiter()
-        return self.limiters[url]
+    def limiter(self, provider: "Provider", model: Model) -> RateLimiter:
+        if (key := (provider.endpoint.base_url, model.route.model)) not in self.limiters:
+            self.limiters[key] = self._new_limiter()
+        return self.limiters[key]
 
     async def aclose(self) -> None:
         await self.resources.aclose()

@@ -12,6 +12,7 @@ from typing import Any
 
 from flowengine.compiler.plan import Limits, Plan, Step, ToolUse
 from flowengine.errors import Invalid
+from flowengine.images import MediaRoom
 from flowengine.runtime.attachments import File, block_of
 from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.budget.limit_scope import LimitScope
@@ -76,6 +77,7 @@ class Gate:
         """With what the run has used. No decision is taken after this."""
         self._people.close()
         finished = self._state.used.finished(status, **fields)
+        finished.citations = list(self._state.citations.values())
         if status in ("failed", "stopped"):
             finished.pending = self.ask_about_doubts("")
         if status == "stopped" and finished.output is None:
@@ -143,14 +145,25 @@ class Gate:
         found = await self._tools.admit(caller, call)
         return found if isinstance(found, e.ToolFinished) else await self._tools.run(found)
 
-    def as_sent(self, result: e.ToolFinished, call: ToolCall, turn: str) -> e.ToolFinished:
-        """A result for the request at `turn`. A resume may have lowered `max_result` to fit it."""
-        if not (call.offered and self._state.was_changed) or self._state[turn].turn:
-            return result
-        now = excerpt(result.output, call.offered.tool.spec.max_result)
-        if now == result.excerpt:
-            return result
-        return self._session.record(replace(result, excerpt=now))
+    def as_sent(
+        self, result: e.ToolFinished, call: ToolCall, turn: str, room: MediaRoom
+    ) -> e.ToolFinished:
+        """A result for the request at `turn`, less the files for which that has no room.
+
+        A resume may also have lowered `max_result`, to make the request fit.
+        """
+        sent, blocks = result, []
+        for block in result.blocks or ():
+            why = room.take(block)
+            blocks.append(
+                {"type": "text", "text": f"[A file is left out: {why}.]"} if why else block
+            )
+        earlier = self._session.source_entry(turn).turn
+        if blocks and not (earlier and earlier.reply.format == 1):  # That one sent them all.
+            sent = replace(sent, blocks=blocks)
+        if call.offered and self._state.was_changed:
+            sent = replace(sent, excerpt=excerpt(result.output, call.offered.tool.spec.max_result))
+        return result if sent == result or self._state[turn].turn else self._session.record(sent)
 
     def step_error(self, step: str, result: e.ToolFinished, derived: str) -> str:
         """The text for a step whose call has failed. Recorded calls were built on theirs."""

@@ -8,8 +8,10 @@ from functools import partial
 
 from flowengine.compiler.plan import BUDGETS, Model
 from flowengine.providers.base import ProviderError, Reply, StreamState
-from flowengine.providers.prices import counters
+from flowengine.providers.prices import cost_of
 from flowengine.providers.retries import PatientRateLimiter, RateLimiter
+from flowengine.providers.usage import counters, reported_cost
+from flowengine.providers.vendors import well_known_name
 from flowengine.runtime.budget.ledger import Account
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.budget.planner import Admission, BudgetPlanner, ModelTry
@@ -17,11 +19,10 @@ from flowengine.runtime.conversation import Segment
 from flowengine.runtime.gate.session import Session, changed_request
 from flowengine.runtime.halts import failure
 from flowengine.runtime.replay.difference import Difference
-from flowengine.trace.events import ModelFailed, ModelReply, ModelRequested
+from flowengine.trace.events import FORMAT, ModelFailed, ModelReply, ModelRequested
 from flowengine.trace.requests import reply_text
 from flowengine.trace.state import Spend, Turn, charge_for
 from flowengine.trace.tally import total_tokens
-from flowengine.values import Json
 
 
 class ModelCalls:
@@ -97,7 +98,9 @@ class ModelCalls:
         while True:
             model, tries = segment.agent.model, tries + 1
             attempt = ModelTry(at, segment, model, partial(self._count, segment, model))
-            limiter = scripted or session.connections.limiter(session.environment.provider(model))
+            limiter = scripted or session.connections.limiter(
+                session.environment.provider(model), model
+            )
             admission = await self._planner.admit(attempt, wrap_up, cut)
             wrap_up = admission.wrap_up
             outcome = await self._try(attempt, admission, limiter, tries)
@@ -160,6 +163,7 @@ class ModelCalls:
         return ModelRequested(
             at=attempt.at,
             model=attempt.model.name,
+            provider=self._vendor(attempt.model),
             segment=attempt.segment.number,
             parts={},
             digest=attempt.segment.digest,
@@ -170,6 +174,13 @@ class ModelCalls:
             wrap_up=wrap_up,
             wrapped_under=self._scope.budget_limits if wrap_up in BUDGETS else None,
             shortened=attempt.segment.shortened,
+        )
+
+    def _vendor(self, model: Model) -> str | None:
+        if model.provider is None or self._mode.script:
+            return None
+        return well_known_name(
+            model.route.provider, self._session.environment.provider(model).endpoint
         )
 
     async def _send(self, attempt: ModelTry, asked: ModelRequested, stream: StreamState) -> Reply:
@@ -187,24 +198,26 @@ class ModelCalls:
         error = self._session.environment.scrub.text(error)
         failed = ModelFailed(at=attempt.at, error=error, billed=stream.billable)
         if stream.usage:
-            failed.usage, failed.cost_usd = counters(stream.usage), _cost(attempt, stream.usage)
+            failed.usage, failed.cost_usd = (
+                counters(stream.usage),
+                cost_of(stream.usage, attempt.price),
+            )
         return failed
 
 
-def _cost(attempt: ModelTry, usage: Json) -> float | None:
-    price = attempt.price
-    return round(price.cost(usage), 12) if price and (usage or price.is_free) else None
-
-
 def _answered(attempt: ModelTry, reply: Reply, seconds: float) -> ModelReply:
-    usage = counters(reply.usage)
+    usage, price, billed = counters(reply.usage), attempt.price, reported_cost(reply.usage)
     known = reply.usage if total_tokens(usage) else {}
+    surcharge = billed - price.cost(known) if billed and price else 0.0
     return ModelReply(
         at=attempt.at,
         content=reply.content,
         stop_reason=reply.stop_reason,
-        usage=usage if known else {},
-        cost_usd=_cost(attempt, known),
+        usage=usage if known or billed == 0 else {},
+        cost_usd=cost_of(known, price) if billed is None else round(billed, 12),
         details=reply.details,
+        citations=reply.citations,
+        surcharge_usd=round(max(surcharge, 0.0), 9),
+        format=FORMAT,
         seconds=round(seconds, 3),
     )
