@@ -88,13 +88,13 @@ class AgentDraft:
             unit.values.check(template, names)
         if self.prompt and not self.prompt.source.strip():
             problems.error(nodes["prompt"].key, "the prompt is empty", "write the agent's task")
-        self._check_attachments(unit)
         self._warn_of_typos(unit)
         if tools is None:
             found = (find_tool(name, node, unit) for name, node in self._items("tools"))
             tools = list(dict.fromkeys(use for use in found if use))
         output, shape = self.output(unit)
         model = unit.model(nodes["model"] if keys["model"] else None, self.node)
+        self._check_attachments(unit, model.name if model else "")
         if keys["params"]:
             _check_params(keys, nodes["params"], model, problems)
         if model is None:
@@ -124,7 +124,7 @@ class AgentDraft:
                 message = "this is sent as it is, and no file is read"
                 unit.problems.warn(template.place, message, f"write `{{file: {template.source}}}`")
 
-    def _check_attachments(self, unit: CompilationUnit) -> None:
+    def _check_attachments(self, unit: CompilationUnit, model: str) -> None:
         files = unit.files
         if files.is_recorded(unit.file):  # The trace holds the attachments; the files may be gone.
             return
@@ -137,7 +137,7 @@ class AgentDraft:
                 unit.problems.error(template.place, f"there is no file `{name}` to attach", hint)
                 continue
             try:
-                read_attachment(files.path(name), self.model.name if self.model else "")
+                read_attachment(files.path(name), model)
             except Unreadable as cause:
                 unit.problems.error(template.place, f"cannot attach `{name}`: {cause}")
 

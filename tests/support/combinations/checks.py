@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+from support.combinations.model import PREAMBLE
 from support.combinations.plan import within
 from support.combinations.workflows import UNSAFE
 from support.combinations.world import SECRET
@@ -102,6 +103,9 @@ def traces_replay(world, results):
         replayed = json.loads(world.flow("replay", listed["run"], "--json", "--quiet").out)
         assert _ending(replayed) == _ending(shown), f"the replay ends otherwise: {replayed}"
         result = reported.get(listed["run"], shown)
+        assert result.get("citations") in (None, replayed["citations"]), "other sources are cited"
+        if shown["status"] == "completed":
+            assert PREAMBLE not in json.dumps(shown["output"]), "the output holds a preamble"
         assert _ending(result) == _ending(shown), f"the trace ends otherwise: {_ending(shown)}"
     assert (world.model.calls, world.entries()) == before, "a replay made a call"
 

@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 
 from support.combinations.plan import within
 from support.combinations.workflows import MAX_TOKENS, PRICES, TOOLS
-from support.standin import Error, StandIn, blocks, call, say, use
+from support.standin import Error, StandIn, blocks, call, say, text, use
 
 OUTPUT_TOKENS = MAX_TOKENS - 10  # Near what is reserved, so that an overrun shows.
-FAULTS = ("400", "billed 504", "cut stream", "kill")
+FAULTS = ("400", "billed 504", "cut stream", "overloaded", "kill")
+PREAMBLE = "Let me look."
 
 
 def _since_prompt(plan, request):
@@ -37,7 +38,12 @@ def reply_to(plan, request):
     again = [(tool, word) for tool, word in again if tool in TOOLS and asked[word] == 1]
     calls = again or next((calls for calls in plan.turns[prompt] if not asked[calls[0][1]]), None)
     if not calls or _is_wrap_up(request):
-        return say(f"done with {prompt}", output_tokens=OUTPUT_TOKENS)
+        reply = say(f"done with {prompt}", output_tokens=OUTPUT_TOKENS)
+        if ord(prompt[-1]) % 2:
+            found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+            cited = reply.content[0] | {"citations": [{"url": f"https://a.example/{prompt}"}]}
+            reply.content = [text(PREAMBLE), found, cited]
+        return reply
     content = [
         use(tool, word=word) | {"id": f"toolu_{word.replace('.', '_')}_{asked[word]}"}
         for tool, word in calls
@@ -78,6 +84,8 @@ class Model(StandIn):
                 reply.fault = "cut"  # Nobody gets it.
                 self.bill(request, reply)
                 return Error(504, "timeout_error", headers={"retry-after-ms": "1"})
+            case "overloaded":
+                return Error(529, "overloaded_error", "Try again in 1ms.")
             case "cut stream":
                 reply.fault = "cut"
             case "kill":
