@@ -1,10 +1,14 @@
 """Checking values against JSON Schema. No reference is ever fetched."""
 
+import re
+from collections.abc import Callable
+from datetime import datetime, time
 from functools import lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import unquote
 
+from flowengine.schema_drafts import as_draft_2020
 from flowengine.text import one_line
 from flowengine.values import Json, decode, encode
 
@@ -13,6 +17,9 @@ if TYPE_CHECKING:
 
 _MAX_ERRORS = 20
 _FORMAT_HINTS = {'"date"': "; write YYYY-MM-DD", '"date-time"': "; write YYYY-MM-DDThh:mm:ssZ"}
+
+#: How a time may be spelled. JSON Schema asks for RFC 3339, which many an API does not use.
+TimeSpelling = Literal["rfc3339", "iso8601", "any"]
 
 
 class SchemaError(NamedTuple):
@@ -24,11 +31,39 @@ class SchemaError(NamedTuple):
         return f"{where.lstrip('.')}: {self.message}" if where else self.message
 
 
+def _is_read_by(parse: Callable[[str], object]) -> Callable[[str], bool]:
+    def is_read(text: str) -> bool:
+        try:
+            parse(text.upper())
+        except ValueError:
+            return False
+        return ":" in text
+
+    return is_read
+
+
+def _has_digit(text: str) -> bool:
+    return bool(re.search(r"\d", text))
+
+
+_TIME_FORMATS: dict[TimeSpelling, dict[str, Callable[[str], bool]]] = {
+    "rfc3339": {},
+    "iso8601": {
+        "date-time": _is_read_by(datetime.fromisoformat),
+        "time": _is_read_by(time.fromisoformat),
+    },
+    "any": dict.fromkeys(("date-time", "date", "time", "duration"), _has_digit),
+}
+
+
 @lru_cache(maxsize=512)
-def _validator(schema: bytes) -> "jsonschema_rs.Validator":
+def _validator(schema: bytes, times: TimeSpelling) -> "jsonschema_rs.Validator":
     import jsonschema_rs
 
-    return jsonschema_rs.validator_for(decode(schema), validate_formats=True, offline=True)
+    current, formats = as_draft_2020(decode(schema)), _TIME_FORMATS[times]
+    return jsonschema_rs.validator_for(
+        current, formats=formats, validate_formats=True, offline=True
+    )
 
 
 def _brief(message: str) -> str:
@@ -37,8 +72,8 @@ def _brief(message: str) -> str:
     return message if len(message) <= 300 else f"{one_line(message, 120)} {message[-160:]}"
 
 
-def schema_errors(value: Any, schema: Json) -> list[SchemaError]:
-    validator = _validator(encode(schema))
+def schema_errors(value: Any, schema: Json, times: TimeSpelling = "rfc3339") -> list[SchemaError]:
+    validator = _validator(encode(schema), times)
     try:
         errors = islice(validator.iter_errors(value), _MAX_ERRORS)
         return [SchemaError(tuple(error.instance_path), _brief(error.message)) for error in errors]
@@ -63,11 +98,20 @@ def pointed_at(root: Any, reference: str) -> Any:
 def invalid_keyword(schema: Json) -> SchemaError | None:
     """The error that makes `schema` an invalid JSON Schema, if any."""
     try:
-        _validator(encode(schema))
+        _validator(encode(schema), "rfc3339")
     except ValueError as error:
         message = getattr(error, "message", str(error))
         return SchemaError(tuple(getattr(error, "instance_path", ())), _brief(message))
     return None
+
+
+def with_renamed(schema: Json, names: dict[str, str]) -> Json:
+    """The schema with other names for some of its properties."""
+    if not names:
+        return schema
+    properties = {names.get(name, name): about for name, about in schema["properties"].items()}
+    required = [names.get(name, name) for name in schema.get("required", ())]
+    return {**schema, "properties": properties, "required": required}
 
 
 def without_pinned(schema: Json, pinned: Json) -> Json:

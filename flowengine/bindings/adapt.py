@@ -3,9 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from flowengine.bindings.base import BindContext, Definition
+from flowengine.schema_drafts import as_draft_2020
 from flowengine.schemas import invalid_keyword, pointed_at
 from flowengine.spec.nodes import YamlNode
 from flowengine.values import Json, as_text, digest, encode
@@ -45,6 +47,20 @@ def argument_names(names: Iterable[str]) -> dict[str, str]:
     return _accepted(names, "", r"[^A-Za-z0-9_.-]")
 
 
+def with_aliases(tool: Definition) -> Definition:
+    """Gives the model another name for each argument whose own an API would refuse."""
+    properties = mapping(tool.input_schema.get("properties"))
+    aliases = {new: real for real, new in argument_names(properties).items() if new != real}
+    if not aliases:
+        return tool
+    described = dict(properties)
+    for real in aliases.values():  # An alias may keep nothing of the name's meaning.
+        about = mapping(properties[real])
+        described[real] = about | {"description": join_paragraphs(real, about.get("description"))}
+    schema = tool.input_schema | {"properties": described}
+    return replace(tool, input_schema=schema, details=tool.details | {"aliases": aliases})
+
+
 def _fields(schema: Any, root: Json, open_refs: tuple[str, ...]) -> tuple[Json, list[str]]:
     """Every property that some alternative has, and those that all of them require."""
     if not isinstance(schema, dict):
@@ -76,6 +92,7 @@ def plain_object(schema: Json) -> Json:
 
 def without_invalid_keywords(schema: Json) -> Json:
     """One invalid keyword would fail every request. The server still checks its arguments."""
+    schema = as_draft_2020(schema)
     for _ in range(_MAX_ERRORS):
         if (problem := invalid_keyword(schema)) is None:
             return schema
@@ -105,15 +122,15 @@ def has_alternatives(schema: Json) -> bool:
 def written_definition(schema: Json | None, context: BindContext, output: Json) -> Definition:
     """The definition for a binding that takes an `input_schema` from the workflow file."""
     node = context.node / "input_schema"
-    if schema and schema.get("type", "object") != "object":
+    checked = context.schema(schema, node) if schema else {}
+    if checked.get("type", "object") != "object":
         hint = "write `{type: object, properties: {NAME: {type: string}}}`"
         context.problems.error((node / "type").place, "a tool's arguments must be an object", hint)
-        schema = None
-    elif schema and not ({"type", "properties"} & schema.keys() or has_alternatives(schema)):
+        checked = {}
+    elif checked and not ({"type", "properties"} & checked.keys() or has_alternatives(checked)):
         hint = "put the arguments under `properties`, beside `type: object`"
         message = "`input_schema` must be the JSON Schema of an object"
         context.problems.error(node.place, message, hint)
-    checked = context.schema(schema, node) if schema else {}
     if not node.exists:
         checked = {"additionalProperties": False}
     details = {"schema": checked} if has_alternatives(checked) else {}

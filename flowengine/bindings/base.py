@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
-from flowengine.schemas import schema_errors
+from flowengine.schemas import TimeSpelling, schema_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Files
@@ -28,6 +28,12 @@ class Definition:
     output_schema: Json = field(default_factory=dict)
     details: Json = field(default_factory=dict)  # for the binding itself, such as the real name
     server: Json | None = None  # the whole definition of a tool that the provider runs
+
+    @property
+    def checked_schema(self) -> Json:
+        """What arguments must fit. It may say more than an API takes in `input_schema`."""
+        schema: Json = self.details.get("schema", self.input_schema)
+        return schema
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class BindContext(Protocol):
         """The same for every string inside a value; render it with `render_tree`."""
 
     def schema(self, schema: Json, node: YamlNode) -> Json:
-        """Check a JSON Schema that the author wrote. An invalid one comes back as `{}`."""
+        """Check a JSON Schema that the author wrote. It comes back in draft 2020-12, or as `{}`."""
 
 
 class Binding(ABC):
@@ -91,6 +97,8 @@ class Binding(ABC):
     definitions: list[Definition] | None = None
     #: The working directory of its program, relative to the workflow file.
     cwd: Template | None = None
+    #: What `format` admits for a time among its arguments.
+    times: ClassVar[TimeSpelling] = "iso8601"
 
     async def connect(self, context: ToolContext) -> list[Definition]:
         """The tools, in a stable order. Raises ToolError. It may be called more than once."""
@@ -98,7 +106,7 @@ class Binding(ABC):
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
         """The arguments as templates see them in `args`, with defaults. Raises ToolError."""
-        if found := schema_errors(arguments, tool.details.get("schema", tool.input_schema)):
+        if found := schema_errors(arguments, tool.checked_schema, self.times):
             raise bad_arguments(tool, [str(mismatch) for mismatch in found])
         properties = tool.input_schema.get("properties", {}).items()
         defaults = {name: s["default"] for name, s in properties if has_default(s)}

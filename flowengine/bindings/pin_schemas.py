@@ -89,7 +89,7 @@ def without_pins(schema: Any, names: Collection[str], *, hide: bool) -> Any:
 def _fits(value: Any, option: Any, root: Json) -> bool:
     alone = {keyword: root[keyword] for keyword in ("$schema", *_DEFINITIONS) if keyword in root}
     alone["allOf"] = [option]
-    return invalid_keyword(alone) is not None or not schema_errors(value, alone)
+    return invalid_keyword(alone) is not None or not schema_errors(value, alone, "any")
 
 
 def applying(schemas: list[Any], root: Json, value: Any = None) -> list[Json]:

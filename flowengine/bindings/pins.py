@@ -131,7 +131,7 @@ def _refusal(name: str) -> ToolError:
 def _pinned(tool: Definition, arguments: Json) -> Json:
     if (how := tool.details.get("pins")) is None:
         return arguments
-    names, root = how["names"], tool.details.get("schema", tool.input_schema)
+    names, root = how["names"], tool.checked_schema
     given = {pin: arguments[pin] for pin in names.values() if pin in root["properties"]}
     pins = _Pins(names, {name: given[pin] for name, pin in names.items() if pin in given}, root)
     try:
@@ -161,6 +161,8 @@ def check_xml(tool: Definition, text: str) -> None:
 
 class PinnedBinding(Binding):
     """Puts the pins in place early, so that an `approval` condition reads what will be sent."""
+
+    times = "any"  # The schema is the server's, and only the server knows what it reads.
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
         return _pinned(tool, super().accept(tool, arguments))

@@ -1,15 +1,25 @@
 """A Python function as a tool."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from flowengine import children
 from flowengine.bindings import base
-from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
+from flowengine.bindings.base import (
+    BindContext,
+    Definition,
+    ResultLost,
+    ToolContext,
+    ToolError,
+    ToolResult,
+)
 from flowengine.bindings.outcomes import lost, once_sent
-from flowengine.bindings.python_errors import is_outcome_unknown
+from flowengine.bindings.output import media
+from flowengine.bindings.python_errors import error_text, is_outcome_unknown
 from flowengine.bindings.python_import import Unusable, find_function
 from flowengine.bindings.python_signature import Signature
 from flowengine.bindings.python_values import jsonable, with_numbers
@@ -17,37 +27,63 @@ from flowengine.spec.tools import PythonTool
 from flowengine.threads import apart, in_thread
 from flowengine.values import Json
 
-
-def _error_text(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+_MAX_ITEMS = 1_000_000
 
 
 def _failure(error: BaseException) -> ToolError:
-    message = _error_text(error)
+    if isinstance(error, ResultLost):
+        return error
+    message = error_text(error)
     return lost(message) if is_outcome_unknown(error) else ToolError(message)
 
 
+def _from_bytes(data: bytes) -> ToolResult:
+    if re.search(rb"^%PDF-|[\x00-\x06]", data):  # No text holds these control characters.
+        return ToolResult(*media(data, "application/pdf" if data.startswith(b"%PDF-") else ""))
+    return ToolResult(data.decode(errors="replace"))
+
+
 def _result(value: Any) -> ToolResult:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return _from_bytes(bytes(value))
     try:
         return ToolResult(jsonable(value))
     except BaseException as error:
-        raise lost(f"It returned a value that cannot be read: {_error_text(error)}") from None
+        raise lost(f"It returned a value that cannot be read: {error_text(error)}") from None
+
+
+def _within_limit(items: list[Any]) -> list[Any]:
+    """A generator may never end, and a timeout cannot stop a thread from filling the memory."""
+    if len(items) > _MAX_ITEMS:
+        raise lost(f"It yielded more than the limit of {_MAX_ITEMS:,} items.")
+    return items
+
+
+def _is_pending(value: Any) -> bool:
+    return inspect.isawaitable(value) or inspect.isasyncgen(value)
 
 
 def _blocking(call: Callable[[], Any], is_generator: bool) -> Any:
     try:
         value = call()
         if is_generator and inspect.isgenerator(value):  # Its body has yet to run.
-            value = list(value)
+            value = _within_limit(list(islice(value, _MAX_ITEMS + 1)))
     except BaseException as error:  # also a tool's `sys.exit`
         raise _failure(error) from None
-    return value if inspect.isawaitable(value) else _result(value)
+    return value if _is_pending(value) else _result(value)
 
 
 async def _awaited(call: Callable[[], Any]) -> ToolResult:
     try:
         value = call()
-        value = [item async for item in value] if inspect.isasyncgen(value) else await value
+        while inspect.isawaitable(value):  # An async wrapper may return a coroutine.
+            value = await value
+        if inspect.isasyncgen(value):
+            items: list[Any] = []
+            async for item in value:
+                items.append(item)
+                _within_limit(items)
+            value = items
     except BaseException as error:
         raise _failure(error) from None
     return _result(value)
@@ -58,7 +94,7 @@ class PythonBinding(base.Binding):
         self._function = function
         self._signature = found = Signature(function)
         definition = Definition(name, found.description, found.input_schema, found.output_schema)
-        self.definitions = [definition]
+        self.definitions, self.warnings = [definition], found.warnings
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
         accepted: Json = jsonable(with_numbers(self._signature.typed(tool, arguments)))
@@ -74,8 +110,7 @@ class PythonBinding(base.Binding):
     async def _run(self, call: Callable[[], Any]) -> ToolResult:
         function = self._function
         if not (inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)):
-            is_generator = inspect.isgeneratorfunction(inspect.unwrap(function))
-            result = await in_thread(partial(_blocking, call, is_generator))
+            result = await in_thread(partial(_blocking, call, self._signature.is_generator))
             if isinstance(result, ToolResult):
                 return result
             call = partial(lambda: result)
@@ -83,9 +118,14 @@ class PythonBinding(base.Binding):
 
 
 def bind(spec: PythonTool, context: BindContext) -> PythonBinding | None:
+    place = (context.node / "python").place
     try:
-        function = find_function(spec.python, context.file, context.files)
-        return PythonBinding(context.name, function)
+        binding = PythonBinding(
+            context.name, find_function(spec.python, context.file, context.files)
+        )
     except Unusable as unusable:
-        context.problems.error((context.node / "python").place, *unusable.args)
+        context.problems.error(place, *unusable.args)
         return None
+    for message, hint in binding.warnings:
+        context.problems.warn(place, message, hint)
+    return binding

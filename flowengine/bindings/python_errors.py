@@ -1,4 +1,4 @@
-"""Whether what a Python tool raised leaves its outcome unknown.
+"""What a Python tool raised, and whether that leaves its outcome unknown.
 
 Libraries' errors are known by the names of their classes, so that none has to be imported.
 """
@@ -13,6 +13,7 @@ from flowengine.errors import OutcomeUnknown
 
 MAX_LINKED_ERRORS = 1_000
 MAX_WRAP_DEPTH = 10
+_MAX_CAUSES = 20
 
 #: Matched against `package.Class`, for an error's class and each of its bases.
 _NEVER_SENT = re.compile(
@@ -39,6 +40,21 @@ _SAYS_NO_ANSWER = re.compile(
 )
 _SAYS_NEVER_SENT = re.compile(r"connection refused|(can't|cannot|could not) connect", re.IGNORECASE)
 _STATUS_ATTRIBUTES = ("status_code", "status", "code", "http_status")
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]
+
+
+def error_text(error: BaseException) -> str:
+    """A group's own text only counts its errors, so they are told in its place."""
+    texts = (f"{type(e).__name__}: {e}" if str(e) else type(e).__name__ for e in _leaves(error))
+    causes = list(dict.fromkeys(texts))
+    if left_out := causes[_MAX_CAUSES:]:
+        causes[_MAX_CAUSES:] = [f"and {len(left_out)} more"]
+    return "\n".join(causes)
 
 
 def _is_a(error: BaseException, pattern: re.Pattern[str]) -> bool:

@@ -14,12 +14,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
+from flowengine.bindings.python_errors import error_text
+from flowengine.bindings.python_packages import top_package
 from flowengine.spec.source import Files
 from flowengine.text import suggest
 from flowengine.values import digest
 
 _loaded: dict[Path, tuple[int, ModuleType]] = {}
 _shared_names: set[Path] = set()  # files whose name another folder of tools has too
+_package_folders: set[Path] = set()  # those that hold the package of a tool file
 _importing = threading.RLock()
 
 
@@ -55,7 +58,7 @@ def _search_first(folder: Path) -> None:
     )
     if str(folder) in sys.path:
         return
-    tool_folders = {path.parent for path in _loaded}
+    tool_folders = {path.parent for path in _loaded} | _package_folders
     if tool_folders:
         _unload_name_clashes(folder, tool_folders)
     # After the installed packages, so that a tool file named `email.py` hides nothing.
@@ -97,13 +100,41 @@ def _import_beside(
         with _importing:
             return _import_file(own)
     top = name.partition(".")[0]
-    package = importer and Path(importer).parent / top / "__init__.py"
-    if package in _shared_names and _origin(top) != package:
+    packages = (folder / top / "__init__.py" for folder in Path(importer or "").parents)
+    package = next((found for found in packages if found in _shared_names), None)
+    if package and _origin(top) != package:
         raise ImportError(
             f"another folder of tools has a package `{top}` too; rename one of them, "
             "or import it at the top of the file"
         )
     return builtins.__import__(name, globals, locals, fromlist, level)
+
+
+def _package_name(top: Path) -> str:
+    """The name that imports this folder: its own, unless that gives something else."""
+    _search_first(top.parent)
+    _package_folders.add(top.parent)
+    with suppress(ValueError):
+        spec = importlib.util.find_spec(top.name) if top.name.isidentifier() else None
+        folders = spec.submodule_search_locations if spec else None
+        if top in (Path(folder).resolve() for folder in folders or ()):
+            return top.name
+    name = f"flow_package_{digest(bytes(top))}"
+    if name not in sys.modules:
+        spec = machinery.ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [str(top)]
+        if (init := top / "__init__.py").is_file():
+            _execute(name, init)
+        else:
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+    return name
+
+
+def _name_in_package(path: Path, top: Path) -> str:
+    """The module's dotted name. The packages above it are imported."""
+    package = ".".join([_package_name(top), *path.parent.relative_to(top).parts])
+    importlib.import_module(package)
+    return package if path.stem == "__init__" else f"{package}.{path.stem}"
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -112,11 +143,24 @@ def _import_file(path: Path) -> ModuleType:
         return _loaded[path][1]
     _search_first(path.parent)
     name = path.stem
-    if name == "__main__" or _origin(name) != path:
+    is_known_as_neighbour = name in sys.modules and _origin(name) == path
+    if not is_known_as_neighbour and (top := top_package(path)):
+        name = _name_in_package(path, top)
+    elif name == "__main__" or _origin(name) != path:
         name = f"flow_tool_{digest(bytes(path))}"
-    elif name in sys.modules and path not in _loaded:  # A neighbour imported it: share its state.
-        _loaded[path] = changed, sys.modules[name]
-        return sys.modules[name]
+    if name in sys.modules and _loaded.setdefault(path, (changed, sys.modules[name]))[0] == changed:
+        return sys.modules[name]  # A neighbour imported it: share its state.
+    module = _execute(name, path)
+    package, _, own = name.rpartition(".")
+    if package:
+        vars(sys.modules[package]).setdefault(own, module)
+        if _origin(own) == path:  # A neighbour may also import it by its bare name.
+            sys.modules.setdefault(own, module)
+    return module
+
+
+def _execute(name: str, path: Path) -> ModuleType:
+    changed = path.stat().st_mtime_ns
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -138,7 +182,7 @@ def _import_failure(target: str, error: BaseException) -> Unusable:
     hint = "see the whole error by importing that file in Python"
     if isinstance(error, ModuleNotFoundError):
         hint = f"install `{error.name}` into the environment that `flow` runs in"
-    return Unusable(f"importing `{target}` failed{where}: {type(error).__name__}: {error}", hint)
+    return Unusable(f"importing `{target}` failed{where}: {error_text(error)}", hint)
 
 
 def find_function(reference: str, file: str, files: Files) -> Callable[..., Any]:

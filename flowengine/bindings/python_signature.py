@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import SimpleNamespace
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 import docstring_parser
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
@@ -15,8 +14,11 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from flowengine.bindings.adapt import join_paragraphs
 from flowengine.bindings.base import IDEMPOTENCY_KEY, Definition, bad_arguments
+from flowengine.bindings.python_annotations import Annotations, Unimportable
+from flowengine.bindings.python_callables import VARIADIC, declared, hides_signature
 from flowengine.bindings.python_import import Unusable
 from flowengine.bindings.typed_dicts import backport
+from flowengine.schema_drafts import map_subschemas
 from flowengine.values import Json, encode
 
 _PLAIN_RETURNS = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -38,21 +40,25 @@ class _WithoutTitles(GenerateJsonSchema):
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        documented = function.func if isinstance(function, partial) else function
-        try:
-            signature = _resolved(inspect.signature(function, eval_str=True), documented)
-        except Exception as error:
-            hint = "import every type that its annotations name, outside `if TYPE_CHECKING`"
-            raise Unusable(f"cannot read the function's annotations: {error}", hint) from None
-        docstring = docstring_parser.parse(written := inspect.getdoc(documented) or "")
+        found = declared(function)
+        self._bound, written = found.bound, found.docstring
+        self.is_generator = inspect.isgeneratorfunction(found.function)
+        #: Each is a message and a hint.
+        self.warnings: list[tuple[str, str]] = []
+        if hides_signature(found):
+            message = "the function names no parameter, so a model cannot tell what to pass"
+            hint = "if a decorator hides them, put `@functools.wraps(function)` on its wrapper"
+            self.warnings.append((message, hint))
+        annotations = Annotations(found.function)
+        docstring = docstring_parser.parse(written)
         self.description = (docstring.description or "").strip()
         if docstring.style is docstring_parser.DocstringStyle.GOOGLE:
             # The parser drops whatever follows its first section, such as a warning.
             after = _SECTION.split(f"{written}\n")[1:]
             self.description = join_paragraphs(self.description, *after)
-        declared = signature.parameters.values()
-        self._parameters = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        takes_kwargs = any(p.kind is p.VAR_KEYWORD for p in declared)
+        parameters = found.signature.parameters
+        self._parameters = [p for p in parameters.values() if p.kind not in VARIADIC]
+        takes_kwargs = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         notes = {entry.arg_name: entry.description for entry in docstring.params}
         # Fields are numbered, since a parameter may be named `json`, `schema` or `_id`.
         self._names = {
@@ -60,20 +66,38 @@ class Signature:
             for number, parameter in enumerate(self._parameters)
             if parameter.name != IDEMPOTENCY_KEY
         }
+        typed = {
+            name: self._resolved(parameters[name], annotations) for name in self._names.values()
+        }
         try:
             fields = {
-                field: _field(signature.parameters[name], notes.get(name))
-                for field, name in self._names.items()
+                field: _field(typed[name], notes.get(name)) for field, name in self._names.items()
             }
-            config = ConfigDict(extra="allow" if takes_kwargs else "forbid")
+            config = ConfigDict(extra="allow" if takes_kwargs else "forbid", allow_inf_nan=False)
             self._model = create_model("Arguments", __config__=config, **fields)
-            self.input_schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
+            schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
         except Exception as error:
             cause = str(error).partition(". ")[0]
             hint = "use JSON types, enums, dates, dataclasses or pydantic models"
             raise Unusable(f"a parameter's type has no JSON form: {cause}", hint) from None
+        self.input_schema: Json = _finite(schema)
         self.input_schema.pop("title", None)
-        self.output_schema = _output_schema(signature.return_annotation)
+        self.output_schema = _output_schema(
+            annotations.of_result(found.signature.return_annotation)
+        )
+
+    def _resolved(
+        self, parameter: inspect.Parameter, annotations: Annotations
+    ) -> inspect.Parameter:
+        try:
+            return parameter.replace(annotation=annotations.of_parameter(parameter.annotation))
+        except Unimportable as error:
+            message = f"`{parameter.name}` takes any JSON value, since {error}"
+            self.warnings.append((message, "give it a type that can be imported at run time"))
+            return parameter.replace(annotation=Any)
+        except Exception as error:
+            hint = "import every type that its annotations name"
+            raise Unusable(f"cannot read the function's annotations: {error}", hint) from None
 
     def typed(self, tool: Definition, arguments: Json) -> Json:
         """The arguments as their annotated types. Raises ToolError."""
@@ -85,6 +109,8 @@ class Signature:
             raise bad_arguments(tool, [f"{type(error).__name__}: {error}"]) from None
         named = {name: getattr(parsed, field) for field, name in self._names.items()}
         extra = parsed.model_extra or {}
+        if overridden := sorted(self._bound & extra.keys()):
+            raise bad_arguments(tool, [f"`{name}` is no parameter" for name in overridden])
         return named | {name: value for name, value in extra.items() if name != IDEMPOTENCY_KEY}
 
     def bound(self, typed: Json, key: str) -> Callable[[], Any]:
@@ -102,19 +128,16 @@ def _problem(error: Any) -> str:
     return f"`{where}` is required" if error["type"] == "missing" else f"`{where}`: {error['msg']}"
 
 
-def _resolved(signature: inspect.Signature, function: Any) -> inspect.Signature:
-    """Resolves the types that are quoted inside an annotation, as in `list["Item"]`."""
-    names = getattr(inspect.unwrap(function), "__globals__", {})
-
-    def resolved(annotation: Any) -> Any:
-        holder = SimpleNamespace(__annotations__={"it": annotation})
-        with suppress(NameError, TypeError):  # pydantic reports what it cannot read.
-            return get_type_hints(holder, names, include_extras=True)["it"]
-        return annotation
-
-    declared = signature.parameters.values()
-    parameters = [p.replace(annotation=resolved(p.annotation)) for p in declared]
-    return inspect.Signature(parameters, return_annotation=resolved(signature.return_annotation))
+def _finite(schema: Any, _: object = None) -> Any:
+    """Without the keywords that JSON cannot hold, such as a default or a bound of infinity."""
+    if not isinstance(schema, dict):
+        return schema
+    found = {}
+    for keyword, value in map_subschemas(schema, _finite).items():
+        with suppress(ValueError):
+            encode(value)
+            found[keyword] = value
+    return found
 
 
 def _field(parameter: inspect.Parameter, note: str | None) -> Any:
@@ -136,6 +159,7 @@ def _output_schema(annotation: Any) -> Json:
         return {"type": _PLAIN_RETURNS[annotation]}
     try:
         adapter = TypeAdapter(backport(annotation))
-        return adapter.json_schema(mode="serialization", schema_generator=_WithoutTitles)
+        schema = adapter.json_schema(mode="serialization", schema_generator=_WithoutTitles)
+        return dict(_finite(schema))
     except Exception:  # Any type may be returned; one with no schema is just not checked.
         return {}

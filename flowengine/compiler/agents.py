@@ -7,6 +7,7 @@ from typing import Any
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Agent, Model, ToolUse
 from flowengine.compiler.shapes import TEXT, Shape, shape_of
+from flowengine.compiler.tool_sizes import check_tool_sizes
 from flowengine.compiler.tools import find_tool
 from flowengine.compiler.unit import CompilationUnit
 from flowengine.spec.attachment import read_attachment
@@ -114,6 +115,7 @@ class AgentDraft:
             nodes={**nodes, "": self.node},
         )
         unit.agents.append(agent)
+        check_tool_sizes(agent, problems)
         return agent, shape
 
     def _warn_of_typos(self, unit: CompilationUnit) -> None:

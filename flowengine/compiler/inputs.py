@@ -4,28 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from flowengine.errors import Invalid
+from flowengine.schema_drafts import embedded
 from flowengine.schemas import schema_errors
 from flowengine.text import suggest
 from flowengine.values import Json
 
 
-def _rebased(part: Any, name: str) -> Any:
-    if isinstance(part, list):
-        return [_rebased(child, name) for child in part]
-    if not isinstance(part, dict):
-        return part
-    return {
-        key: f"#/properties/{name}{value[1:]}"
-        if key == "$ref" and isinstance(value, str) and value.startswith("#")
-        else _rebased(value, name)
-        for key, value in part.items()
-    }
-
-
 def inputs_schema(inputs: Mapping[str, Json]) -> Json:
     return {
         "type": "object",
-        "properties": {name: _rebased(schema, name) for name, schema in inputs.items()},
+        "properties": {
+            name: embedded(schema, ("properties", name)) for name, schema in inputs.items()
+        },
         "required": [name for name, schema in inputs.items() if "default" not in schema],
         "additionalProperties": False,
     }

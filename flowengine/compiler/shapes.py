@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from flowengine.schema_drafts import as_draft_2020
 from flowengine.schemas import pointed_at
 from flowengine.text import listed
 from flowengine.values import Json, type_name
@@ -99,6 +100,7 @@ def union(shapes: Iterable[Shape], depth: int = 0) -> Shape:
 
 
 def shape_of(schema: Json) -> Shape:
+    schema = as_draft_2020(schema)
     references: dict[str, Shape] = {}
 
     def follow(reference: str) -> Shape:

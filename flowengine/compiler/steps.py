@@ -169,7 +169,9 @@ def _call(
     use = find_tool(spec.call, node / "call", unit)
     definition = use and callable_definition(use, node / "call", unit)
     takes = without_pinned(definition.input_schema, use.tool.pinned) if use and definition else None
-    arguments = unit.values.arguments(node / "with", names, takes, spec.call)
+    binding = use.tool.binding if use else None
+    times = binding.times if binding else "rfc3339"
+    arguments = unit.values.arguments(node / "with", names, takes, spec.call, times=times)
     if use is None:
         return None, ANY
     return plan.Call(use, arguments), _output_shape(use.tool, definition)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from flowengine import bindings
+from flowengine.bindings.adapt import with_aliases
 from flowengine.bindings.base import IDEMPOTENCY_KEY, Binding, Definition
 from flowengine.compiler import shapes
 from flowengine.compiler.identity import identity_of
@@ -12,6 +13,7 @@ from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Condition, Tool, ToolUse
 from flowengine.compiler.unit import CompilationUnit
+from flowengine.schema_drafts import as_draft_2020
 from flowengine.spec.credentials import redacted_value
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse_by_kind
@@ -42,7 +44,7 @@ class _BindContext:
         return self.unit.values.tree(value, node, self.with_args(args))[0]
 
     def schema(self, schema: Json, node: YamlNode) -> Json:
-        return self.unit.values.schema(schema, node)
+        return as_draft_2020(self.unit.values.schema(schema, node))
 
 
 def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | None:
@@ -71,10 +73,12 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
     if definitions and kind not in _MANY_TOOLS:
         if spec.description:
             definitions = [replace(found, description=spec.description) for found in definitions]
+        definitions = [with_aliases(found) for found in definitions]
         _check_description(kind, definitions[0], node, unit)
         schema = definitions[0].input_schema
     # A workflow's inputs reach its prompts and the trace.
     pin_names = replace(names, secrets=None) if workflow else names
+    times = binding.times if binding else "rfc3339"
     return Tool(
         id=name if unit.is_root else f"{unit.file}#{name}",
         name=name,
@@ -85,7 +89,9 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
         binding=binding,
         workflow=workflow,
         definitions=definitions,
-        pinned=unit.values.arguments(node / "with", pin_names, schema, name, complete=False),
+        pinned=unit.values.arguments(
+            node / "with", pin_names, schema, name, complete=False, times=times
+        ),
         approval=_approval(spec, context, schema),
     )
 

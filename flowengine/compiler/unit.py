@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from flowengine.compiler.plan import Agent, Limit, Limits, Model, Tool, Workflow
+from flowengine.compiler.schema_files import SchemaFiles
 from flowengine.compiler.values import Values
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
@@ -34,6 +35,10 @@ class CompilationUnit:
     tools: dict[str, Tool | None] = field(default_factory=dict)  # None: invalid, and reported
     named_agents: dict[str, tuple[AgentSpec, YamlNode] | None] = field(default_factory=dict)
     used_agents: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        # The path of a schema's file is relative to this one.
+        self.values = Values(self.problems, SchemaFiles(self.files, self.problems, (self.file,)))
 
     def read(self, node: YamlNode) -> Source | None:
         """Read the file whose path `node` holds."""

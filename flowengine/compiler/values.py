@@ -7,8 +7,9 @@ from typing import Any
 from flowengine.compiler import shapes
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Condition
+from flowengine.compiler.schema_files import SchemaFiles
 from flowengine.compiler.shapes import TEXT, Shape
-from flowengine.schemas import invalid_keyword, schema_errors
+from flowengine.schemas import TimeSpelling, invalid_keyword, schema_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
 from flowengine.templates import Template, templates_in
@@ -45,8 +46,8 @@ _TYPE_FOR = {
 
 
 class Values:
-    def __init__(self, problems: Diagnostics) -> None:
-        self.problems = problems
+    def __init__(self, problems: Diagnostics, schema_files: SchemaFiles | None = None) -> None:
+        self.problems, self._schema_files = problems, schema_files
 
     def check(self, template: Template, names: Names) -> tuple[Shape, frozenset[str]]:
         if template.is_literal:
@@ -104,13 +105,28 @@ class Values:
             self.problems.error(node.place, "this must be a JSON Schema", f"write `{example}`")
             return {}
         errors = self.problems.errors
+        self._check_schema(node)
+        if self._schema_files and self.problems.errors == errors:
+            schema = self._schema_files.loaded(node, self._check_file)
+        if self.problems.errors == errors:
+            self._check_validity(schema, node)
+        return schema if self.problems.errors == errors else {}
+
+    def _check_file(self, node: YamlNode) -> None:
+        errors = self.problems.errors
+        self._check_schema(node)
+        if self.problems.errors == errors:
+            self._check_validity(node.value, node)
+
+    def _check_schema(self, node: YamlNode) -> None:
         for part in _subschemas(node):
             self._check_keywords(part)
-        if self.problems.errors == errors and (problem := invalid_keyword(schema)):
+
+    def _check_validity(self, schema: Json, node: YamlNode) -> None:
+        if problem := invalid_keyword(schema):
             message = f"this is not a valid JSON Schema: {problem.message}"
             hint = "a `$ref` must point inside this schema" if "$ref" in as_text(schema) else None
             self.problems.error(node.down(problem.path).place, message, hint)
-        return schema if self.problems.errors == errors else {}
 
     def _check_keywords(self, node: YamlNode) -> None:
         # JSON Schema ignores what it does not know, so `{name: string}` would allow anything.
@@ -131,12 +147,18 @@ class Values:
             elif key == "required" and isinstance(value, bool):
                 hint = "an input is required unless it has a `default`; an object lists its own"
                 self.problems.error(here.key, "`required` must be a list of names", hint)
-            elif key not in _KEYWORDS and (close := nearest(key, _KEYWORDS, cutoff=0.8)):
+            elif key not in (*_KEYWORDS, "file") and (close := nearest(key, _KEYWORDS, cutoff=0.8)):
                 message = f"JSON Schema has no keyword `{key}`, so it would be ignored"
                 self.problems.error(here.key, message, f"did you mean `{close}`?")
 
     def arguments(
-        self, node: YamlNode, names: Names, schema: Json | None, owner: str, complete: bool = True
+        self,
+        node: YamlNode,
+        names: Names,
+        schema: Json | None,
+        owner: str,
+        complete: bool = True,
+        times: TimeSpelling = "rfc3339",
     ) -> Json:
         """A `with` mapping, checked against the schema of what takes it, if that is known."""
         tree, given = self.tree(node.value if isinstance(node.value, dict) else {}, node, names)
@@ -152,7 +174,7 @@ class Values:
             elif found := shapes.mismatch(given.fields[key], wanted.fields.get(key, shapes.ANY)):
                 self.problems.error(place, f"`{key}` does not fit `{owner}`: {found}")
             elif not any(templates_in(tree[key])):
-                for mismatch in schema_errors({key: tree[key]}, schema):
+                for mismatch in schema_errors({key: tree[key]}, schema, times):
                     if mismatch.path:
                         message = f"`{key}` does not fit `{owner}`: {mismatch.message}"
                         self.problems.error(node.down(mismatch.path).place, message)

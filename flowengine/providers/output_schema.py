@@ -7,8 +7,9 @@ import json
 import re
 from typing import Any
 
+from flowengine.schema_drafts import as_draft_2020
 from flowengine.schemas import pointed_at
-from flowengine.values import Json, type_name
+from flowengine.values import Json, int_if_whole, type_name
 
 _FORMATS = {
     "date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid",
@@ -59,7 +60,7 @@ class _Reducer:
         if described:
             rules = f"Must also satisfy: {json.dumps(described, ensure_ascii=False)}"
             kept["description"] = f"{kept.get('description', '')} {rules}".strip()
-        return kept
+        return _one_type_per_enum(kept)
 
     def _close(self, kept: Json, schema: Json) -> None:
         if "type" not in kept and "anyOf" not in kept:
@@ -82,6 +83,22 @@ class _Reducer:
             self.optional += len(named - required)
 
 
+def _one_type_per_enum(schema: Json) -> Json:
+    """Claude refuses an `enum` beside a list of types, as a nullable one has."""
+    if not isinstance(kinds := schema.get("type"), list) or not schema.keys() & {"enum", "const"}:
+        return schema
+    choices = [schema["const"]] if "const" in schema else schema["enum"]
+    options: list[Json] = []
+    for kind in kinds:
+        names = ("number", "integer") if kind == "number" else (kind,)
+        if own := [choice for choice in choices if type_name(int_if_whole(choice)) in names]:
+            options.append({"type": kind} if kind == "null" else {"type": kind, "enum": own})
+    if not options:
+        raise _Unenforceable
+    notes = {key: schema[key] for key in ("description", "title", "default") if key in schema}
+    return notes | ({"anyOf": options} if options[1:] else options[0])
+
+
 def _is_enforced(name: str, value: Any, by_grammar: bool) -> bool:
     if by_grammar and name in _BOUNDS:
         return isinstance(value, int) and abs(value) <= _MAX_BOUND
@@ -100,6 +117,7 @@ def enforceable(schema: Json, *, by_grammar: bool = False) -> Json | None:
 
     `by_grammar`: for llama.cpp, which can enforce sizes and ranges, but few patterns.
     """
+    schema = as_draft_2020(schema)
     reducer = _Reducer(schema, by_grammar)
     try:
         reduced = reducer.reduce(schema, ())

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
+from flowengine.bindings.base import Definition
 from flowengine.compiler.given_inputs import read_inputs
 from flowengine.compiler.plan import Agent, Call, Graph, Group, Plan, Tool, ToolUse, Workflow
+from flowengine.compiler.tool_sizes import check_tool_sizes
 from flowengine.errors import Invalid
 from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.gate import Gate
@@ -132,6 +134,7 @@ async def check_servers(
 ) -> list[tuple[str, int]]:
     """Reach each MCP server, and find the tools that steps name. Gives how many each one has."""
     reached = []
+    listed: dict[Tool, list[Definition]] = {}
     for workflow in plan.workflows:
         given = read_inputs(workflow.inputs, pairs, None) if workflow is plan.root else {}
         toolbox = Toolbox(plan, workflow, given, connections)
@@ -146,8 +149,12 @@ async def check_servers(
                 problems.error(tool.node.key, str(error))
                 continue
             reached.append((tool.name, len(offered)))
+            listed[tool] = [found.definition for found in offered.values()]
             for use, place in _uses(workflow.graph):
                 if use.tool is tool and use.only and use.only not in offered:
                     hint = suggest(use.only, offered, "tools")
                     problems.error(place, f"unknown tool `{use.only}`", hint)
+    for agent in plan.agents:
+        if any(use.tool in listed for use in agent.tools):
+            check_tool_sizes(agent, problems, listed)
     return reached

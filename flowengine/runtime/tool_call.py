@@ -6,7 +6,7 @@ from typing import NamedTuple
 from flowengine.bindings.base import Definition, ToolResult
 from flowengine.compiler.plan import Tool
 from flowengine.runtime.budget.limit_scope import LimitScope
-from flowengine.schemas import without_pinned
+from flowengine.schemas import with_renamed, without_pinned
 from flowengine.spec.source import Place
 from flowengine.values import Json
 
@@ -19,6 +19,8 @@ class Offered(NamedTuple):
         """Exactly as the model sees it."""
         found = self.definition
         schema = without_pinned(found.input_schema, self.tool.pinned)
+        aliases = found.details.get("aliases", {})
+        schema = with_renamed(schema, {real: alias for alias, real in aliases.items()})
         own = {"name": found.name, "description": found.description, "input_schema": schema}
         return found.server or own
 

@@ -55,7 +55,7 @@ class PythonTool(ToolSpec):
 
 class CommandTool(ToolSpec):
     command: Argv = key("The program and its arguments. There is no shell.", ...)
-    input_schema: Json | None = key("A JSON Schema for `args`.")
+    input_schema: Json | None = key("A JSON Schema for `args`, or `{file: PATH}`.")
     stdin: str | None = key("Text for the program's standard input.")
     env: dict[str, str] = key("Variables on top of a minimal environment.", {})
     cwd: str | None = key("Where it runs; by default in the caller's directory.")
@@ -71,7 +71,7 @@ class HttpRequest(Model):
 
 class HttpTool(ToolSpec):
     http: HttpRequest = key("An HTTP request.", ...)
-    input_schema: Json | None = key("A JSON Schema for `args`.")
+    input_schema: Json | None = key("A JSON Schema for `args`, or `{file: PATH}`.")
 
 
 class McpServer(Model):

@@ -33,7 +33,7 @@ class AgentKeys(Model):
     system: Prompt = key("The system prompt: a template, or `{file: PATH}`.")
     model: str | None = key("`claude-…`, `local`, `openai/…`, `ollama/…` or `PROVIDER/MODEL`.")
     max_tokens: Count = key("Maximum tokens of one reply.", 8192)
-    output: Json | None = key("A JSON Schema for the answer. Without it the output is text.")
+    output: Json | None = key("The answer's JSON Schema, or `{file: PATH}`. By default it is text.")
     attach: Names = key("Paths of images, PDFs and text files to send with the prompt.", [])
     cache: bool = key("Prompt caching.", True)
     betas: Names = key("Names for the `anthropic-beta` header.", [])

@@ -6,13 +6,15 @@ of its keys are checks such as `contains`.
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from flowengine.compiler.schema_files import SchemaFiles
 from flowengine.compiler.shapes import ANY, Shape
 from flowengine.schemas import invalid_keyword, schema_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
-from flowengine.spec.source import Place
+from flowengine.spec.source import Files, Place
 from flowengine.testing.failures import shown
 from flowengine.testing.spec import items, written
 from flowengine.text import counted, listed, nearest, suggest
@@ -47,10 +49,15 @@ def check_pattern(pattern: YamlNode, shape: Shape, problems: Diagnostics) -> Non
             problems.error(node.key, message, "put it under the field that it is for")
 
 
+def _schema(node: YamlNode, problems: Diagnostics) -> Any:
+    return SchemaFiles(Files(Path.cwd()), problems, (node.place.source.name,)).loaded(node)
+
+
 def _validate_check(name: str, node: YamlNode, shape: Shape, problems: Diagnostics) -> None:
     if name == "schema":
         is_mapping = isinstance(node.value, dict)
-        if problem := invalid_keyword(node.value) if is_mapping else "it is not a mapping":
+        schema = _schema(node, problems)
+        if problem := invalid_keyword(schema) if is_mapping else "it is not a mapping":
             problems.error(node.place, f"invalid JSON Schema: {problem}")
     elif name != "equals" and not items(node):
         problems.error(node.key, f"`{name}` is empty, so it checks nothing", "give it some text")
@@ -110,7 +117,10 @@ def _failed_check(check: str, node: YamlNode, value: Any, name: str) -> Iterator
         if not _equals(node, value):
             yield node.place, f"`{name}` is {shown(value, 200)}, not {shown(node.value, 200)}"
     elif check == "schema":
-        for mismatch in schema_errors(value, node.value):
+        problems = Diagnostics()
+        schema = _schema(node, problems)
+        yield from ((found.place, found.message) for found in problems.sorted())
+        for mismatch in schema_errors(value, schema):
             yield node.place, f"`{name}` does not match the schema: {mismatch}"
     else:
         for part in items(node):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from flowengine.bindings import base
 from flowengine.bindings.base import ResultLost, ToolContext, ToolError, ToolResult, bad_arguments
+from flowengine.bindings.coercion import as_meant
 from flowengine.compiler.inputs import input_errors, with_defaults
 from flowengine.compiler.plan import Tool
 from flowengine.providers.base import MALFORMED
@@ -55,7 +56,7 @@ class ToolCalls:
             hint = suggest(call.name, call.tools, "tools")
             return self._refuse(record, "rejected", f"There is no tool `{call.name}`: {hint}.")
         tool, entry, started = call.offered.tool, session.state[call.at], record.started
-        earlier, arguments = entry.unfinished_tool, record.real_arguments()
+        earlier, arguments = entry.unfinished_tool, _meant(call.offered, record.real_arguments())
         if earlier and not started.idempotent:
             if entry.doubt_decided is None:
                 raise waiting([self._people.ask_about_doubt(earlier)])
@@ -84,7 +85,7 @@ class ToolCalls:
             return admitted
         if is_reused and (result := await self._reuse(admitted)):
             return result
-        about: Json = {"tool": call.name, "arguments": started.arguments}
+        about: Json = {"tool": call.name, "arguments": _meant(call.offered, started.arguments)}
         asked = Waiting(at=call.at, kind="approval", digest=started.digest, **about)
         if entry.waiting and record.is_same(entry.waiting.digest):
             asked.digest = entry.waiting.digest
@@ -146,7 +147,9 @@ class ToolCalls:
         record, (tool, definition), arguments, context = admitted
         timer = asyncio.timeout(context.timeout)
         try:
-            if stubbed := self._session.mode.stubs.result(tool, record.started):
+            meant = _meant(admitted.offered, record.started.arguments)
+            shown = replace(record.started, arguments=meant)
+            if stubbed := self._session.mode.stubs.result(tool, shown):
                 return "ok", stubbed
             if tool.workflow:
                 inputs = with_defaults(tool.workflow.inputs, arguments)
@@ -195,6 +198,11 @@ class ToolCalls:
         return session.record(finished)
 
 
+def _meant(offered: Offered, arguments: Json) -> Json:
+    """What a condition, a person and the tool get. A call's digest covers what was sent."""
+    return as_meant(offered.definition, arguments, offered.tool.pinned)
+
+
 def _accept(offered: Offered, arguments: Json) -> Json:
     tool, definition = offered
     if MALFORMED in arguments:
@@ -211,6 +219,7 @@ def _accept(offered: Offered, arguments: Json) -> Json:
 def _mean_the_same(offered: Offered, first: Json, second: Json) -> bool:
     """A default may be left out in one, and a number be spelled another way."""
     try:
+        first, second = _meant(offered, first), _meant(offered, second)
         return first == second or _accept(offered, first) == _accept(offered, second)
     except ToolError:
         return False
