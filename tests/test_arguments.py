@@ -83,7 +83,7 @@ def test_a_condition_a_person_and_the_tool_see_one_meaning(flow):
     run = flow.run(agent(echo("t", SCHEMA, approval)), exit=None)
     assert [asked["arguments"] for asked in flow.events(run, "waiting")] == [{"tags": [1, 2]}]
     flow("resume", run["run"], "--approve")
-    assert json.loads(last_results(flow.api)[1].text) == {"tags": [1, 2], "limit": 10}
+    assert json.loads(last_results(flow.api)[1].text) == {"tags": [1, 2], "limit": 10, "until": 5}
     flow("replay", run["run"])
 
 

@@ -73,6 +73,8 @@ def test_decorators_methods_and_generators(flow):
         def memoized(n: int): return n
         @giving_one
         def injected(one: object, n: int): return one * n
+        @functools.singledispatch
+        def single(n: int): return n
         class Till:
             async def __call__(self, n: "int"): return n
             @passing
@@ -85,6 +87,7 @@ def test_decorators_methods_and_generators(flow):
         method, of_class, static = till.add, Till.of, Till.same
     """
     plain = ["awaited", "cached", "memoized", "injected", "till", "method", "of_class", "static"]
+    plain.append("single")
     found = called(flow, source, *(use(name, n=2) for name in [*plain, "streamed", "yielded"]))
     assert [result.text for result in found] == ["2"] * len(plain) + ["[2]"] * 2
     for tool in offered(flow).values():
@@ -184,7 +187,7 @@ def test_bytes(flow):
     found = called(flow, source, *map(use, ("text", "latin", "binary", "inside")))
     text, latin, binary, inside = (result.text for result in found)
     assert text == "café" and latin.endswith(" au lait") and "3 bytes" in binary
-    assert json.loads(inside) == {"name": "a", "data": "//79"}
+    assert json.loads(inside) == {"name": "a", "data": "__79"}
 
 
 def test_pandas_and_numpy_values_keep_labels_and_gaps(flow):
@@ -202,6 +205,7 @@ def test_pandas_and_numpy_values_keep_labels_and_gaps(flow):
                 "column": sales["day"],
                 "gaps": [gaps, gaps.to_dict("records")],
                 "dated": pd.Series([1], index=pd.to_datetime(["2031-02-03"])),
+                "unlabelled": pd.Series([1], index=[pd.NA]),
                 "numpy": {np.int64(1): np.array([0.1, np.nan], dtype="float32")},
                 "when": np.array(["2031-02-03", "NaT"], dtype="datetime64[ns]"),
             }
@@ -214,6 +218,7 @@ def test_pandas_and_numpy_values_keep_labels_and_gaps(flow):
         "column": [1, 2, 1],
         "gaps": [[{"x": None, "at": None, "n": None}]] * 2,
         "dated": {"2031-02-03T00:00:00": 1},
+        "unlabelled": {"null": 1},
         "numpy": {"1": [0.1, None]},
         "when": ["2031-02-03T00:00:00", None],
     }

@@ -123,11 +123,12 @@ def written_definition(schema: Json | None, context: BindContext, output: Json) 
     """The definition for a binding that takes an `input_schema` from the workflow file."""
     node = context.node / "input_schema"
     checked = context.schema(schema, node) if schema else {}
-    if checked.get("type", "object") != "object":
+    written = schema if schema and "file" not in schema else checked
+    if written.get("type", "object") != "object":
         hint = "write `{type: object, properties: {NAME: {type: string}}}`"
         context.problems.error((node / "type").place, "a tool's arguments must be an object", hint)
         checked = {}
-    elif checked and not ({"type", "properties"} & checked.keys() or has_alternatives(checked)):
+    elif written and not ({"type", "properties"} & written.keys() or has_alternatives(written)):
         hint = "put the arguments under `properties`, beside `type: object`"
         message = "`input_schema` must be the JSON Schema of an object"
         context.problems.error(node.place, message, hint)

@@ -81,12 +81,15 @@ def _through_wrapper(wrapper: Any, inner: Declared) -> Declared:
     with suppress(TypeError, ValueError):  # as for `lru_cache`, which is written in C
         own = list(inspect.signature(wrapper, follow_wrapped=False).parameters.values())
     kinds = {parameter.kind for parameter in own}
+    if hasattr(wrapper, "dispatch"):  # `singledispatch` looks at the first positional argument.
+        kinds = {Parameter.VAR_POSITIONAL}
     if Parameter.VAR_KEYWORD in kinds or not (own or inspect.isfunction(wrapper)):
         return inner
     known = inner.signature.parameters
     if Parameter.VAR_POSITIONAL in kinds:
         passed = [p for p in known.values() if p.kind <= Parameter.POSITIONAL_OR_KEYWORD]
         own = [p.replace(kind=Parameter.POSITIONAL_ONLY) for p in passed]
+        own += [p for p in known.values() if p.kind is Parameter.KEYWORD_ONLY]
     else:
         own = [p for p in own if p.name not in inner.bound]
     return inner._replace(signature=inner.signature.replace(parameters=own))

@@ -27,7 +27,8 @@ def without_arrays(value: Any) -> Any:
 
 def _has_labels(index: Any) -> bool:
     """False for the numbers that pandas gives to rows that have none."""
-    return index.names != [None] or list(index) != list(range(len(index)))
+    is_numbered = index.names == [None] and index.dtype.kind == "i" and not index.hasnans
+    return not (is_numbered and list(index) == list(range(len(index))))
 
 
 def _column_name(label: Any) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from base64 import b64encode
+from base64 import urlsafe_b64encode
 from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
@@ -24,7 +24,7 @@ def _text(data: bytes) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError:
-        return b64encode(data).decode()
+        return urlsafe_b64encode(data).decode()
 
 
 def _plain(value: Any) -> Any:
@@ -50,7 +50,8 @@ def _plain(value: Any) -> Any:
 def _key(key: Any) -> Any:
     if isinstance(key, tuple):
         return tuple(map(_key, key))
-    return _text(key) if isinstance(key, bytes) else without_arrays(key)
+    key = _text(key) if isinstance(key, bytes) else without_arrays(key)
+    return "null" if key is None or (isinstance(key, float) and math.isnan(key)) else key
 
 
 def _fallback(value: Any) -> Any:
