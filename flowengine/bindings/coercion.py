@@ -3,7 +3,6 @@
 Models send a list or a number as JSON text, and null for what they mean to leave out.
 """
 
-import json
 from collections.abc import Collection
 from typing import Any
 
@@ -82,7 +81,7 @@ def _is_optional(name: str, schemas: list[Json]) -> bool:
 
 def _from_text(text: str, kinds: frozenset[str]) -> Any:
     try:
-        value = decode(encode(json.loads(text, strict=False)))
+        value = decode(text, strict=False)
     except ValueError:
         return text
     return value if value is None or _kind(type_name(value)) in kinds else text

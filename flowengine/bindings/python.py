@@ -23,6 +23,7 @@ from flowengine.bindings.python_errors import error_text, is_outcome_unknown
 from flowengine.bindings.python_import import Unusable, find_function
 from flowengine.bindings.python_signature import Signature
 from flowengine.bindings.python_values import jsonable, with_numbers
+from flowengine.images import media_type_of
 from flowengine.spec.tools import PythonTool
 from flowengine.threads import apart, in_thread
 from flowengine.values import Json
@@ -38,8 +39,8 @@ def _failure(error: BaseException) -> ToolError:
 
 
 def _from_bytes(data: bytes) -> ToolResult:
-    if re.search(rb"^%PDF-|[\x00-\x06]", data):  # No text holds these control characters.
-        return ToolResult(*media(data, "application/pdf" if data.startswith(b"%PDF-") else ""))
+    if media_type_of(data) or re.search(rb"[\x00-\x06]", data):  # No text holds these.
+        return ToolResult(*media(data, ""))
     return ToolResult(data.decode(errors="replace"))
 
 
