@@ -47,3 +47,7 @@ def variable(name: str) -> str:
 def otlp_setting(name: str) -> str:
     """The setting for traces, or else that for all signals."""
     return variable(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or variable(f"OTEL_EXPORTER_OTLP_{name}")
+
+
+#: The files that --env-file has read. No tool of a workspace may see them.
+env_files: set[Path] = set()

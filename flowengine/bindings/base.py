@@ -29,6 +29,11 @@ class Definition:
     details: Json = field(default_factory=dict)  # for the binding itself, such as the real name
     server: Json | None = None  # the whole definition of a tool that the provider runs
 
+    only_reads: bool = False  # so it is idempotent, whatever the file says
+    changes_files: bool = False  # so its calls keep their order, and a fork cannot bring it back
+    #: A format string over the fields of its output, if a model gets that and no JSON.
+    as_text: str | None = None
+
     @property
     def checked_schema(self) -> Json:
         """What arguments must fit. It may say more than an API takes in `input_schema`."""
@@ -99,6 +104,12 @@ class Binding(ABC):
     cwd: Template | None = None
     #: What `format` admits for a time among its arguments.
     times: ClassVar[TimeSpelling] = "iso8601"
+
+    async def prepare(self, context: ToolContext) -> None:  # noqa: B027
+        """Raise ToolError now, before anything is paid for, if no call could work.
+
+        In a sub-workflow, `inputs` is not known yet, and a template that reads it raises.
+        """
 
     async def connect(self, context: ToolContext) -> list[Definition]:
         """The tools, in a stable order. Raises ToolError. It may be called more than once."""

@@ -41,7 +41,7 @@ def with_connections(work: Callable[[Connections], Awaitable[T]]) -> T:
 
 def _entry(offered: Offered) -> str:
     seen, tool = offered.as_seen(), offered.tool
-    traits = {tool.kind: True, "idempotent": tool.spec.idempotent, "approval": tool.approval}
+    traits = {tool.kind: True, "idempotent": offered.is_idempotent, "approval": tool.approval}
     notes = [name for name, applies in traits.items() if applies]
     lines = [seen.get("description", "")]
     schema = seen.get("input_schema", seen)

@@ -84,11 +84,6 @@ class Tool:
     pinned: Json
     approval: Condition
 
-    @property
-    def is_concurrent(self) -> bool:
-        """Whether a call may run in parallel with others of its turn."""
-        return self.spec.idempotent or self.spec.concurrent or self.workflow is not None
-
 
 class ToolUse(NamedTuple):
     tool: Tool

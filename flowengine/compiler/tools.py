@@ -23,7 +23,7 @@ from flowengine.text import listed, suggest
 from flowengine.values import Json
 
 _SHORT_DESCRIPTION = 15
-_MANY_TOOLS = ("mcp", "openapi")
+_MANY_TOOLS = ("mcp", "openapi", "workspace")
 
 
 class _BindContext:

@@ -1,19 +1,38 @@
 """A tool call as an agent or a step asks for it."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flowengine.bindings.base import Definition, ToolResult
 from flowengine.compiler.plan import Tool
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.schemas import with_renamed, without_pinned
 from flowengine.spec.source import Place
+from flowengine.trace.requests import excerpt
 from flowengine.values import Json
 
 
 class Offered(NamedTuple):
     tool: Tool
     definition: Definition
+
+    @property
+    def is_idempotent(self) -> bool:
+        return self.tool.spec.idempotent or self.definition.only_reads
+
+    @property
+    def is_concurrent(self) -> bool:
+        """Whether a call may run in parallel with others of its turn."""
+        is_harmless = self.is_idempotent and not self.definition.changes_files
+        return is_harmless or self.tool.spec.concurrent or self.tool.workflow is not None
+
+    def excerpt(self, output: Any) -> str | None:
+        """What a model gets of a result, unless that is all of it as it is."""
+        if self.definition.as_text and isinstance(output, dict):
+            text = self.definition.as_text.format_map(defaultdict(str, output))
+            return excerpt(text, self.tool.spec.max_result) or text
+        return excerpt(output, self.tool.spec.max_result)
 
     def as_seen(self) -> Json:
         """Exactly as the model sees it."""

@@ -31,6 +31,7 @@ _CONDITIONAL = {
 _APPROVAL_SCHEMA = WithJsonSchema({"anyOf": [{"const": "required"}, _CONDITIONAL]})
 OptionalApproval = Annotated[Approval | None, BeforeValidator(_approval), _APPROVAL_SCHEMA]
 Argv = Annotated[list[str], Field(min_length=1)]
+ExitCode = Annotated[int, Field(ge=0, le=255)]
 Method = Annotated[
     Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"],
     BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value),
@@ -59,6 +60,9 @@ class CommandTool(ToolSpec):
     stdin: str | None = key("Text for the program's standard input.")
     env: dict[str, str] = key("Variables on top of a minimal environment.", {})
     cwd: str | None = key("Where it runs; by default in the caller's directory.")
+    ok_exit_codes: list[ExitCode] = key(
+        "Statuses besides 0 with which it may end, such as [1].", []
+    )
 
 
 class HttpRequest(Model):
@@ -108,6 +112,40 @@ class ServerTool(ToolSpec):
     server: Json = key("A tool that the provider runs, such as `{type: web_search_20260318}`.", ...)
 
 
+class Workspace(Model):
+    path: str = key("The folder. No tool reaches outside it.", ...)
+    write: bool = key("Offer `write` and `edit`, and let the shell change the folder.", False)
+    shell: bool = key("Offer `shell`, which runs a command in the sandbox.", False)
+    sandbox: Literal["bubblewrap", "none"] | Argv = key(
+        "What confines the shell: `bubblewrap`, arguments to put in front, or `none`.", "bubblewrap"
+    )
+    network: bool = key("Let the shell reach the network.", False)
+    mounts: Names = key("Further paths that the shell may read, such as a virtualenv.", [])
+    env: dict[str, str] = key("The shell's variables, on top of a minimal environment.", {})
+    only: Names | None = key("The same as `only` beside `workspace`.")
+
+
+class WorkspaceTool(ToolSpec):
+    workspace: Workspace = key("A folder. Its tools are named `BINDING__read` and so on.", ...)
+    only: Names | None = key("The tools to offer, such as `[read, search]`; by default all.")
+
+
+class Fetch(Model):
+    hosts: Names = key("The hosts that may be read, such as `*.python.org`.", ...)
+
+
+class FetchTool(ToolSpec):
+    fetch: Fetch = key("Reads web pages, with GET alone.", ...)
+
+
+class SkillsTool(ToolSpec):
+    skills: str = key("The path of a folder of Agent Skills, which the model loads on demand.", ...)
+
+
+class AgentTool(ToolSpec):
+    agent: str = key("An entry of `agents`. It takes a `task`, in a conversation of its own.", ...)
+
+
 #: The key that gives a binding its kind. `flowengine.bindings` has a module of each name.
 TOOL_KINDS: dict[str, type[ToolSpec]] = {
     "python": PythonTool,
@@ -117,4 +155,8 @@ TOOL_KINDS: dict[str, type[ToolSpec]] = {
     "openapi": OpenApiTool,
     "workflow": WorkflowTool,
     "server": ServerTool,
+    "workspace": WorkspaceTool,
+    "fetch": FetchTool,
+    "skills": SkillsTool,
+    "agent": AgentTool,
 }

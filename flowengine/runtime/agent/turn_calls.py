@@ -16,7 +16,7 @@ def _groups(calls: Sequence[ToolCall]) -> list[list[ToolCall]]:
     groups: list[list[ToolCall]] = []
     previous_overlaps = False
     for call in calls:
-        overlaps = call.offered is None or call.offered.tool.is_concurrent
+        overlaps = call.offered is None or call.offered.is_concurrent
         if not (overlaps and previous_overlaps):
             groups.append([])
         groups[-1].append(call)

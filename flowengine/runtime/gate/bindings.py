@@ -36,6 +36,21 @@ class Bindings:
             is_remote = tool.definitions is None and mode.stubs.definitions(tool) is None
             if tool.binding and is_remote and is_new and mode.live_models:
                 await self._connect(tool, session.started.inputs, "")
+        if mode.calls_models:  # Else stubs may stand for them.
+            for tool in session.plan.used_tools:
+                await self._prepare(tool)
+
+    async def _prepare(self, tool: Tool) -> None:
+        is_root = tool in self._session.plan.root.tools.values()
+        try:
+            if tool.binding:
+                await tool.binding.prepare(
+                    self.context(tool, self._session.started.inputs if is_root else {})
+                )
+        except (ToolError, RenderError) as error:
+            if is_root or isinstance(error, ToolError):
+                message = self._session.environment.scrub.text(f"cannot use `{tool.name}`: {error}")
+                raise failure(message, "", tool.node.key, external=True) from None
 
     async def offered(self, caller: Caller, uses: Sequence[ToolUse]) -> dict[str, Offered]:
         found: dict[str, Offered] = {}

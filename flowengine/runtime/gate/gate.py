@@ -30,7 +30,6 @@ from flowengine.spec.source import Place
 from flowengine.trace import events as e
 from flowengine.trace.journal import Journal
 from flowengine.trace.otel import otel_observers
-from flowengine.trace.requests import excerpt
 from flowengine.trace.state import RunState
 from flowengine.values import Json, digest, encode
 
@@ -162,7 +161,7 @@ class Gate:
         if blocks and not (earlier and earlier.reply.format == 1):  # That one sent them all.
             sent = replace(sent, blocks=blocks)
         if call.offered and self._state.was_changed:
-            sent = replace(sent, excerpt=excerpt(result.output, call.offered.tool.spec.max_result))
+            sent = replace(sent, excerpt=call.offered.excerpt(result.output))
         return result if sent == result or self._state[turn].turn else self._session.record(sent)
 
     def step_error(self, step: str, result: e.ToolFinished, derived: str) -> str:

@@ -12,7 +12,6 @@ from flowengine.runtime.tool_call import Caller, ToolCall
 from flowengine.spec.credentials import redacted_value
 from flowengine.templates import render_tree
 from flowengine.trace.events import ToolFinished, ToolStarted, is_within
-from flowengine.trace.requests import excerpt
 from flowengine.trace.state import Entry
 from flowengine.values import Json, digest
 
@@ -22,7 +21,8 @@ class CallRecord:
         self, session: Session, bindings: Bindings, caller: Caller, call: ToolCall
     ) -> None:
         self._session, self._bindings, self.caller, self.call = session, bindings, caller, call
-        self.tool = tool = call.offered.tool if call.offered else None
+        offered = call.offered
+        self.tool = tool = offered.tool if offered else None
         shown = call.arguments  # The trace and a person see no secret.
         if tool and tool.pinned:
             pins = redacted_value(tool.pinned, (*tool.node.path, "with"))
@@ -35,7 +35,8 @@ class CallRecord:
             arguments=shown,
             digest=request,
             key=digest(session.started.run.encode(), call.at.encode(), request.encode()),
-            idempotent=tool is not None and (tool.spec.idempotent or tool.workflow is not None),
+            idempotent=offered is not None
+            and (offered.is_idempotent or bool(offered.tool.workflow)),
         )
 
     def _placeholders(self) -> Json:
@@ -105,8 +106,8 @@ class CallRecord:
             if entry.tool_finished:
                 source.pass_over(call.at)
                 result = replace(entry.tool_finished, **as_ours)
-                if self.tool and source.edited:
-                    result.excerpt = excerpt(result.output, self.tool.spec.max_result)
+                if call.offered and source.edited:
+                    result.excerpt = call.offered.excerpt(result.output)
                 return session.record(result)
         elif earlier and not mode.live_tools:
             before, now = entry.tool_started or earlier, self.started

@@ -21,7 +21,6 @@ from flowengine.runtime.tool_call import Caller, Offered, ToolCall
 from flowengine.templates import RenderError, holds
 from flowengine.text import one_line, suggest
 from flowengine.trace.events import Outcome, ToolFinished, Waiting
-from flowengine.trace.requests import excerpt
 from flowengine.values import Json, as_text
 
 MAX_RESULT_CHARACTERS = 100_000_000
@@ -112,7 +111,7 @@ class ToolCalls:
 
     def _repeats_unknown(self, record: CallRecord, offered: Offered) -> bool:
         """Whether the run has made this very call before, and nobody knows how that ended."""
-        if offered.tool.spec.idempotent or not self._session.mode.live_tools:
+        if offered.is_idempotent or not self._session.mode.live_tools:
             return False
         return any(
             record.is_same(other.digest, arguments=other.arguments)
@@ -180,10 +179,9 @@ class ToolCalls:
     ) -> ToolFinished:
         session, started = self._session, record.started
         output = session.environment.scrub.value(result.output)
-        text = as_text(output)
-        if len(text) > MAX_RESULT_CHARACTERS:
+        if len(as_text(output)) > MAX_RESULT_CHARACTERS:
             outcome = "lost"
-            output = text = f"It ran, but returned over {MAX_RESULT_CHARACTERS:,} characters."
+            output = f"It ran, but returned over {MAX_RESULT_CHARACTERS:,} characters."
         finished = ToolFinished(
             at=started.at,
             tool=started.tool,
@@ -191,7 +189,7 @@ class ToolCalls:
             outcome=outcome,
             output=output,
             blocks=session.environment.scrub.value(result.blocks) or None,
-            excerpt=excerpt(text, record.tool.spec.max_result) if record.tool else None,
+            excerpt=record.call.offered.excerpt(output) if record.call.offered else None,
             arguments=None if session.state[started.at].tool_started else started.arguments,
             seconds=seconds,
         )
