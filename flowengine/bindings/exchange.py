@@ -29,9 +29,14 @@ def _result(response: httpx.Response, data: bytearray) -> ToolResult:
     if media_type.endswith(("/json", "+json")):
         with suppress(ValueError):
             return ToolResult(decode(bytes(data)))
-    note, blocks = media(data, media_type)
-    if blocks or (b"\0" in data[:1024] and not response.charset_encoding):
-        return ToolResult(note, blocks)
+    if media_type in ("text/html", "application/xhtml+xml"):
+        from w3lib.encoding import html_to_unicode
+
+        return ToolResult(html_to_unicode(response.headers["content-type"], bytes(data))[1])
+    is_image = media_type.startswith("image/") and not media_type.endswith("+xml")  # SVG is text.
+    is_binary = b"\0" in data[:1024] and not response.charset_encoding
+    if is_image or is_binary or media_type == "application/pdf":
+        return ToolResult(*media(data, media_type))
     return ToolResult(data.decode(response.encoding or "utf-8", "replace"))
 
 

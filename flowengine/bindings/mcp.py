@@ -1,22 +1,20 @@
 """The tools of an MCP server. The SDK is slow to import, so it is imported on first use."""
 
-import base64
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from flowengine.bindings import adapt, pins
 from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
+from flowengine.bindings.mcp_results import tool_result
 from flowengine.bindings.outcomes import once_sent
-from flowengine.bindings.output import media
 from flowengine.bindings.urls import checked_headers, checked_url, header_values, render_url
 from flowengine.errors import Invalid
 from flowengine.extras import require_extra
 from flowengine.spec.tools import McpTool
 from flowengine.templates import Template
 from flowengine.text import suggest
-from flowengine.values import Json, as_text, decode
+from flowengine.values import Json
 
 if TYPE_CHECKING:
     from flowengine.bindings.mcp_session import Server
@@ -40,41 +38,6 @@ def _renamed(tool: Definition) -> dict[str, str]:
     return dict(tool.details.get("arguments", {}))
 
 
-def _content_item(item: Json) -> tuple[str, list[Json]]:
-    """The text and the media blocks for one item of a result's content."""
-    kind, inner = item.get("type"), item.get("resource") or item
-    if kind == "text":
-        return item["text"], []
-    if kind == "resource" and "text" in inner:
-        return f"[resource {inner['uri']}]\n{inner['text']}", []
-    if encoded := inner.get("data") or inner.get("blob"):
-        with suppress(ValueError):
-            return media(base64.b64decode(encoded), inner.get("mimeType", "").lower())
-    about = {key: inner[key] for key in ("uri", "name", "description") if key in inner}
-    return f"[{kind} {as_text(about)}]", []
-
-
-def _output(text: str, structured: Any, is_declared: bool) -> Any:
-    """Prefers the structured result to the text, since a step can read its fields."""
-    if structured is None:
-        return text
-    with suppress(ValueError):
-        if decode(text) == structured:
-            return structured
-    if is_declared and isinstance(structured, dict) and list(structured) == ["result"]:
-        return structured["result"]  # how the Python SDK sends a value that is no object
-    return structured if is_declared or not text.strip() else f"{text}\n{as_text(structured)}"
-
-
-def _result(tool: Definition, result: Json) -> ToolResult:
-    items = [_content_item(item) for item in result.get("content", ())]
-    text, structured = "\n".join(text for text, _ in items), result.get("structuredContent")
-    if result.get("isError"):
-        raise ToolError(text.strip() or as_text(structured or "The tool failed."))
-    output = _output(text, structured, tool.details["structured"])
-    return ToolResult(output, [block for _, blocks in items for block in blocks])
-
-
 @dataclass(kw_only=True)
 class McpBinding(pins.PinnedBinding):
     name: str
@@ -89,8 +52,8 @@ class McpBinding(pins.PinnedBinding):
 
     def _server(self, context: ToolContext) -> "Server":
         """Runs whose settings render to the same values share one server."""
+        from flowengine.bindings.mcp_http import Remote
         from flowengine.bindings.mcp_session import shared_server
-        from flowengine.bindings.mcp_transports import Remote
         from flowengine.bindings.processes import locate
 
         variables = context.variables
@@ -125,7 +88,8 @@ class McpBinding(pins.PinnedBinding):
         given |= {real: arguments[name] for name, real in renamed.items() if name in arguments}
         server = self._server(context)
         with once_sent():
-            return _result(tool, await server.call(tool.details["name"], given, context))
+            result = await server.call(tool.details["name"], given, context)
+            return tool_result(result, tool.details["structured"])
 
 
 def bind(spec: McpTool, context: BindContext) -> McpBinding | None:

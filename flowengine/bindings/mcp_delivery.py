@@ -1,13 +1,17 @@
-"""Tracks one MCP call over HTTP, as the SDK raises one error for very different outcomes."""
+"""Tracks one MCP request over HTTP, as the SDK raises one error for very different outcomes."""
 
-import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 import httpx2
 from mcp.shared.exceptions import MCPError
+from mcp_types import JSONRPCError
 
+from flowengine.bindings.mcp_messages import parse
 from flowengine.bindings.outcomes import is_gateway_failure
+from flowengine.net.sse import EventStream
 
 MAX_KEPT_BYTES = 200_000
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
@@ -17,7 +21,9 @@ _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 class Delivery:
     requests: int = 0
     statuses: list[int] = field(default_factory=list)
+    has_session: bool = False
     problem: str | None = None
+    network_error: Exception | None = None
     end_of_answer: bytearray = field(default_factory=bytearray)
 
     def keep(self, chunk: bytes) -> None:
@@ -26,7 +32,7 @@ class Delivery:
 
     def was_never_sent(self, error: Exception) -> bool:
         is_first = self.requests == 1 and not self.statuses
-        return is_first and isinstance(error.__cause__, _NEVER_SENT)
+        return is_first and isinstance(self.network_error or error.__cause__, _NEVER_SENT)
 
     @property
     def has_error_status(self) -> bool:
@@ -36,12 +42,30 @@ class Delivery:
             return False
         return answers[0] >= 400 and not is_gateway_failure(answers[0])
 
+    @property
+    def is_session_unknown(self) -> bool:
+        """A server that has restarted should answer an old session with 404. Many say 400."""
+        return self.has_session and self.statuses[-1:] in ([400], [404])
+
     def is_from_server(self, error: MCPError) -> bool:
         """Whether this error came from the server, and not from the SDK."""
         if any(is_gateway_failure(status) for status in self.statuses):
             return False
-        return bool(re.search(rb'"code"\s*:\s*%d\b' % error.code, self.end_of_answer))
+        body = bytes(self.end_of_answer)
+        messages = map(parse, [body.decode(errors="replace"), *EventStream().feed(body)])
+        return any(
+            isinstance(sent, JSONRPCError) and sent.error == error.error for sent in messages
+        )
 
 
 #: Calls share a connection. The SDK sends each request in the context of its caller.
 current_delivery: ContextVar[Delivery | None] = ContextVar("delivery", default=None)
+
+
+@contextmanager
+def tracked() -> Iterator[Delivery]:
+    token = current_delivery.set(delivery := Delivery())
+    try:
+        yield delivery
+    finally:
+        current_delivery.reset(token)

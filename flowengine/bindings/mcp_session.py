@@ -14,8 +14,10 @@ from mcp_types import CONNECTION_CLOSED, REQUEST_TIMEOUT
 
 from flowengine.bindings.adapt import items, mapping
 from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost, ToolContext, ToolError
-from flowengine.bindings.mcp_delivery import Delivery, current_delivery
-from flowengine.bindings.mcp_transports import Remote, TransportState, stdio, streamable_http
+from flowengine.bindings.mcp_delivery import Delivery, tracked
+from flowengine.bindings.mcp_http import Remote, http_with_sse, streamable_http
+from flowengine.bindings.mcp_messages import TransportState
+from flowengine.bindings.mcp_stdio import stdio
 from flowengine.bindings.processes import Launch, watchdog_of
 from flowengine.values import Json
 
@@ -24,6 +26,8 @@ MAX_OPEN_SERVERS = 64
 #: However short a call's `timeout`. The SDK waits 10 s for a server that ignores its probe.
 MIN_START_SECONDS = 12.0
 _CLOSING_SECONDS = 5.0
+#: The statuses at which the specification has a client try the HTTP+SSE transport.
+_MAY_BE_SSE = (400, 404, 405)
 _Connect = Callable[[TransportState], Any]
 
 # The SDK's errors reach the user as results. With no handler, Python would also print them.
@@ -39,6 +43,10 @@ def _cause(error: BaseException) -> str:
     return (str(error) or type(error).__name__).rstrip(".")
 
 
+def _request_cause(error: Exception, delivery: Delivery) -> str:
+    return f"{delivery.problem}: {_cause(error)}" if delivery.problem else _cause(error)
+
+
 def _is_refusal(error: Exception, state: TransportState, delivery: Delivery) -> bool:
     """Whether the server refused the call. The SDK also raises for an answer it cannot use."""
     if delivery.has_error_status:
@@ -49,7 +57,7 @@ def _is_refusal(error: Exception, state: TransportState, delivery: Delivery) -> 
     is_closed = error.code == CONNECTION_CLOSED and "connection closed" in error.message.lower()
     if error.code == REQUEST_TIMEOUT or is_closed:
         return False
-    return error.error in state.stdio_errors or delivery.is_from_server(error)
+    return error.error in state.server_errors or delivery.is_from_server(error)
 
 
 def _dumped(model: Any) -> Json:
@@ -70,43 +78,57 @@ async def _with_object_schemas(message: Any, call_next: Any) -> Any:
 class _Session:
     """The SDK's client must be entered and left by one task, which this owns."""
 
-    def __init__(self, transport: _Connect, may_refuse_probe: bool) -> None:
+    def __init__(self, transport: _Connect, sse_transport: _Connect | None) -> None:
         self.state = TransportState()
         self.client: Client | None = None
         self.failure: BaseException | None = None
+        self._first_failure = ""
         self.settled, self._closing = asyncio.Event(), asyncio.Event()
-        self.task = asyncio.create_task(self._run(transport, may_refuse_probe))
+        self.task = asyncio.create_task(self._run(transport, sse_transport))
 
-    async def _run(self, transport: _Connect, may_refuse_probe: bool) -> None:
+    async def _run(self, transport: _Connect, sse_transport: _Connect | None) -> None:
         try:
-            for mode in ("auto", "legacy"):
-                self.state = TransportState()
-                # A result that violates its own schema is still the result of a call that happened.
-                options: Json = {"mode": mode, "cache": None, "validate_tool_results": False}
-                options["middleware"] = [_with_object_schemas]
-                try:
-                    async with Client(transport(self.state), **options) as self.client:
-                        self.settled.set()
-                        await self._closing.wait()
-                    return
-                except Exception as error:
-                    self.failure = error
+            await self._serve(transport, "auto")
+            if self.client or not self.failure:
+                return
+            if sse_transport and self.state.status in _MAY_BE_SSE:
+                cause = f"{self.state.problem}: {_cause(self.failure)}"
+                self._first_failure = f"{cause}. On the older HTTP+SSE transport, "
+                await self._serve(sse_transport, "legacy")
+            elif self.state.is_gone:
                 # Some older servers exit at a request that comes before their handshake.
-                if self.client or not (may_refuse_probe and self.state.is_gone):
-                    return
+                await self._serve(transport, "legacy")
         finally:
             self.settled.set()
+
+    async def _serve(self, transport: _Connect, mode: str) -> None:
+        self.state = TransportState()
+        # A result that violates its own schema is still the result of a call that happened.
+        options: Json = {"mode": mode, "cache": None, "validate_tool_results": False}
+        options["middleware"] = [_with_object_schemas]
+        try:
+            async with Client(transport(self.state), **options) as self.client:
+                self.settled.set()
+                await self._closing.wait()
+        except Exception as error:
+            self.failure = error
 
     @property
     def is_lost(self) -> bool:
         is_over = self.task.done() or self._closing.is_set()
         return is_over or (self.client is not None and self.state.is_gone)
 
+    def abandon(self) -> None:
+        """The next use opens a new session."""
+        self._closing.set()
+
     def explained(self, cause: str, context: ToolContext) -> str:
         printed = (tail.text(context.scrub) for tail in self.state.printed)
         text = "\n".join(filter(None, printed))
         if problem := self.state.problem:
             cause = problem if self.state.is_gone else f"{problem}: {cause}"
+        if self.client is None:
+            cause = self._first_failure + cause
         return f"{cause}." + (f" It printed:\n{text}" if text else "")
 
     async def aclose(self) -> None:
@@ -118,10 +140,9 @@ class _Session:
 
 
 class Server:
-    def __init__(self, transport: _Connect, is_local: bool) -> None:
-        self._new_session = partial(_Session, transport, is_local)
+    def __init__(self, transport: _Connect, sse_transport: _Connect | None = None) -> None:
+        self._new_session = partial(_Session, transport, sse_transport)
         self._session: _Session | None = None
-        self._tools: list[Json] | None = None
         self._lock = asyncio.Lock()
         self._users, self._last_used = 0, 0.0
 
@@ -157,16 +178,24 @@ class Server:
         return session, session.client
 
     async def tools(self, context: ToolContext) -> list[Json]:
+        """Never cached: a connection outlives a run, and the server's tools may change."""
         seconds = max(context.timeout, MIN_START_SECONDS)
         try:
-            if self._tools is None:
-                async with asyncio.timeout(seconds), self._in_use(context):
-                    self._tools = await self._list_tools(context)
-            return self._tools
+            async with asyncio.timeout(seconds), self._in_use(context):
+                if (earlier := self._session) and earlier.client:
+                    try:
+                        return await self._list_tools(context)
+                    except ToolError:
+                        if not earlier.is_lost:
+                            raise
+                return await self._list_tools(context)
         except TimeoutError:
             cause = f"it listed no tools within {seconds:g} s; a longer `timeout` gives it more"
-            session = self._session
-            raise ToolError(session.explained(cause, context) if session else cause) from None
+            if session := self._session:
+                cause = session.explained(cause, context)
+                if session.client is None and not self._users:
+                    session.abandon()  # Or else later runs would wait for the same handshake.
+            raise ToolError(cause) from None
 
     async def _list_tools(self, context: ToolContext) -> list[Json]:
         session, client = await self._open(context)
@@ -174,9 +203,12 @@ class Server:
         cursor, cursors = None, set[str]()
         while max(len(tools), len(cursors)) <= MAX_TOOLS:
             try:
-                page = await client.list_tools(cursor=cursor)
+                with tracked() as delivery:
+                    page = await client.list_tools(cursor=cursor)
             except Exception as error:
-                cause = session.explained(_cause(error), context)
+                cause = session.explained(_request_cause(error, delivery), context)
+                if delivery.is_session_unknown:
+                    session.abandon()
                 raise ToolError(f"it did not list its tools: {cause}") from None
             tools += [_dumped(tool) | {"inputSchema": tool.input_schema} for tool in page.tools]
             if not (cursor := page.next_cursor) or cursor in cursors:
@@ -195,14 +227,14 @@ class Server:
 
     async def _call(self, name: str, arguments: Json, context: ToolContext) -> Json:
         session, client = await self._open(context)
-        token = current_delivery.set(delivery := Delivery())
         try:
-            result = await client.call_tool(name, arguments)
+            with tracked() as delivery:
+                result = await client.call_tool(name, arguments)
         except SessionNotFoundError:
             session.state.is_gone = True
             raise
         except Exception as error:
-            cause = f"{delivery.problem}: {_cause(error)}" if delivery.problem else _cause(error)
+            cause = _request_cause(error, delivery)
             if delivery.was_never_sent(error):
                 problem = f"Cannot connect to the server: {cause}. Nothing was sent."
                 raise ToolError(problem) from None
@@ -211,8 +243,6 @@ class Server:
             cause = session.explained(cause, context)
             problem = f"The call got no result. {MAY_HAVE_HAPPENED} Cause: {cause}"
             raise ResultLost(problem) from None
-        finally:
-            current_delivery.reset(token)
         return _dumped(result) | {"structuredContent": result.structured_content}
 
     async def aclose(self) -> None:
@@ -225,8 +255,10 @@ def shared_server(address: Launch | Remote, context: ToolContext) -> Server:
     resources, key = context.resources, (Server, repr(address))
     if key not in resources:
         if isinstance(address, Remote):
-            resources[key] = Server(partial(streamable_http, address), is_local=False)
+            resources[key] = Server(
+                partial(streamable_http, address), partial(http_with_sse, address)
+            )
         else:
-            resources[key] = Server(partial(stdio, address, watchdog_of(resources)), is_local=True)
+            resources[key] = Server(partial(stdio, address, watchdog_of(resources)))
     server: Server = resources[key]
     return server

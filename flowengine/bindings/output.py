@@ -1,6 +1,7 @@
 """Output of programs and servers, limited in size and never cut inside a secret."""
 
 import base64
+import io
 from collections.abc import Callable
 
 from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost
@@ -10,11 +11,8 @@ MAX_OUTPUT_BYTES = 32_000_000
 _SHOWN_CHARACTERS = 8_000
 #: Longer than any secret. Text is scrubbed, and then loses this much at the edge where it was cut.
 _MARGIN = 200_000
-#: The API takes 5 MB of base64 for an image, and 32 MB for a whole request.
-_BLOCKS = {
-    **dict.fromkeys(("image/png", "image/jpeg", "image/gif", "image/webp"), ("image", 3_750_000)),
-    "application/pdf": ("document", 15_000_000),
-}
+#: As base64, it leaves room in the 32 MB that the API takes for a whole request.
+_MAX_PDF_BYTES = 15_000_000
 
 Scrub = Callable[[str], str]
 
@@ -45,11 +43,28 @@ class Tail:
         return text if len(text) <= _SHOWN_CHARACTERS else f"…{text[-_SHOWN_CHARACTERS:]}"
 
 
-def media(data: bytes | bytearray, media_type: str) -> tuple[str, list[Json]]:
-    """A placeholder for binary data, and its content block if a model can read it."""
-    kind, limit = _BLOCKS.get(media_type, ("", 0))
+def _has_pixels(data: bytes | bytearray) -> bool:
+    import imagesize  # type: ignore[import-untyped, unused-ignore]
+
+    try:
+        return bool(min(imagesize.get(io.BytesIO(data))) > 0)
+    except Exception:  # Its parsers raise whatever a damaged file leads to.
+        return False
+
+
+def media(
+    data: bytes | bytearray, media_type: str, is_image: bool = False
+) -> tuple[str, list[Json]]:
+    """A placeholder for binary data, and its content block if it is a PDF or an image.
+
+    Servers mislabel images, so each is passed on. The runtime checks its real type and size.
+    """
     about = f"{media_type or 'binary data'}, {len(data):,} bytes"
-    if not 0 < len(data) <= limit:
+    if data and (is_image or media_type.startswith("image/") or _has_pixels(data)):
+        kind = "image"
+    elif media_type == "application/pdf" and 0 < len(data) <= _MAX_PDF_BYTES:
+        kind = "document"
+    else:
         return f"[{about}, which cannot be shown]", []
     source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
     return f"[{about}]", [{"type": kind, "source": source}]
