@@ -1,7 +1,9 @@
+import email
 import json
 import socket
 import threading
 from typing import Annotated
+from urllib.parse import quote, unquote
 
 import pytest
 from support.standin import call, say, use
@@ -115,7 +117,7 @@ def test_each_argument_goes_where_the_document_says(flow, site):
     assert headers == [SECRET, "t", "session=x%3B%20admin%3D1"]
     assert (put.path, put.body) == ("/v1/shops/s1/orders/7", b'{"id":8}')
     assert json.loads(create.body) == order
-    assert login.body == b"user=a%3Db&more%5Bk%5D%5B0%5D=1"
+    assert login.body == b"user=a%3Db&more=%7B%22k%22%3A%5B1%5D%7D"
 
 
 def test_the_trace_holds_the_chosen_tools_and_not_the_document(flow, site):
@@ -351,10 +353,10 @@ def test_a_pin_holds_at_every_depth(flow, site):
         "free": {"a": [{"who": "me"}], "b.who": "me"},
         "note": '{"who":"me"}\n[ 1 ] etc',
     }
-    assert b'{"n": 1, "who": "me"}' in bodies.pop("/parts")
+    assert b'{"n":1,"who":"me"}' in bodies.pop("/parts")
     assert bodies == {
         "/list": b'[{"n":2,"who":"me"}]',
-        "/form": b"line%5Bn%5D=1&line%5Bwho%5D=me",
+        "/form": b"line=" + quote('{"n":1,"who":"me"}').encode(),
         "/text": b'{"line":{"n":1,"who":"me"}}',
         "/deep?f%5Bn%5D=1&f%5Bwho%5D=me&g%5Bwho%5D=me": b"",
         "/flat?who=me": b"",
@@ -368,7 +370,7 @@ def test_an_approval_goes_by_the_pin_and_a_resume_sends_it(flow, site):
     flow.api.play(call(use("a__form", line={"n": 1, "who": "you"})), say("ok"))
     flow.run(agent(f"a: {{openapi: {{spec: s.json}}, {keys}}}"), exit=4)
     flow("resume", "last", "--approve")
-    assert [seen.body for seen in site.seen] == [b"line%5Bn%5D=99&line%5Bwho%5D=you"]
+    assert [unquote(seen.body) for seen in site.seen] == ['line={"n":99,"who":"you"}']
 
 
 def test_a_forms_encoding_and_an_xml_body(flow):
@@ -383,3 +385,115 @@ def test_a_forms_encoding_and_an_xml_body(flow):
 def test_a_read_only_field_is_not_required_through_all_of(flow):
     pet = {"allOf": [{"properties": {"id": {"readOnly": True}}}, {"required": ["id"]}]}
     assert posted(flow, {"properties": {"pet": pet}}, {"pet": {}}).body == b'{"pet":{}}'
+
+
+def write_document(flow, paths, version="3.1.0", **more):
+    flow.write(json.dumps({"openapi": version, "paths": paths, **more}), "s.json")
+
+
+def test_the_nearest_server_is_used_and_base_url_overrides_all(flow, site):
+    def at(url, **variables):
+        defaults = {name: {"default": value} for name, value in variables.items()}
+        return {"servers": [{"url": url, "variables": defaults}]}
+
+    with Site() as other:
+        on_other = at("http://127.0.0.1:{port}/{v}", port=other.server_port, v="item")
+        paths = {
+            "/a": {"get": {"servers": []}},
+            "/b": {**on_other, "get": {}, "put": at(f"{site.url}/own")},
+            "/c": {**at("/v2"), "get": {}},
+        }
+        write_document(flow, paths, **at(f"{site.url}/v1"))
+        keys = "spec: s.json, headers: {X-Key: k}"
+        tools = f"a: {{openapi: {{{keys}}}}}\nb: {{openapi: {{{keys}, base_url: '{site.url}/x'}}}}"
+        names = ("get_a", "get_b", "put_b", "get_c")
+        one_turn(flow, agent(tools), *(use(f"{t}__{name}") for t in "ab" for name in names))
+    assert [seen.path for seen in other.seen] == ["/item/b"]
+    own, overridden = ["/v1/a", "/own/b", "/v2/c"], ["/x/a", "/x/b", "/x/b", "/x/c"]
+    assert [seen.path for seen in site.seen] == own + overridden
+    (warning,) = flow.json("validate", "w.yaml")["files"][0]["diagnostics"]
+    assert f"also go to `{other.url}`, the document's server for `get_b`" in warning["message"]
+
+    write_document(flow, paths | {"/d": {"get": at("http://{tenant}.invalid")}})
+    message = flow.refuses(agent("a: {openapi: {spec: s.json}}"))
+    assert "which host serves `get_a`, `get_c`" in message and "`get_d`" in message
+    flow.write(agent("a: {openapi: {spec: s.json}, only: [get_b]}"))
+    flow("validate", "w.yaml")
+
+
+def test_the_media_type_fits_the_body(flow, site):
+    plain, patch = "application/json", "application/json-patch+json"
+    merge, thing, steps = "application/merge-patch+json", {"type": "object"}, {"type": "array"}
+    cases = [
+        ("patch", {patch: thing, "application/x+json": thing, merge: thing}, {"n": 1}, merge),
+        ("patch", {patch: steps, merge: thing}, {"n": None}, merge),
+        ("post", {patch: thing, plain: thing}, {}, plain),
+        ("post", {patch: steps, plain: steps}, [1], plain),
+        ("patch", {plain: steps, patch: steps}, [{"op": "remove"}], patch),
+        ("patch", {patch: steps}, [], patch),
+        ("post", {"image/*": {}, "text/*": {}}, "words", "text/plain"),
+    ]
+    paths = {}
+    for n, (method, offered, *_) in enumerate(cases):
+        content = {kind: {"schema": schema} for kind, schema in offered.items()}
+        paths[f"/{n}"] = {method: {"operationId": f"op{n}", "requestBody": {"content": content}}}
+    write_document(flow, paths, servers=[{"url": site.url}])
+    uses = [use(f"a__op{n}", body=case[2]) for n, case in enumerate(cases)]
+    one_turn(flow, agent("a: {openapi: {spec: s.json}}"), *uses)
+    assert [seen.headers["content-type"] for seen in site.seen] == [case[3] for case in cases]
+
+
+def test_multipart_and_forms_follow_the_encoding(flow, site):
+    text, binary = {"type": "string"}, {"type": "string", "format": "binary"}
+    fields = {  # Each has a schema, an encoding and a value.
+        "flag": ({"type": "boolean"}, {}, True),
+        "meta": ({"type": "object"}, {}, {"a": 1}),
+        "rows": ({"type": "array"}, {}, [{"a": 1}, "b"]),
+        "docs": ({"type": "array", "items": binary}, {}, ["x", "y"]),
+        "maybe": ({"anyOf": [binary, {"type": "null"}]}, {"contentType": "text/*, text/csv"}, "c"),
+        "raw": ({}, {}, "r"),
+        "quoted": (text, {"contentType": "application/json"}, "q"),
+        "ids": ({"type": "array"}, {"explode": False, "contentType": "application/json"}, [1, 2]),
+        "deep": ({"type": "object"}, {"style": "deepObject"}, {"k": "v"}),
+    }
+    properties, encoding, values = ({k: v[n] for k, v in fields.items()} for n in range(3))
+
+    def operation(kind, **more):
+        media = {"schema": {"properties": properties, **more}, "encoding": encoding}
+        return {"post": {"requestBody": {"content": {kind: media}}}}
+
+    paths = {
+        "/parts": operation("multipart/form-data"),
+        "/whole": operation("multipart/form-data", additionalProperties=True),
+        "/form": operation("application/x-www-form-urlencoded"),
+    }
+    write_document(flow, paths, servers=[{"url": site.url}])
+    uses = use("a__post_parts", **values), use("a__post_whole", body=values)
+    one_turn(flow, agent("a: {openapi: {spec: s.json}}"), *uses, use("a__post_form", **values))
+    octets = "application/octet-stream"
+    expected = [
+        ("flag", "true", "text/plain", None),
+        ("meta", '{"a":1}', "application/json", None),
+        ("rows", '{"a":1}', "application/json", None),
+        ("rows", "b", "text/plain", None),
+        ("docs", "x", octets, "docs"),
+        ("docs", "y", octets, "docs"),
+        ("maybe", "c", "text/csv", "maybe"),
+        ("raw", "r", octets, "raw"),
+        ("quoted", '"q"', "application/json", None),
+        ("ids", "1,2", "text/plain", None),
+        ("deep[k]", "v", "text/plain", None),
+    ]
+    parts, whole, form = site.seen
+    for seen in (parts, whole):
+        head = f"content-type: {seen.headers['content-type']}\r\n\r\n".encode()
+        assert [
+            (
+                part.get_param("name", header="content-disposition"),
+                part.get_payload(),
+                part.get_content_type(),
+                part.get_filename(),
+            )
+            for part in email.message_from_bytes(head + seen.body).get_payload()
+        ] == expected
+    assert unquote(form.body) == "&".join(f"{name}={value}" for name, value, *_ in expected)

@@ -1,57 +1,25 @@
 """The operations of an HTTP API as tools, from its OpenAPI document."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 from flowengine.bindings import adapt, openapi_operations, pins
-from flowengine.bindings.adapt import items, mapping
 from flowengine.bindings.arguments import check_stays_below
 from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
+from flowengine.bindings.openapi_bodies import request_body
 from flowengine.bindings.openapi_document import Schemas, Unsupported, read_document
-from flowengine.bindings.openapi_operations import FORM, MULTIPART
+from flowengine.bindings.openapi_operations import Operation
+from flowengine.bindings.openapi_styles import style_pairs, style_parts
 from flowengine.bindings.urls import checked_headers, checked_url, escaped, render_url, with_query
 from flowengine.spec.source import Unreadable
 from flowengine.spec.tools import OpenApiTool
 from flowengine.templates import Template
 from flowengine.text import counted, listed, suggest
-from flowengine.values import Json, as_text, encode
+from flowengine.values import Json
 
 _MANY_OPERATIONS = 128  # OpenAI's APIs take no more tools
-_SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
-
-
-def _parts(value: Any, sent: Json) -> list[str]:
-    """A value's parts in OpenAPI's `simple` style."""
-    if sent.get("style") == "json":
-        return [encode(value).decode()]
-    if isinstance(value, dict):
-        pairs = [(name, as_text(child)) for name, child in value.items()]
-        if sent.get("explode"):
-            return [f"{name}={text}" for name, text in pairs]
-        return [text for pair in pairs for text in pair]
-    return [as_text(item) for item in (value if isinstance(value, list) else [value])]
-
-
-def _deep_pairs(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if not isinstance(value, dict | list):
-        yield name, value
-        return
-    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from _deep_pairs(f"{name}[{key}]", child)
-
-
-def _pairs(value: Any, sent: Json) -> list[tuple[str, Any]]:
-    """A value's name-value pairs in a query or a form."""
-    name, style = sent["name"], sent.get("style", "form")
-    if style == "deepObject":
-        return list(_deep_pairs(name, value))
-    if style == "json" or not sent.get("explode", style == "form"):
-        return [(name, _SEPARATORS.get(style, ",").join(_parts(value, sent)))]
-    if isinstance(value, dict):
-        return list(value.items())
-    return [(name, item) for item in (value if isinstance(value, list) else [value])]
 
 
 def _path(template: str, given: list[tuple[Json, Any]]) -> str:
@@ -60,7 +28,7 @@ def _path(template: str, given: list[tuple[Json, Any]]) -> str:
         style, name = sent.get("style", ""), sent["name"]
         lead = {"label": ".", "matrix": f";{escaped(name)}="}.get(style, "")
         between = lead if lead and sent.get("explode") else ","
-        texts[name] = lead + between.join(map(escaped, _parts(value, sent)))
+        texts[name] = lead + between.join(map(escaped, style_parts(value, sent)))
     segments = []
     for written in template.partition("#")[0].split("/"):
         segments.append(re.sub(r"\{([^{}]*)\}", lambda found: texts.get(found[1], ""), written))
@@ -74,7 +42,7 @@ def _query(given: list[tuple[Json, Any]], tool: Definition) -> list[tuple[str, A
     own = [(sent["name"], value) for sent, value in given]
     pairs = []
     for sent, value in given:
-        for name, item in _pairs(value, sent):
+        for name, item in style_pairs(value, sent):
             if name != sent["name"] and (name, item) in own:  # It is sent anyway.
                 continue
             if name != sent["name"] and name in declared:  # It may be a pinned one.
@@ -83,45 +51,10 @@ def _query(given: list[tuple[Json, Any]], tool: Definition) -> list[tuple[str, A
     return pairs
 
 
-def _body(tool: Definition, arguments: Json) -> tuple[dict[str, str], Json]:
-    """The body's headers, and httpx's arguments for it."""
-    how, table = tool.details["body"], tool.details["arguments"]
-    given = [(table[name], value) for name, value in arguments.items()]
-    whole = [value for sent, value in given if sent["in"] == "body"]
-    fields = {sent["name"]: value for sent, value in given if sent["in"] == "field"}
-    if not (whole or fields or how.get("required")):
-        return {}, {}
-    value, kind = whole[0] if whole else fields, how["type"]
-    # Only a definition in an older trace has `pinned`.
-    if whole and (pinned := {name: arguments[name] for name in how.get("pinned", ())}):
-        value = mapping(value) | pinned
-    present = {name: child for name, child in mapping(value).items() if child is not None}
-    if kind.startswith(MULTIPART):
-        files = {sent["name"] for sent in table.values() if sent.get("file")}
-        parts = [
-            (name, (name if name in files else None, as_text(item).encode(errors="replace")))
-            for name, child in present.items()
-            for item in (child if isinstance(child, list) else [child])
-        ]
-        return {}, {"files": parts}
-    if kind.startswith(FORM):
-        pairs = []
-        for name, child in present.items():
-            is_deep = any(isinstance(part, dict) for part in (child, *items(child)))
-            written = mapping(how.get("encoding", {}).get(name))
-            style = "deepObject" if is_deep and "explode" not in written else "form"
-            pairs += _pairs(child, {"style": style, **written, "name": name})
-        content = with_query("", pairs).removeprefix("?").encode()
-    else:
-        if "xml" in kind:
-            pins.check_xml(tool, as_text(value))
-        content = encode(value) if "json" in kind else as_text(value).encode(errors="replace")
-    return {"content-type": kind}, {"content": content}
-
-
 @dataclass
 class OpenApiBinding(pins.PinnedBinding):
-    base_url: Template
+    base_url: Template | None
+    document_server: str | None
     headers: dict[str, Template]
 
     async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
@@ -134,28 +67,43 @@ class OpenApiBinding(pins.PinnedBinding):
         def given_in(place: str) -> list[tuple[Json, Any]]:
             return [(sent, value) for sent, value in given if sent["in"] == place]
 
-        server = tool.details.get("server") or render_url(self.base_url, context.variables)
+        if self.base_url:
+            server = render_url(self.base_url, context.variables)
+        else:
+            server = tool.details.get("server") or self.document_server or ""
         base, _, own_query = server.partition("?")
         url = base.rstrip("/") + _path(tool.details["path"], given_in("path"))
         url += f"{'&' if '?' in url else '?'}{own_query}" if own_query else ""
         url = with_query(url, _query(given_in("query"), tool))
-        headers, body = _body(tool, arguments)
-        headers |= {s["name"]: ",".join(_parts(value, s)) for s, value in given_in("header")}
-        cookies = [(s["name"], ",".join(_parts(value, s))) for s, value in given_in("cookie")]
+        headers, body = request_body(tool, arguments)
+        headers |= {s["name"]: ",".join(style_parts(value, s)) for s, value in given_in("header")}
+        cookies = [(s["name"], ",".join(style_parts(value, s))) for s, value in given_in("cookie")]
         if cookies:
             headers["cookie"] = "; ".join(f"{name}={escaped(text)}" for name, text in cookies)
         headers |= {name: value.text(context.variables) for name, value in self.headers.items()}
         return await exchange(tool.details["method"], url, headers, context, **body)
 
 
-def _base_url(spec: OpenApiTool, document: Json, context: BindContext) -> Template:
+def _check_servers(
+    spec: OpenApiTool, document: Json, chosen: dict[str, Operation], context: BindContext
+) -> None:
+    """Without `base_url`, the document alone says where requests and their credentials go."""
     node = context.node / "openapi"
-    if spec.openapi.base_url is not None:
-        return checked_url(spec.openapi.base_url, node / "base_url", context)
-    if (url := openapi_operations.first_server(document.get("servers"))) is None:
-        message = "the document does not say which host serves the API"
+    hosts = {name: urlsplit(o.server)[:2] for name, o in chosen.items() if o.server}
+    if missing := [name for name in chosen if name not in hosts]:
+        what = listed(missing) if hosts else "the API"
+        message = f"the document does not say which host serves {what}"
         context.problems.error(node.key, message, "add `base_url: https://…`")
-    return Template(url or "", node.place)
+    elif hosts and spec.openapi.headers:
+        root = openapi_operations.first_server(document.get("servers"))
+        expected = urlsplit(root)[:2] if root else next(iter(hosts.values()))
+        if others := {name: host for name, host in hosts.items() if host != expected}:
+            where = listed(dict.fromkeys("://".join(host) for host in others.values()))
+            message = (
+                f"these headers also go to {where}, the document's server for {listed(others)}"
+            )
+            hint = "bind the document once for each host, with its own `base_url` and `only`"
+            context.problems.warn((node / "headers").key, message, hint)
 
 
 def _definitions(spec: OpenApiTool, document: Json, context: BindContext) -> list[Definition]:
@@ -187,6 +135,8 @@ def _definitions(spec: OpenApiTool, document: Json, context: BindContext) -> lis
     if len(tools) > _MANY_OPERATIONS:
         message = f"{counted(len(tools), 'operation')} are more tools than a model handles well"
         context.problems.warn(place, message, "list those that you need under `only`")
+    if spec.openapi.base_url is None:
+        _check_servers(spec, document, {real: found[real] for real in tools}, context)
     return list(tools.values())
 
 
@@ -213,7 +163,10 @@ def bind(spec: OpenApiTool, context: BindContext) -> OpenApiBinding | None:
             message = f"no operation of `{context.name}` takes `{pinned}`"
             context.problems.error((context.node / "with" / pinned).key, message, hint)
     headers = checked_headers(spec.openapi.headers, node / "headers", context)
-    binding = OpenApiBinding(_base_url(spec, document, context), headers)
+    written = spec.openapi.base_url
+    base_url = None if written is None else checked_url(written, node / "base_url", context)
+    document_server = openapi_operations.first_server(document.get("servers"))
+    binding = OpenApiBinding(base_url, document_server, headers)
     binding.definitions = [
         pins.with_pins(tool, spec.with_, _real_names(tool), has_body=bool(tool.details["body"]))
         for tool in definitions

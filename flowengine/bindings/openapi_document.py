@@ -116,6 +116,7 @@ class Schemas:
 
     def __init__(self, document: Json) -> None:
         self._document = document
+        self.is_3_0 = str(document.get("openapi")).startswith("3.0")
         self._names: dict[str, str] = {}
         self._taken: set[str] = set()
         self._total_uses = 0

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
+from urllib.parse import urljoin
 
 from flowengine.bindings.adapt import argument_names, items, join_paragraphs, mapping
 from flowengine.bindings.base import Definition
 from flowengine.bindings.openapi_document import MAX_DEPTH, Schemas, Unsupported
+from flowengine.bindings.openapi_media import FORM, MULTIPART, chosen_type, file_types, sent_type
 from flowengine.bindings.urls import ROUTING_HEADERS
 from flowengine.spec.tools import OpenApiTool
 from flowengine.values import Json, as_text
 
-FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _METHODS = ("get", "post", "put", "patch", "delete", "head", "options")
 _PLACES = ("path", "query", "header", "cookie")
 _NO_PARAMETERS = ROUTING_HEADERS | {"accept", "content-type", "authorization"}
@@ -22,7 +23,8 @@ class Operation(NamedTuple):
     path: str
     about: Json
     shared_parameters: list[Any]
-    servers: list[Any]  # in place of the document's
+    server: str | None  # None if the document names no host for it
+    has_own_server: bool
 
 
 class _Argument(NamedTuple):
@@ -31,14 +33,19 @@ class _Argument(NamedTuple):
     sent: Json  # where it goes: `in`, its real `name`, and how it is written
 
 
-def first_server(servers: Any) -> str | None:
-    """The first server's URL, if it names a host."""
+def first_server(servers: Any, base: str | None = None) -> str | None:
+    """The first server's URL, if it names a host or is relative to `base`."""
     server = mapping(next(iter(items(servers)), None))
-    url = str(server.get("url"))
+    if not isinstance(url := server.get("url"), str):
+        return None
     for name, variable in mapping(server.get("variables")).items():
-        url = url.replace(f"{{{name}}}", as_text(mapping(variable).get("default")))
-    # Braces would be a template.
-    return url if re.fullmatch(r"https?://[^{}]+", url, re.IGNORECASE) else None
+        if (default := mapping(variable).get("default")) is not None:
+            url = url.replace(f"{{{name}}}", as_text(default))
+    try:
+        url = urljoin(base or "https:", url.strip())
+    except ValueError:
+        return None
+    return url if re.fullmatch(r"https?://[^{}/][^{}]*", url, re.IGNORECASE) else None
 
 
 def find(
@@ -46,6 +53,7 @@ def find(
 ) -> dict[str, Operation]:
     """The operations by `operationId`, or else as `get_pets_id`. Bad paths go in `left_out`."""
     found: dict[str, Operation] = {}
+    root = first_server(document.get("servers"))
     for path, written in mapping(document.get("paths")).items():
         try:
             item = schemas.resolved(written) if path.startswith("/") else {}
@@ -57,8 +65,10 @@ def find(
             while name in found:
                 name = f"{name}_{by_path}"
             about, shared = item[method], items(item.get("parameters"))
-            servers = items(about.get("servers") or item.get("servers"))
-            found[name] = Operation(method.upper(), path, about, shared, servers)
+            own = items(about.get("servers")) or items(item.get("servers"))
+            # A relative URL starts from where the document is served, for which `root` stands in.
+            server = first_server(own, root) if own else root
+            found[name] = Operation(method.upper(), path, about, shared, server, bool(own))
     return found
 
 
@@ -93,13 +103,6 @@ def _parameters(
     return found
 
 
-def _media_type(content: Json) -> str | None:
-    for pattern in (r"application/json\b", r".*\+json", r".*/\*", FORM, MULTIPART, "text/|.*xml"):
-        if found := next((kind for kind in content if re.match(pattern, kind, re.I)), None):
-            return found
-    return None
-
-
 def _fields(schema: Any, schemas: Schemas, depth: int = 0) -> tuple[Json, list[Any]] | None:
     """A body's properties and required names, or None if it is not a plain object."""
     schema = schemas.resolved(schema)
@@ -124,15 +127,17 @@ def _body(
     """How the body is sent, and its arguments: one for each field, or else one named `body`."""
     body = schemas.resolved(operation.about.get("requestBody"))
     content, is_required = mapping(body.get("content")), body.get("required") is True
-    if (kind := _media_type(content)) is None:
+    if (kind := chosen_type(content, operation.method, schemas)) is None:
         if content and is_required:
             raise Unsupported(f"its body is {', '.join(content)}, which a model cannot write")
         return {}, []
     schema = mapping(content[kind]).get("schema")
-    how: Json = {"type": "application/json" if "*" in kind else kind.lower(), "required": False}
+    how: Json = {"type": sent_type(kind), "required": False}
     if encoding := mapping(mapping(content[kind]).get("encoding")):
         how["encoding"] = encoding
-    if not re.search(rf"json|\*|{FORM}|{MULTIPART}", kind, re.I) and schemas.properties(schema):
+    if how["type"].startswith(MULTIPART):
+        how["files"] = file_types(schema, schemas)
+    if not re.search(f"json|{FORM}|{MULTIPART}", how["type"]) and schemas.properties(schema):
         shape = f"A {kind} document with {', '.join(schemas.properties(schema))}."
         text: Json = {"type": "string", "description": shape}
         if pins and "xml" not in kind.lower():  # The text may be JSON, with fields for them.
@@ -142,13 +147,11 @@ def _body(
     if not properties or not properties.keys().isdisjoint(taken):
         whole = _described(schemas.resolved(schema), body)
         return how, [_Argument(whole, is_required, {"in": "body", "name": "body"})]
-    fields = []
-    for name, about in properties.items():
-        target = schemas.resolved(about)
-        is_file = target.get("format") == "binary" or "contentMediaType" in target
-        sent: Json = {"in": "field", "name": name, **({"file": True} if is_file else {})}
-        if not schemas.is_read_only(about):
-            fields.append(_Argument(about, is_required and name in required, sent))
+    fields = [
+        _Argument(about, is_required and name in required, {"in": "field", "name": name})
+        for name, about in properties.items()
+        if not schemas.is_read_only(about)
+    ]
     return how | {"required": is_required}, fields
 
 
@@ -178,7 +181,7 @@ def definition(name: str, operation: Operation, schemas: Schemas, spec: OpenApiT
     method, path, about, *_ = operation
     summary = join_paragraphs(about.get("summary"), about.get("description")) or f"{method} {path}"
     sent = {key: argument.sent for key, argument in arguments.items()}
-    details = {"method": method, "path": path, "arguments": sent, "body": body}
-    if spec.openapi.base_url is None and (server := first_server(operation.servers)):
-        details["server"] = server
+    details: Json = {"method": method, "path": path, "arguments": sent, "body": body}
+    if spec.openapi.base_url is None and operation.has_own_server:
+        details["server"] = operation.server
     return Definition(name, join_paragraphs(spec.description, summary), schema, details=details)
