@@ -205,3 +205,29 @@ def test_a_moved_url_does_not_turn_a_post_into_a_get(flow, site):
     request = {"method": "POST", "url": f"{site.url}/orders", "json": {"a": 1}}
     (result,) = one_turn(flow, agent(tool("t", request)), use("t", text=""))
     assert result.failed and "moved to /orders/" in result.text and len(site.seen) == 1
+
+
+def test_a_page_is_decoded_by_its_declared_charset(flow, site):
+    pages = {
+        "header": ("text/html; charset=koi8-r", "<meta charset=utf-8>щи", "koi8-r"),
+        "meta": ("text/html", '<meta charset="shift_jis">寿司', "shift_jis"),
+        "bom": ("text/html; charset=latin-1", "<p>thé", "utf-16"),
+        "superset": ("text/html; charset=iso-8859-1", "<p>“5 €”", "cp1252"),
+        "xml": ("application/xhtml+xml", '<?xml version="1.0" encoding="gbk"?>茶', "gbk"),
+    }
+
+    def answer(seen):
+        kind, text, charset = pages[seen.path[1:]]
+        return 200, {"content-type": kind}, text.encode(charset)
+
+    site.answer = answer
+    tools = tool("t", {"url": site.url + "/{{ args.text }}"})
+    found = one_turn(flow, agent(tools), *(use("t", text=name) for name in pages))
+    assert [result.text for result in found] == [text for _, text, _ in pages.values()]
+
+
+def test_toolsets_are_sent_with_no_name(flow):
+    toolsets = [{"type": "mcp_toolset", "mcp_server_name": name} for name in ("a", "b")]
+    flow.write(agent("\n".join(f"t{n}: {{server: {sent}}}" for n, sent in enumerate(toolsets))))
+    assert flow.json("tools", "w.yaml") == toolsets
+    assert "t1  [server]" in flow("tools", "w.yaml").stdout

@@ -29,8 +29,13 @@ def bind(spec: ServerTool, context: BindContext) -> ServerBinding | None:
         if (context.node / key).exists:
             message = f"`{key}` cannot apply to a tool that the provider runs"
             context.problems.error((context.node / key).key, message, "remove it")
-    # The API fixes each server tool's name: its type without the date.
-    name = str(spec.server.get("name") or re.sub(r"_\d{8}$", "", kind))
+    # The API fixes each server tool's name: its type without the date. A toolset takes none.
+    undated = re.sub(r"_\d{8}$", "", kind)
+    if undated.endswith("_toolset"):
+        name, sent = context.name, {k: v for k, v in spec.server.items() if k != "name"}
+    else:
+        name = str(spec.server.get("name") or undated)
+        sent = {**spec.server, "name": name}
     binding = ServerBinding()
-    binding.definitions = [Definition(name, "", {}, server={**spec.server, "name": name})]
+    binding.definitions = [Definition(name, "", {}, server=sent)]
     return binding

@@ -52,7 +52,7 @@ def _entry(offered: Offered) -> str:
     if rest := {key: value for key, value in schema.items() if key not in plain}:
         lines.append(as_text(rest))
     body = textwrap.indent("\n".join(filter(None, lines)), "  ")
-    return f"{seen['name']}  [{', '.join(notes)}]\n{body}".rstrip()
+    return f"{offered.definition.name}  [{', '.join(notes)}]\n{body}".rstrip()
 
 
 async def _outcome(
