@@ -1,3 +1,4 @@
+import base64
 import itertools
 import json
 import random
@@ -5,6 +6,7 @@ import threading
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
+from support.mcp_plain_server import PNG
 from support.standin import call, say, use
 from support.tooling import SECRET, TEXT, Site, agent, last_results, one_turn
 
@@ -123,7 +125,7 @@ def test_every_kind_of_answer_becomes_a_result(flow, site):
         pass
     answers = {
         "/latin": (200, {"content-type": "text/plain; charset=latin-1"}, b"caf\xe9"),
-        "/image": (200, {"content-type": "image/png"}, b"\x89PNG\0"),
+        "/image": (200, {"content-type": "binary/octet-stream"}, base64.b64decode(PNG)),
         "/zip": (200, {"content-type": "application/zip"}, b"PK\0"),
         "/busy": (429, {"retry-after": "7"}, b"slow down"),
         "/hangup": None,
@@ -139,7 +141,7 @@ def test_every_kind_of_answer_becomes_a_result(flow, site):
     assert image.raw[1]["source"] == {
         "type": "base64",
         "media_type": "image/png",
-        "data": "iVBORwA=",
+        "data": PNG,
     }
     assert archive.text == "[application/zip, 3 bytes, which cannot be shown]"
     assert busy.failed and busy.text == "HTTP 429 Too Many Requests (Retry-After: 7): slow down"

@@ -1,4 +1,4 @@
-"""What real MCP servers answer, on each transport. In this process, as the SDK is slow to import."""
+"""What MCP servers answer on each transport. In this process, as the SDK is slow to import."""
 
 import base64
 import gzip
@@ -110,13 +110,15 @@ def test_an_sse_server_whose_stream_ends_is_reached_again(here):
     assert site.calls == ["a", "b"] and all(seen.headers["x-key"] == "k" for seen in site.seen)
 
 
-def test_an_sse_endpoint_on_another_host_is_not_used(here):
+def test_a_url_that_serves_neither_transport_is_explained(here, monkeypatch):
     with McpSite("sse") as site, Site() as other:
-        site.endpoint = f"{other.url}/messages"
-        error = flowengine.run(here.write(agent(remote(site)))).error
         other.answer = lambda seen: (404, {}, b"")
-        assert other.seen == []
         missing = flowengine.run(here.write(agent(remote(other)))).error
+        other.seen.clear()
+        site.endpoint = f"{other.url}/messages"
+        monkeypatch.setattr("flowengine.bindings.mcp_http._ENDPOINT_SECONDS", 0.3)
+        error = flowengine.run(here.write(agent(remote(site)))).error
+    assert other.seen == []
     assert "HTTP 405" in error and "SSE transport, it named no `endpoint` on its own host" in error
     assert missing.count("HTTP 404") == 2
 

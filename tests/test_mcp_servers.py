@@ -34,7 +34,7 @@ def add(a: int, b: int) -> int:
 if sys.argv[1:] == []:
     server.run()
     sys.exit()
-app = server.streamable_http_app()
+app = server.sse_app() if sys.argv[2] == "sse" else server.streamable_http_app()
 
 async def guarded(scope, receive, send):
     if scope["type"] == "http" and (b"x-key", sys.argv[1].encode()) not in scope["headers"]:
@@ -125,9 +125,10 @@ def test_server_everything(flow, programs, transport):
     assert running_in(flow.folder) == []
 
 
-def test_the_sdks_own_server_on_both_transports(flow):
+@pytest.mark.parametrize("path", ["mcp", "sse"])
+def test_the_sdks_own_server_on_each_transport(flow, path):
     script = flow.write(SDK_SERVER, "sums.py")
-    url = serve(flow, sys.executable, script, SECRET)
+    url = serve(flow, sys.executable, script, SECRET, path).removesuffix("mcp") + path
     workflow = f"""
         secrets: [TOKEN]
         tools:

@@ -62,8 +62,10 @@ class _Media:
             return [self.removed_from(child) for child in value]
         if not (isinstance(value, str) and self._notes):
             return value
+        if value in self._notes:
+            return self._notes[value]
         for encoded, note in self._notes.items():
-            if len(encoded) >= _MIN_COPY_LENGTH or encoded == value:
+            if len(encoded) >= _MIN_COPY_LENGTH:
                 value = value.replace(encoded, note)
         with suppress(ValueError):  # Some JSON writers escape `/` or `+`.
             if (cleaned := self.removed_from(data := decode(value))) != data:

@@ -1,10 +1,10 @@
 """Output of programs and servers, limited in size and never cut inside a secret."""
 
 import base64
-import io
 from collections.abc import Callable
 
 from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost
+from flowengine.images import media_type_of
 from flowengine.values import Json
 
 MAX_OUTPUT_BYTES = 32_000_000
@@ -43,15 +43,6 @@ class Tail:
         return text if len(text) <= _SHOWN_CHARACTERS else f"…{text[-_SHOWN_CHARACTERS:]}"
 
 
-def _has_pixels(data: bytes | bytearray) -> bool:
-    import imagesize  # type: ignore[import-untyped, unused-ignore]
-
-    try:
-        return bool(min(imagesize.get(io.BytesIO(data))) > 0)
-    except Exception:  # Its parsers raise whatever a damaged file leads to.
-        return False
-
-
 def media(
     data: bytes | bytearray, media_type: str, is_image: bool = False
 ) -> tuple[str, list[Json]]:
@@ -60,11 +51,12 @@ def media(
     Servers mislabel images, so each is passed on. The runtime checks its real type and size.
     """
     about = f"{media_type or 'binary data'}, {len(data):,} bytes"
-    if data and (is_image or media_type.startswith("image/") or _has_pixels(data)):
+    likely_type = media_type_of(data) or media_type
+    if data and (is_image or likely_type.startswith("image/")):
         kind = "image"
-    elif media_type == "application/pdf" and 0 < len(data) <= _MAX_PDF_BYTES:
+    elif likely_type == "application/pdf" and 0 < len(data) <= _MAX_PDF_BYTES:
         kind = "document"
     else:
         return f"[{about}, which cannot be shown]", []
-    source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
+    source = {"type": "base64", "media_type": likely_type, "data": base64.b64encode(data).decode()}
     return f"[{about}]", [{"type": kind, "source": source}]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 TOOLS = {
     "echo": TEXT,
     "files.read": {
@@ -40,10 +41,11 @@ def called(name, arguments):
         sys.exit("the disk is on fire")
     if name == "flood":
         return text("x" * 33_000_000)
-    image = {"type": "image", "mimeType": "image/png", "data": "iVBORwA="}
+    image = {"type": "image", "mimeType": "image/png", "data": PNG}
+    audio = {"type": "audio", "mimeType": "audio/wav", "data": "c291bmQ="}
     return {
         "fail": text("no such order") | {"isError": True},
-        "image": {"content": [image, image | {"type": "audio", "mimeType": "audio/wav"}]},
+        "image": {"content": [image, audio]},
         "data": {"content": [], "structuredContent": {"total": 12, "note": None}},
         "key": text(os.environ.get("KEY", "")),
     }.get(name, text(f"{name} {json.dumps(arguments)}"))

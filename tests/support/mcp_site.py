@@ -24,7 +24,7 @@ def event(data):
 class McpSite(Site):
     """`transport` is `json` or `events` for streamable HTTP, or `sse`.
 
-    `on_call` gives a request's answer: a message's bytes, a whole HTTP response, or None to hang up.
+    `on_call` gives a message's bytes, a whole HTTP response, or None to hang up.
     """
 
     def __init__(self, transport, on_call=None):
