@@ -1,3 +1,4 @@
+import base64
 import itertools
 import json
 import random
@@ -5,6 +6,7 @@ import threading
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
+from support.mcp_plain_server import PNG
 from support.standin import call, say, use
 from support.tooling import SECRET, TEXT, Site, agent, last_results, one_turn
 
@@ -123,7 +125,7 @@ def test_every_kind_of_answer_becomes_a_result(flow, site):
         pass
     answers = {
         "/latin": (200, {"content-type": "text/plain; charset=latin-1"}, b"caf\xe9"),
-        "/image": (200, {"content-type": "image/png"}, b"\x89PNG\0"),
+        "/image": (200, {"content-type": "binary/octet-stream"}, base64.b64decode(PNG)),
         "/zip": (200, {"content-type": "application/zip"}, b"PK\0"),
         "/busy": (429, {"retry-after": "7"}, b"slow down"),
         "/hangup": None,
@@ -139,7 +141,7 @@ def test_every_kind_of_answer_becomes_a_result(flow, site):
     assert image.raw[1]["source"] == {
         "type": "base64",
         "media_type": "image/png",
-        "data": "iVBORwA=",
+        "data": PNG,
     }
     assert archive.text == "[application/zip, 3 bytes, which cannot be shown]"
     assert busy.failed and busy.text == "HTTP 429 Too Many Requests (Retry-After: 7): slow down"
@@ -205,3 +207,29 @@ def test_a_moved_url_does_not_turn_a_post_into_a_get(flow, site):
     request = {"method": "POST", "url": f"{site.url}/orders", "json": {"a": 1}}
     (result,) = one_turn(flow, agent(tool("t", request)), use("t", text=""))
     assert result.failed and "moved to /orders/" in result.text and len(site.seen) == 1
+
+
+def test_a_page_is_decoded_by_its_declared_charset(flow, site):
+    pages = {
+        "header": ("text/html; charset=koi8-r", "<meta charset=utf-8>щи", "koi8-r"),
+        "meta": ("text/html", '<meta charset="shift_jis">寿司', "shift_jis"),
+        "bom": ("text/html; charset=latin-1", "<p>thé", "utf-16"),
+        "superset": ("text/html; charset=iso-8859-1", "<p>“5 €”", "cp1252"),
+        "xml": ("application/xhtml+xml", '<?xml version="1.0" encoding="gbk"?>茶', "gbk"),
+    }
+
+    def answer(seen):
+        kind, text, charset = pages[seen.path[1:]]
+        return 200, {"content-type": kind}, text.encode(charset)
+
+    site.answer = answer
+    tools = tool("t", {"url": site.url + "/{{ args.text }}"})
+    found = one_turn(flow, agent(tools), *(use("t", text=name) for name in pages))
+    assert [result.text for result in found] == [text for _, text, _ in pages.values()]
+
+
+def test_toolsets_are_sent_with_no_name(flow):
+    toolsets = [{"type": "mcp_toolset", "mcp_server_name": name} for name in ("a", "b")]
+    flow.write(agent("\n".join(f"t{n}: {{server: {sent}}}" for n, sent in enumerate(toolsets))))
+    assert flow.json("tools", "w.yaml") == toolsets
+    assert "t1  [server]" in flow("tools", "w.yaml").stdout
