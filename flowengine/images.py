@@ -73,8 +73,8 @@ class MediaRoom:
             return f"a request holds at most {_MAX_CHARACTERS * 3 // 4_000_000} MB of files"
         if block.get("type") == "image":
             data = base64.b64decode(data_of(block))
-            if (pixels := _pixels(data)) is None:
-                return "the image is damaged"
+            if not (media_type_of(data) and (pixels := _pixels(data))):
+                return "the image is damaged, or is not a PNG, JPEG, GIF or WebP"
             if cause := oversize(data):
                 return cause
             longest = max(self._longest_side, *pixels)

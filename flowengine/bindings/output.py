@@ -50,8 +50,8 @@ def media(
 
     Servers mislabel images, so each is passed on. The runtime checks its real type and size.
     """
-    about = f"{media_type or 'binary data'}, {len(data):,} bytes"
     likely_type = media_type_of(data) or media_type
+    about = f"{likely_type or 'binary data'}, {len(data):,} bytes"
     if data and (is_image or likely_type.startswith("image/")):
         kind = "image"
     elif likely_type == "application/pdf" and 0 < len(data) <= _MAX_PDF_BYTES:

@@ -23,9 +23,21 @@ def command(
     """Start a new run that reuses what still matches of RUN."""
     from functools import partial
 
-    from flowengine.cli.running import drive
+    from flowengine.cli.running import drive, say
     from flowengine.compiler.given_inputs import read_inputs
     from flowengine.runs import launch
+    from flowengine.runs.run import Run
+    from flowengine.text import counted
 
-    inputs = partial(read_inputs, pairs=pairs, file=inputs_file)
-    drive(lambda setup: launch.fork(run, setup, workflow, at, inputs, model, overrides), **shown)
+    def begin(setup: launch.Setup) -> Run:
+        inputs = partial(read_inputs, pairs=pairs, file=inputs_file)
+        forked = launch.fork(run, setup, workflow, at, inputs, model, overrides)
+        if changes := forked.reused_changes:
+            say(
+                f"note: this fork can reuse {counted(len(changes), 'write')} to a workspace, from "
+                f"`{changes[0]}` on. The folder is not part of the trace, so a reused write is not "
+                "made again, and new calls see the folder as it is now."
+            )
+        return forked
+
+    drive(begin, **shown)

@@ -98,6 +98,9 @@ class AgentDraft:
         self._check_attachments(unit, model.name if model else "")
         if keys["params"]:
             _check_params(keys, nodes["params"], model, problems)
+            if "context" in nodes and _server_manages_context(keys["params"]):
+                message = "`context` has no effect, since `params` leave that to the server"
+                problems.warn(nodes["context"].key, message, "remove one of them")
         if model is None:
             return None, shape
         agent = Agent(
@@ -111,6 +114,7 @@ class AgentDraft:
             cache=keys["cache"],
             betas=keys["betas"],
             params=keys["params"],
+            context=None if _server_manages_context(keys["params"]) else keys["context"],
             file=unit.file,
             nodes={**nodes, "": self.node},
         )
@@ -119,7 +123,7 @@ class AgentDraft:
         return agent, shape
 
     def _warn_of_typos(self, unit: CompilationUnit) -> None:
-        for key in self.nodes.keys() & {"params", "output", "betas"}:
+        for key in self.nodes.keys() & {"params", "output", "betas", "context"}:
             unit.values.warn_of_markup(self.nodes[key], key)
         for template in filter(None, (self.prompt, self.system)):
             if re.fullmatch(r"[\w./-]+\.(md|txt|j2|jinja)", template.source):
@@ -142,6 +146,11 @@ class AgentDraft:
                 read_attachment(files.path(name), model)
             except Unreadable as cause:
                 unit.problems.error(template.place, f"cannot attach `{name}`: {cause}")
+
+
+def _server_manages_context(params: Json) -> bool:
+    is_given = any(params.get(name) for name in ("context_management", "compaction", "transforms"))
+    return is_given or params.get("truncation") == "auto"
 
 
 def _check_params(keys: Json, node: YamlNode, model: Model | None, problems: Diagnostics) -> None:

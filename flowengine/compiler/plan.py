@@ -13,6 +13,7 @@ from flowengine.spec.diagnostics import Diagnostic
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Files, Place
 from flowengine.spec.tools import ServerTool, ToolSpec
+from flowengine.spec.workflow import Context
 from flowengine.templates import Template
 from flowengine.values import Json, as_text
 
@@ -102,6 +103,7 @@ class Agent:
     cache: bool
     betas: list[str]
     params: Json
+    context: Context | None  # None if `params` leave that to the server
     file: str
     nodes: Mapping[str, YamlNode]  # the node of each key that was given
 

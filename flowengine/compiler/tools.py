@@ -62,8 +62,9 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
     context = _BindContext(name, node, unit, names)
     binding: Binding | None = None
     workflow = definitions = schema = None
-    if kind == "workflow":
-        if (workflow := unit.load(node / "workflow")) is None:
+    if kind in ("workflow", "agent"):
+        load = unit.load if kind == "workflow" else unit.load_agent
+        if (workflow := load(node / kind)) is None:
             return None
         definitions = [Definition(name, workflow.description or "", inputs_schema(workflow.inputs))]
     elif not unit.files.offline:  # Binding may import code, which a replay must never do.

@@ -29,6 +29,8 @@ class CompilationUnit:
     problems: Diagnostics
     values: Values
     load: Callable[[YamlNode], Workflow | None]  # the sub-workflow whose path the node holds
+    #: The entry of `agents` that the node names, as a workflow.
+    load_agent: Callable[[YamlNode], Workflow | None]
     model: Callable[[YamlNode | None, YamlNode], Model | None]  # by its `model` key, for an agent
     agents: list[Agent]  # of all files, as is `used_tools`
     used_tools: dict[Tool, None]

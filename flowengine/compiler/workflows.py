@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from flowengine.compiler import shapes
+from flowengine.compiler.agent_tools import agent_workflow, in_order_of_use
 from flowengine.compiler.agents import AgentDraft
 from flowengine.compiler.budgets import check_budgets
 from flowengine.compiler.directories import check_directories
@@ -165,18 +166,21 @@ class _Compiler:
             problems=self.problems,
             values=self.values,
             load=lambda node: self.load(node, unit, models),
+            load_agent=lambda node: agent_workflow(node, unit, names, limits),
             model=models.resolve,
             agents=self.agents,
             used_tools=self.used_tools,
         )
         inputs = {name: _input(name, node, unit) for name, node in (root / "inputs").entries()}
         shape = shapes.object_of({name: shapes.shape_of(schema) for name, schema in inputs.items()})
-        names = Names(reads, {"inputs": shape})
-        for name, node in (root / "tools").entries():
-            unit.tools[name] = compile_tool(node, unit, replace(names, secrets=secrets))
+        names = Names(reads, {"inputs": shape, "now": shapes.TEXT})
+        limits = unit.limits(spec.stop, root / "stop")
         for name, node in (root / "agents").entries():
             agent = parse(AgentSpec, node, self.problems)
             unit.named_agents[name] = (agent, node) if agent else None
+        unit.tools = {name: None for name, _ in (root / "tools").entries()}
+        for name, node in in_order_of_use(root, unit):
+            unit.tools[name] = compile_tool(node, unit, replace(names, secrets=secrets))
         compiled = (_steps if (root / "steps").exists else _single_agent)(spec, root, names, unit)
         self.env_reads += reads.env
         if self.problems.errors == errors:
@@ -187,7 +191,7 @@ class _Compiler:
             description=spec.description,
             inputs=inputs,
             graph=compiled.graph,
-            limits=unit.limits(spec.stop, root / "stop"),
+            limits=limits,
             tools={name: tool for name, tool in unit.tools.items() if tool},
             output=compiled.output,
             node=root,

@@ -78,3 +78,5 @@ class ProviderError(Exception):
     ) -> None:
         super().__init__(message)
         self.retryable, self.status, self.retry_after = retryable, status, retry_after
+        #: Set if the request is too long for the model: its window, or 0 if the server names none.
+        self.window: int | None = None

@@ -46,6 +46,12 @@ _WAIT_IN_MESSAGE = re.compile(r"(?:try again|retry) (?:in|after) (\d[\d.\w ]{0,3
 _AMOUNT = re.compile(
     r" ?(\d{1,9}(?:\.\d+)?) ?(ms|millis\w*|s\w*|min\w*|m|hours?|h)?", re.IGNORECASE
 )
+_TOO_LONG = re.compile(
+    r"(prompt|input) is too long|context[_ ]length[_ ]exceeded|exceeds? the (available )?context"
+    r"|maximum (context|prompt) length|exceed_context_size|input token count .* exceeds",
+    re.IGNORECASE,
+)
+_WINDOW = re.compile(r"(?:tokens > |length is |context size \(|tokens allowed \()(\d{3,9})\b")
 _MAX_PARTS, _MAX_DEPTH = 200, 10
 
 
@@ -139,9 +145,11 @@ def api_error(
     elif status == 404 or 300 <= status < 400:
         message += ". Check the model's name and the base URL"
     wait = _wait_in_headers(headers) or _wait_in_body(parts, text) or None
-    return ProviderError(
-        message, retryable=retryable and not is_spent, status=status, retry_after=wait
-    )
+    found = ProviderError(message, retryable=retryable, status=status, retry_after=wait)
+    if status != 429 and _TOO_LONG.search(" ".join([*codes, text])):
+        found.window = int(named[1]) if (named := _WINDOW.search(text)) else 0
+    found.retryable &= not is_spent and found.window is None
+    return found
 
 
 def broken_stream(cause: str) -> ProviderError:

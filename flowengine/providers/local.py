@@ -85,4 +85,6 @@ def _explained(error: ProviderError) -> ProviderError:
             f"holds {int(found[2]):,}. {_OVERFLOW_HINT}"
         )
     retryable = error.retryable and not error.status
-    return ProviderError(message, retryable=retryable, status=error.status)
+    explained = ProviderError(message, retryable=retryable, status=error.status)
+    explained.window = error.window
+    return explained

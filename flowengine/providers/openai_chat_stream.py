@@ -144,7 +144,7 @@ class CompletionBuilder:
         index, function = part.get("index"), part.get("function") or {}
         last = self._calls[-1] if self._calls else None
         call = last if index is None else self._by_index.get(index)
-        if call and call.name_goes_on(part, [tool["name"] for tool in self._request.tools]):
+        if call and call.name_goes_on(part, [tool.get("name", "") for tool in self._request.tools]):
             call.name = function["name"] = call.name + function["name"]
             self._parts += 1
         elif call is None or call.is_followed_by(part):

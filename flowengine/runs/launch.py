@@ -88,6 +88,7 @@ def _begin(
     store = setup.store or default_store()
     started = first_event(plan, inputs, store, setup.run_id, dict(setup.labels))
     started.env, started.batch_budgets = environment.to_record, [b.key for b in setup.budgets]
+    started.now = mode.now or started.now
     if forked:  # It has what its source attached and ran.
         started.forked_from, started.forked_at = forked.trace.start.run, forked.fresh_from
         started.forked_edited, started.forked_file = forked.edited, forked.file
@@ -183,7 +184,11 @@ def fork(
         raise Invalid(f"The run has no address `{at}`: {hint}.")
     plan = restore.plan_for(source, store, workflow, model, overrides, offline=False)
     given = restore.inputs_for(plan, source) | inputs(plan.root.inputs)
-    return _begin(plan, given, setup, Fork(source), source)
+    run, finished = _begin(plan, given, setup, Fork(source), source), source.state.finished
+    is_same = not edited and at is None and given == source.trace.start.inputs
+    if not (is_same and finished and finished.status == "completed"):
+        run.reused_changes = source.file_changes()
+    return run
 
 
 def supersede(run: str, plan: Plan, inputs: Json, setup: Setup) -> Run:

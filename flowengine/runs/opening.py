@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -79,6 +80,7 @@ def first_event(
         workflow=plan.root.file,
         directory=seen_from(store.home, plan.files.directory),
         inputs=inputs,
+        now=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         defaulted=[name for name in inputs if name not in given],
         sources=recorded_sources(plan),
         commit=commit,

@@ -37,6 +37,7 @@ class Run:
     _human: Human
     _own_connections: Connections | None
     edited_files: Sequence[str] = ()  # of a resumed run, which keeps to their recorded text
+    reused_changes: Sequence[str] = ()  # calls on a workspace that a fork may reuse, and go on from
     finished_before: RunFinished | None = None  # set if nothing is left to do
 
     def __post_init__(self) -> None:

@@ -39,6 +39,10 @@ class _Operator(Human):
 
 def _refuse_workflow(tool: Tool, at: str, inputs: Json) -> NoReturn:
     assert tool.workflow
+    if tool.kind == "agent":
+        raise Invalid(
+            f"`{tool.name}` is an agent, and `flow tools` calls no model. Use a `call` step."
+        )
     raise Invalid(f"`{tool.name}` is a workflow. Run it with: flow run {tool.workflow.file}")
 
 

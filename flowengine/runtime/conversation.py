@@ -1,6 +1,7 @@
 """What agents have been told and have said: a list of segments, each of which only grows."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 from flowengine.compiler.plan import Agent, Model
@@ -25,6 +26,15 @@ class _Size(NamedTuple):
     images: int = 0
 
 
+class Fitted(NamedTuple):
+    """A request that the model has taken."""
+
+    messages: int
+    digest: str
+    size: _Size
+    tokens: int
+
+
 class Segment:
     """One agent's stretch of a conversation. Each message is encoded once, for all its turns."""
 
@@ -43,6 +53,11 @@ class Segment:
         self.longest_reply = 0  # in tokens
         self.surcharge = 0.0  # the most that the server has billed above the price, for one call
         self.media_room = MediaRoom()
+        self.fitted: list[Fitted] = []
+        self.limit: int | None = None  # of a request's input tokens
+        self.can_shrink = False  # so a request that is too long is no failure
+        self.summary_of, self.forbids_tools = 0, False
+        self._output = agent.output
         self._encoded: list[bytes] = []
         self._last_results: Sequence[tuple[str, ToolFinished]] = ()
         self._before_last = _Size()
@@ -61,8 +76,8 @@ class Segment:
         settings.pop("cache_control", None)
         if agent.betas:
             settings["betas"] = agent.betas
-        if agent.output is not None:
-            settings["output"] = agent.output
+        if self._output is not None:
+            settings["output"] = self._output
         return settings
 
     def parts(self, model: Model) -> Json:
@@ -79,6 +94,25 @@ class Segment:
         if "gpt-4o-mini" in model.name:
             bound += (self._size.images - then.images) * _TOKENS_AN_IMAGE_OF_4O_MINI
         return bound, self._size.documents == then.documents
+
+    def estimate(self, model: Model) -> int:
+        """The likely input tokens, for a server that cannot count them."""
+        tokens, then = self._counted.get(model.name, (0, _Size()))
+        per_byte = min(1.0, max(1 / 3, tokens / (then.tokens + self._overhead)))
+        return tokens + int((self._size.tokens - then.tokens) * per_byte)
+
+    def asking_for_summary(self, covered: int, prompt: str, forbids_tools: bool) -> "Segment":
+        """A copy, as it was when it had `covered` messages, with one more."""
+        then, asking = next(f for f in self.fitted if f.messages == covered), copy(self)
+        asking.messages, asking._encoded = self.messages[:covered], self._encoded[:covered]
+        asking.digest, asking._size, asking.added = then.digest, then.size, []
+        counted = self._counted.keys() & {self.agent.model.name}
+        asking._counted = dict.fromkeys(counted, (then.tokens, then.size))
+        asking.summary_of, asking.forbids_tools = covered, forbids_tools
+        asking.format = asking._output = None
+        asking._last_results, asking.correcting = (), False
+        asking.say(prompt)
+        return asking
 
     def _append(self, message: Json, entry: Json, media: Sequence[Json] = ()) -> None:
         encoded = encode(message)
@@ -107,7 +141,7 @@ class Segment:
     def add_turn(self, turn: Turn) -> None:
         request, reply = turn
         if request.shortened:
-            self.shorten()
+            self.shorten(request.wrap_up)
         self.added, self._last_results = [], ()
         self.shortened = self.correcting = False
         output = reply.usage.get("output_tokens", 0)
@@ -115,6 +149,8 @@ class Segment:
         self.surcharge = max(self.surcharge, reply.surcharge_usd)
         if total_tokens(reply.usage) > output:
             self._counted[request.model] = total_tokens(reply.usage), self._size
+        tokens = total_tokens(reply.usage) - output or self._size.tokens // 3
+        self.fitted.append(Fitted(len(self.messages), self.digest, self._size, tokens))
         if isinstance(container := reply.details.get("container"), dict):
             self._container = container.get("id")
         if message := assistant_message(reply):
@@ -127,13 +163,14 @@ class Segment:
         media = [block for _, result in results for block in result.blocks or ()]
         self._append(results_message(results), entry, media)
 
-    def shorten(self) -> None:
-        """Leave out the results that have not been sent yet. The digest stays the same."""
+    def shorten(self, limit: str | None) -> bool:
+        """Leave out the results that have not been sent yet, if any. The digest stays the same."""
         if self._last_results and not self.shortened:
-            self.messages[-1] = results_message(self._last_results, shortened=True)
+            self.messages[-1] = results_message(self._last_results, limit)
             encoded = encode(self.messages[-1])
             self._size = self._before_last._replace(tokens=self._before_last.tokens + len(encoded))
             self._encoded[-1], self.shortened = encoded, True
+        return self.shortened
 
     def request(self, model: Model, max_tokens: int, forbid_tools: bool) -> Request:
         agent = self.agent
@@ -144,9 +181,9 @@ class Segment:
             encoded_messages=self._encoded,
             system=self.system,
             tools=self.tools,
-            forbid_tools=forbid_tools and bool(self.tools),
+            forbid_tools=(forbid_tools or self.forbids_tools) and bool(self.tools),
             output=self.format,
-            full_output=agent.output,
+            full_output=self._output,
             correcting=self.correcting,
             params=agent.params,
             betas=agent.betas,
@@ -156,17 +193,33 @@ class Segment:
 
 
 class Conversation:
-    """A request holds the last segment alone. Turns are numbered across all of them."""
+    """A list of segments, of which only the last is kept. Turns are numbered across all."""
 
-    def __init__(self) -> None:
-        self.segments: list[Segment] = []
-        self.turns = 0
+    def __init__(self, agent: Agent, system: str | None, tools: list[Json]) -> None:
+        self.segment = Segment(1, agent, system, tools)
+        self.turns = self.task_tokens = 0
+        self.task: tuple[str, Sequence[tuple[str, Json]]] = "", ()  # with its files
+        self.latest_message: str | None = None  # of a chat
 
     def start_segment(self, agent: Agent, system: str | None, tools: list[Json]) -> Segment:
         """It begins with no message: whatever it carries over is said to it."""
-        self.segments.append(Segment(len(self.segments) + 1, agent, system, tools))
-        return self.segments[-1]
+        self.segment = Segment(self.segment.number + 1, agent, system, tools)
+        return self.segment
+
+    def say(self, text: str, files: Sequence[tuple[str, Json]] = ()) -> None:
+        """What the user says."""
+        if self.turns:
+            self.latest_message = text
+        else:
+            self.task = text, files
+        self.segment.say(text, files)
 
     def add_turn(self, turn: Turn) -> None:
         self.turns += 1
-        self.segments[-1].add_turn(turn)
+        self.segment.add_turn(turn)
+        self.task_tokens = self.task_tokens or self.segment.fitted[0].tokens
+
+    def pass_over_turn(self) -> None:
+        """Count a turn whose reply does not become a message."""
+        self.turns += 1
+        self.segment.added = []

@@ -28,6 +28,12 @@ class Stop(Model):
     )
 
 
+class Context(Model):
+    limit: Count | None = key("Maximum input tokens of a request; by default the model's window.")
+    when_full: Literal["summarize", "stop"] = key("What to do at the limit.", "summarize")
+    instructions: str | None = key("What a summary must keep.")
+
+
 class AgentKeys(Model):
     prompt: Prompt = key("The first user message: a template, or `{file: PATH}`.")
     system: Prompt = key("The system prompt: a template, or `{file: PATH}`.")
@@ -38,10 +44,12 @@ class AgentKeys(Model):
     cache: bool = key("Prompt caching.", True)
     betas: Names = key("Names for the `anthropic-beta` header.", [])
     params: Json = key("Request fields passed through, such as `thinking`.", {})
+    context: Context = key("How long the conversation may grow, and what happens then.", Context())
     stop: Stop | None = key("Stop conditions.")
 
 
 class AgentSpec(AgentKeys):
+    description: str | None = key("What the agent is for. A model reads it if it is a tool.")
     tools: Names = key("The tools that this agent may call, by name.", [])
 
 

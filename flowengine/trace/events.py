@@ -74,6 +74,7 @@ class RunStarted(BaseEvent):
     workflow: str  # a key of `sources`
     directory: str = "."  # where the run was started, seen from the store
     inputs: Json
+    now: str = ""  # as templates read it; a fork has its source's
     defaulted: list[str] = field(default_factory=list)  # the inputs that nobody gave
     sources: dict[str, str]
     commit: str | None = None
@@ -206,7 +207,28 @@ class ModelRequested(BaseEvent):
     lowered_by: str | None = None  # the budget that lowered `max_tokens`
     wrap_up: str | None = None  # the limit for which tools were forbidden
     wrapped_under: list[float] | None = None  # the budgets in force, if one of them did that
-    shortened: bool = False  # the last tool results were left out, to afford the wrap-up
+    shortened: bool = False  # the last tool results were left out, to make room for the wrap-up
+    context_limit: int | None = None
+    summary_of: int = 0  # It asks for a summary of this many of the segment's first messages.
+    forbids_tools: bool = False  # in a summary; a wrap-up always does
+
+
+@dataclass(kw_only=True)
+class ContextFull(BaseEvent):
+    """The request that was due at this turn's address did not fit, and what was done about it."""
+
+    type = "context_full"
+    digest: str  # of that request
+    action: Literal["summarize", "cut", "stop"]
+    tokens: int | None  # None if the server refused it
+    limit: int | None
+    refusal: str | None = None
+    window: int | None = None  # as a server has named it
+    under: Json = field(default_factory=dict)  # the model and `context`
+    covered: int = 0  # the messages that the summary is of
+    forbids_tools: bool = False
+    room: int = 0  # characters, in the next segment's first message, besides the task
+    obstacle: str | None = None  # why it stops, though it was to summarize
 
 
 @dataclass(kw_only=True)
@@ -303,7 +325,7 @@ class UserSaid(BaseEvent):
 Event = (
     (RunStarted | RunResumed | RunFinished | StepStarted | StepRetried | StepFinished)
     | (ToolsDefined | PartStored | FileAttached | ModelRequested | ModelReply | ModelFailed)
-    | (ToolStarted | ToolFinished | Waiting | Decided | WaitEnded | UserSaid)
+    | (ToolStarted | ToolFinished | Waiting | Decided | WaitEnded | UserSaid | ContextFull)
 )
 EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
 #: The time before one of these is not the run's: no process ran it, or a person was thinking.

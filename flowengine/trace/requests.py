@@ -15,7 +15,6 @@ from flowengine.trace.events import ModelReply, ModelRequested, ToolFinished
 from flowengine.values import Json, as_text
 
 _THINKING = ("thinking", "redacted_thinking")
-_LEFT_OUT = "This call has ended, but the budget has no room for its result."
 
 
 def reply_text(content: list[Json]) -> str:
@@ -55,13 +54,17 @@ def shown_text(result: ToolFinished) -> str:
     return text if text.strip() else "(no output)"
 
 
-def results_message(results: Iterable[tuple[str, ToolFinished]], shortened: bool = False) -> Json:
-    content = []
+def results_message(
+    results: Iterable[tuple[str, ToolFinished]], shortened_for: str | None = None
+) -> Json:
+    """`shortened_for` is the limit that leaves the results no room."""
+    content, limit = [], "context" if shortened_for == "context" else "budget"
+    left_out = f"This call has ended, but the {limit} has no room for its result."
     for call_id, result in results:
         text = shown_text(result)
         block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": text}
-        if shortened:
-            block["content"] = min(text, _LEFT_OUT, key=len)
+        if shortened_for:
+            block["content"] = min(text, left_out, key=len)
         elif result.blocks and result.outcome == "ok":
             block["content"] = [{"type": "text", "text": text}, *result.blocks]
         if result.outcome != "ok":
@@ -100,11 +103,12 @@ class Requests:
 
     def added(self, at: str) -> list[Json]:
         """The messages that the turn at this address added to its conversation."""
-        shortened = at in self._requests and self._requests[at].shortened
+        asked = self._requests.get(at)
+        shortened = asked.wrap_up if asked and asked.shortened else None
         messages = (self._message(entry, shortened) for entry in self._added.get(at, []))
         return [message for message in messages if message]
 
-    def _message(self, entry: Json, shortened: bool) -> Json | None:
+    def _message(self, entry: Json, shortened: str | None) -> Json | None:
         if "reply" in entry:
             reply = self._replies.get(entry["reply"])
             return assistant_message(reply) if reply else None
@@ -123,9 +127,12 @@ class Requests:
         messages: list[Json] = []
         for number in range(1, len(self._requests) + 1):
             turn = f"{e.parent_of(at)}/turn{number}"
-            if turn in self._requests and self._requests[turn].segment == asked.segment:
+            earlier = self._requests.get(turn)
+            if earlier and earlier.segment == asked.segment and not earlier.summary_of:
                 messages += self.added(turn)
             if turn == at:
                 break
+        if asked.summary_of:
+            messages[asked.summary_of :] = self.added(at)
         parts = {name: self.parts.get(key) for name, key in asked.parts.items()}
-        return whole_request(parts, messages, asked.wrap_up is not None)
+        return whole_request(parts, messages, bool(asked.wrap_up or asked.forbids_tools))

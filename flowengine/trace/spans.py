@@ -109,7 +109,7 @@ class Spans(Observer):
                 self._tool_started(event)
             case e.ToolFinished():
                 self._tool_finished(event)
-            case e.StepRetried() | e.ToolsDefined() | e.FileAttached():
+            case e.StepRetried() | e.ToolsDefined() | e.FileAttached() | e.ContextFull():
                 pass
             case e.Waiting() | e.Decided() | e.WaitEnded() | e.UserSaid():
                 pass
@@ -184,6 +184,7 @@ class Spans(Observer):
             "gen_ai.provider.name": event.provider or provider,
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": event.max_tokens,
+            "flow.summary": True if event.summary_of else None,
             **self._conversation(e.parent_of(event.at)),
         }
         if self._content and event.added:

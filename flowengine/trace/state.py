@@ -1,6 +1,6 @@
 """A run's state: its events folded into what is known to have happened at each address."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, assert_never
 
 from flowengine.trace import events as e
@@ -61,6 +61,7 @@ class Entry:
     doubt_decided: e.Decided | None = None
     is_reopened = False  # its call had no known outcome, and a retry or a resume came back to it
     said: e.UserSaid | None = None
+    full: Mapping[str, e.ContextFull] = {}  # by the digest of the request that did not fit
 
     def __init__(self) -> None:
         self.inside: list[str] = []
@@ -161,6 +162,8 @@ class RunState:
                 self._spend(event.at, _reservation(event))
             case e.ModelReply() | e.ModelFailed():
                 self._settle(event, entry)
+            case e.ContextFull():
+                entry.full = {**entry.full, event.digest: event}
             case e.ToolStarted():
                 entry.tool_started, entry.tool_finished, entry.is_reopened = event, None, False
                 entry.doubt = entry.doubt_decided = None
@@ -205,7 +208,8 @@ class RunState:
         self._spend(event.at, charge.plus(_reservation(entry.asked), -1))
         if isinstance(event, e.ModelReply):
             entry.turn = Turn(entry.asked, event)
-            self.last_text = reply_text(event.content) or self.last_text
+            if not entry.asked.summary_of:
+                self.last_text = reply_text(event.content) or self.last_text
             for source in event.citations:
                 self.citations.setdefault(e.source_key(source), source)
             if event.reused:  # It counts for its steps, but the run has not paid.

@@ -200,7 +200,8 @@ class Dashboard:
 
     def _turns(self, agent: Node) -> str:
         """The turns since the last message, which is what `max_turns` counts."""
-        taken = len(list(takewhile(lambda child: child.kind == "turn", reversed(agent.children))))
+        turns = takewhile(lambda child: child.kind == "turn", reversed(agent.children))
+        taken = sum(not turn.is_summary for turn in turns)
         maximum = agent.outline.limits.get("max_turns") if agent.outline else None
         start = self._tree.start
         if maximum is None and start and agent.outline and agent.outline.file == start.workflow:

@@ -65,6 +65,8 @@ class LiveProgress(Progress):
         if not (event.at.startswith("main/") and single_agent(self._tree)):
             return []
         width = self._screen.size[0]
+        if node.is_summary and node.full:
+            return list(block(wording.context_full(node.full), width, "", "yellow"))
         if isinstance(event, e.ToolFinished):
             line = [wording.mark(node.status), *call_line(node, width)]
             return [with_figures(line, figures(self._tree, node)[:1], width)]

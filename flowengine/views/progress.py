@@ -11,6 +11,7 @@ from flowengine.trace import events as e
 from flowengine.trace.journal import Observer
 from flowengine.trace.tally import total_tokens
 from flowengine.values import as_text
+from flowengine.views.wording import context_full
 
 
 class Progress(Observer):
@@ -55,6 +56,8 @@ def plain_line(event: e.Event) -> str | None:
             return f"{line}, reused" if event.reused else line
         case e.ToolFinished() if event.outcome != "ok":
             return f"{one_line(event.tool)}: {event.outcome}: {one_line(as_text(event.output))}"
+        case e.ContextFull():
+            return context_full(event)
         case e.StepRetried():
             return f"{one_line(event.error, 200)}; trying again"
         case e.Waiting():

@@ -38,6 +38,7 @@ class Node:
     items: int | None = None  # of a `for_each`
     request: e.ModelRequested | None = None
     reply: e.ModelReply | None = None
+    full: e.ContextFull | None = None
     tool: str | None = None
     arguments: Json | None = None
     result: e.ToolFinished | None = None
@@ -56,6 +57,10 @@ class Node:
     def name(self) -> str:
         """The last part of its address, such as `check`, `[3]` or `turn2`."""
         return self.at[len(self.parent.at) :].removeprefix("/") if self.parent else ""
+
+    @property
+    def is_summary(self) -> bool:
+        return bool(self.request and self.request.summary_of)
 
     @property
     def tokens(self) -> int:
@@ -153,6 +158,11 @@ class Tree:
                 if event.tool:
                     node.tool, node.arguments = event.tool, event.arguments
                 self._end(node, "waiting")
+            case e.ContextFull():
+                node.full = event
+                if event.action == "stop":
+                    self._end(node, "stopped")
+                    node.reason = "context"
             case e.Decided():
                 node.decided = event
             case e.UserSaid():

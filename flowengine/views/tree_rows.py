@@ -56,6 +56,8 @@ def title(node: Node) -> Line:
         about = counted(node.items, "item")
     elif node.kind == "step" and node.step_kind != "call":
         about = (node.outline and node.outline.detail) or node.step_kind
+    elif node.is_summary:
+        about = "summary"
     elif node.request and node.request.wrap_up:
         about = f"wrap-up for {node.request.wrap_up}"
     line += [(f"  {about}", "dim")] if about else []
@@ -68,10 +70,11 @@ def title(node: Node) -> Line:
 
 def _notes(node: Node) -> Iterator[Line]:
     """The lines below a node's row."""
-    if node.kind == "turn":
-        tries = [event for event in node.events if isinstance(event, ModelRequested)]
-        for entry in next((asked.added for asked in tries if asked.added), []):
-            if "text" in entry and not _follows_chat_message(node):
+    if node.full:
+        yield [(wording.context_full(node.full), "yellow")]
+    if node.request and not node.is_summary and not _follows_summary(node):
+        for entry in node.prompts:
+            if not _follows_chat_message(node):
                 yield [("> ", "dim"), (wording.brief(entry["text"]), "dim")]
     if failed := [event for event in node.failed_tries if event.error != node.error]:
         noun = "request" if isinstance(failed[-1], ModelFailed) else "attempt"
@@ -87,6 +90,13 @@ def _notes(node: Node) -> Iterator[Line]:
         yield [(wording.brief(node.error), wording.mark(node.status)[1])]
     elif node.kind != "message" and not node.children and node.output is not None:
         yield [("→ ", "dim"), (wording.brief(node.output), "")]
+
+
+def _follows_summary(turn: Node) -> bool:
+    """Then its text is the task and the summary, which both have rows of their own."""
+    is_later_segment = turn.request is not None and turn.request.segment > 1
+    tries = (event for event in turn.events if isinstance(event, ModelRequested))
+    return is_later_segment and any(len(asked.added or ()) == 1 for asked in tries)
 
 
 def _follows_chat_message(turn: Node) -> bool:

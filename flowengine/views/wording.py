@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from flowengine.text import dollars, one_line
-from flowengine.trace.events import COUNTERS
+from flowengine.trace.events import COUNTERS, ContextFull
 from flowengine.values import Json, as_text
 from flowengine.views.styled import Line, Span
 
@@ -97,3 +97,13 @@ def call(tool: Any, arguments: Any) -> Line:
 
 def dotted(*parts: str | None) -> str:
     return " · ".join(filter(None, parts))
+
+
+def context_full(full: ContextFull) -> str:
+    size = (
+        "the server took no more"
+        if full.tokens is None
+        else f"{full.tokens:,} of {full.limit or 0:,} tokens"
+    )
+    done = {"summarize": "so a summary was asked for", "cut": "so the last results were cut"}
+    return ", ".join(filter(None, [f"The context was full ({size})", done.get(full.action)])) + "."

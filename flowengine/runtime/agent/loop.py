@@ -4,6 +4,7 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from flowengine.compiler.plan import Agent
+from flowengine.runtime.agent.context import ContextKeeper
 from flowengine.runtime.agent.output import read_answer, with_schema
 from flowengine.runtime.agent.turn_calls import run_calls
 from flowengine.runtime.attachments import files_of
@@ -27,18 +28,19 @@ class StepResult(NamedTuple):
 
 
 async def run_agent(gate: Gate, agent: Agent, caller: Caller, variables: Variables) -> StepResult:
-    scope, conversation = caller.scope, Conversation()
+    scope = caller.scope
     tools = await gate.offered(caller, agent.tools)
     system = agent.system.text(variables) if agent.system else ""
     definitions = [offered.as_seen() for offered in tools.values()]
-    segment = conversation.start_segment(agent, system if system.strip() else None, definitions)
+    conversation = Conversation(agent, system if system.strip() else None, definitions)
     text = agent.prompt.text(variables) if agent.prompt else await gate.next_message(scope, 1, None)
     if text is None:
         return StepResult(None)
     if not text.strip():
         raise failure("the prompt came out empty", scope.at, agent.nodes["prompt"].key)
     files = [file for template in agent.attach for file in files_of(agent, template, variables)]
-    segment.say(with_schema(text, segment), [gate.read_file(scope, file) for file in files])
+    task = with_schema(text, conversation.segment)
+    conversation.say(task, [gate.read_file(scope, file) for file in files])
     scope.wraps_up = scope.limits["on_limit"].value == "wrap_up" and bool(tools)
     loop, messages = _Loop(gate, caller, conversation, tools), 1
     with closing(loop.models):
@@ -52,7 +54,7 @@ async def run_agent(gate: Gate, agent: Agent, caller: Caller, variables: Variabl
                 result = StepResult(None)
             if not (text := await gate.next_message(scope, messages, result.output)):
                 return result
-            loop.segment.say(text)
+            conversation.say(text)
 
 
 class _Loop:
@@ -62,20 +64,17 @@ class _Loop:
         self.gate, self.caller, self.conversation, self.tools = gate, caller, conversation, tools
         self.scope, self.limits = caller.scope, caller.scope.limits
         self.models, self.place = gate.model_calls(self.scope), self.agent.nodes[""].key
+        self.context = ContextKeeper(gate, self.models, self.scope, conversation)
         self._last_round: Any = None
         self._repeats = self._corrections = 0
 
     @property
     def segment(self) -> Segment:
-        return self.conversation.segments[-1]
+        return self.conversation.segment
 
     @property
     def agent(self) -> Agent:
         return self.segment.agent
-
-    @property
-    def _next_turn(self) -> str:
-        return f"{self.scope.at}/turn{self.conversation.turns + 1}"
 
     async def answer(self) -> StepResult:
         """Take turns until the user's last message is answered."""
@@ -85,8 +84,10 @@ class _Loop:
         for turns_left in reversed(range(self.limits["max_turns"].value)):
             if wraps and not turns_left:
                 wrap_up = wrap_up or "max_turns"
-            turn = await self.models.ask_model(self._next_turn, self.segment, wrap_up)
+            turn = await self.context.ask_model(wrap_up)
             request, reply = turn
+            if turns_left and self.context.takes_back(turn):
+                continue
             self.conversation.add_turn(turn)
             wrap_up, parts = request.wrap_up, [*parts, reply]
             self._check_answerable(reply)
@@ -116,7 +117,7 @@ class _Loop:
             calls.append(ToolCall(at, use["name"], use["input"], self.tools, place))
         results = await run_calls(self.gate, self.caller, calls)
         pairs = zip(results, calls, strict=True)
-        turn, room = self._next_turn, self.segment.media_room
+        turn, room = self.context.next_turn, self.segment.media_room
         results = [self.gate.as_sent(result, call, turn, room) for result, call in pairs]
         self.segment.add_results([(u["id"], r) for u, r in zip(uses, results, strict=True)])
         return results
@@ -186,8 +187,11 @@ class _Loop:
         return None
 
     def _out_of(self, key: str, reply: ModelReply) -> Halt:
-        limit, step = self.limits[key], self.scope.at
+        step = self.scope.at
         message = f"`{step}` asked for tools in its wrap-up for `{key}`"
+        if key == "context":
+            return self.context.stop(message, reply.at, {})
+        limit = self.limits[key]
         if key == "max_turns":
             turns = counted(limit.value, "turn")
             message = f"`{step}` reached `max_turns`: no answer after {turns}"

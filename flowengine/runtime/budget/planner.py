@@ -102,7 +102,7 @@ class BudgetPlanner:
                 found = await self._reserve(need)
             if isinstance(found, Grant):
                 return _admission(found, need, None)
-            if not wraps:
+            if not wraps or segment.summary_of:
                 raise _exhausted(found, attempt, need)
             wrap_up = found.key
         floor = beyond_cut if cut and cut.request.wrap_up else 0
@@ -111,7 +111,7 @@ class BudgetPlanner:
         options = [(False, answer, True), (True, shortest, True), (True, shortest, False)]
         for shorten, lowest, spare_holds in options:
             if shorten:
-                segment.shorten()
+                segment.shorten(wrap_up)
             need = await self._need(attempt, lowest, keep=False)
             if isinstance(found := await self._reserve(need, spare_holds), Grant):
                 return _admission(found, need, wrap_up)

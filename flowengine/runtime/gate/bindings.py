@@ -19,12 +19,14 @@ class Bindings:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._definitions: dict[Tool, list[Definition]] = {}
+        self._listed: dict[Tool, list[Definition]] = {}  # by servers, before the run began
 
     def context(self, tool: Tool, inputs: Json, **call: Any) -> ToolContext:
         session, environment = self._session, self._session.environment
         if inputs is session.started.inputs:
             inputs = environment.tool_inputs
         known = {"inputs": inputs, "env": environment.tool_env, "secrets": environment.secrets}
+        call |= {"now": session.now}
         directory, resources = session.plan.files.directory, session.connections.resources
         scrub = environment.scrub.text
         return ToolContext(known | call, directory, tool.spec.timeout, resources, scrub)
@@ -35,7 +37,7 @@ class Bindings:
             is_new = tool in session.plan.used_tools and tool.id not in session.state.tools
             is_remote = tool.definitions is None and mode.stubs.definitions(tool) is None
             if tool.binding and is_remote and is_new and mode.live_models:
-                await self._connect(tool, session.started.inputs, "")
+                self._listed[tool] = await self._connect(tool, session.started.inputs, "")
         if mode.calls_models:  # Else stubs may stand for them.
             for tool in session.plan.used_tools:
                 await self._prepare(tool)
@@ -91,7 +93,7 @@ class Bindings:
             raise self._session.source.lacks(
                 scope, scope.at, f"use of `{tool.name}`", tool.node.key
             )
-        return await self._connect(tool, caller.inputs, scope.at)
+        return self._listed.get(tool) or await self._connect(tool, caller.inputs, scope.at)
 
     async def _connect(self, tool: Tool, inputs: Json, step: str) -> list[Definition]:
         assert tool.binding

@@ -93,7 +93,7 @@ class Gate:
 
     def variables(self, inputs: Json) -> Json:
         """What a workflow's templates read."""
-        return {"inputs": inputs, "env": self._session.environment.env}
+        return {"inputs": inputs, "env": self._session.environment.env, "now": self._session.now}
 
     def scope(
         self, parent: LimitScope | Sequence[Budget], at: str, limits: Limits, **options: bool
@@ -213,11 +213,15 @@ class Gate:
         is_new = file.path not in files
         if is_new:
             files[file.path] = self._block(scope, file)
-        key = digest(encode(files[file.path]))
+        key = self.store_file(files[file.path])
         if is_new:
-            self._session.store_part(key, files[file.path])
             self._session.record(e.FileAttached(at=scope.at, path=file.path, part=key))
         return key, files[file.path]
+
+    def store_file(self, block: Json) -> str:
+        """Gives the key by which a message refers to it."""
+        self._session.store_part(key := digest(encode(block)), block)
+        return key
 
     def _block(self, scope: LimitScope, file: File) -> Json:
         source, plan, place = self._mode.source, self._session.plan, file.template.place

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -19,10 +20,18 @@ from flowengine.runtime.conversation import Segment
 from flowengine.runtime.gate.session import Session, changed_request
 from flowengine.runtime.halts import failure
 from flowengine.runtime.replay.difference import Difference
-from flowengine.trace.events import FORMAT, ModelFailed, ModelReply, ModelRequested
+from flowengine.trace.events import FORMAT, ContextFull, ModelFailed, ModelReply, ModelRequested
 from flowengine.trace.requests import reply_text
 from flowengine.trace.state import Spend, Turn, charge_for
 from flowengine.trace.tally import total_tokens
+
+
+class ContextRefused(Exception):
+    """The server says that the request is too long for its model."""
+
+    def __init__(self, message: str, window: int) -> None:
+        super().__init__(message)
+        self.window = window  # 0 if it names none
 
 
 class ModelCalls:
@@ -34,15 +43,59 @@ class ModelCalls:
     def close(self) -> None:
         self._planner.account.close()
 
+    async def context_full(
+        self,
+        at: str,
+        segment: Segment,
+        wrap_up: str | None,
+        measure: Callable[[bool], Awaitable[ContextFull | None]],
+    ) -> ContextFull | None:
+        """None if the segment is to be sent as it is. What a recorded turn came from stands.
+
+        `measure` is told whether an earlier process has stopped on this very request.
+        """
+        own, source, digest = self._session.state[at], self._mode.source, segment.digest
+
+        def is_its_turn(turn: Turn | None) -> bool:
+            return bool(
+                turn and turn.request.digest == digest and turn.request.wrap_up != "context"
+            )
+
+        if own.turn:
+            return None if is_its_turn(own.turn) else own.full.get(digest)
+        agent, other = segment.agent, self._session.source_entry(at)
+        under = {"model": agent.model.name, **dict(agent.context or {})}
+        if source and other.turn and is_its_turn(other.turn):
+            if source.matches(other.turn.request, segment, self._scope, wrap_up):
+                return None
+        elif source and (full := other.full.get(digest)):
+            is_followed = other.turn or not self._mode.live_models
+            if is_followed and (full.under == under or not source.edited):
+                return self._session.record(replace(full))
+        if not self._mode.live_models:
+            return None
+        self._scope.check()
+        with self._scope.working():
+            full = await measure(digest in own.full and own.full[digest].action == "stop")
+        return full and self._session.record(replace(full, under=under))
+
+    async def count(self, segment: Segment) -> int | None:
+        """Its input tokens, if the server can tell."""
+        return await self._count(segment, segment.agent.model)
+
     async def ask_model(self, at: str, segment: Segment, wrap_up: str | None) -> Turn:
-        """The reply at this turn's address. `wrap_up` names a limit that forbids tools."""
+        """The reply at this turn's address. Raises ContextRefused if the segment can shrink.
+
+        `wrap_up` names a limit that forbids tools.
+        """
         turn = self._session.state[at].turn
         if turn and turn.request.digest != segment.digest:
             raise changed_request(self._scope, at, segment.agent.nodes[""].key)
         turn = turn or self._from_source(at, segment, wrap_up)
         while True:
             if turn:
-                self._scope.note_text(reply_text(turn.reply.content))
+                if not segment.summary_of:
+                    self._scope.note_text(reply_text(turn.reply.content))
                 if not (turn.was_cut or self._has_more_room(turn, segment)):
                     return turn
             with self._scope.working():
@@ -81,6 +134,7 @@ class ModelCalls:
         """Whether a resume has raised `max_tokens` for a reply that stopped the run on it."""
         return (
             turn.reply.stop_reason == "max_tokens"
+            and not segment.summary_of
             and turn.request.max_tokens < segment.agent.max_tokens
             and "max_tokens" not in self._scope.limits["allowed_stop_reasons"].value
             and self._mode.live_models
@@ -144,7 +198,10 @@ class ModelCalls:
                     error, failed = caught, self._failed(attempt, str(caught), stream)
                     failed.status, failed.retry_in = error.status, limiter.delay(error, tries)
                     spent = charge_for(asked, failed)
-                    return record(failed)
+                    record(failed)
+                    if error.window is not None and attempt.segment.can_shrink:
+                        raise ContextRefused(failed.error, error.window) from None
+                    return failed
                 except asyncio.CancelledError:
                     failed = self._failed(attempt, "it was interrupted", stream)
                     spent = charge_for(asked, record(failed))
@@ -174,6 +231,9 @@ class ModelCalls:
             wrap_up=wrap_up,
             wrapped_under=self._scope.budget_limits if wrap_up in BUDGETS else None,
             shortened=attempt.segment.shortened,
+            context_limit=attempt.segment.limit,
+            summary_of=attempt.segment.summary_of,
+            forbids_tools=attempt.segment.forbids_tools,
         )
 
     def _vendor(self, model: Model) -> str | None:

@@ -44,6 +44,11 @@ class Mode:
         """Real ones, and no script."""
         return self.live_models and self.script is None
 
+    @property
+    def now(self) -> str | None:
+        """The source's, without which no request that reads `now` would match."""
+        return self.source.trace.start.now if self.source else None
+
     def environment(
         self, plan: Plan, inputs: Json, recorded: Mapping[str, str | None] | None = None
     ) -> Environment:

@@ -29,6 +29,7 @@ class Session:
 
     def __post_init__(self) -> None:
         self._stored = set(self.state.parts)
+        self.now = self.started.now or f"{self.started.time[:19]}Z"  # Format 1 has only the time.
         #: Calls of workflows that only another run had approval for: they may reuse, and no more.
         self.unapproved: set[str] = set()
         #: The step that a person can talk to. It never closes, since more may be said.

@@ -54,6 +54,14 @@ class RecordedRun:
             found[call] = max(found.get(call, []), entries, key=len)
         return found
 
+    def file_changes(self) -> list[str]:
+        """The addresses of the reusable calls that changed files, which a trace does not hold."""
+        tools = (tool for tools in self.state.tools.values() for tool in tools)
+        names = {tool["name"] for tool in tools if tool.get("changes_files")}
+        calls = ((at, entry.tool_finished) for at, entry in self.state.entries.items())
+        changes = (at for at, call in calls if call and call.tool in names and call.outcome == "ok")
+        return [at for at in changes if not self._is_fresh(at)]
+
     def holder_of(self, at: str) -> "RecordedRun":
         """This run; or, if it is a fork that did not get so far, the run that it would reuse."""
         entry = self.state[at]
@@ -96,7 +104,9 @@ class RecordedRun:
     ) -> Halt:
         at, agent = request.at, now.agent
         before = self.requests.request(at) or {}
-        after = whole_request(now.parts(agent.model), now.messages, bool(wrap_up))
+        after = whole_request(
+            now.parts(agent.model), now.messages, bool(wrap_up or now.forbids_tools)
+        )
         sources = self.state.sources
         return self.differs(request_difference(at, request.seq, before, after, agent, sources))
 

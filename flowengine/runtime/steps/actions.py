@@ -43,7 +43,9 @@ async def perform(
                 raise failure(str(error), scope.at, (step.node / "with").key) from None
             limits = scope.limits, step.limits
             return await _sub_workflow(scheduler, action.workflow, inputs, *limits, scope)
-    descend = partial(_workflow_tool, scheduler, scope, isinstance(action, plan.Agent))
+    descend = partial(
+        _workflow_tool, scheduler, scope, variables["inputs"], isinstance(action, plan.Agent)
+    )
     caller = Caller(scope, variables["inputs"], descend, isinstance(action, plan.Agent))
     if isinstance(action, plan.Agent):
         return await run_agent(scheduler.gate, action, caller, variables)
@@ -114,14 +116,21 @@ async def _sub_workflow(
     around: Limits,
     own: Limits,
     outer: LimitScope,
+    args: Json | None = None,
 ) -> StepResult:
     limits = limits_of(workflow, False, around, own)
     scope = scheduler.gate.scope(outer, outer.at, limits)
-    return await scheduler.workflow(workflow, scope, inputs)
+    return await scheduler.workflow(workflow, scope, inputs, args)
 
 
 async def _workflow_tool(
-    scheduler: Scheduler, parent: LimitScope, for_a_model: bool, tool: Tool, call: str, inputs: Json
+    scheduler: Scheduler,
+    parent: LimitScope,
+    callers_inputs: Json,
+    for_a_model: bool,
+    tool: Tool,
+    call: str,
+    inputs: Json,
 ) -> ToolResult:
     """A model is told of its tool's failure and goes on; a `call` step fails with it."""
     assert tool.workflow
@@ -132,12 +141,17 @@ async def _workflow_tool(
         limits = {"timeout": Limit(tool.spec.timeout, node.key, file + node.dotted)}
         started = StepStarted(at=at, step=f"{tool.workflow.file}#", kind="workflow")
         work = partial(_sub_workflow, scheduler, tool.workflow, inputs, {}, {})
+        if tool.kind == "agent":  # It is part of its caller's file, and of its caller's time.
+            limits = limits if node.exists else {}
+            work = partial(
+                _sub_workflow, scheduler, tool.workflow, callers_inputs, {}, {}, args=inputs
+            )
         finished = await scheduler.unit(started, parent, limits, work, tolerant=for_a_model)
     if finished.status == "completed":
         return ToolResult(finished.output)
     partial_answer = f" Its last text: {as_text(finished.output)}" if finished.output else ""
     effects = "" if tool.spec.idempotent else " Its effects may have happened."
-    message = f"The workflow {finished.status}: {finished.error}.{effects}{partial_answer}"
+    message = f"The {tool.kind} {finished.status}: {finished.error}.{effects}{partial_answer}"
     holds_unknown = scheduler.gate.holds_unknown_call(at)
     if not tool.spec.idempotent and (finished.reason == "timeout" or holds_unknown):
         raise ResultLost(message)

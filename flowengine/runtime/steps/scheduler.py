@@ -52,10 +52,12 @@ class Scheduler:
     def __init__(self, gate: Gate, perform: Perform) -> None:
         self.gate, self._perform = gate, perform
 
-    async def workflow(self, workflow: Workflow, scope: LimitScope, inputs: Json) -> StepResult:
-        """`scope` already holds the workflow's limits."""
+    async def workflow(
+        self, workflow: Workflow, scope: LimitScope, inputs: Json, args: Json | None = None
+    ) -> StepResult:
+        """`scope` already holds the workflow's limits. `args` are those of an agent as a tool."""
         async with self.gate.timed(scope):
-            variables = self.gate.variables(inputs)
+            variables = self.gate.variables(inputs) | ({"args": args} if args else {})
             return (await self.graph(workflow.graph, scope, scope.at, variables))[0]
 
     async def graph(

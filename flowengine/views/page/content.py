@@ -61,7 +61,11 @@ def block_data(block: Any) -> Json:
 def part_data(value: Any) -> Json:
     """A stored part of a request: a system prompt, tool definitions, settings or a file."""
     if isinstance(value, list):
-        tools = [[str(t.get("name")), as_written(t)] for t in value if isinstance(t, dict)]
+        tools = [
+            [str(t.get("name") or t.get("type")), as_written(t)]
+            for t in value
+            if isinstance(t, dict)
+        ]
         return {"label": f"{counted(len(tools), 'tool')} offered", "value": {"fields": tools}}
     if isinstance(value, dict) and "type" in value:
         return block_data(value)

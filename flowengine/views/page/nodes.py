@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from flowengine.text import counted
 from flowengine.trace import events as e
+from flowengine.trace.tally import total_tokens
 from flowengine.values import Json, as_text
 from flowengine.views.page.content import block_data, bounded, shown
 from flowengine.views.page.timeline import Timeline
 from flowengine.views.tree import Node
+from flowengine.views.wording import context_full
 
 _VERDICTS = {
     "approve": "A person approved it",
@@ -70,7 +72,11 @@ def _turn_data(turn: Node) -> Json:
     data: Json = {"said": said or None, "facts": []}
     if asked := turn.request:
         lowered = f", lowered by {asked.lowered_by}" if asked.lowered_by else ""
-        data["parts"] = asked.parts
+        data |= {
+            "parts": asked.parts,
+            "limit": asked.context_limit,
+            "summary": turn.is_summary or None,
+        }
         data["facts"] += [
             ["Model", asked.model],
             ["max_tokens", f"{asked.max_tokens:,}{lowered}"],
@@ -83,6 +89,9 @@ def _turn_data(turn: Node) -> Json:
         data["content"] = [block_data(b) for b in reply.content if b.get("type") != "tool_use"]
         data |= {"stop": reply.stop_reason, "unrun": unrun or None}
         data["facts"] += [["Stop reason", reply.stop_reason]]
+        if asked and asked.context_limit and reply.usage:
+            sent = total_tokens(reply.usage) - reply.usage.get("output_tokens", 0)
+            data["facts"] += [["Context", f"{sent:,} of {asked.context_limit:,} tokens"]]
         data["facts"] += [[key, as_text(value)] for key, value in reply.details.items() if value]
     return data
 
@@ -127,6 +136,8 @@ def _history(node: Node) -> Iterator[tuple[str, str]]:
             case e.ToolFinished() if event is not node.result:
                 output = as_text(event.output)
                 yield "warn", f"An earlier try ended with `{event.outcome}`: {output}"
+            case e.ContextFull():
+                yield "warn", context_full(event)
             case e.StepRetried():
                 yield "warn", f"Tried again after: {event.error}"
             case e.Waiting():
@@ -138,4 +149,4 @@ def _history(node: Node) -> Iterator[tuple[str, str]]:
     if node.request and node.request.wrap_up:
         yield "warn", f"Tools were forbidden in this turn, to wrap up for `{node.request.wrap_up}`."
     if node.request and node.request.shortened:
-        yield "warn", "The last tool results were left out of this request, to fit the budget."
+        yield "warn", "The last tool results were left out of this request, to make it fit."

@@ -31,12 +31,11 @@ function plot(width, maximum, label, count) {
 
 /** Where turns outnumber the room, a column stands for the largest of several. */
 function turnColumns(turns, width, describe) {
-  const { y, draw, room } = plot(
-    width,
-    largest(turns.map((turn) => turn.tokens)),
-    compact,
-    turns.length,
-  );
+  const tallest = largest(turns.map((turn) => turn.tokens));
+  const limit = turns.findLast((turn) => turn.node.limit)?.node.limit;
+  const showsLimit = limit <= 2 * tallest; // A far one would flatten the columns.
+  const top = showsLimit ? Math.max(limit, tallest) : tallest;
+  const { y, draw, room } = plot(width, top, compact, turns.length);
   const each = Math.ceil((turns.length * PLOT.leastSlot) / Math.max(room, 1));
   const slot = Math.min(PLOT.mostSlot, room / Math.ceil(turns.length / each));
   const columns = [];
@@ -61,13 +60,26 @@ function turnColumns(turns, width, describe) {
     };
     const height = PLOT.height - PLOT.bottom - 4;
     columns.push(
-      svg("g.column", events, svg("rect.reach", { x, width: slot, y: 4, height, rx: 3 }), stack),
+      svg(
+        "g.column",
+        events,
+        svg("rect.reach", { x, width: slot, y: 4, height, rx: 3 }),
+        stack,
+        some.some((one) => one.node.summary) &&
+          svg("circle", { cx: x + slot / 2, cy: PLOT.height - PLOT.bottom, r: 3 }),
+      ),
     );
     for (const one of some) one.column = columns.at(-1);
   }
-  const title = each > 1 ? `Tokens a turn: the largest of every ${each}` : "Tokens a turn";
+  let title = each > 1 ? `Tokens a turn: the largest of every ${each}` : "Tokens a turn";
+  if (limit && !showsLimit) title += `, of a context of ${compact(limit)}`;
+  if (turns.some((turn) => turn.node.summary)) title += " (a dot marks a summary)";
   const x = (turn) => PLOT.left + ((turn - 0.5) / each) * slot;
-  return [h("figcaption", null, title), draw(x, columns)];
+  const line = showsLimit && [
+    svg("line.budget", { x1: PLOT.left, x2: PLOT.left + room, y1: y(limit), y2: y(limit) }),
+    svg("text.budget", { x: PLOT.left + 2, y: y(limit) - 4 }, `context ${compact(limit)}`),
+  ];
+  return [h("figcaption", null, title), draw(x, columns, line)];
 }
 
 /** Drawn against the budget that is nearest to being spent. */

@@ -96,6 +96,7 @@ function turnView(turn, selected) {
         null,
         kindIcon(turn),
         link("", turn.run, turn.at, turn.name.replace("turn", "Turn ")),
+        turn.summary && h("span.tag.warn", null, "summary"),
         !isUsual && h("span.tag.warn", null, turn.stop),
         toneOf(turn.status) !== "good" && badge(turn.status),
         turn.reused && h("span.tag.idle", null, "reused"),
