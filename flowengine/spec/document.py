@@ -2,10 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml import events as yaml
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
@@ -13,6 +11,7 @@ from ruamel.yaml.reader import ReaderError
 from flowengine.spec.diagnostics import Diagnostics, InvalidFile
 from flowengine.spec.nodes import Parsed
 from flowengine.spec.source import Place, Source
+from flowengine.spec.yaml_events import yaml_events
 
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
@@ -26,6 +25,7 @@ _WORDS: dict[str, Any] = {
 _INTEGER = re.compile(r"[-+]?[0-9]{1,300}|0o[0-7]{1,300}|0x[0-9a-fA-F]{1,200}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _COLON = re.compile(r"\s*:")
+_TAB_MARGIN = re.compile(r" *\t")
 _CORE = "tag:yaml.org,2002:"
 _CORE_TAGS = {_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 
@@ -48,7 +48,7 @@ class _Fatal(Exception):
 class _Builder:
     def __init__(self, source: Source, problems: Diagnostics) -> None:
         self.source, self.problems = source, problems
-        self.events: Iterator[Any] = YAML(typ="safe", pure=True).parse(source.text)
+        self.events = yaml_events(source.text)
         self.anchors: dict[str, Parsed] = {}
 
     def place(self, event: Any) -> Place:
@@ -160,7 +160,10 @@ def _syntax_error(source: Source, error: MarkedYAMLError) -> tuple[Place, str, s
         mark = error.context_mark or mark
     place = Place(source, mark.index, mark.index + 1)
     line = source.text[mark.index - place.column + 1 :].partition("\n")[0]
-    if "\t" in line[: place.column]:
+    if (margin := _TAB_MARGIN.match(line)) and margin.end() <= place.column:
+        if "not allowed here" in problem:  # The tab was taken to stand before a value.
+            tab = mark.index - place.column + margin.end()
+            place, problem = Place(source, tab, tab + 1), "a tab indents this line"
         hint = "indent with spaces: YAML allows no tabs there"
     elif line.startswith(("```", "//")) or source.text.startswith("//"):
         hint = "remove the code fence or the `//` comment; a comment begins with `#`"
