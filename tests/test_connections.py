@@ -1,10 +1,13 @@
 """Connections to a model's server: reuse, TLS, proxies, and servers that hang up."""
 
 import json
+import select
 import socket
 import ssl
+import sys
 import threading
 from contextlib import contextmanager, suppress
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
 import trustme
@@ -26,7 +29,7 @@ def three_turns(request):
 
 
 @contextmanager
-def answering(answer):
+def answering(answer, host="127.0.0.1"):
     """A server that sends these bytes to every request, and hangs up."""
     requests = []
 
@@ -42,9 +45,9 @@ def answering(answer):
                 connection.shutdown(socket.SHUT_WR)
                 connection.recv(65536)  # Closing on an unread request would reset the connection.
 
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server((host, 0)) as listener:
         threading.Thread(target=serve, daemon=True).start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}", requests
+        yield f"http://{host}:{listener.getsockname()[1]}", requests
 
 
 def test_one_tls_connection_serves_every_turn_and_its_certificate_is_checked(flow):
@@ -104,3 +107,72 @@ def test_a_proxy_is_used(flow):
         flow.env |= {"HTTP_PROXY": url, "ANTHROPIC_BASE_URL": "http://models.invalid"}
         assert "from the proxy" in flow.run("prompt: go", exit=1)["error"]
     assert requests[0].startswith(b"POST http://models.invalid/v1/messages ")
+
+
+@contextmanager
+def socks_proxy(port):
+    """It leads every connection to this loopback port, and notes the hosts that were asked for."""
+    hosts = []
+
+    class Handler(BaseRequestHandler):
+        def handle(self):
+            client = self.request
+            client.recv(3)
+            client.sendall(b"\5\0")
+            hosts.append(client.recv(300)[5:-2].decode())
+            client.sendall(b"\5\0\0\1" + bytes(6))
+            with socket.create_connection(("127.0.0.1", port)) as server, suppress(OSError):
+                other = {client: server, server: client}
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        yield f"127.0.0.1:{proxy.server_address[1]}", hosts
+        proxy.shutdown()
+
+
+def calling(binding):
+    call = "t__ping" if binding.startswith("mcp") else "t"
+    return f"tools: {{t: {{description: Ask., {binding}}}}}\nsteps: {{one: {{call: {call}}}}}"
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h"])
+def test_a_socks_proxy_is_used(flow, api, scheme):
+    api.play(say("through"))
+    with socks_proxy(api.server_port) as (address, hosts):
+        flow.env |= {"ALL_PROXY": f"{scheme}://{address}", "ANTHROPIC_BASE_URL": "http://m.invalid"}
+        assert (flow.run("prompt: go")["output"], hosts) == ("through", ["m.invalid"])
+
+
+@pytest.mark.parametrize("kind", ["http", pytest.param("mcp", marks=pytest.mark.servers)])
+def test_a_tool_goes_through_a_socks_proxy_or_says_why_not(flow, kind):
+    workflow = calling(f"{kind}: {{url: 'http://tool.invalid/'}}")
+    with answering(b"HTTP/1.1 403 No\r\n\r\n") as (url, _):
+        with socks_proxy(int(url.rpartition(":")[2])) as (address, hosts):
+            flow.env["ALL_PROXY"] = f"socks5://{address}"
+            assert "403" in flow.run(workflow, exit=1)["error"] and hosts[0] == "tool.invalid"
+        flow.env["ALL_PROXY"] = url.replace("http", "socks5")
+        assert "did not answer in SOCKS5" in flow.run(workflow, exit=1)["error"]
+        flow.env["ALL_PROXY"] = url.replace("http://", "socks4://me:hunter2@")
+        error = flow.run(workflow, exit=1)["error"]
+    assert "ALL_PROXY begins with `socks4://`" in error and "hunter2" not in error
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS has only one loopback address")
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "is_direct"),
+    [
+        ("127.0.0.2", "corp.example, 127.0.0.1/8", True),
+        ("127.0.0.2", "127.0.0.4/30,fd00::/8,1/x", False),
+        ("[::ffff:127.0.0.2]", "::ffff:0:0/96", True),
+    ],
+)
+def test_no_proxy_takes_address_ranges(flow, host, no_proxy, is_direct):
+    ok = b"HTTP/1.1 200 OK\r\n\r\n"
+    with answering(ok) as (proxy, proxied), answering(ok, "127.0.0.2") as (url, _):
+        flow.env |= {"HTTP_PROXY": proxy, "NO_PROXY": no_proxy}
+        address = url.replace("127.0.0.2", host)
+        flow.run(calling(f"http: {{url: '{address}'}}"), exit=None if "[" in host else 0)
+    assert bool(proxied) != is_direct

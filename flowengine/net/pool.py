@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import httpx
 
 from flowengine.net.connection import Connection
+from flowengine.net.proxies import proxy_for, socks_errors_as
 
 if TYPE_CHECKING:
     import httpx2
@@ -28,25 +29,25 @@ def _tls_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def _proxy_for(url: httpx.URL) -> str | None:
-    if url.host in ("127.0.0.1", "localhost", "::1"):
-        return None
-    from urllib.request import getproxies, proxy_bypass
+@contextmanager
+def _checking_settings() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        raise BadSettings(f"the proxy or certificate settings are wrong: {error}") from None
 
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(url.netloc.decode()):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+
+class _Proxied(httpx.AsyncHTTPTransport):
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        with socks_errors_as(httpx.ProxyError):
+            return await super().handle_async_request(request)
 
 
 def _connection_to(url: httpx.URL) -> httpx.AsyncBaseTransport:
-    try:
-        if proxy := _proxy_for(url):
-            return httpx.AsyncHTTPTransport(_tls_context(), proxy=proxy)
+    with _checking_settings():
+        if proxy := proxy_for(url):
+            return _Proxied(_tls_context(), proxy=proxy)
         return Connection(_tls_context() if url.scheme == "https" else None)
-    except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:
-        raise BadSettings(f"the proxy or certificate settings are wrong: {error}") from None
 
 
 class Pool:
@@ -81,11 +82,10 @@ def mcp_client(url: str, **options: Any) -> "httpx2.AsyncClient":
     """The MCP SDK takes a client of its own HTTP library."""
     import httpx2
 
-    return httpx2.AsyncClient(
-        timeout=httpx2.Timeout(None, connect=30),
-        limits=httpx2.Limits(max_connections=None),
-        proxy=_proxy_for(httpx.URL(url)),
-        verify=_tls_context(),
-        trust_env=False,
-        **options,
-    )
+    from flowengine.net.mcp_transport import McpTransport
+
+    with _checking_settings():
+        limits, proxy = httpx2.Limits(max_connections=None), proxy_for(httpx.URL(url))
+        transport = McpTransport(_tls_context(), limits=limits, proxy=proxy)
+    timeout = httpx2.Timeout(None, connect=30)
+    return httpx2.AsyncClient(transport=transport, timeout=timeout, trust_env=False, **options)
