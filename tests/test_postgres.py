@@ -3,12 +3,13 @@
 import asyncio
 import json
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.driver import wait_for
 from support.fleet import database, outcome, postgres  # noqa: F401
-from support.servers import PASSWORD, free_port
+from support.servers import PASSWORD, Standby, free_port, sql
 from support.standin import call, say, use
 
 from flowengine.compiler.workflows import compile_file
@@ -196,3 +197,67 @@ def test_no_message_or_trace_holds_the_password(flow, api, database, postgres):
     for flow.env["FLOW_DATABASE_URL"], cause in faults.items():
         message = flow.refuses(AGENT)
         assert cause in message and PASSWORD not in message
+
+
+def test_a_standby_is_read_and_a_list_of_hosts_leads_to_the_primary(flow, database, postgres):
+    first = flow.run("steps: {one: {set: 1}}")["run"]
+    with Standby(postgres) as standby:
+        sql(standby.url(), "SELECT pg_wal_replay_pause()")
+        alone = database.url.replace(f":{postgres.port}", f":{standby.port}")
+        flow.env["FLOW_DATABASE_URL"] = alone
+        assert [row["run"] for row in flow.json("trace", "list")] == [first]
+        assert flow.json("replay", first)["output"] == 1
+        assert "is read-only, as a standby is" in flow.refuses("steps: {one: {set: 1}}")
+        both = alone.replace(f":{standby.port}", f":{standby.port},127.0.0.1:{postgres.port}")
+        flow.env["FLOW_DATABASE_URL"] = both
+        assert flow.run("steps: {two: {set: 2}}")["output"] == 2
+        assert len(flow.json("trace", "list")) == 2
+
+
+@pytest.mark.parametrize("reconnects", [True, False])
+def test_a_run_waits_while_the_database_is_read_only(flow, database, postgres, reconnects):
+    def set_read_only(value):
+        sql(postgres.url(), f"ALTER SYSTEM SET default_transaction_read_only = {value}")
+        sql(postgres.url(), "SELECT pg_reload_conf()")
+
+    flow.write(BLOCKING)
+    running = flow.start("run", "w.yaml", "--json")
+    wait_for(flow.effects)
+    set_read_only("on")
+    try:
+        if reconnects:
+            ours = "pg_stat_activity WHERE application_name = 'flowengine'"
+            database.sql(f"SELECT pg_terminate_backend(pid) FROM {ours}")
+        (flow.folder / "go").touch()
+        time.sleep(1.5)
+        assert not database.events("tool_finished")
+    finally:
+        set_read_only("off")
+    assert (outcome(running)["output"], flow.effects()) == ("marked once", ["once"])
+
+
+@pytest.mark.parametrize(
+    ("default", "used"), [("off", "on"), ("local", "on"), ("remote_apply", "remote_apply")]
+)
+def test_commits_are_synchronous_whatever_the_default(flow, database, default, used):
+    name = database.url.rpartition("/")[2]
+    database.sql(f"ALTER ROLE flow IN DATABASE {name} SET synchronous_commit = {default}")
+    flow("trace", "list")
+    database.sql(
+        "ALTER TABLE flow_lines ADD how text DEFAULT current_setting('synchronous_commit')"
+    )
+    flow.run("steps: {one: {set: 1}}")
+    assert database.sql("SELECT DISTINCT how FROM flow_lines") == [(used,)]
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1", "EUC_JP"])
+def test_any_database_encoding_holds_any_text(flow, postgres, encoding):
+    flow.env["FLOW_DATABASE_URL"] = postgres.new_database(f"ENCODING {encoding} TEMPLATE template0")
+    run = flow.run("name: Köln 東京 🚲\nsteps: {end: {fail: ошибка 🚲}}", exit=1)["run"]
+    assert "Köln 東京 🚲" in flow("trace", "list").stdout
+    assert "ошибка 🚲" in flow("trace", "show", run[:8]).stdout
+    assert "no run" in flow("trace", "show", "🚲", exit=2).stderr
+    flow.write("{}\n", "строки.jsonl")
+    flow.write("steps: {one: {set: 🚲}}")
+    flow("batch", "w.yaml", "строки.jsonl", "-o", "🚲.jsonl")
+    assert "🚲.jsonl" in flow.json("trace", "list")[0]["labels"]["out"]

@@ -50,7 +50,8 @@ _APPEND = """
 # With its handover, or a retry would start the run afresh and repeat its tools.
 _DELETE = f"""
     WITH gone AS (DELETE FROM flow_runs WHERE run = %(run)s AND NOT {_LIVE} RETURNING run),
-    emptied AS (DELETE FROM flow_logs WHERE log = 'inbox' AND name IN (SELECT run FROM gone))
+    emptied AS (
+        DELETE FROM flow_logs WHERE log IN ('inbox', 'stops') AND name IN (SELECT run FROM gone))
     DELETE FROM flow_handovers WHERE run IN (SELECT run FROM gone)
 """
 _SUMMARIES = f"""
@@ -206,7 +207,8 @@ class PostgresStore(TraceStore):
         if not prefix.isprintable():
             return []
         statement = "SELECT run FROM flow_runs WHERE run BETWEEN %(first)s AND %(last)s"
-        found = self.reading.rows(statement, {"first": prefix, "last": f"{prefix}\U0010ffff"})
+        # Ids are ASCII, and every encoding has its last character.
+        found = self.reading.rows(statement, {"first": prefix, "last": f"{prefix}\x7f"})
         return [run for (run,) in found]
 
     def summaries(self) -> Iterator[RunSummary]:
@@ -240,7 +242,8 @@ def _summary(run: str, opening: str, latest: str, holder: Holder) -> RunSummary:
 def _connected(url: str, process: int) -> tuple[Address, Session, Session]:
     """Once a process: a forked child must not speak on its parent's connections."""
     address = Address(url)
-    reading, writing = Session(address), Session(address)
+    writing = Session(address)
+    reading = Session(address, reads_for=writing)
     prepare(reading, address)
     return address, reading, writing
 

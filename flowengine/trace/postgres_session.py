@@ -1,4 +1,4 @@
-"""One connection to PostgreSQL that outlasts a restart of the server.
+"""One connection to PostgreSQL that outlasts a restart of the server, and a failover.
 
 Every statement is a transaction of its own, so a process that is paused holds no row locked.
 """
@@ -11,6 +11,7 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import ReadOnlySqlTransaction, UntranslatableCharacter
 
 from flowengine.errors import Invalid
 from flowengine.text import one_line
@@ -25,9 +26,12 @@ _DEFAULTS = {
     "tcp_user_timeout": 30_000,
 }
 # With these keepalives the server frees the locks of a machine that has vanished.
+# A commit that a crash or a failover can undo would let a tool run twice.
 _SETTINGS = """
     SET default_transaction_isolation = 'read committed';
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4;
+    SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+        WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)
 """
 _BAD_URL = (
     "FLOW_DATABASE_URL is no PostgreSQL URL. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
@@ -37,6 +41,10 @@ _BAD_URL = (
 
 class DatabaseError(Invalid):
     """The database is out of reach, or refused a statement. A later try may succeed."""
+
+
+class _NoPrimary(psycopg.OperationalError):
+    """Each server that answers is read-only."""
 
 
 class Address:
@@ -59,8 +67,10 @@ class Address:
 class Session:
     """Threads may share it. A statement may be sent twice, so each must bear repeating."""
 
-    def __init__(self, address: Address) -> None:
-        self._address = address
+    def __init__(self, address: Address, reads_for: "Session | None" = None) -> None:
+        """A session that only reads may use a standby, until the one that it reads for writes."""
+        self._address, self._writer = address, reads_for
+        self._is_read_only = False
         self._connection: psycopg.Connection[Any] | None = None
         self._turn = threading.RLock()
         self._down_since: float | None = None
@@ -74,23 +84,58 @@ class Session:
                 try:
                     return self._once(statement, values)
                 except psycopg.Error as error:
+                    if self._writer and isinstance(error, UntranslatableCharacter):
+                        return []  # What the database's encoding lacks is in none of its rows.
                     if not self._may_return():
                         raise self._problem(error) from None
                 time.sleep(0.1)
 
+    @property
+    def _needs_primary(self) -> bool:
+        """A standby may lack what this process has just written, and shows no writer's lock."""
+        return self._writer is None or self._writer._connection is not None
+
     def _once(self, statement: str, values: Mapping[str, Any] | None = None) -> list[Any]:
+        if self._connection and self._is_read_only and self._needs_primary:
+            self._connection.close()
         if self._connection is None or self._connection.closed:
             self._connection = self._connect()
+        try:
+            cursor = self._connection.execute(statement, values, binary=values is not None)
+        except ReadOnlySqlTransaction:
+            if not self._is_read_only:  # The server was demoted under this connection.
+                self._connection.close()
+            raise
         self._down_since = None
-        cursor = self._connection.execute(statement, values, binary=values is not None)
         return cursor.fetchall() if cursor.description else []
 
-    def _connect(self) -> psycopg.Connection[Any]:
-        options: dict[str, Any] = {**_DEFAULTS, **self._address.options, "client_encoding": "UTF8"}
+    def _open(self, **overrides: str) -> psycopg.Connection[Any]:
+        options: dict[str, Any] = {**_DEFAULTS, **self._address.options, **overrides}
+        options["client_encoding"] = "UTF8"
         try:
-            connection = psycopg.connect(autocommit=True, **options)
+            return psycopg.connect(autocommit=True, **options)
         except UnicodeError:  # The host is no name.
             raise Invalid(_BAD_URL) from None
+
+    def _open_primary(self, standby: psycopg.Connection[Any]) -> psycopg.Connection[Any]:
+        """The standby itself if there is no primary, and this session can do without."""
+        try:
+            primary = self._open(target_session_attrs="read-write")
+        except psycopg.OperationalError:
+            if not self._needs_primary:
+                return standby
+            standby.close()
+            raise _NoPrimary from None
+        standby.close()
+        self._is_read_only = False
+        return primary
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = self._open()
+        self._is_read_only = connection.execute("SHOW transaction_read_only").fetchone() == ("on",)
+        is_chosen = "target_session_attrs" in self._address.options
+        if self._is_read_only and (self._needs_primary or not is_chosen):
+            connection = self._open_primary(connection)
         connection.execute(_SETTINGS)
         relock = "SELECT pg_advisory_lock_shared(key) FROM unnest(%s::bigint[]) AS key"
         connection.execute(relock, [list(self._held)])
@@ -99,11 +144,17 @@ class Session:
     def _may_return(self) -> bool:
         """A server that never answered is a mistake in the URL, and is not waited for."""
         if self._connection is None or not self._connection.closed:
+            self._down_since = None
             return False
         self._down_since = self._down_since or time.monotonic()
         return time.monotonic() - self._down_since < OUTAGE_SECONDS
 
     def _problem(self, error: psycopg.Error) -> DatabaseError:
+        if isinstance(error, _NoPrimary):
+            return DatabaseError(
+                f"The database {self._address} is read-only, as a standby is. "
+                "Name the primary in FLOW_DATABASE_URL, or wait for the failover to end."
+            )
         cause = one_line(str(error).partition("\n")[0], 300).rstrip(".")
         if self._connection and not self._connection.closed:
             return DatabaseError(f"The database {self._address} refused a statement: {cause}.")

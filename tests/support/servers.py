@@ -99,11 +99,23 @@ class Postgres(_Server):
             return False
         return True
 
-    def new_database(self):
+    def new_database(self, options=""):
         """The URL of an empty one."""
         name = f"flow{next(self._names)}"
-        sql(self.url(), f"CREATE DATABASE {name}")
+        sql(self.url(), f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+
+class Standby(Postgres):
+    """A hot standby that begins as a copy of `primary`."""
+
+    def __init__(self, primary):
+        super().__init__()
+        if self._as:
+            shutil.chown(self.folder, self._as["user"])
+        copy = [_program("pg_basebackup", "PostgreSQL"), "-d", primary.url(), "-D", "data"]
+        copy += ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        subprocess.run(copy, cwd=self.folder, check=True, capture_output=True, **self._as)
 
 
 def sql(url, statement, values=None):
