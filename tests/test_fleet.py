@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import signal
+from datetime import datetime
 
 import pytest
 from support.driver import KEY, wait_for
@@ -188,6 +189,7 @@ def test_a_worker_that_is_shut_down_finishes_its_calls_and_hands_on(fleet, flow,
 
 @pytest.mark.parametrize("how", ["ctrl-c", "ctrl-c with the worker dead", "in temporal"])
 def test_cancelling_ends_a_run_that_can_then_be_resumed(fleet, flow, database, temporal, how):
+    flow.env["FLOW_TAKEOVER_SECONDS"] = "3600"  # No heartbeat is due in this test.
     worker, submitter = fleet.worker(), fleet.start(SAFE_HOLD)
     wait_for(flow.effects)
     if "dead" in how:
@@ -198,10 +200,30 @@ def test_cancelling_ends_a_run_that_can_then_be_resumed(fleet, flow, database, t
         submitter.send_signal(signal.SIGINT)
     assert outcome(submitter, exit=130)["reason"] == "cancelled"
     assert database.events()[-1]["reason"] == "cancelled"
+    wait_for(lambda: "dead" in how or "interrupted" in fleet.log(worker), 3)
     go(flow)
     flow.env["ANTHROPIC_API_KEY"] = KEY
     assert flow.effects() == ["held"]
     assert flow.json("resume", "last")["output"] == "marked after"
+
+
+def test_a_worker_heartbeats_three_times_in_the_takeover_time(fleet, flow, database, temporal):
+    flow.env["FLOW_TAKEOVER_SECONDS"] = "12"
+    fleet.worker()
+    submitter, beats = fleet.start(SAFE_HOLD), set()
+    wait_for(flow.effects)
+
+    def has_beaten_twice():
+        about = temporal.cli("workflow", "describe", "-w", f"flow-{database.only_run}", "-ojson")
+        [pending] = json.loads(about.stdout)["pendingActivities"]
+        if beat := pending.get("lastHeartbeatTime"):
+            beats.add(datetime.fromisoformat(beat))
+        return len(beats) == 2
+
+    wait_for(has_beaten_twice)
+    assert 3 < (max(beats) - min(beats)).total_seconds() < 9
+    go(flow)
+    assert outcome(submitter)["output"] == "marked after"
 
 
 def test_ctrl_c_cancels_a_run_while_temporal_is_down(fleet, flow, database, temporal):

@@ -24,7 +24,18 @@ _BEGIN = """
 _WITHDRAW = """
     WITH gone AS (
         DELETE FROM flow_handovers WHERE run = %(run)s AND id = coalesce(%(id)s, id) RETURNING id
+    ), forgotten AS (
+        DELETE FROM flow_logs
+        WHERE log = 'stops' AND name = %(run)s AND lines IN (SELECT id::bytea FROM gone)
     ) UPDATE flow_runs SET writer = NULL WHERE run = %(run)s AND handover IN (SELECT id FROM gone)
+"""
+_ANNOUNCE_STOP = """
+    INSERT INTO flow_logs (log, name, lines) SELECT 'stops', run, id::bytea FROM flow_handovers
+    WHERE run = %(run)s AND id = coalesce(%(id)s, id)
+"""
+_WANTED = """
+    SELECT id, attempt FROM flow_handovers WHERE id = ANY(%(ids)s) AND NOT EXISTS (
+        SELECT FROM flow_logs WHERE log = 'stops' AND name = run AND lines = id::bytea)
 """
 
 
@@ -76,7 +87,7 @@ class Submissions:
     """Methods raise DatabaseError."""
 
     def __init__(self, store: PostgresStore) -> None:
-        self._rows = store.writing.rows
+        self._rows, self._read = store.writing.rows, store.reading.rows
 
     def put(self, id: str, run: str, submission: Submission) -> None:
         self._rows(
@@ -109,6 +120,15 @@ class Submissions:
             "UPDATE flow_handovers SET pausing = %(pausing)s WHERE run = %(run)s RETURNING id"
         )
         return bool(self._rows(statement, {"run": run, "pausing": pausing}))
+
+    def announce_stop(self, run: str, id: str | None = None) -> None:
+        """Tell the run's worker that Temporal has a cancellation for it."""
+        self._rows(_ANNOUNCE_STOP, {"run": run, "id": id})
+
+    def unwanted(self, attempts: set[Attempt]) -> set[Attempt]:
+        """Those that are being stopped, or were withdrawn or replaced."""
+        wanted = self._read(_WANTED, {"ids": [attempt.handover for attempt in attempts]})
+        return attempts - {Attempt(*row) for row in wanted}
 
     def is_pausing(self, id: str) -> bool:
         statement = "SELECT id FROM flow_handovers WHERE id = %(id)s AND pausing"

@@ -201,6 +201,7 @@ class TemporalExecutor(Executor):
                 return False
             with suppress(RPCError):
                 await handle.cancel(rpc_timeout=patience)
+                await in_thread(partial(self._submissions.announce_stop, run))
                 deadline = time.monotonic() + _STOP_SECONDS
                 while time.monotonic() < deadline and self._store.holder(run) == "process":
                     await asyncio.sleep(0.1)

@@ -1,4 +1,4 @@
-"""All that Temporal knows: a workflow of one activity, and the ids that it carries."""
+"""All that Temporal knows: a workflow whose one activity is the run, and the ids that it carries."""
 
 import asyncio
 import os
@@ -10,6 +10,7 @@ from temporalio import workflow
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import FailureError
 from temporalio.service import RPCError
 
 from flowengine.errors import Invalid
@@ -17,6 +18,7 @@ from flowengine.settings import idle_timeout
 from flowengine.text import one_line
 
 ACTIVITY = "flowengine.advance"
+ANNOUNCE_STOP = "flowengine.announce_stop"
 MAX_ATTEMPTS = 100
 MAX_QUEUE_BYTES = 1000  # Temporal's limit on an id
 _CONNECT_SECONDS = 10
@@ -34,7 +36,7 @@ class RunWorkflow:
     @workflow.run
     async def run(self, ticket: Ticket) -> str | None:
         """Why the workers refuse the run, if they do. How it ends is in its trace."""
-        rejection: str | None = await workflow.execute_activity(
+        advancing: asyncio.Task[str | None] = workflow.start_activity(
             ACTIVITY,
             ticket,
             start_to_close_timeout=timedelta(days=365),  # The workflow file has `timeout`.
@@ -44,7 +46,17 @@ class RunWorkflow:
             ),
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         )
-        return rejection
+        try:
+            return await asyncio.shield(advancing)
+        except asyncio.CancelledError:
+            advancing.cancel()
+            # Else the worker hears of it only at its next heartbeat. A local activity does not
+            # queue behind runs.
+            with suppress(FailureError):
+                await workflow.execute_local_activity(
+                    ANNOUNCE_STOP, ticket, schedule_to_close_timeout=timedelta(seconds=5)
+                )
+            return await advancing
 
 
 def task_queue() -> str:

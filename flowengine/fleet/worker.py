@@ -4,10 +4,12 @@ import asyncio
 import logging
 import os
 import socket
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from temporalio import activity
@@ -19,19 +21,23 @@ from flowengine.errors import Invalid, TraceError
 from flowengine.fleet.budgets import shared
 from flowengine.fleet.copies import Copies
 from flowengine.fleet.submission import Submissions
-from flowengine.fleet.temporal import ACTIVITY, RunWorkflow, Ticket, task_queue
+from flowengine.fleet.temporal import ACTIVITY, ANNOUNCE_STOP, RunWorkflow, Ticket, task_queue
 from flowengine.providers.retries import PatientRateLimiter
 from flowengine.runs import Connections
 from flowengine.runs.local import LocalExecutor
 from flowengine.runs.results import Result
 from flowengine.runs.stored import recorded_result
+from flowengine.threads import in_thread
 from flowengine.trace.postgres import Attempt, PostgresStore
 from flowengine.trace.postgres_session import DatabaseError
 from flowengine.trace.state import RunState
 
 #: For calls in flight at a shutdown. Kubernetes kills a process 30 seconds after SIGTERM.
 _GRACE = timedelta(seconds=25)
-_HEARTBEAT = timedelta(seconds=2)
+#: Temporal Cloud bills each heartbeat. With three, one may be lost.
+_HEARTBEATS_PER_TAKEOVER = 3
+_HEARTBEAT_THROTTLE = timedelta(seconds=1)
+_LOOK_SECONDS = 0.5
 _AT_ONCE = timedelta(milliseconds=200)
 _MAX_REJECTIONS = 5  # In a rolling update, another worker may have the right copy.
 _MAX_MESSAGE = 4000
@@ -57,6 +63,7 @@ class FleetWorker:
         self._connections = Connections()
         self._patient = Connections(PatientRateLimiter)  # A batch's rows wait out a rate limit.
         self._executors: dict[Attempt, LocalExecutor] = {}
+        self._unwanted: set[Attempt] = set()
         self._is_leaving = False
 
     async def work_until(self, stop: asyncio.Event) -> None:
@@ -67,11 +74,11 @@ class FleetWorker:
             self._client,
             task_queue=task_queue(),
             workflows=[RunWorkflow],
-            activities=[self._advance],
+            activities=[self._advance, self._announce_stop],
             identity=self._name,
             max_concurrent_activities=self._concurrency,
             max_cached_workflows=0,  # Else a run's end waits for the worker that saw its start.
-            max_heartbeat_throttle_interval=_HEARTBEAT,
+            max_heartbeat_throttle_interval=_HEARTBEAT_THROTTLE,
             # Each open poll of a worker that is paused swallows a task until that times out.
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
             workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
@@ -79,6 +86,7 @@ class FleetWorker:
             graceful_shutdown_timeout=_GRACE,
         )
         polling = asyncio.ensure_future(worker.run())
+        watching = asyncio.ensure_future(self._watch_handovers())
         polling.add_done_callback(lambda _: stop.set())
         self._say(f"worker {self._name}: takes runs from `{task_queue()}`, traces in {self._store}")
         await stop.wait()
@@ -88,10 +96,24 @@ class FleetWorker:
         self._say(f"worker {self._name}: hands its runs on")
         with suppress(TimeoutError):  # Temporal itself may be gone.
             await asyncio.wait_for(worker.shutdown(), _GRACE.total_seconds() + 3)
+        watching.cancel()
         await self._connections.aclose()
         await self._patient.aclose()
         if polling.done() and (error := polling.exception()):
             raise Invalid(f"Temporal gives this worker no runs: {error.__cause__ or error}")
+
+    async def _watch_handovers(self) -> None:
+        """One query for all of this worker's runs, where each would need frequent heartbeats."""
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if attempts := set(self._executors):
+                with suppress(DatabaseError):
+                    self._unwanted = await in_thread(partial(self._submissions.unwanted, attempts))
+
+    @activity.defn(name=ANNOUNCE_STOP)
+    async def _announce_stop(self, ticket: Ticket) -> None:
+        with suppress(DatabaseError):
+            await in_thread(partial(self._submissions.announce_stop, ticket.run, ticket.handover))
 
     @activity.defn(name=ACTIVITY)
     async def _advance(self, ticket: Ticket) -> str | None:
@@ -124,10 +146,14 @@ class FleetWorker:
 
     async def _beating(self, ticket: Ticket, attempt: Attempt) -> Result:
         work = asyncio.ensure_future(self._attempt(ticket.run, attempt))
+        interval, last = ticket.takeover_seconds / _HEARTBEATS_PER_TAKEOVER, time.monotonic()
         try:
             while not work.done():
-                activity.heartbeat()
-                await asyncio.wait([work], timeout=0.5)
+                # Temporal delivers a cancellation in its answer to a heartbeat.
+                if attempt in self._unwanted or time.monotonic() - last >= interval:
+                    activity.heartbeat()
+                    last = time.monotonic()
+                await asyncio.wait([work], timeout=_LOOK_SECONDS)
             return work.result()
         except asyncio.CancelledError:
             executor = self._executors.get(attempt)

@@ -102,7 +102,7 @@ END $share$;
 
 _LOGS = """
 CREATE TABLE flow_logs (
-    log text,  -- batches or inbox
+    log text,  -- batches, inbox or stops
     name text COLLATE "C",
     seq bigint GENERATED ALWAYS AS IDENTITY,
     lines bytea NOT NULL,
