@@ -53,3 +53,35 @@ def test_a_full_or_closed_standard_error_ends_no_run(flow, api, is_closed):
         child = flow.start("run", "w.yaml", stderr=full, **options)
     assert (child.stdout.read(), child.wait()) == ("ok\n", 0)
     assert api.requests[-1]["messages"][-1]["content"][0]["content"] == "said"
+
+
+def test_an_env_file_fills_a_variable_that_is_empty(flow):
+    flow.env |= {"EMPTY": "", "FULL": "shell"}
+    flow.write("EMPTY=first\nFULL=first\nLATER=\n", "a.env")
+    flow.write("EMPTY=second\nLATER=second\n", "b.env")
+    workflow = "steps: {all: {set: '{{ env.EMPTY }} {{ env.FULL }} {{ env.LATER }}'}}"
+    run = flow.run(workflow, "--env-file", "a.env", "--env-file", "b.env")
+    assert run["output"] == "first shell second"
+    flow.write("NUL=a\0b\n" + "#\n" * 4, "a.env")
+    assert "Cannot read a.env" in flow.refuses(workflow, "--env-file", "a.env")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such locale")
+def test_text_is_utf_8_in_an_ascii_locale(flow):
+    flow.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    flow.write("SIGN=€\n", "clés.env")
+    workflow = """
+        inputs: {city: {type: string}}
+        tools: {echo: {description: Echo., command: [echo, "é {{ inputs.city }} {{ env.SIGN }}"]}}
+        steps: {said: {call: echo}}
+    """
+    flow.write(workflow, "größe.yaml")
+    child = flow.start("run", "größe.yaml", "-i", "city=東京", "--env-file", "clés.env")
+    assert child.communicate()[0] == "é 東京 €\n"
+    assert "größe.yaml".encode() in flow.stored()
+
+
+def test_an_argument_that_is_not_utf_8_is_refused(flow):
+    workflow = "inputs: {city: {type: string}}\nsteps: {one: {set: '{{ inputs.city }}'}}"
+    run = flow.run(workflow, "-i", "city=K\udcf6ln", exit=2)
+    assert "`city=K?ln` is not UTF-8" in run["error"] and not flow.stored()

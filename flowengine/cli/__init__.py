@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 import click
 
+from flowengine.cli.encoding import check_arguments, restart_in_utf8_mode
 from flowengine.errors import Invalid
 from flowengine.text import printable
 
@@ -89,6 +90,8 @@ class LazyGroup(click.Group):
 
 class _Flow(LazyGroup):
     def main(self, *arguments: Any, **options: Any) -> Any:
+        if not arguments and "args" not in options:  # Else this is some other program's process.
+            restart_in_utf8_mode()
         sys.stdout, sys.stderr = _guarded(sys.stdout, 1), _guarded(sys.stderr, 2)
         try:
             return super().main(*arguments, **options)
@@ -98,7 +101,7 @@ class _Flow(LazyGroup):
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
-        wants_json = "--json" in ctx.args
+        wants_json, ctx.meta["words"] = "--json" in ctx.args, ctx.args
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
@@ -121,8 +124,10 @@ class _Flow(LazyGroup):
 
 @click.group(cls=_Flow, package=__name__, names=_COMMANDS, context_settings=_SETTINGS)
 @click.version_option(package_name="flowengine")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Run LLM agents that are declared in YAML."""
+    check_arguments(ctx.meta["words"])
     # Most objects are made by imports and live on, so frequent collections find nothing.
     gc.set_threshold(200_000)
     # httpx imports its own command line, and with it rich and pygments, unless that import fails.

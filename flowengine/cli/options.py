@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import io
+import os
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
@@ -10,18 +11,22 @@ import click
 
 from flowengine.cli import completion
 from flowengine.errors import Invalid
+from flowengine.settings import variable
 
 
 def load_env_files(paths: tuple[str, ...]) -> None:
-    """A variable that is already set wins, and else the first file that has it."""
+    """A variable that has a value keeps it, and else the first file that gives one wins."""
     for path in paths:
-        from dotenv import load_dotenv
+        from dotenv import dotenv_values
 
-        from flowengine.spec.source import Unreadable, read_text
+        from flowengine.spec.source import read_text
 
         try:
-            load_dotenv(stream=io.StringIO(read_text(Path(path))), interpolate=False)
-        except Unreadable as cause:
+            given = dotenv_values(stream=io.StringIO(read_text(Path(path))), interpolate=False)
+            for name, value in given.items():
+                if value is not None and not variable(name):
+                    os.environ[name] = value
+        except ValueError as cause:
             raise Invalid(f"Cannot read {path} for --env-file: {cause}.") from None
 
 

@@ -72,6 +72,8 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
+    except UnicodeEncodeError:
+        raise Unreadable("this locale cannot spell its name; set PYTHONUTF8=1") from None
     except (OSError, ValueError) as error:
         raise Unreadable(str(getattr(error, "strerror", None) or error).lower()) from None
     if len(data) > limit:
