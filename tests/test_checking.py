@@ -1,6 +1,7 @@
 """What is found in a file before anything costs."""
 
 import json
+import os
 import textwrap
 
 import jsonschema_rs
@@ -491,3 +492,83 @@ def test_an_input_loses_no_character_to_a_guess(flow):
     workflow = f"inputs: {json.dumps(inputs)}\nsteps: {{a: {{set: '{{{{ inputs }}}}'}}}}"
     found = flow.run(workflow, *pairs)["output"]
     assert json.dumps(list(found.values())) == json.dumps([value for _, _, value in cases])
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("set:\tone\ttwo\t# note\n\t\n\t# note", "one\ttwo"),
+        (
+            "set:\n      -\t{url: http://host,\tsize:\t!!str\t1}",
+            [{"url": "http://host", "size": "1"}],
+        ),
+        ("set:\n     \tone\n     \ttwo\n\t\n     three", "one two\nthree"),
+        ("set: C:\\\tD:\\\t# note", "C:\\\tD:\\"),
+        ('set: "a\\\tb\tc"\t', "a\tb\tc"),
+        ("set: |\t# note\n  \n      a\tb\n      \tc", "\na\tb\n\tc\n"),
+        ("set: |-\n      a\u2028b\x85c", "a\u2028b\x85c"),
+    ],
+)
+def test_white_space_is_read_as_yaml_1_2_has_it(here, written, value):
+    (here.folder / "w.yaml").write_text(f"steps:\n  one:\n    {written}\n", encoding="utf-8")
+    assert flowengine.run("w.yaml").output == value
+
+
+@pytest.mark.parametrize(
+    ("workflow", "place", "said"),
+    [
+        ("steps:\n\tone: {set: 1}", "3:1", "indent with spaces"),
+        ("steps:\n  \tone: {set: 1}", "3:3", "indent with spaces"),
+        ("prompt: one\n\ttwo", "3:1", "indent with spaces"),
+        ("prompt:\tone: two", "2:12", "quote text that holds"),
+        ("prompt:\té\t{{ nothing }}", "2:14", "nothing"),
+    ],
+)
+def test_an_error_beside_a_tab_has_its_place(here, workflow, place, said):
+    message = faults(here, workflow)
+    assert message.startswith(f"w.yaml:{place}: ") and said in message
+
+
+@pytest.mark.parametrize(
+    ("binding", "hint"),
+    [
+        ("command: [ls, '$HOME/notes']", "{{ env.HOME }}"),
+        ("command: [ls], env: {LEVEL: '${level:-3}'}", "{{ env.level }}"),
+        ("command: [docker, run, -e, 'A=${GH_TOKEN}']", "{{ secrets.GH_TOKEN }}"),
+        ("http: {url: 'http://h/', headers: {Authorization: Bearer $PASS}}", "{{ secrets.PASS }}"),
+        ("mcp: {url: 'http://h/${{ env.PART }}'}", "write `{{ env.PART }}`"),
+        ("command: [bash, -ec, 'echo ${HOME} $USER']", None),
+        ("command: [awk, '{print $NF}'], stdin: '${TEXT}'", None),
+        ("command: [echo, '{% raw %}${HOME}{% endraw %}']", None),
+        ("http: {url: 'http://h/$metadata?$top=5', method: PUT, json: ['US$CENTS ${X}']}", None),
+    ],
+)
+def test_a_shell_variable_is_warned_of_where_nothing_expands_it(here, binding, hint):
+    path = here.write(f"prompt: ${{HOME}}\ntools: {{t: {{description: $HOME, {binding}}}}}")
+    warnings = [text for text in flowengine.load(path).warnings if "`$" in text]
+    assert [hint in text for text in warnings] == [True] * bool(hint)
+
+
+def test_a_folder_stands_for_its_workflows_and_test_files(flow):
+    others = {
+        "api.yml": "openapi: 3.1.0\ninfo: {title: T}\npaths: {}",
+        "compose.yml": "version: '3'\nname: shop\nservices: {db: {image: postgres}}",
+        "schema.yml": "{type: object, description: D, properties: {prompt: {type: string}}}",
+        "pipeline.yml": "trigger: [main]\npool: linux\nsteps:\n- script: make",
+        "env/pyvenv.cfg": "",
+        **dict.fromkeys(["env/w.yml", ".git/w.yml", "node_modules/a/w.yml"], "prompt: ["),
+    }
+    for name, text in others.items():
+        flow.write(text, f"all/{name}")
+    assert "no workflow or test file in all" in flow("validate", "all", exit=2).stderr
+    flow.write("steps: {one: {set: 1}}", "all/deep/good.yml")
+    flow.write("cases: {runs: {}}", "all/deep/good.test.yml")
+    flow.write("promt: Hello.", "all/misspelt.yml")
+    flow.write("prompt: [", "all/unclosed.yml")
+    files = flow.json("validate", "all", exit=2)["files"]
+    assert [(os.path.basename(file["file"]), file["valid"]) for file in files] == [
+        ("good.test.yml", True),
+        ("good.yml", True),
+        ("misspelt.yml", False),
+        ("unclosed.yml", False),
+    ]

@@ -1,3 +1,4 @@
+import os
 from functools import partial
 
 import click
@@ -5,8 +6,19 @@ import click
 from flowengine.cli import options
 
 
+def _files_at(path: str) -> list[str]:
+    """A folder that holds nothing to check is given back as it is."""
+    if not os.path.isdir(path):
+        return [path]
+    from flowengine.compiler.workflows import is_test_file
+    from flowengine.spec.folders import may_be_workflow, yaml_files
+
+    found = [file for file in yaml_files(path) if is_test_file(file) or may_be_workflow(file)]
+    return [os.path.normpath(file) for file in found] or [path]
+
+
 @click.command("validate")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.FILE)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.FILE)
 @click.option("--connect", is_flag=True, help="Also start or reach each MCP server.")
 @options.input_pairs
 @options.env_file
@@ -14,7 +26,7 @@ from flowengine.cli import options
 @options.overrides
 @options.as_json
 def command(
-    files: tuple[str, ...],
+    paths: tuple[str, ...],
     connect: bool,
     pairs: tuple[str, ...],
     env_files: tuple[str, ...],
@@ -24,6 +36,7 @@ def command(
 ) -> None:
     """Check workflows and test files, with no key and no network.
 
+    A folder stands for those in it, at any depth.
     It ends with each workflow's worst case: the most model calls, tokens and dollars of a run.
     Inputs and the environment matter only to --connect.
     """
@@ -40,10 +53,15 @@ def command(
     out = reserve_stdout()
     options.load_env_files(env_files)
     reports: list[Json] = []
-    for file in files:
+    for file in dict.fromkeys(file for path in paths for file in _files_at(path)):
         report: Json = {"file": file, "valid": False, "diagnostics": [], "worst_case": None}
         reports.append(report)
         try:
+            if os.path.isdir(file):
+                raise Invalid(
+                    f"There is no workflow or test file in {file}. A workflow is a .yaml or .yml "
+                    "file with `prompt` or `steps`; `flow init` writes a starter."
+                )
             if is_test_file(file):
                 from flowengine.testing.cases import read_cases
 

@@ -14,6 +14,7 @@ from flowengine.compiler.drafts import draft_steps
 from flowengine.compiler.models import Models
 from flowengine.compiler.names import Names, Reads, StepFacts
 from flowengine.compiler.plan import CREDENTIALS, Agent, Plan, Step, Tool, ToolUse, Workflow
+from flowengine.compiler.shell_variables import warn_of_shell_variables
 from flowengine.compiler.steps import Compiled, compile_graph, with_result
 from flowengine.compiler.tools import compile_tool
 from flowengine.compiler.unit import CompilationUnit
@@ -157,6 +158,7 @@ class _Compiler:
     def compile(self, file: str, spec: WorkflowSpec, root: YamlNode, inherited: Models) -> Workflow:
         errors, reads, secrets = self.problems.errors, Reads(), tuple(spec.secrets)
         self.secrets |= {name: (root / "secrets" / at).place for at, name in enumerate(secrets)}
+        warn_of_shell_variables(root, secrets, self.problems)
         provider_names = Names(reads, {}, secrets=secrets)
         models = inherited.within(root, self.values, provider_names, self.key_reads)
         unit = CompilationUnit(

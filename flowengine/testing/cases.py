@@ -14,6 +14,7 @@ from flowengine.compiler.workflows import compile_plan, is_test_file
 from flowengine.errors import Invalid
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
+from flowengine.spec.folders import yaml_files
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
 from flowengine.spec.source import Files, Unreadable, read_text
@@ -28,8 +29,6 @@ from flowengine.text import suggest
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import RunResumed, RunStarted
 from flowengine.values import Json
-
-_NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
 #: Where the model's replies come from. `none`: the workflow has no agent.
 Mode = Literal["script", "recording", "live", "record", "none", "skipped"]
@@ -74,7 +73,7 @@ def find_test_files(paths: Sequence[str]) -> list[str]:
             hint = files.hint_for_missing(path) or ""
             raise Invalid(f"There is no {path}. {hint[:1].upper()}{hint[1:]}".strip())
         if os.path.isdir(path):
-            inside = _search(path)
+            inside = list(filter(is_test_file, yaml_files(path)))
         else:
             inside = [path] if is_test_file(path) else [f"{stem}.test{suffix}"]
         if not (inside and os.path.exists(inside[0])):
@@ -84,14 +83,6 @@ def find_test_files(paths: Sequence[str]) -> list[str]:
             )
         found += inside
     return list(dict.fromkeys(map(files.name_of, found)))
-
-
-def _search(top: str) -> list[str]:
-    found = []
-    for folder, folders, names in os.walk(top):
-        folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_SEARCHED]
-        found += [os.path.join(folder, name) for name in names if is_test_file(name)]
-    return sorted(found)
 
 
 def read_cases(file: str, options: Options | None = None) -> list[Case]:
