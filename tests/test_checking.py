@@ -572,3 +572,10 @@ def test_a_folder_stands_for_its_workflows_and_test_files(flow):
         ("misspelt.yml", False),
         ("unclosed.yml", False),
     ]
+
+
+def test_a_sub_workflow_in_a_folder_may_inherit_its_model(flow):
+    flow.write("steps: {inner: {workflow: part.yml}}")
+    flow.write("prompt: Hello.", "part.yml")
+    assert "part.yml is valid as a part of w.yaml" in flow("validate", ".").stdout
+    assert "no model is named" in flow("validate", "part.yml", exit=2).stderr

@@ -53,6 +53,9 @@ def command(
     out = reserve_stdout()
     options.load_env_files(env_files)
     reports: list[Json] = []
+    # A sub-workflow may be valid only with what it inherits, such as its model.
+    users: dict[str, str] = {}
+    invalid_alone: list[tuple[Json, Invalid]] = []
     for file in dict.fromkeys(file for path in paths for file in _files_at(path)):
         report: Json = {"file": file, "valid": False, "diagnostics": [], "worst_case": None}
         reports.append(report)
@@ -83,9 +86,12 @@ def command(
             from flowengine.testing.reports import diagnostics_json
 
             report["diagnostics"] = diagnostics_json(file, error)
-            if not as_json:
+            if file not in paths:
+                invalid_alone.append((report, error))
+            elif not as_json:
                 say(str(error))
             continue
+        users |= {os.path.abspath(workflow.file): file for workflow in plan.workflows}
         worst = worst_case(plan.root)
         report |= {"valid": True, "worst_case": worst.as_json()}
         report["diagnostics"] = [warning.as_json() for warning in warnings]
@@ -93,6 +99,13 @@ def command(
             for warning in warnings:
                 say(f"{warning}\n")
             write_result(out, " ".join([f"{file} is valid.", *reached, f"Worst case: {worst}."]))
+    for report, problem in invalid_alone:
+        if user := users.get(os.path.abspath(report["file"])):
+            report |= {"valid": True, "diagnostics": []}
+            if not as_json:
+                write_result(out, f"{report['file']} is valid as a part of {user}.")
+        elif not as_json:
+            say(str(problem))
     valid = all(report["valid"] for report in reports)
     if as_json:
         write_result(out, as_text({"valid": valid, "files": reports}))

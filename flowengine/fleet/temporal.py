@@ -1,4 +1,4 @@
-"""All that Temporal knows: a workflow whose one activity is the run, and the ids that it carries."""
+"""All that Temporal knows: a workflow with one activity for the run, and the ids it carries."""
 
 import asyncio
 import os
