@@ -143,3 +143,14 @@ def test_a_killed_run_goes_on_without_asking_again(cli):
     assert "Seine" in result["output"]
     asked = [event["at"] for event in cli.events(result, "model_requested")]
     assert asked == ["first/turn1", "second/turn1"]
+
+
+def test_a_conversation_that_overflows_is_summarized_and_goes_on(cli):
+    notes = [f"Day {n}: the ferry left at {n % 12 + 1} and the sea was calm." for n in range(170)]
+    cli.write("prompt: My boat is named Petrel. Say OK.\nparams: {temperature: 0}", head=LOCAL)
+    lines = [f"Log: {' '.join(notes)} Say OK."] * 3 + ["What is my boat named?"]
+    result = cli.json("chat", "w.yaml", stdin="\n".join(lines), timeout=PATIENCE)
+    (full,) = cli.events(result, "context_full")
+    assert (full["action"], full["window"]) == ("summarize", 8192)
+    assert "Petrel" in result["output"]
+    assert cli.json("replay", "last")["output"] == result["output"]

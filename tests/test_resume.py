@@ -280,7 +280,7 @@ def test_a_resume_cannot_change_a_settled_step(flow):
 def test_a_result_that_was_too_long_is_cut_anew(flow, api):
     def script(request):
         if len(json.dumps(request)) > 5000:
-            return Error(400, "invalid_request_error", "prompt is too long")
+            return Error(413, "request_too_large")
         return say("end") if turn(request) else call(use("pad", size=9000))
 
     api.script = script

@@ -13,6 +13,7 @@ from flowengine.bindings.adapt import items, mapping, without_invalid_keywords
 from flowengine.schemas import pointed_at
 from flowengine.spec.document import plain_value
 from flowengine.spec.source import Unreadable, read_text
+from flowengine.spec.yaml_events import yaml_events
 from flowengine.values import Json, decode, digest, encode
 
 MAX_DOCUMENT_BYTES = 100_000_000
@@ -44,7 +45,7 @@ class _Yaml:
     def __init__(self, text: str, pure: bool = False) -> None:
         self._text, self._pure = text, pure
         self._values = 0
-        self._events: Iterator[Any] = YAML(typ="safe", pure=pure).parse(text)
+        self._events: Iterator[Any] = yaml_events(text) if pure else YAML(typ="safe").parse(text)
         self._anchors: dict[str, tuple[Any, int]] = {}
 
     def document(self) -> Any:
@@ -184,6 +185,8 @@ class Schemas:
             if key == "$ref" and isinstance(value, str):
                 uses.append(value)
                 found[key] = f"#/$defs/{self._name(value)}"
+            elif key == "items" and isinstance(value, list):  # a tuple, as older drafts write it
+                found["prefixItems"] = [self._plain(part, uses, depth + 1) for part in value]
             elif key in _ONE:
                 found[key] = self._plain(value, uses, depth + 1)
             elif key in _LISTS and items(value):

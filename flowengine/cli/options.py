@@ -11,7 +11,7 @@ import click
 
 from flowengine.cli import completion
 from flowengine.errors import Invalid
-from flowengine.settings import variable
+from flowengine.settings import env_files, variable
 
 
 def load_env_files(paths: tuple[str, ...]) -> None:
@@ -21,6 +21,7 @@ def load_env_files(paths: tuple[str, ...]) -> None:
 
         from flowengine.spec.source import read_text
 
+        env_files.add(Path(path).resolve())
         try:
             given = dotenv_values(stream=io.StringIO(read_text(Path(path))), interpolate=False)
             for name, value in given.items():

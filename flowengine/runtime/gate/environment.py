@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowengine.bindings.base import Resources
 from flowengine.compiler.plan import CREDENTIALS, Model, Plan
+from flowengine.errors import Invalid
 from flowengine.providers import provider_for
 from flowengine.providers.base import Endpoint
 from flowengine.providers.retries import RateLimiter
@@ -87,6 +88,9 @@ class Environment:
                 self.tool_inputs[name] = _hidden_input(plan, name, problems)
         self.secrets = _read(plan.secrets)
         for name, place in plan.env.items():
+            value = self.tool_env.get(name, "")
+            if value.encode(errors="replace").decode() != value:
+                raise Invalid(f"The environment variable {name} is not UTF-8 text. Convert it.")
             if place and name not in self.tool_env and name not in unneeded:
                 hint = "set it, pass `--env-file`, or add `| default(…)`"
                 problems.error(place, f"the environment variable `{name}` is not set", hint)

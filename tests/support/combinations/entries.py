@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
-from support.combinations.plan import MAIN
+from support.combinations.plan import MAIN, word_of
 
 EXITS = {"completed": 0, "failed": 1, "invalid": 2, "stopped": 3, "waiting": 4}
 
@@ -175,9 +175,9 @@ class Serve(Run):
         for path in (self.world.folder / ".flow").glob("runs/*"):
             _, seen = self._send("GET", f"/runs/{path.name}")
             for item in seen["pending"] if seen.get("status") == "running" else []:
-                if item["kind"] == "approval" and item["arguments"]["word"] not in self.unwanted:
+                if item["kind"] == "approval" and word_of(item["arguments"]) not in self.unwanted:
                     self.world.tell(f"approved while it runs: {item['at']}")
-                    self.world.log("approved", item["arguments"]["word"])
+                    self.world.log("approved", word_of(item["arguments"]))
                     body = {"at": item["at"], "seq": seen["seq"]}
                     code, answer = self._send("POST", f"/runs/{path.name}/approve", body)
                     assert code in (200, 409), answer  # It may have failed meanwhile.

@@ -5,7 +5,7 @@ import random
 from support.combinations import checks
 from support.combinations.entries import ENTRIES, Batch, Python, Run, Serve
 from support.combinations.model import FAULTS, Model
-from support.combinations.plan import MAIN
+from support.combinations.plan import MAIN, word_of
 from support.combinations.workflows import MISTAKES, MODEL, draw_plan
 from support.combinations.world import World
 
@@ -33,6 +33,10 @@ class History:
         for word, turn in chance.sample(requests, min(len(requests), chance.randint(0, 2))):
             fault = self.world.model.faults[word, turn] = chance.choice(FAULTS)
             self.world.tell(f"fault: {fault}, in turn {turn + 1} of {word}")
+        for word, turns in plan.turns.items():
+            if len(turns) > 1 and chance.random() < 0.7:
+                self.world.model.faults[word, 2] = "too long"
+                self.world.tell(f"fault: a full context, in turn 3 of {word}")
 
     def try_a_mistake(self):
         steps = self.plan.files[MAIN]["steps"]
@@ -91,7 +95,7 @@ class History:
         at = {"at": one["at"]}
         if one["kind"] == "question":
             return at | {"answer": "yes"}
-        word = one["arguments"]["word"]
+        word = word_of(one["arguments"])
         if one["kind"] == "in_doubt":
             has_happened = word in self.world.words("effect")
             self.world.log("skipped" if has_happened else "rerun", word)
@@ -101,7 +105,7 @@ class History:
                 self.unwanted.remove(word)
             self.world.log("denied", word)
             return at | {"deny": "Not this one"}
-        words = [other["arguments"]["word"] for other in pending if other["kind"] == "approval"]
+        words = [word_of(other["arguments"]) for other in pending if other["kind"] == "approval"]
         if len(words) < len(pending) or self.unwanted.intersection(words):
             self.world.log("approved", word)
             return at | {"approve": True}

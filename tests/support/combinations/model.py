@@ -1,17 +1,40 @@
 """The stand-in API. It answers as the plan says, and checks each request as it arrives."""
 
 import json
+import re
 import socket
 import threading
 from collections import Counter, defaultdict
 
-from support.combinations.plan import within
+from support.combinations.plan import arguments_for, within, word_of
 from support.combinations.workflows import MAX_TOKENS, PRICES, TOOLS
-from support.standin import Error, StandIn, blocks, call, say, text, use
+from support.standin import Error, StandIn, blocks, call, say, text, use, words
 
 OUTPUT_TOKENS = MAX_TOKENS - 10  # Near what is reserved, so that an overrun shows.
 FAULTS = ("400", "billed 504", "cut stream", "overloaded", "kill")
 PREAMBLE = "Let me look."
+
+
+def _summary(prompt, messages):
+    turns = [
+        [[b["name"], b["input"]] for b in m if b["type"] == "tool_use"] for m in messages[:-1:2]
+    ]
+    return json.dumps([prompt, turns])
+
+
+def _unfolded(opening):
+    """The prompt and the messages that the first message after a summary stands for."""
+    prompt, turns = json.loads(re.search("<summary>\n(.*)\n", opening)[1])
+    turns = [[(name, arguments, "result") for name, arguments in calls] for calls in turns]
+    carried = re.findall(r"<call>\n(\S+) (.*)\n</call>\n\n<(\w+)>", opening)
+    turns.append([(name, json.loads(arguments), how) for name, arguments, how in carried])
+    messages = []
+    for calls in turns:
+        uses = [use(name, **arguments) for name, arguments, _ in calls]
+        pairs = zip(uses, calls, strict=True)
+        told = [{"tool_use_id": u["id"], "is_error": how == "error"} for u, (*_, how) in pairs]
+        messages += [uses, [block | {"type": "tool_result"} for block in told]]
+    return prompt, messages
 
 
 def _since_prompt(plan, request):
@@ -21,6 +44,9 @@ def _since_prompt(plan, request):
         for block in reversed(messages[at]):
             if block.get("text") in plan.turns:
                 return block["text"], messages[at + 1 :]
+            if "<summary>" in block.get("text", ""):
+                prompt, unfolded = _unfolded(block["text"])
+                return prompt, unfolded + messages[at + 1 :]
     raise LookupError(f"no prompt of the plan is in {request['messages']}")
 
 
@@ -31,10 +57,12 @@ def _is_wrap_up(request):
 def reply_to(plan, request):
     """A call that gave an error is asked for once more, as a real model might."""
     prompt, messages = _since_prompt(plan, request)
+    if "the summary alone" in words(request["messages"][-1]["content"]):
+        return say(_summary(prompt, messages), output_tokens=OUTPUT_TOKENS)
     uses = {b["id"]: b for message in messages for b in message if b["type"] == "tool_use"}
-    asked = Counter(block["input"]["word"] for block in uses.values())
+    asked = Counter(word_of(block["input"]) for block in uses.values())
     errors = [uses[b["tool_use_id"]] for m in messages[-1:] for b in m if b.get("is_error")]
-    again = [(block["name"], block["input"]["word"]) for block in errors]
+    again = [(block["name"], word_of(block["input"])) for block in errors]
     again = [(tool, word) for tool, word in again if tool in TOOLS and asked[word] == 1]
     calls = again or next((calls for calls in plan.turns[prompt] if not asked[calls[0][1]]), None)
     if not calls or _is_wrap_up(request):
@@ -45,7 +73,8 @@ def reply_to(plan, request):
             reply.content = [text(PREAMBLE), found, cited]
         return reply
     content = [
-        use(tool, word=word) | {"id": f"toolu_{word.replace('.', '_')}_{asked[word]}"}
+        use(tool, **arguments_for(tool, word))
+        | {"id": f"toolu_{word.replace('.', '_')}_{asked[word]}"}
         for tool, word in calls
     ]
     return call(*content, output_tokens=OUTPUT_TOKENS)
@@ -84,6 +113,8 @@ class Model(StandIn):
                 reply.fault = "cut"  # Nobody gets it.
                 self.bill(request, reply)
                 return Error(504, "timeout_error", headers={"retry-after-ms": "1"})
+            case "too long":
+                return Error(400, "invalid_request_error", "prompt is too long")
             case "overloaded":
                 return Error(529, "overloaded_error", "Try again in 1ms.")
             case "cut stream":

@@ -9,6 +9,18 @@ from dataclasses import dataclass, field
 MAIN = "w.yaml"
 
 
+def word_of(arguments):
+    """Of a call, whatever its tool names the argument."""
+    (text,) = arguments.values()
+    return text.split()[2] if "command" in arguments else text
+
+
+def arguments_for(tool, word):
+    if tool == "desk__shell":
+        return {"command": f"echo effect {word} >> effects.log"}
+    return {"task" if tool.startswith("entry_") else "word": word}
+
+
 def within(word, scope):
     return not scope or f"{word}.".startswith(f"{scope}.")
 

@@ -8,7 +8,7 @@ import itertools
 import string
 from dataclasses import dataclass, replace
 
-from support.combinations.plan import MAIN, Limit, Plan
+from support.combinations.plan import MAIN, Limit, Plan, arguments_for
 
 PRICES = {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
 MODEL = "claude-sonnet-4-6"
@@ -112,7 +112,8 @@ class Draw:
                 part = f"t{turn}.c{number}"
                 inner = place.inside([part])
                 if place.depth < 2 and self.maybe(0.15):
-                    calls.append((sub_agent(self, inner), part))
+                    kind = self.chance.choice([sub_agent, named_agent])
+                    calls.append((kind(self, inner), part))
                 else:
                     calls.append((self.tool(place), part))
                     self.plan.effects |= dict.fromkeys(inner.words, calls[-1][0])
@@ -130,7 +131,7 @@ class Draw:
 def call(draw, place):
     tool = draw.tool(place)
     draw.plan.effects |= dict.fromkeys(place.words, tool)
-    return {"call": tool, "with": {"word": place.template}}
+    return {"call": tool, "with": arguments_for(tool, place.template)}
 
 
 def agent(draw, place):
@@ -171,6 +172,17 @@ def sub_agent(draw, place):
     single_agent(draw, draw.file(f"{name}.yaml", place.words, depth=2))
     draw.plan.files[place.file]["tools"][name] = {"workflow": f"{name}.yaml"}
     draw.plan.tolerant += place.words  # Its failure is an error result for the caller.
+    return name
+
+
+def named_agent(draw, place):
+    """Binds an entry of `agents` as a tool, and gives the tool's name."""
+    name, file = f"entry_{next(draw.names)}", draw.plan.files[place.file]
+    spec = agent(draw, replace(place, keys=f"agents.{name}.", depth=2))
+    del spec["prompt"]
+    file.setdefault("agents", {})[name] = spec | {"description": "Does a part of the work."}
+    file["tools"][name] = {"agent": name}
+    draw.plan.tolerant += place.words
     return name
 
 
