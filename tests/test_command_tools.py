@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from support.standin import call, say, use
-from support.tooling import PYTHON, SECRET, TEXT, agent, last_results, one_turn
+from support.tooling import PYTHON, SECRET, TEXT, agent, last_results, one_turn, repository
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="runs POSIX programs")
 
@@ -274,3 +274,31 @@ def test_a_command_that_a_signal_ended_is_in_doubt(flow):
     tools = "tools: {pay: {command: [sh, -c, 'echo paid >> effects.log; kill -9 $$']}}"
     result = flow.run(f"{tools}\nsteps: {{a: {{call: pay, retry: 2}}}}", exit=4)
     assert result["reason"] == "in_doubt" and flow.effects() == ["paid"]
+
+
+def test_a_listed_exit_status_gives_the_output(flow):
+    command = """[sh, -c, 'echo out; echo err >&2; exit "$1"', sh, "{{ args.text }}"]"""
+    tools = tool("t", command, ok_exit_codes="[1, 3]")
+    *fine, failed = one_turn(flow, agent(tools), *(use("t", text=code) for code in "0132"))
+    assert [(r.failed, r.text.strip()) for r in fine] == [(False, "out")] * 3
+    assert failed.failed and "err" in failed.text
+
+
+def test_a_dash_arrives_only_where_it_is_certainly_an_options_value(flow, show):
+    repository(flow, {"a.txt": "f() -> int\n--version\n"})
+    accepted = ["git, grep, -h, -e", "git, -C, ., --no-pager, grep, -Fhe", "grep, -rhe"]
+    refused = [
+        "git, grep, -n", "git, grep, -f, -e", "git, grep, -e, -e", "git, grep, -e, --",
+        "git, grep, -fe", "git, log, --grep", "git, commit, -e", "git, -C, grep, log, -e",
+        "./show, -e",
+    ]  # fmt: skip
+    lines = accepted + refused
+    tools = "".join(
+        tool(f"t{at}", f'[{line}, "{{{{ args.text }}}}", --, a.txt]')
+        for at, line in enumerate(lines)
+    )
+    uses = [use(f"t{at}", text="->") for at in range(len(lines))]
+    *found, version = one_turn(flow, agent(tools), *uses, use("t0", text="--version"))
+    assert [r.text.strip() for r in found[: len(accepted)]] == ["f() -> int"] * len(accepted)
+    assert all("cannot begin with `-`" in r.text for r in found[len(accepted) :])
+    assert version.text.strip() == "--version"

@@ -85,7 +85,9 @@ def _is_path(pieces: list[Piece]) -> bool:
     return any(re.search(r"[/\\]", p.text) for p in pieces if "args" not in p.origins)
 
 
-async def _run(launch: Launch, stdin: str, watchdog: Watchdog, scrub: Scrub) -> ToolResult:
+async def _run(
+    launch: Launch, stdin: str, ok_exit_codes: list[int], watchdog: Watchdog, scrub: Scrub
+) -> ToolResult:
     output, overflow = bytearray(), asyncio.get_running_loop().create_future()
 
     def collect(chunk: bytes) -> None:
@@ -103,7 +105,7 @@ async def _run(launch: Launch, stdin: str, watchdog: Watchdog, scrub: Scrub) -> 
             await asyncio.wait([child.drained], timeout=_LINGER_SECONDS)
     if overflow.done():
         raise too_large(output, scrub)
-    if (code := child.transport.get_returncode()) == 0:
+    if (code := child.transport.get_returncode()) in (0, *ok_exit_codes):
         return ToolResult(output.decode(errors="replace"))
     outputs = {"stderr": child.stderr.text(scrub), "stdout": output.decode(errors="replace")}
     streams = "".join(f"\n{name}:\n{text}" for name, text in outputs.items() if text.strip())
@@ -121,6 +123,7 @@ class CommandBinding(base.Binding):
     cwd: Template | None
     folder: Path  # of the workflow file
     pinned: Json  # as written
+    ok_exit_codes: list[int]
 
     def pipes(self, root: str) -> bool:
         return self.stdin is not None and reads(self.stdin, root)
@@ -173,7 +176,9 @@ class CommandBinding(base.Binding):
         stdin = if_given(self.stdin, lambda text: text.text(variables)) if self.stdin else []
         watchdog = watchdog_of(context.resources)
         with once_sent():
-            return await _run(launch, stdin[0] if stdin else "", watchdog, scrub)
+            return await _run(
+                launch, stdin[0] if stdin else "", self.ok_exit_codes, watchdog, scrub
+            )
 
 
 def _static_misuse(binding: CommandBinding, root: str) -> scripts.Misuse | None:
@@ -237,6 +242,7 @@ def bind(spec: CommandTool, context: BindContext) -> CommandBinding:
         env={name: template(value, "env", name) for name, value in spec.env.items()},
         folder=context.files.path(context.file).parent,
         pinned=spec.with_,
+        ok_exit_codes=spec.ok_exit_codes,
     )
     binding.definitions = [definition]
     _check_code(binding, context)

@@ -25,6 +25,11 @@ class _Interpreter(NamedTuple):
     repeats: bool = True  # it goes on reading options after an inline script
 
 
+class _Options(NamedTuple):
+    text: str  # those that always take the next word as text, whatever it begins with
+    valued: str  # the others that may take the next word
+
+
 _SHELL = _Interpreter(
     r"(r?ba|da|a|z|[mo]?k|pdk|t?c|ya|fi|hu|po|xon)?sh|nu",
     r"-[a-zA-Z]*c[a-zA-Z]*|--commands?",
@@ -69,6 +74,33 @@ _SHELL_OPTIONS = {
     "npx": "-c|--call.*",
 }
 _RUNNERS = re.compile("uv|poetry|pipenv|pdm|hatch|pipx")  # wrappers only before `run`
+#: `git log` is left out: it picks its own options from the line before it reads `--grep` or `-S`.
+_OPTIONS = {
+    **dict.fromkeys(
+        ("grep", "egrep", "fgrep", "ggrep"),
+        _Options(
+            "-[EFGHILPRZabchilnoqrsvwxz]*e|--regexp",
+            "-[a-zA-Z]*[ABCDXdfm]|--(file|label|include|exclude(-dir|-from)?|max-count|devices"
+            "|directories|binary-files|group-separator|(after-|before-)?context)",
+        ),
+    ),
+    "rg": _Options(
+        "-[FHILNPSUabcilnopqsuvwxz]*e|--regexp",
+        "-[a-zA-Z]*[ABCEMTdfgjmrt]|--(file|i?glob|pre(-glob)?|type(-not|-add|-clear)?|replace"
+        "|max-(count|depth|columns|filesize)|sortr?|colors?|encoding|engine|threads|ignore-file"
+        "|[a-z-]+-(separator|limit)|(after-|before-)?context)",
+    ),
+    "git grep": _Options(
+        "-[EFGHILPWachilnopqrvwz]*e",
+        "-[a-zA-Z]*[ABCfm]|--(max-count|max-depth|threads|(after-|before-)?context)",
+    ),
+    "git commit": _Options(
+        "-[anqsv]*m|--message",
+        "-[a-zA-Z]*[CFct]|--(file|author|date|template|fixup|squash|cleanup|trailer"
+        "|(reuse|reedit)-message|pathspec-from-file)",
+    ),
+}
+_GIT_VALUED = "-[Cc]|--(git-dir|work-tree|namespace|config-env|attr-source)"
 #: Variables that say which code a program runs.
 _CODE_VARIABLES = re.compile(
     r"PATH|PATHEXT|COMSPEC|SHELL|ENV|BASH_ENV|BASH_FUNC_.*|PS4|PROMPT_COMMAND|ZDOTDIR|(DY)?LD_.*"
@@ -225,6 +257,30 @@ def script_of(words: Sequence[Word]) -> Script | None:
     return None
 
 
+def _command(words: Sequence[Word]) -> tuple[str, Sequence[Word]]:
+    """The program's name, with git's subcommand, and the words that follow it."""
+    if (name := program_name(words[0])) == "git":
+        for at in range(1, len(words)):
+            if not (
+                words[at].text.startswith("-") or re.fullmatch(_GIT_VALUED, words[at - 1].text)
+            ):
+                return f"git {words[at].text}", words[at + 1 :]
+    return name, words[1:]
+
+
+def _expects_data(words: Sequence[Word], options: _Options) -> bool:
+    """Reads from the left, since in `grep -f -e` and `grep -e --` the last word is a value."""
+    waiting = ""
+    for word in words:
+        if waiting:
+            waiting = ""
+        elif word.text in ("--", "--end-of-options") and not word.from_args:
+            return True
+        elif re.fullmatch(f"{options.text}|{options.valued}", word.text):
+            waiting = word.text
+    return bool(re.fullmatch(options.text, waiting))
+
+
 def _ends_options(words: Sequence[Word]) -> bool:
     written = [word.text for word in words if not word.from_args]
     if "--" in written or "--end-of-options" in written:
@@ -242,6 +298,11 @@ def may_be_option(text: str, before: Sequence[Word]) -> bool:
     """Whether the program may take the text for an option, after these words."""
     if not text.startswith("-") or _PROSE.match(text):
         return False
-    if before and program_name(before[0]) == "echo":
+    if not before:
+        return True
+    name, rest = _command(before)
+    if name == "echo":
         return bool(re.fullmatch("-[neE]+|--help|--version", text))
-    return not (before and _ends_options(before))
+    if name in _OPTIONS:
+        return not _expects_data(rest, _OPTIONS[name])
+    return not _ends_options(before)
