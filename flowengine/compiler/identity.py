@@ -12,6 +12,8 @@ from flowengine.compiler.plan import Plan, Tool
 from flowengine.spec.credentials import redacted_value
 from flowengine.values import Json, decode, digest, encode, texts_in
 
+_PATH_KEYS = ("python", "workflow", "command", "spec", "cwd", "skills")
+
 
 def call_digest(name: str, arguments: Json, identity: bytes, inputs: Json) -> str:
     """Covers only those of the workflow's `inputs` that the binding reads."""
@@ -44,7 +46,7 @@ def identity_of(
             return {inner: normalized(inner, child) for inner, child in value.items()}
         if isinstance(value, list):
             return [normalized(key, child) for child in value]
-        if isinstance(value, str) and key in ("python", "workflow", "command", "spec", "cwd"):
+        if isinstance(value, str) and key in _PATH_KEYS:
             return (rewrite(key, value) if rewrite else value).removeprefix("./")
         return value
 
@@ -58,7 +60,7 @@ def identity_before_move(tool: Tool, plan: Plan, old_folder: Path) -> bytes:
 
     def rewrite(key: str, text: str) -> str:
         path, colon, function = text.rpartition(":") if key == "python" else (text, "", "")
-        exists = os.path.isdir if key == "cwd" else os.path.isfile
+        exists = os.path.isdir if key in ("cwd", "skills") else os.path.isfile
         if not os.path.isabs(path) and exists(folder / path):
             with suppress(ValueError):  # There is no relative path to another drive.
                 before = old_folder / os.path.relpath(folder, root)

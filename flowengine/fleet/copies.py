@@ -4,13 +4,15 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 
+from flowengine.bindings.skills import skill_files
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
 from flowengine.spec.source import Files, Unreadable, read_text
-from flowengine.spec.tools import PythonTool
+from flowengine.spec.tools import PythonTool, SkillsTool
 from flowengine.text import listed
 from flowengine.values import digest
 
@@ -40,12 +42,22 @@ def _imported(text: str, path: Path, folders: Sequence[Path]) -> Iterator[Path]:
                 yield from _module_files(f"{node.module or ''}.{alias.name}", within)
 
 
+def _skill_texts(folder: str, file: str, files: Files) -> dict[str, str]:
+    found = {}
+    with suppress(OSError):
+        for path in skill_files(files.path(files.beside(file, folder))):
+            with suppress(Unreadable):
+                found[files.name_of(path)] = read_text(path)
+    return found
+
+
 def _python_files(reference: str, file: str, files: Files) -> dict[str, str]:
     """A tool's file, and those of the project that it imports."""
     target = reference.rpartition(":")[0]
     if target.endswith(".py"):
         waiting = [files.path(files.beside(file, target))]
-        folders = [waiting[0].parent]
+        packages = takewhile(lambda folder: (folder / "__init__.py").is_file(), waiting[0].parents)
+        folders = [waiting[0].parent, *[package.parent for package in packages][-1:]]
     else:
         folders = [files.path(file).parent, files.directory]
         waiting = list(_module_files(target, folders))
@@ -61,12 +73,14 @@ def _python_files(reference: str, file: str, files: Files) -> dict[str, str]:
 
 @lru_cache(maxsize=_MAX_PLANS)
 def fingerprint(plan: Plan) -> dict[str, str]:
-    """A digest for each workflow, prompt and Python file, by its name."""
+    """A digest for each workflow, prompt, Python file and SKILL.md, by its name."""
     texts = {name: source.text for name, source in plan.files.sources.items()}
     for workflow in plan.workflows:
         for tool in workflow.tools.values():
             if isinstance(tool.spec, PythonTool):
                 texts |= _python_files(tool.spec.python, workflow.file, plan.files)
+            elif isinstance(tool.spec, SkillsTool):
+                texts |= _skill_texts(tool.spec.skills, workflow.file, plan.files)
     return {name: _digest(text) for name, text in texts.items()}
 
 

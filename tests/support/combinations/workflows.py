@@ -180,6 +180,7 @@ def named_agent(draw, place):
     name, file = f"entry_{next(draw.names)}", draw.plan.files[place.file]
     spec = agent(draw, replace(place, keys=f"agents.{name}.", depth=2))
     del spec["prompt"]
+    spec["stop"] = {"max_turns": 20} | spec.get("stop", {})  # Else the file's would hold.
     file.setdefault("agents", {})[name] = spec | {"description": "Does a part of the work."}
     file["tools"][name] = {"agent": name}
     draw.plan.tolerant += place.words
