@@ -30,6 +30,8 @@ class Launch(NamedTuple):
     argv: Sequence[str]
     env: Mapping[str, str]  # on top of the minimal one
     cwd: Path
+    joins_stderr: bool = False  # with stdout
+    pass_fds: Sequence[int] = ()
 
 
 def find_program(name: str, folders: Sequence[Path], env: Mapping[str, str]) -> str | None:
@@ -114,6 +116,8 @@ async def running(
             *launch.argv,
             env=env,
             cwd=launch.cwd,
+            stderr=subprocess.STDOUT if launch.joins_stderr else subprocess.PIPE,
+            pass_fds=launch.pass_fds,
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )

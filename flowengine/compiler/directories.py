@@ -1,13 +1,18 @@
-"""Reports a missing `cwd` before a model call is paid for."""
+"""Reports a missing `cwd`, or a workspace's missing folder, before a model call is paid for."""
 
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from typing import TYPE_CHECKING, cast
 
 from flowengine.compiler.plan import Tool
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Files
+from flowengine.spec.tools import WorkspaceTool
 from flowengine.templates import RenderError, Template, Variables
+
+if TYPE_CHECKING:
+    from flowengine.bindings.workspace import WorkspaceBinding
 
 
 def _cwd(tool: Tool) -> Template | None:
@@ -16,9 +21,35 @@ def _cwd(tool: Tool) -> Template | None:
 
 def _could_create(tool: Tool, cwd: Template) -> bool:
     """Whether `tool` might create `cwd`. A tool that runs in that directory cannot."""
+    if isinstance(spec := tool.spec, WorkspaceTool) and not (
+        spec.workspace.write or spec.workspace.shell
+    ):
+        return False
     if own := _cwd(tool):
         return os.path.normpath(own.source) != os.path.normpath(cwd.source)
     return tool.kind in ("python", "command", "mcp")
+
+
+def _check_workspace(
+    tool: Tool, files: Files, problems: Diagnostics, variables: Variables | None
+) -> None:
+    binding, known = cast("WorkspaceBinding", tool.binding), variables or {}
+    report = problems.error if variables else problems.warn
+    path = binding.cwd.text(known)
+    folder = binding.locate(path, binding.cwd, known, files.directory)
+    if not os.path.isdir(folder):
+        hint = files.hint_for_missing(str(folder)) or "create it, or correct the path"
+        report(binding.cwd.place, f"there is no directory `{path}` for the workspace", hint)
+    if (
+        variables
+        and tool.id == tool.name
+        and binding.spec.shell
+        and binding.spec.sandbox == "bubblewrap"
+    ):
+        for template, mount in binding.locate_mounts(variables, files.directory):
+            if not os.path.exists(mount):
+                hint = files.hint_for_missing(str(mount)) or "create it, or correct the path"
+                report(template.place, f"there is no `{files.name_of(mount)}` to mount", hint)
 
 
 def check_directories(
@@ -32,6 +63,9 @@ def check_directories(
         if variables and any(_could_create(other, cwd) for other in tools):
             continue
         with suppress(RenderError):  # It reads an argument or a secret.
+            if tool.kind == "workspace":
+                _check_workspace(tool, files, problems, variables)
+                continue
             path = cwd.text(variables or {})
             name = files.beside(tool.id.rpartition("#")[0] or next(iter(files.sources)), path)
             if not os.path.isdir(files.path(name)):

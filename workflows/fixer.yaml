@@ -1,0 +1,25 @@
+# flow run workflows/fixer.yaml -i repo=../shop -i venv=../shop/.venv
+description: Runs a repository's tests, and lets an agent fix the code until they pass.
+model: claude-sonnet-4-6
+inputs:
+  repo: {type: string}
+  tests: {type: string, default: python3 -m pytest -q}
+  venv: {type: string, default: "", description: A virtualenv that the tests need.}
+tools:
+  repo:
+    workspace: {path: "{{ inputs.repo }}", write: true, shell: true, mounts: ["{{ inputs.venv }}"]}
+    timeout: 10m
+    idempotent: true # Nothing leaves the sandbox, so a resume may run a command again.
+stop: {cost_budget: 5.00}
+steps:
+  mend:
+    repeat: {until: "{{ steps.test.output.exit_code == 0 }}", max: 5}
+    steps:
+      test: {call: repo__shell, with: {command: "{{ inputs.tests }}"}}
+      fix:
+        when: "{{ steps.test.output.exit_code != 0 and round < 5 }}"
+        system: Fix the cause of the failure with a small change. Never weaken or skip a test.
+        prompt: "`{{ inputs.tests }}` fails:\n\n{{ steps.test.output.output[-20000:] }}"
+        tools: [repo]
+        stop: {max_turns: 60, on_limit: wrap_up}
+    result: "{{ steps.test.output.output }}"
