@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -77,6 +79,26 @@ def test_the_database_refuses_what_a_model_should_not_ask_for(examples):
     examples.api.script = refunding(*asked)
     assert "has had its refund" in examples.json("run", "workflows/support.yaml")["output"]
     assert refunds(examples) == [("A-1001", 1500)]
+
+
+@pytest.mark.sandbox
+def test_the_fixer_mends_a_repository(examples):
+    source = examples.write("def add(a, b):\n    return a - b\n", "shop/sums.py")
+    test = "from sums import add\n\ndef test_add():\n    assert add(2, 1) == 3\n"
+    examples.write(test, "shop/test_sums.py")
+    for arguments in (["init", "-q"], ["add", "."]):
+        subprocess.run(["git", *arguments], cwd=source.parent, check=True)
+    examples.api.play(
+        say("I see nothing wrong."),
+        call(use("repo__edit", path="sums.py", old="a - b", new="a + b")),
+        call(use("repo__shell", command="git diff")),
+        say("It subtracted."),
+    )
+    inputs = ["-i", "repo=shop", "-i", f"venv={sys.prefix}"]
+    assert "1 passed" in examples.json("run", "workflows/fixer.yaml", *inputs)["output"]
+    first, *_, last = examples.api.requests
+    assert "assert 1 == 3" in words(first["messages"][0]["content"])
+    assert "+    return a + b" in words(results(last)[0]["content"])
 
 
 def test_the_test_files_in_the_manual_pass(examples):

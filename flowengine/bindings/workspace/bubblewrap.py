@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from glob import glob
 from pathlib import Path
 
+from flowengine import settings
 from flowengine.bindings.base import ToolError
 from flowengine.bindings.workspace.folder import Folder, git_directory, is_git, real
 
@@ -45,8 +47,8 @@ def _base_interpreter(mount: Path) -> list[Path]:
     config, python = mount / "pyvenv.cfg", mount / "bin" / "python"
     if not os.path.isfile(config):
         return []
-    settings = (line.partition("=") for line in config.read_text(errors="replace").splitlines())
-    homes = [Path(value.strip()) for key, _, value in settings if key.strip() == "home"]
+    pairs = (line.partition("=") for line in config.read_text(errors="replace").splitlines())
+    homes = [Path(value.strip()) for key, _, value in pairs if key.strip() == "home"]
     needed = []
     for prefix in {home.parent for home in [*homes, real(python).parent]}:
         # A repository may bring its own pyvenv.cfg, which must not open just any folder.
@@ -81,6 +83,27 @@ def _check_mounts(folder: Folder, write: bool) -> None:
             )
 
 
+def _guarded_links(folder: Folder) -> dict[Path, str]:
+    """The workspace's links to what is hidden or read-only. No mount can cover a link itself."""
+    named = [folder.root / ".git", folder.root / ".env", settings.flow_home(), *settings.env_files]
+    links = {link: text for path in named for link, text in _links_on(path).items()}
+    return {link: text for link, text in links.items() if link.is_relative_to(folder.root)}
+
+
+@contextmanager
+def links_kept(folder: Folder) -> Iterator[None]:
+    """Puts back each guarded link that a command has replaced, and moves the other thing aside."""
+    links = _guarded_links(folder)
+    try:
+        yield
+    finally:
+        for link, text in links.items():
+            if not (os.path.islink(link) and os.readlink(link) == text):
+                with suppress(FileNotFoundError):
+                    link.rename(link.with_name(f"replaced-{os.urandom(4).hex()}"))
+                link.symlink_to(text)
+
+
 def _binds_of(folder: Folder, write: bool) -> dict[Path, str]:
     root = folder.root
     if not write:
@@ -88,7 +111,7 @@ def _binds_of(folder: Folder, write: bool) -> dict[Path, str]:
     found = [*folder.read_only, *_repositories(folder)]
     kept = {path for path in found if path.is_relative_to(root) and os.path.exists(path)}
     # A mount point cannot be renamed, so nothing gets out from under its cover with its parent.
-    covered = [*kept, *filter(os.path.exists, folder.hidden)]
+    covered = [*kept, *filter(os.path.exists, folder.hidden), *_guarded_links(folder)]
     parents = {parent for path in covered for parent in path.parents if root in parent.parents}
     writable = [path for path in (root, *parents) if not _is_below(path, kept)]
     return dict.fromkeys(writable, "--bind") | dict.fromkeys(kept, "--ro-bind")

@@ -1,7 +1,6 @@
 """Writes a file, or replaces one piece of it."""
 
 import threading
-from os.path import commonprefix
 
 from flowengine.bindings.base import ToolError
 from flowengine.bindings.workspace.files import entry_at
@@ -43,13 +42,18 @@ def _only_place(text: str, old: str, shown: str) -> int:
     return start
 
 
+def _shared_start(old: str, new: str) -> int:
+    differences = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differences, min(len(old), len(new)))
+
+
 def _replaced(text: str, old: str, new: str, shown: str) -> tuple[str, int]:
     """The new text, and the line of the change. LF and CRLF match each other."""
     plain, old, new = (part.replace("\r\n", "\n") for part in (text, old, new))
     start = _only_place(plain, old, shown)
     # What `old` and `new` share at either end stays as it is, even if its line ends are mixed.
-    head = len(commonprefix([old, new]))
-    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
     start, end, new = start + head, start + len(old) - tail, new[head : len(new) - tail]
     is_crlf = [line.endswith("\r") for line in text.split("\n")[:-1]]
     first, last = plain.count("\n", 0, start), plain.count("\n", 0, end)

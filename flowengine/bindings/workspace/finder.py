@@ -14,12 +14,14 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 _READ = os.O_RDONLY | sum(getattr(os, n, 0) for n in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 _BLOCK_BYTES = 1 << 20
 _AROUND_A_MATCH = 10_000
 _STALL_SECONDS = 2
+_TICK_SECONDS = 0.25
 _GIT_SECONDS = 10
 #: What may match differently, or far more slowly, in a whole text than in one line.
 _NEEDS_LINES = re.compile(r"\[\^|\\[AZWD]|\(\?[<!s]")
@@ -33,25 +35,26 @@ class Refused(Exception):
 
 def _watch_for_stalls() -> None:
     """Windows has no such timer, so there the tool's timeout ends the search."""
-    seen = -1
+    seen, stalled = -1, 0.0
 
     def check(*_: object) -> None:
-        nonlocal seen
-        if seen == _progress:
+        nonlocal seen, stalled
+        seen, stalled = _progress, stalled + _TICK_SECONDS if seen == _progress else 0.0
+        if stalled >= _STALL_SECONDS:
             raise Refused("The pattern takes too long. Simplify it, and nest no repetitions.")
-        seen = _progress
 
     if sys.platform != "win32":
         signal.signal(signal.SIGVTALRM, check)
-        signal.setitimer(signal.ITIMER_VIRTUAL, _STALL_SECONDS, _STALL_SECONDS)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _TICK_SECONDS, _TICK_SECONDS)
 
 
 def _known_to_git(git: str | None, folder: str) -> list[str]:
     """Empty if there is no repository, or if that ignores the whole folder."""
     top = os.path.abspath(folder)
     while not os.path.lexists(os.path.join(top, ".git")):
-        if top == (top := os.path.dirname(top)):
+        if top == os.path.dirname(top):
             return []
+        top = os.path.dirname(top)
     if git is None:
         return []
     # A command may have written the repository's config. These two are how it could run a program.
@@ -72,7 +75,7 @@ def _rules_of(prefix: str) -> Rules:
         return []
     from pathspec import GitIgnoreSpec
 
-    valid = []
+    valid: list[Any] = []
     for line in text.splitlines():
         with suppress(ValueError, re.error):  # Git passes over a bad line too.
             valid += GitIgnoreSpec.from_lines([line]).patterns
@@ -86,7 +89,10 @@ def _is_ignored(path: str, rules: Rules) -> bool:
 
 def _walk(start: str) -> Iterator[str]:
     global _progress
-    pending: list[tuple[str, Rules]] = [(start, [])]
+    above = [start[:at] for at in range(len(start)) if at == 0 or start[at - 1] == "/"]
+    inherited = [rule for prefix in above for rule in _rules_of(prefix)]
+    # An ignored folder is searched if it is asked for by name.
+    pending = [(start, [] if _is_ignored(start, inherited) else inherited)]
     while pending:
         prefix, rules = pending.pop()
         rules = rules + _rules_of(prefix)
@@ -224,7 +230,7 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
     _watch_for_stalls()
     found = _names(request) if request["pattern"] is None else _matches(request)
     try:
-        return {"found": [item for _, item in zip(range(request["limit"]), found, strict=False)]}
+        return {"found": list(islice(found, request["limit"]))}
     except Refused as error:
         return {"refused": str(error)}
 

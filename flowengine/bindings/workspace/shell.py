@@ -153,7 +153,10 @@ class Shell:
         program = _bubblewrap_program(self.folder.root)
         rights = self.spec.write, self.spec.network
         options = await in_thread(bubblewrap.options, self.folder, *rights, _ENV | self.env)
-        with _in_bubblewrap(program, options, command) as launch:
+        with (
+            bubblewrap.links_kept(self.folder),
+            _in_bubblewrap(program, options, command) as launch,
+        ):
             return await _run(launch, self.context, deadline - clock())
 
     async def try_prefix(self) -> None:
