@@ -205,6 +205,14 @@ def test_mistakes_are_found_before_any_model_call(flow, repo):
     assert "exit_code" in flow.refuses(tools + steps)
 
 
+def test_a_resume_stops_if_the_folder_is_gone(flow, repo):
+    flow.api.play(call(ls()), say("ok"))
+    flow.run(workflow(beside="approval: required"), exit=4)
+    repo.rmdir()
+    assert "no directory" in flow.json("resume", "last", "--approve", exit=1)["error"]
+    assert flow.api.calls == 1
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
 def test_a_sandbox_that_does_not_start_stops_the_run(flow, repo):
     put(repo, {"bin/bwrap": f"#!/bin/sh\n: > {flow.folder}/ran"})

@@ -57,10 +57,14 @@ def check_directories(
 ) -> None:
     """With no `variables`, no run is starting, and the machine that runs it may be another."""
     for tool in tools:
-        cwd = _cwd(tool)
-        if cwd is None or not (cwd.is_literal or (variables and tool.id == tool.name)):
+        if (cwd := _cwd(tool)) is None:
             continue
-        if variables and any(_could_create(other, cwd) for other in tools):
+        may_be_created = any(_could_create(other, cwd) for other in tools)
+        if tool.kind == "workspace":  # It checks again on a resume.
+            cast("WorkspaceBinding", tool.binding).must_exist = not may_be_created
+        if not (cwd.is_literal or (variables and tool.id == tool.name)):
+            continue
+        if variables and may_be_created:
             continue
         with suppress(RenderError):  # It reads an argument or a secret.
             if tool.kind == "workspace":

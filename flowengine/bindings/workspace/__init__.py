@@ -25,6 +25,8 @@ class WorkspaceBinding(base.Binding):
     env: dict[str, Template]
     sandbox: list[Template]
     beside: Path  # the folder of the workflow file
+    #: No other tool could create its folder. The compiler sets it, once it knows them all.
+    must_exist: bool = False
 
     def locate(self, path: str, template: Template, variables: Variables, caller: Path) -> Path:
         """A path is relative to the workflow file, unless it begins with what the caller typed."""
@@ -63,13 +65,14 @@ class WorkspaceBinding(base.Binding):
                 root = self._folder(context).root
             await try_bubblewrap(self.spec, root, context)
         folder = self._folder(context)
+        if self.must_exist:
+            folder.check_exists()
         if has_shell and self.sandbox:
             await self._shell(folder, context).try_prefix()
 
     async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         folder, given = self._folder(context), self.accept(tool, arguments)
-        if not os.path.isdir(folder.root):
-            raise ToolError(f"There is no directory {folder.root} for the workspace.")
+        folder.check_exists()
         return ToolResult(await self._perform(tool.details["action"], folder, given, context))
 
     async def _perform(

@@ -67,6 +67,10 @@ class Folder:
         kept = [git_directory(self.root / ".git"), real(sys.prefix), *map(real, mounts)]
         self.read_only = [path for path in kept if self.root in path.parents]
 
+    def check_exists(self) -> None:
+        if not os.path.isdir(self.root):
+            raise ToolError(f"There is no directory {self.root} for the workspace.")
+
     def resolve(self, given: str) -> Path:
         """The path with no link left in it. Raises ToolError unless a tool may see it."""
         try:

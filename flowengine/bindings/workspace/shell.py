@@ -19,7 +19,7 @@ from flowengine.threads import in_thread
 from flowengine.values import Json
 
 #: It joins the command's two streams, so that what arrives on stderr is the sandbox's own.
-_SHELL = ("/bin/sh", "-c", 'exec "$(command -v bash || echo sh)" -c "$1" 2>&1', "sh")
+_SHELL = ("/bin/sh", "-c", 'exec "$(command -v bash || echo sh)" -c -- "$1" 2>&1', "sh")
 #: Python would take its cached bytecode for a file that was edited within the same second.
 _ENV = {"PYTHONDONTWRITEBYTECODE": "1"}
 _KEPT_CHARACTERS = 1_000_000
