@@ -69,3 +69,33 @@ def test_now_is_the_start_and_stays_through_a_resume_a_replay_and_a_fork(flow, a
     for command in ("replay", "fork", "fork"):
         flow(command, "last")
     assert [prompt(request) for request in api.requests] == ["It is 2020-02-02T20:20:20Z"]
+
+
+def test_neither_a_model_nor_a_caller_chooses_a_workspaces_folder(flow):
+    reader = """
+        description: Reads a folder and reports.
+        inputs: {where: {type: string}}
+        prompt: Read.
+        tools: {files: {workspace: {path: "{{ inputs.where }}"}}}
+    """
+    flow.write(reader, "reader.yaml")
+    lead = "prompt: Go.\ntools: {reader: {workflow: reader.yaml}}"
+    assert "a model could give `files` any folder" in flow.refuses(lead)
+    assert "a caller could give `files` any folder" in flow("serve", "reader.yaml", exit=2).stderr
+    flow.run(lead.replace("reader.yaml", "reader.yaml, with: {where: .}"))
+    flow.write(reader.replace("type: string", "enum: [., docs]"), "reader.yaml")
+    flow.run(lead)
+
+
+def test_a_fork_says_that_it_reuses_a_write_and_the_env_file_is_out_of_sight(flow, api):
+    flow.write("TOKEN=kept-from-the-model", "keys.txt")
+    api.play(
+        call(use("files__write", path="a.txt", text="A"), use("files__read", path="keys.txt")),
+        say("ok"),
+    )
+    flow.run(
+        "prompt: Go.\ntools: {files: {workspace: {path: ., write: true}}}", "--env-file", "keys.txt"
+    )
+    assert results(api.requests[1])[1]["is_error"] and b"kept-from" not in flow.stored()
+    assert "note:" not in flow("fork", "last").stderr
+    assert "reuse 1 write to a workspace" in flow("fork", "last", "--at", "main/turn2").stderr

@@ -12,7 +12,7 @@ cases:
     tools:
       repo__shell: {returns: {exit_code: 1, output: FAILED test_total}}
     script:
-      mend/fix:
+      repair/fix:
         - sees: FAILED test_total
           text: I found no cause.
     expect: {status: stopped, reason: max_rounds}

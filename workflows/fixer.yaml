@@ -12,7 +12,7 @@ tools:
     idempotent: true # Nothing leaves the sandbox, so a resume may run a command again.
 stop: {cost_budget: 5.00}
 steps:
-  mend:
+  repair:
     repeat: {until: "{{ steps.test.output.exit_code == 0 }}", max: 5}
     steps:
       test: {call: repo__shell, with: {command: "{{ inputs.tests }}"}}

@@ -21,7 +21,7 @@ def load_env_files(paths: tuple[str, ...]) -> None:
 
         from flowengine.spec.source import read_text
 
-        env_files.add(Path(path).resolve())
+        env_files.add(Path(os.path.abspath(path)))
         try:
             given = dotenv_values(stream=io.StringIO(read_text(Path(path))), interpolate=False)
             for name, value in given.items():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from flowengine.compiler.folder_choices import check_folder_choices
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Agent, Model, ToolUse
 from flowengine.compiler.shapes import TEXT, Shape, shape_of
@@ -93,6 +94,9 @@ class AgentDraft:
         if tools is None:
             found = (find_tool(name, node, unit) for name, node in self._items("tools"))
             tools = list(dict.fromkeys(use for use in found if use))
+        for tool, _ in tools:
+            if tool.workflow:
+                check_folder_choices(tool.workflow, "a model", tool.pinned, problems)
         output, shape = self.output(unit)
         model = unit.model(nodes["model"] if keys["model"] else None, self.node)
         self._check_attachments(unit, model.name if model else "")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from flowengine.compiler.folder_choices import check_folder_choices
 from flowengine.compiler.inputs import input_errors
 from flowengine.compiler.plan import Graph, Group, Plan, Step
 from flowengine.compiler.shapes import Shape
@@ -49,6 +50,8 @@ def _check_servable(plan: Plan) -> None:
                 "of the server's files is read",
                 "write the path out, or take the file's text as an input",
             )
+    for workflow in plan.workflows:
+        check_folder_choices(workflow, "a caller", (), problems)
     problems.raise_errors()
 
 

@@ -85,6 +85,9 @@ class CaseStubs(Stubs):
     def _runs(self, rule: Rule | None) -> bool:
         return bool(rule and (rule.kind == "real" or (rule.kind == "live" and self._is_live)))
 
+    def replaces(self, tool: Tool) -> bool:
+        return not self._is_reached(tool)
+
     def _is_reached(self, tool: Tool) -> bool:
         if tool.definitions is None and self._is_live:  # A live model needs real descriptions.
             return True

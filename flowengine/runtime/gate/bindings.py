@@ -38,8 +38,8 @@ class Bindings:
             is_remote = tool.definitions is None and mode.stubs.definitions(tool) is None
             if tool.binding and is_remote and is_new and mode.live_models:
                 self._listed[tool] = await self._connect(tool, session.started.inputs, "")
-        if mode.calls_models:  # Else stubs may stand for them.
-            for tool in session.plan.used_tools:
+        for tool in session.plan.used_tools:
+            if mode.live_tools and not mode.stubs.replaces(tool):
                 await self._prepare(tool)
 
     async def _prepare(self, tool: Tool) -> None:

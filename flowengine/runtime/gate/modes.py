@@ -21,6 +21,10 @@ class Stubs:
     #: Secrets and variables that only replaced tools read, so they need not be set.
     unneeded: Collection[str] = ()
 
+    def replaces(self, tool: Tool) -> bool:
+        """Whether no call of this binding will run."""
+        return False
+
     def definitions(self, tool: Tool) -> list[Definition] | None:
         """The tools of a server that is not to be reached."""
         return None

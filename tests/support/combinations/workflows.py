@@ -18,8 +18,9 @@ TOOLS = {
     "pay": {"python": "tools.py:act", "approval": "required"},
     "look": {"python": "tools.py:act", "idempotent": True},
     "peek": {"python": "tools.py:reveal", "idempotent": True},
+    "desk__shell": {"workspace": {"path": ".", "write": True, "shell": True, "sandbox": "none"}},
 }
-UNSAFE = ("note", "pay")
+UNSAFE = ("note", "pay", "desk__shell")
 MAX_WORDS = 4  # The times that one step runs, over all rows, items and rounds.
 
 
@@ -60,8 +61,8 @@ class Draw:
         return Place(words, file=name, depth=depth)
 
     def tool(self, place):
-        name = self.chance.choices(list(TOOLS), [5, 1.5, 1.5, 1])[0]
-        self.plan.files[place.file]["tools"][name] = dict(TOOLS[name])
+        name = self.chance.choices(list(TOOLS), [5, 1.5, 1.5, 1, 1])[0]
+        self.plan.files[place.file]["tools"][name.partition("__")[0]] = dict(TOOLS[name])
         return name
 
     def limit(self, spec, place, key, amount):
