@@ -82,7 +82,7 @@ def test_the_database_refuses_what_a_model_should_not_ask_for(examples):
 
 
 @pytest.mark.sandbox
-def test_the_fixer_mends_a_repository(examples):
+def test_the_fixer_repairs_a_repository(examples):
     source = examples.write("def add(a, b):\n    return a - b\n", "shop/sums.py")
     test = "from sums import add\n\ndef test_add():\n    assert add(2, 1) == 3\n"
     examples.write(test, "shop/test_sums.py")

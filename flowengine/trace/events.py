@@ -276,7 +276,9 @@ class ToolFinished(BaseEvent):
     outcome: Outcome
     output: Any = None  # the whole result, or the text of the error
     blocks: list[Json] | None = None  # images and documents that come with it
-    excerpt: str | None = None  # what the model got, if that was less
+    excerpt: str | None = (
+        None  # what the model got, if that was less, or plain text in place of JSON
+    )
     arguments: Json | None = None  # only where no ToolStarted holds them
     seconds: float = 0.0
     reused: bool = False

@@ -48,6 +48,11 @@ def excerpt(output: Any, limit: int) -> str | None:
     return f"{head}\n{mark}\n{tail}"
 
 
+def was_cut(result: ToolFinished) -> bool:
+    """Its `excerpt` may also be the whole result, as plain text."""
+    return "characters are left out here …]" in (result.excerpt or "")
+
+
 def shown_text(result: ToolFinished) -> str:
     """The text that the model got for a tool call."""
     text = as_text(result.output) if result.excerpt is None else result.excerpt

@@ -5,7 +5,7 @@ from typing import Any
 
 from flowengine.errors import Invalid
 from flowengine.text import counted, listed, nearest
-from flowengine.trace.requests import Requests
+from flowengine.trace.requests import Requests, was_cut
 from flowengine.values import Json, as_text
 from flowengine.views import wording
 from flowengine.views.report import Report, gap_lines, node_json
@@ -108,7 +108,11 @@ class AddressReport:
             yield from _section("Result", "There is none in the trace.", width)
             return
         text = wording.whole(result.output)
-        cut = result.excerpt and f"the model got an excerpt of {len(result.excerpt):,}"
+        cut = (
+            f"the model got an excerpt of {len(result.excerpt or ''):,}"
+            if was_cut(result)
+            else None
+        )
         yield from _heading("Result", wording.dotted(counted(len(text), "character"), cut))
         yield from block(text, width)
         yield from _content(result.blocks or [], width)

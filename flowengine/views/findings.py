@@ -1,14 +1,14 @@
 """Problems that are easy to overlook in a trace, each with its address."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
 from flowengine.text import counted, one_line
 from flowengine.trace.events import FAILED_OUTCOMES, ModelFailed, StepFinished, ToolFinished
-from flowengine.trace.requests import shown_text
+from flowengine.trace.requests import shown_text, was_cut
 from flowengine.trace.tally import total_tokens
 from flowengine.values import as_text
 from flowengine.views.tree import Node, Tree
@@ -104,18 +104,20 @@ def _repeated_calls(agent: Node) -> Iterator[_Keyed]:
 
 
 def _large_results(agent: Node) -> Iterator[_Keyed]:
-    turns = [turn for turn in agent.children if turn.kind == "turn"]
-    for number, turn in enumerate(turns, 1):
+    turns = [(turn, turn.request.segment) for turn in agent.children if turn.request]
+    later_in = Counter(segment for _, segment in turns)
+    for turn, segment in turns:
+        later_in[segment] -= 1
         for call in turn.children:
             if call.result is None:
                 continue
-            size, was_cut = len(shown_text(call.result)), call.result.excerpt is not None
-            if size < _LARGE_RESULT_CHARACTERS and not was_cut:
+            size, is_cut = len(shown_text(call.result)), was_cut(call.result)
+            if size < _LARGE_RESULT_CHARACTERS and not is_cut:
                 continue
             message = f"`{call.tool}` put {counted(size, 'character')} into the context"
-            if was_cut:
+            if is_cut:
                 message += f", cut from {len(as_text(call.output)):,} by `max_result`"
-            if (later := len(turns) - number) > 1:
+            if (later := later_in[segment]) > 1:
                 message += f", and {later:,} later requests carried them"
             yield (_step_of(agent), call.tool), Finding("large_result", call.at, f"{message}.")
 

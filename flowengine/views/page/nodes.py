@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from flowengine.text import counted
 from flowengine.trace import events as e
+from flowengine.trace.requests import was_cut
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json, as_text
 from flowengine.views.page.content import block_data, bounded, shown
@@ -104,6 +105,7 @@ def _call_data(call: Node) -> Json:
         "reason": call.reason,
         "output": result and ({"json": "null"} if call.output is None else shown(call.output)),
         "excerpt": shown(result and result.excerpt),
+        "cut": (result and was_cut(result)) or None,
         "blocks": result and result.blocks and [block_data(block) for block in result.blocks],
     }
 

@@ -22,7 +22,7 @@ function resultView(call) {
     valueView(call.output),
     call.blocks?.map(blockView),
     call.excerpt != null &&
-      disclosure(`The model got an excerpt of ${counted(call.excerpt.length, "character")}`, () =>
+      disclosure(`The model got ${call.cut ? "an excerpt" : "a text"} of ${counted(call.excerpt.length, "character")}`, () =>
         valueView(call.excerpt),
       ),
   );

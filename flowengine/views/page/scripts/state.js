@@ -47,6 +47,7 @@ const hasTurns = (node) => node.children.some((child) => child.kind === "turn");
 
 function labelOf(node) {
   if (node.kind === "item") return node.parent.name + node.name;
+  if (node.summary) return `${node.name} (summary)`;
   return node.tool ?? node.name;
 }
 
