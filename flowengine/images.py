@@ -13,7 +13,7 @@ _SIGNATURES = {
     b"GIF89a": "image/gif",
     b"%PDF-": "application/pdf",
 }
-# Anthropic's limits. No other API has lower ones, and a resume may change the model.
+# Anthropic's limits. They hold for every model, since a resume may change it.
 _MAX_SIDE, _MAX_IMAGES, _MAX_IMAGE_BYTES = 8000, 100, 7_500_000
 _MAX_LARGE_IMAGES, _LARGE_SIDE = 20, 2000
 _MAX_CHARACTERS = 28_000_000  # of base64, which leaves the text 4 MB of a request
@@ -42,6 +42,14 @@ def _pixels(data: bytes) -> tuple[int, int] | None:
         if width > 0 and height > 0:
             return width, height
     return None
+
+
+def _is_whole(data: bytes) -> bool:
+    kind = media_type_of(data)
+    if kind == "image/webp":
+        return len(data) >= int.from_bytes(data[4:8], "little") + 8
+    ends = {"image/png": b"IEND", "image/jpeg": b"\xff\xd9", "image/gif": b";"}
+    return kind in ends and ends[kind] in data
 
 
 def image_tokens(block: Json) -> int:
@@ -73,7 +81,7 @@ class MediaRoom:
             return f"a request holds at most {_MAX_CHARACTERS * 3 // 4_000_000} MB of files"
         if block.get("type") == "image":
             data = base64.b64decode(data_of(block))
-            if not (media_type_of(data) and (pixels := _pixels(data))):
+            if not (_is_whole(data) and (pixels := _pixels(data))):
                 return "the image is damaged, or is not a PNG, JPEG, GIF or WebP"
             if cause := oversize(data):
                 return cause

@@ -207,3 +207,51 @@ def test_a_limit_holds_where_the_server_cannot_count(run, server):
     server.play(chat_calls("pad", size=30_000), chat_says("Done."))
     assert run(TASK + "context: {limit: 4000}").output == "Done."
     assert len(json.dumps(server.requests[-1])) < 4000 * 3
+
+
+def test_cutting_ends_when_nothing_can_shrink(flow, api):
+    api.play(call(*(use("pad", size=300, tag=str(n)) for n in range(80))), say("ok"))
+    assert "nothing more" in flow.run(TASK + "context: {limit: 3000}", exit=3)["error"]
+    flow("replay", "last", exit=3)
+
+
+def test_a_refusal_of_a_reply_that_is_asked_for_again_fails_the_run(flow, api):
+    refusal = Error(400, "invalid_request_error", "input and `max_tokens` exceed context limit")
+    api.play(call(use("pad", size=9)), say("The coa", output_tokens=500), refusal)
+    flow.run(TASK + "max_tokens: 100", exit=3)
+    assert (
+        "context limit" in flow.json("resume", "last", "--set", "max_tokens=900", exit=1)["error"]
+    )
+    assert api.calls == 3
+
+
+def test_summaries_from_before_a_change_of_the_limit_are_reused(flow, api):
+    surveyor(api, 9)
+    first = flow.run(LIMIT + "stop: {max_turns: 6}", exit=3)
+    flow("resume", "last", "--set", "stop.max_turns=20", "--set", "context.limit=7000")
+    calls = api.calls
+    for command in ("replay", "fork"):
+        flow(command, first["run"], "--workflow", "w.yaml")
+    assert (api.calls, flow.effects()) == (calls, legs(9))
+
+
+def test_a_summary_that_is_cut_short_is_asked_for_again(flow, api):
+    surveyor(api, 5, summaries=[say("So far I", stop_reason="max_tokens")])
+    assert flow.run(LIMIT)["output"] == "Charted 5"
+    assert "So far I" not in json.dumps(api.requests[-1])
+
+
+def test_a_summary_that_a_budget_cuts_short_is_not_taken(flow, api):
+    surveyor(api, 5, summaries=[say("So far I", output_tokens=5000, stop_reason="max_tokens")])
+    stop = "stop: {token_budget: 25000}"
+    assert flow.run(LIMIT + stop, exit=3)["reason"] == "token_budget"
+    assert next(filter(asks_summary, api.requests))["max_tokens"] < 8192
+    assert flow.json("resume", "last", "--set", "stop.token_budget=90000")["output"] == "Charted 5"
+    assert "So far I" not in json.dumps(api.requests[-1]) and flow.effects() == legs(5)
+
+
+def test_a_wrap_up_that_would_exceed_the_limit_is_not_sent(flow, api):
+    api.play(call(use("pad", size=1, tag="x" * 30_000)), say("ok"))
+    workflow = TASK + "context: {limit: 6000, when_full: stop}\nstop: {on_limit: wrap_up}"
+    assert (flow.run(workflow, exit=3)["reason"], api.calls) == ("context", 1)
+    flow("replay", "last", exit=3)

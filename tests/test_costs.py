@@ -97,6 +97,26 @@ def test_a_provider_is_found_by_its_url(flow):
     assert flow.json("validate", "w.yaml")["valid"]
 
 
+def test_inference_in_the_us_costs_more_though_no_request_asked_for_it(flow):
+    with Claude(flow, claude(text("ok")), claude(text("ok"), inference_geo="us")):
+        anywhere, in_the_us = (flow.run("prompt: Go.")["cost_usd"] for _ in range(2))
+    assert in_the_us == pytest.approx(anywhere * 1.1)
+
+
+def test_a_file_that_is_cut_off_or_mislabelled_is_not_sent(flow, api):
+    files = [
+        ("image/png", png()[:-4]),
+        ("image/svg+xml", b"<svg/>"),
+        ("application/pdf", b"<html>"),
+    ]
+    with Site() as site:
+        site.answer = lambda request: (200, {"content-type": files[0][0]}, files.pop(0)[1])
+        api.play(call(*(use("get", n=n) for n in range(3))), say("ok"))
+        get = f"{{http: {{url: '{site.url}'}}, input_schema: {{type: object}}}}"
+        flow.run(f"prompt: Go.\ntools: {{get: {get}}}")
+    assert not files and "base64" not in json.dumps(api.requests[-1])
+
+
 def test_fast_mode_is_reserved_and_billed(flow):
     runs = []
     for params, served in (("{}", "standard"), ("{speed: fast}", "fast")):
@@ -213,6 +233,9 @@ def test_a_spent_account_is_not_tried_again(run, server, body):
         {"error": {"code": "rate_limit_exceeded", "message": "Please try again in 30ms. See docs"}},
         {"error": {"code": "ramp_limit_exceeded", "metadata": {"retry_after_seconds": 0.03}}},
         wrapped({"message": "Retry after 0m0.03s."}),
+        wrapped(
+            {"code": "insufficient_quota", "message": "/error-code#token-limit; retry in 30ms"}
+        ),
     ],
 )
 def test_a_wait_in_the_body_is_obeyed(run, server, here, body):

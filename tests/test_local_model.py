@@ -145,12 +145,13 @@ def test_a_killed_run_goes_on_without_asking_again(cli):
     assert asked == ["first/turn1", "second/turn1"]
 
 
-def test_a_conversation_that_overflows_is_summarized_and_goes_on(cli):
-    notes = [f"Day {n}: the ferry left at {n % 12 + 1} and the sea was calm." for n in range(170)]
-    cli.write("prompt: My boat is named Petrel. Say OK.\nparams: {temperature: 0}", head=LOCAL)
+def test_a_conversation_that_outgrows_its_context_is_summarized_and_goes_on(cli):
+    """A `limit` stands in for the model's 8,192 tokens, which take minutes to fill."""
+    notes = [f"Day {n}: the ferry left at {n % 12 + 1} and the sea was calm." for n in range(14)]
+    settings = "params: {temperature: 0}\ncontext: {limit: 700}"
+    cli.write(f"prompt: My boat is named Petrel. Say OK.\n{settings}", head=LOCAL)
     lines = [f"Log: {' '.join(notes)} Say OK."] * 3 + ["What is my boat named?"]
     result = cli.json("chat", "w.yaml", stdin="\n".join(lines), timeout=PATIENCE)
-    (full,) = cli.events(result, "context_full")
-    assert (full["action"], full["window"]) == ("summarize", 8192)
+    assert {full["action"] for full in cli.events(result, "context_full")} == {"summarize"}
     assert "Petrel" in result["output"]
     assert cli.json("replay", "last")["output"] == result["output"]

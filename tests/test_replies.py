@@ -61,6 +61,7 @@ def test_commentary_is_no_output_and_sources_come_on_every_protocol(run, server)
         ('{"n": 3, "why": "two\nlines"}\n\nDone.', True),
         ('```json {"n": 3}```', True),
         ('Either\n{"n": 4}\nor\n{"n": 5}', False),
+        ('Like\n```json\n{"n": 0}\n```\nSo:\n{"n": 4}', False),
         ('I cannot give {"n": 4} here.', False),
         ('Here:\n{"all": oops,\n"one":\n{"n": 4}\n}', False),
     ],

@@ -260,11 +260,11 @@ def test_the_sandbox_confines_a_command(here, repo, monkeypatch):
     monkeypatch.setattr(settings, "env_files", {repo / "conf/prod", here.folder / "data/prod"})
     refused = ["echo x > .git/config", "mv .git g", "echo x > sub/.git", "mv sub s", "mv conf c"]
     refused += ["mv deep d", "rm .env", "touch home/x", "touch ../data/x", "cat ../key"]
-    refused += ["cat .env", "cat home/note", "umount .env"]
+    refused += ["echo x > .env", "cat home/note", "umount .env"]
     with socket.create_server(("127.0.0.1", 0)) as server:
         refused.append(f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}")
         allowed = ["cat ../data/a > made; ln -s ../key link; rm home; mkdir home"]
-        allowed.append("grep -rs PRIVATE ..; cat /proc/*/environ; true")
+        allowed.append("grep -rs PRIVATE ..; cat .env /proc/*/environ; true")
         here.api.play(call(*map(sh, refused + allowed), read("link")), say("ok"))
         flowengine.run(here.write(workflow(f"{SHELL}, mounts: [data]")))
         *failed, made, seen, link = found = answers(here.api)
@@ -287,3 +287,31 @@ def test_a_virtualenv_in_the_folder_is_usable_and_read_only(flow, repo):
     prefix, touched, written = ask(flow, [*calls, write(".venv/pyvenv.cfg")], text)
     assert prefix == f"Exit code 0\n{repo}/.venv\n"
     assert "Read-only" in touched and "read-only" in written
+
+
+def test_globs_start_from_the_folder_that_they_name(flow, repo):
+    put(repo, {".gitignore": "logs/\n", "logs/.keep": "", "app/[id]/a.tsx": "", "app/i/b.tsx": ""})
+    git(repo, "init", "-q")
+    git(repo, "add", "-f", ".")
+    put(repo, {"logs/x.log": "ERROR", "app/c.js": "# TODO", "app/z.js": "a=1;" * 100_000})
+    globs = "app/[id]/*.tsx", "logs/*.log", "{app,lib}/c.{js,py}"
+    calls = [use("w__list", pattern=glob) for glob in globs]
+    calls += [use("w__search", pattern="ERROR", path="logs"), use("w__search", pattern=".*TODO")]
+    flow.api.play(call(*calls), say("ok"))
+    flow.run(workflow())
+    *found, stalled = answers(flow.api)
+    assert found == ["app/[id]/a.tsx", "logs/x.log", "app/c.js", "logs/x.log:1:ERROR"]
+    assert stalled.startswith("app/c.js:1:") and "too long in app/z.js" in stalled
+
+
+@pytest.mark.sandbox
+def test_a_command_runs_again_after_a_timeout_and_git_gets_past_a_hidden_file(flow, repo):
+    put(repo, {".env": "A=1\n", "t.sh": "sleep 30\n"})
+    git(repo, "init", "-q")
+    git(repo, "add", ".")
+    put(repo, {".env": "A=unseen\n"})
+    test, fix = use("w__shell", command="sh t.sh"), use("w__write", path="t.sh", text="git diff")
+    flow.api.play(call(test), call(fix), call(use("w__shell", command="sh t.sh")), say("ok"))
+    flow.run(workflow(SHELL, "timeout: 2s"))
+    (diff,) = answers(flow.api)
+    assert "Exit code 0" in diff and "+git diff" in diff and "unseen" not in diff

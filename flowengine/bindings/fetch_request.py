@@ -12,6 +12,7 @@ import httpx
 from flowengine.bindings.base import ToolContext, ToolError, ToolResult
 from flowengine.bindings.fetch_hosts import Host
 from flowengine.bindings.output import MAX_OUTPUT_BYTES, media
+from flowengine.images import media_type_of
 from flowengine.net.pool import Pool
 from flowengine.net.proxies import proxy_for
 from flowengine.text import listed, one_line
@@ -125,14 +126,17 @@ def _result(response: httpx.Response, data: bytes, url: httpx.URL, deadline: flo
             return ToolResult(decode(data))
     is_image = media_type.startswith("image/") and not media_type.endswith("+xml")  # SVG is text.
     is_binary = b"\0" in data[:1024] and not (response.charset_encoding or read_bom(data)[0])
-    if is_image or is_binary or media_type == "application/pdf":
+    if is_image or is_binary or media_type_of(data) or media_type == "application/pdf":
         return ToolResult(*media(data, media_type))
-    text = html_to_unicode(content_type, data)[1]
-    if media_type not in _HTML:
-        return ToolResult(text)
+    if media_type not in _HTML:  # In text, a `<meta charset>` is only text.
+        return ToolResult(
+            data.decode(read_bom(data)[0] or response.encoding or "utf-8", "replace").removeprefix(
+                "\ufeff"
+            )
+        )
     from flowengine.bindings.fetch_markdown import as_markdown
 
-    return ToolResult(as_markdown(text, str(url), deadline))
+    return ToolResult(as_markdown(html_to_unicode(content_type, data)[1], str(url), deadline))
 
 
 async def fetch(address: str, hosts: list[Host], context: ToolContext) -> ToolResult:

@@ -54,7 +54,9 @@ def media(
     about = f"{likely_type or 'binary data'}, {len(data):,} bytes"
     if data and (is_image or likely_type.startswith("image/")):
         kind = "image"
-    elif likely_type == "application/pdf" and 0 < len(data) <= _MAX_PDF_BYTES:
+    elif (
+        likely_type == "application/pdf" and b"%PDF-" in data[:1024] and len(data) <= _MAX_PDF_BYTES
+    ):
         kind = "document"
     else:
         return f"[{about}, which cannot be shown]", []

@@ -41,6 +41,8 @@ _SPENT_MESSAGE = re.compile(
     r"|budget has been exceeded|models-per-day",
     re.IGNORECASE,
 )
+#: Alibaba and OpenRouter word these rate limits as they do a spent account.
+_THROTTLE = re.compile("error-code#token-limit|openrouter_in_flight_budget")
 _WAIT_FIELDS = ("retrydelay", "retry_after", "retry_after_seconds", "retry-after", "retryafter")
 _WAIT_IN_MESSAGE = re.compile(r"(?:try again|retry) (?:in|after) (\d[\d.\w ]{0,30})", re.IGNORECASE)
 _AMOUNT = re.compile(
@@ -48,10 +50,13 @@ _AMOUNT = re.compile(
 )
 _TOO_LONG = re.compile(
     r"(prompt|input) is too long|context[_ ]length[_ ]exceeded|exceeds? the (available )?context"
-    r"|maximum (context|prompt) length|exceed_context_size|input token count .* exceeds",
+    r"|maximum (context|prompt) length|exceed_context_size|input token count .* exceeds"
+    r"|exceed context limit",
     re.IGNORECASE,
 )
-_WINDOW = re.compile(r"(?:tokens > |length is |context size \(|tokens allowed \()(\d{3,9})\b")
+_WINDOW = re.compile(
+    r"(?:(?:tokens|\d) > |length is |context size \(|tokens allowed \()(\d{3,9})\b"
+)
 _MAX_PARTS, _MAX_DEPTH = 200, 10
 
 
@@ -131,6 +136,8 @@ def api_error(
     )
     codes = [str(part[name]) for part in parts for name in _CODE_FIELDS if name in part]
     is_spent = any(map(_SPENT_CODE.search, codes)) or bool(_SPENT_MESSAGE.search(text))
+    if _THROTTLE.search(json.dumps(error)):
+        status, is_spent = 429, False
     retryable = status in (408, 409, 429) or status >= 500
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
     message = f"the API answered {status}{f' {one_line(kind)}' if kind else ''}: {text}"

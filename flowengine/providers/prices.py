@@ -92,9 +92,10 @@ class Price:
     def cost(self, usage: Json) -> float:
         """`usage` is as the API reports it. The tier that it names beats the one asked for."""
         selectors, total = _selectors(dict(self.selectors) | usage), 0.0
+        factor = _US_ONLY_FACTOR if usage.get("inference_geo") == "us" else self.factor
         for model, part in billed_parts(usage):
             price = (model and listed_price(Route("anthropic", model), "anthropic")) or self
-            total += price._now(selectors)._of_tokens(part) * self.factor
+            total += price._now(selectors)._of_tokens(part) * factor
         own, searches = (
             self._now(selectors),
             count_of(usage.get("server_tool_use"), "web_search_requests"),

@@ -41,8 +41,13 @@ class Branches:
 
     def _add_workers(self) -> None:
         for _ in range(min(len(self._queue), self._limit - self._workers)):
+            worker = self._worker()
+            try:
+                self._tasks.create_task(worker)
+            except RuntimeError:  # A timeout is cancelling the group.
+                worker.close()
+                return
             self._workers += 1
-            self._tasks.create_task(self._worker())
 
     async def _worker(self) -> None:
         try:

@@ -226,6 +226,7 @@ class ContextFull(BaseEvent):
     window: int | None = None  # as a server has named it
     under: Json = field(default_factory=dict)  # the model and `context`
     covered: int = 0  # the messages that the summary is of
+    words: int = 0  # that it may have
     forbids_tools: bool = False
     room: int = 0  # characters, in the next segment's first message, besides the task
     obstacle: str | None = None  # why it stops, though it was to summarize

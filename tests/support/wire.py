@@ -39,4 +39,4 @@ class Claude(Site):
 def png(width=4, height=4, padding=0):
     """As much of a file as tells its type and size."""
     header = struct.pack(">I4sIIBBBBB", 13, b"IHDR", width, height, 8, 0, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + header + bytes(4 + padding)
+    return b"\x89PNG\r\n\x1a\n" + header + bytes(4 + padding) + b"\0\0\0\0IEND"

@@ -141,7 +141,8 @@ def _file_system(folder: Folder | None, write: bool, network: bool) -> Iterator[
             if os.path.isdir(path):
                 yield from ("--tmpfs", str(path), "--remount-ro", str(path))
             else:
-                yield from ("--ro-bind", os.devnull, str(path))
+                # Not /dev/null, since git and cp fail at a device.
+                yield from ("--ro-bind", str(Path(__file__).with_name("empty")), str(path))
 
 
 def _environment(folder: Folder | None) -> dict[str, str]:

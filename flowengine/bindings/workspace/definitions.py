@@ -115,12 +115,13 @@ def offered(spec: WorkspaceTool, context: BindContext) -> list[Definition]:
             message = f"no tool of `{context.name}` takes `{pinned}`"
             hint = suggest(pinned, arguments, "arguments")
             context.problems.error((context.node / "with" / pinned).key, message, hint)
+    is_confined = spec.workspace.sandbox == "bubblewrap" and not spec.workspace.network
     return [
         replace(
             tool,
             name=names[tool.name],
             description=join_paragraphs(spec.description, tool.description),
-            details={"action": tool.name},
+            details={"action": tool.name, "is_confined": is_confined},
         )
         for tool in tools
     ]

@@ -23,10 +23,12 @@ _AROUND_A_MATCH = 10_000
 _STALL_SECONDS = 2
 _TICK_SECONDS = 0.25
 _GIT_SECONDS = 10
+_MAX_GLOBS = 256
 #: What may match differently, or far more slowly, in a whole text than in one line.
 _NEEDS_LINES = re.compile(r"\[\^|\\[AZWD]|\(\?[<!s]")
 Rules = list[tuple[str, Any]]  # the folder of a .gitignore, and its patterns
 _progress = 0
+_current_file = ""
 
 
 class Refused(Exception):
@@ -41,7 +43,9 @@ def _watch_for_stalls() -> None:
         nonlocal seen, stalled
         seen, stalled = _progress, stalled + _TICK_SECONDS if seen == _progress else 0.0
         if stalled >= _STALL_SECONDS:
-            raise Refused("The pattern takes too long. Simplify it, and nest no repetitions.")
+            where = _current_file and f" in {_current_file}"
+            hint = "Simplify it: nest no repetitions, and begin with no `.*`."
+            raise Refused(f"The pattern takes too long{where}. {hint}")
 
     if sys.platform != "win32":
         signal.signal(signal.SIGVTALRM, check)
@@ -87,10 +91,14 @@ def _is_ignored(path: str, rules: Rules) -> bool:
     return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
+def _rules_above(start: str) -> Rules:
+    above = [start[:at] for at in range(len(start)) if at == 0 or start[at - 1] == "/"]
+    return [rule for prefix in above for rule in _rules_of(prefix)]
+
+
 def _walk(start: str) -> Iterator[str]:
     global _progress
-    above = [start[:at] for at in range(len(start)) if at == 0 or start[at - 1] == "/"]
-    inherited = [rule for prefix in above for rule in _rules_of(prefix)]
+    inherited = _rules_above(start)
     # An ignored folder is searched if it is asked for by name.
     pending = [(start, [] if _is_ignored(start, inherited) else inherited)]
     while pending:
@@ -112,9 +120,15 @@ def _walk(start: str) -> Iterator[str]:
 def _glob(pattern: str) -> Callable[[str], object]:
     from pathspec import GitIgnoreSpec
 
-    patterns = [pattern]
-    if braces := re.fullmatch(r"(.*)\{([^{}]*,[^{}]*)\}(.*)", pattern):
-        patterns = [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
+    patterns: list[str] = []
+    waiting = [pattern]
+    while waiting and len(patterns) <= _MAX_GLOBS:
+        if braces := re.fullmatch(r"(.*)\{([^{}]*,[^{}]*)\}(.*)", last := waiting.pop()):
+            waiting += [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
+        else:
+            patterns.append(last)
+    if waiting:
+        raise Refused(f"The braces give more than {_MAX_GLOBS} patterns. Use fewer.")
     try:
         return GitIgnoreSpec.from_lines(re.sub("^(?=[#!])", r"\\", p) for p in patterns).match_file
     except (ValueError, re.error):
@@ -131,7 +145,10 @@ def _files(request: dict[str, Any], start: str) -> Iterator[tuple[str, os.stat_r
         paths = [start]
     else:
         prefix = start and f"{start}/"
-        known = _known_to_git(request["git"], start or ".")
+        is_named = (
+            prefix and start == request["start"] and _is_ignored(prefix, _rules_above(prefix))
+        )
+        known = [] if is_named else _known_to_git(request["git"], start or ".")
         paths = sorted({prefix + name.rstrip("/") for name in known} or _walk(prefix))
     entered, is_inside = None, False
     for path in paths:
@@ -192,13 +209,13 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 def _matches(request: dict[str, Any]) -> Iterator[tuple[str, int, str, str]]:
     """The path, the line's number, the line, and the start of what matched."""
-    global _progress
+    global _progress, _current_file
     search = _compiled(request["pattern"]).search
     needs_lines = bool(_NEEDS_LINES.search(request["pattern"]))
     for path, status in _files(request, request["start"]):
         if not stat.S_ISREG(status.st_mode):
             continue
-        first, before = 1, ""
+        first, before, _current_file = 1, "", path
         for text in _blocks(path.rpartition("/")[2]):
             _progress += 1
             first += before.count("\n")
@@ -229,10 +246,13 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
     sys.path += request["import_path"]
     _watch_for_stalls()
     found = _names(request) if request["pattern"] is None else _matches(request)
+    answer: dict[str, Any] = {"found": []}
     try:
-        return {"found": list(islice(found, request["limit"]))}
+        for one in islice(found, request["limit"]):
+            answer["found"].append(one)
     except Refused as error:
-        return {"refused": str(error)}
+        answer["refused"] = str(error)
+    return answer
 
 
 if __name__ == "__main__":

@@ -24,14 +24,20 @@ def _scope(folder: Folder, given: str) -> tuple[str, str | None]:
     if os.path.lexists(path):
         return relative, None
     if re.search(r"[*?\[{]", given) or "/" not in given:
-        anchor = "/" if "/" in given else ""
-        return "", None if given in ("*", "**", "**/*") else anchor + relative
+        if "/" not in given or given == "**/*":
+            return "", None if given in ("*", "**", "**/*") else relative
+        # Folders that exist are no pattern, even with a name such as `[id]`.
+        start = next(parent for parent in path.parents if os.path.isdir(parent))
+        named, rest = start.relative_to(folder.root).parts, path.relative_to(start).parts
+        escaped = (re.sub(r"([\\*?\[])", r"\\\1", name) for name in named)
+        return "/".join(named), "/" + "/".join([*escaped, *rest])
     raise ToolError(f"There is no file or folder {quoted(given)} in the workspace.")
 
 
 async def _find(
     folder: Folder, scope: str, pattern: str | None, limit: int, context: ToolContext
-) -> list[Any]:
+) -> tuple[list[Any], str]:
+    """What was found, and a note if that is not all."""
     start, glob = _scope(folder, scope)
     if pattern is not None and glob and not re.search(r"[*?\[{]", scope):
         raise ToolError(f"There is no file or folder {quoted(scope)} in the workspace.")
@@ -62,9 +68,11 @@ async def _find(
         cause = child.stderr.text(context.scrub).rpartition("\n")[2]
         raise ToolError(f"The search {child.exit_description}. {cause}")
     answer = json.loads(output)
-    if "refused" in answer:
+    if "refused" in answer and not answer["found"]:
         raise ToolError(answer["refused"])
-    return list(answer["found"])
+    return answer[
+        "found"
+    ], f"\n[The search ended early. {answer['refused']}]" if "refused" in answer else ""
 
 
 def _listing(lines: list[str], limit: int, what: str) -> str:
@@ -84,14 +92,14 @@ def _excerpt(line: str, match: str) -> str:
 
 
 async def list_files(folder: Folder, pattern: str, context: ToolContext) -> str:
-    found = await _find(folder, pattern, None, _MAX_FILES, context)
-    return _listing(found, _MAX_FILES, "files") or "No files match."
+    found, note = await _find(folder, pattern, None, _MAX_FILES, context)
+    return _listing(found, _MAX_FILES, "files") + note or "No files match."
 
 
 async def search(folder: Folder, pattern: str, path: str, context: ToolContext) -> str:
-    found = await _find(folder, path, pattern, _MAX_MATCHES, context)
+    found, note = await _find(folder, path, pattern, _MAX_MATCHES, context)
     lines = [
         f"{name}:{number}:{_excerpt(context.scrub(line), match)}"
         for name, number, line, match in found
     ]
-    return _listing(lines, _MAX_MATCHES, "matches") or "No matches."
+    return _listing(lines, _MAX_MATCHES, "matches") + note or "No matches."

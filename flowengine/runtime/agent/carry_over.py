@@ -14,9 +14,10 @@ from flowengine.values import Json, as_text
 
 _ASK = (
     "Your context is nearly full, so this conversation will now be replaced by a summary that you "
-    "write. You will keep the task and your tools, and nothing else. Call no tool now. Say what "
-    "has been done and found, with the exact names, paths and figures that you still need; which "
-    "actions must not be repeated; and what is left to do. Answer with the summary alone."
+    "write. You will keep the task and your tools, and nothing else. Call no tool now. Say which "
+    "actions are done and must not be repeated, what is left to do, and what you have found, with "
+    "the exact names, paths and figures that you still need. Answer with the summary alone, in at "
+    "most {words} words."
 )
 _NOTE = (
     "You have been working on this. The conversation grew too long, and what follows takes its "
@@ -26,8 +27,8 @@ _NOTE = (
 _MIN_EXCERPT, _CHARACTERS_A_TOKEN = 100, 3
 
 
-def summary_prompt(instructions: str | None) -> str:
-    return f"{_ASK}\n\n{instructions}" if instructions else _ASK
+def summary_prompt(instructions: str | None, words: int) -> str:
+    return "\n\n".join(filter(None, [_ASK.format(words=words), instructions]))
 
 
 class _Piece(NamedTuple):
@@ -100,7 +101,8 @@ class CarryOver:
         for tag, text, _ in pieces:
             shown = text if text == latest else excerpt(text, share) or text
             texts.append(f"<{tag}>\n{shown}\n</{tag}>")
-        self._size = for_images + sum(min(len(piece.text), share) for piece in pieces)
+        # At most the room, so that cutting again ends even when no piece can shrink.
+        self._size = min(room, for_images + sum(min(len(piece.text), share) for piece in pieces))
         segment = conversation.start_segment(old.agent, old.system, old.tools)
         segment.longest_reply, segment.surcharge = old.longest_reply, old.surcharge
         segment.correcting = old.correcting

@@ -23,6 +23,15 @@ _MIN_ROOM, _ROOM_WITHOUT_LIMIT = 400, 8000  # characters
 _SUMMARY_TOKENS = 2000
 
 
+def _summary_in(turn: Turn) -> str | None:
+    """A second try that runs into `max_tokens` is far longer than was asked, and is taken."""
+    request, reply = turn
+    is_long = reply.stop_reason == "max_tokens" and request.forbids_tools and not turn.was_cut
+    is_whole = reply.stop_reason in ("end_turn", "stop_sequence") or is_long
+    calls_tools = any(block.get("type") == "tool_use" for block in reply.content)
+    return (reply_text(reply.content).strip() or None) if is_whole and not calls_tools else None
+
+
 class ContextKeeper:
     """Sizes are measured only while the run is live. What follows from them is in the trace."""
 
@@ -79,12 +88,12 @@ class ContextKeeper:
             try:
                 if full is None:
                     turn = await self._models.ask_model(at, segment, wrap_up)
-                    self._refusal, self._failed_summaries, self._refused_summaries = None, 0, 0
+                    self._forget_tries()
                     return turn
                 if full.action == "stop":
                     return await self._wrap_up("context", self._halt(full))
-                if turn_or_none := await self._make_room(full):
-                    return turn_or_none
+                if last_turn := await self._make_room(full):
+                    return last_turn
             except ContextRefused as refused:
                 self._refusal, self._window = str(refused), refused.window or self._window
                 self._refused_summaries += full is not None
@@ -105,13 +114,9 @@ class ContextKeeper:
         settings, segment, limit = self._settings, self._segment, self._limit
         if settings is None or not (segment.can_shrink or settings.limit):
             return None
-        tokens = None
-        if self._refusal is None:
-            if limit is None or segment.input_bound(self._agent.model)[0] <= limit:
-                return None
-            tokens = await self._models.count(segment) or segment.estimate(self._agent.model)
-            if tokens <= limit:
-                return None
+        tokens = None if self._refusal else await self._excess()
+        if not (tokens or self._refusal):
+            return None
         if has_stopped_here:  # Going on is asking for another try.
             self._failed_summaries = 0
         full = ContextFull(at=at, digest=segment.digest, tokens=tokens, limit=limit, action="stop")
@@ -119,12 +124,16 @@ class ContextKeeper:
         if settings.when_full == "stop" or not segment.can_shrink:
             return full
         if self._failed_summaries >= _MAX_SUMMARY_TRIES:
-            full.obstacle = "the model gave no summary when asked twice"
+            full.obstacle = "the model gave no whole summary when asked twice"
             return full
         full.covered = self._covered()
         full.room = self._room(limit, full.covered)
         if full.covered:
             full.action, full.forbids_tools = "summarize", self._failed_summaries > 0
+            room = min(
+                self._agent.max_tokens, full.room // _CHARACTERS_A_TOKEN, 2 * _SUMMARY_TOKENS
+            )
+            full.words = room // (3 + 2 * self._failed_summaries)
         elif full.room >= _MIN_ROOM:
             full.action = "cut"
         else:
@@ -134,7 +143,7 @@ class ContextKeeper:
     def _covered(self) -> int:
         """How many messages a summary is asked of: the last request that leaves room to ask."""
         assert self._settings
-        asking = len(summary_prompt(self._settings.instructions).encode()) // _CHARACTERS_A_TOKEN
+        asking = len(summary_prompt(self._settings.instructions, 0).encode()) // _CHARACTERS_A_TOKEN
         bounds = [self._settings.limit]
         if window := self._known_window:
             bounds.append(window - min(self._agent.max_tokens, _SUMMARY_TOKENS, window // 8))
@@ -161,32 +170,45 @@ class ContextKeeper:
         summary = None
         if full.action == "summarize":
             assert self._settings
-            prompt = summary_prompt(self._settings.instructions)
+            prompt = summary_prompt(self._settings.instructions, full.words)
             asking = self._segment.asking_for_summary(full.covered, prompt, full.forbids_tools)
             try:
-                reply = (await self._models.ask_model(full.at, asking, None)).reply
+                turn = await self._models.ask_model(full.at, asking, None)
             except Halt as halt:
                 if halt.status == "stopped" and halt.reason in BUDGETS:
                     return await self._wrap_up(halt.reason, halt)
                 raise
             self._conversation.turns += 1
-            summary = reply_text(reply.content).strip()
-            calls_tools = any(block.get("type") == "tool_use" for block in reply.content)
-            if not summary or calls_tools or reply.stop_reason == "refusal":
+            if (summary := _summary_in(turn)) is None:
                 self._failed_summaries += 1
                 return None
         self._carry_over.start_segment(summary, full.covered, full.room, self._gate.store_file)
-        self._refusal, self._failed_summaries, self._refused_summaries = None, 0, 0
+        self._forget_tries()
         return None
 
     async def _wrap_up(self, reason: str, otherwise: Halt) -> Turn:
         segment = self._segment
         if not (self._scope.wraps_up and segment.shorten(reason)):
             raise otherwise
+        if self._models.would_send(self.next_turn) and await self._excess():
+            raise otherwise
         try:
-            return await self._models.ask_model(self.next_turn, segment, reason)
+            turn = await self._models.ask_model(self.next_turn, segment, reason)
         except ContextRefused:
             raise otherwise from None
+        self._forget_tries()
+        return turn
+
+    def _forget_tries(self) -> None:
+        self._refusal, self._failed_summaries, self._refused_summaries = None, 0, 0
+
+    async def _excess(self) -> int | None:
+        """The tokens of the request that is due, if they exceed the limit."""
+        segment, limit, model = self._segment, self._limit, self._agent.model
+        if limit is None or segment.input_bound(model)[0] <= limit:
+            return None
+        tokens = await self._models.count(segment) or segment.estimate(model)
+        return tokens if tokens > limit else None
 
     def _halt(self, full: ContextFull) -> Halt:
         size = (

@@ -18,7 +18,7 @@ _FENCE = re.compile(r"^[ \t]*```[\w-]*\s(.*?)(?:```[ \t\r]*$|\Z)", re.DOTALL | r
 #: A server without a reasoning parser leaves this in the text.
 _THINKING = re.compile(r"\A\s*<think>.*?</think>\s*(?=\S)", re.DOTALL)
 #: JSON inside a sentence is a mention, such as `[1]`, and no answer.
-_OPENING = re.compile(r"(?:^[ \t]*|[:.!>][ \t]*|```(?:json)?[ \t]*)(?=[{\[])", re.MULTILINE)
+_OPENING = re.compile(r"(?:^|[:>]|```(?:json)?)[ \t]*(?=[{\[])|[.!][ \t]*(?=\{)", re.MULTILINE)
 _CLOSING = re.compile(r"[ \t\r.]*(```.*)?$", re.MULTILINE)
 _MAX_OPENINGS = 200
 
@@ -66,7 +66,7 @@ def _final_text(content: list[Json]) -> str:
 
 
 def _json_values(text: str) -> list[Any]:
-    """The whole text, or else those in fences, or else those that stand apart from any prose."""
+    """The whole text, or else those that stand in a fence or apart from any prose."""
     try:
         return [decode(text, strict=False)]
     except ValueError:
@@ -74,7 +74,7 @@ def _json_values(text: str) -> list[Any]:
         for inside in _FENCE.findall(text):
             with suppress(ValueError):
                 fenced.append(decode(inside, strict=False))
-        if values := fenced or list(_values_in_prose(text)):
+        if values := [*_values_in_prose(_FENCE.sub("\n", text) if fenced else text), *fenced]:
             return values
         raise
 

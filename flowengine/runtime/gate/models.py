@@ -22,8 +22,9 @@ from flowengine.runtime.halts import failure
 from flowengine.runtime.replay.difference import Difference
 from flowengine.trace.events import FORMAT, ContextFull, ModelFailed, ModelReply, ModelRequested
 from flowengine.trace.requests import reply_text
-from flowengine.trace.state import Spend, Turn, charge_for
+from flowengine.trace.state import RunState, Spend, Turn, charge_for
 from flowengine.trace.tally import total_tokens
+from flowengine.values import Json
 
 
 class ContextRefused(Exception):
@@ -70,7 +71,9 @@ class ModelCalls:
                 return None
         elif source and (full := other.full.get(digest)):
             is_followed = other.turn or not self._mode.live_models
-            if is_followed and (full.under == under or not source.edited):
+            if is_followed and (
+                full.under == under or not source.edited or _is_as_resumed(source.state, under)
+            ):
                 return self._session.record(replace(full))
         if not self._mode.live_models:
             return None
@@ -78,6 +81,11 @@ class ModelCalls:
         with self._scope.working():
             full = await measure(digest in own.full and own.full[digest].action == "stop")
         return full and self._session.record(replace(full, under=under))
+
+    def would_send(self, at: str) -> bool:
+        """Whether a turn at this address has no recording to stand on."""
+        recorded = self._session.state[at].turn or self._session.source_entry(at).turn
+        return self._mode.live_models and recorded is None
 
     async def count(self, segment: Segment) -> int | None:
         """Its input tokens, if the server can tell."""
@@ -94,8 +102,9 @@ class ModelCalls:
         turn = turn or self._from_source(at, segment, wrap_up)
         while True:
             if turn:
-                if not segment.summary_of:
-                    self._scope.note_text(reply_text(turn.reply.content))
+                if segment.summary_of:  # One that was cut short is asked for at the next address.
+                    return turn
+                self._scope.note_text(reply_text(turn.reply.content))
                 if not (turn.was_cut or self._has_more_room(turn, segment)):
                     return turn
             with self._scope.working():
@@ -134,7 +143,6 @@ class ModelCalls:
         """Whether a resume has raised `max_tokens` for a reply that stopped the run on it."""
         return (
             turn.reply.stop_reason == "max_tokens"
-            and not segment.summary_of
             and turn.request.max_tokens < segment.agent.max_tokens
             and "max_tokens" not in self._scope.limits["allowed_stop_reasons"].value
             and self._mode.live_models
@@ -199,7 +207,9 @@ class ModelCalls:
                     failed.status, failed.retry_in = error.status, limiter.delay(error, tries)
                     spent = charge_for(asked, failed)
                     record(failed)
-                    if error.window is not None and attempt.segment.can_shrink:
+                    # With a reply that was cut short, this address can hold no summary.
+                    is_free = self._session.state[attempt.at].turn is None
+                    if error.window is not None and attempt.segment.can_shrink and is_free:
                         raise ContextRefused(failed.error, error.window) from None
                     return failed
                 except asyncio.CancelledError:
@@ -263,6 +273,13 @@ class ModelCalls:
                 cost_of(stream.usage, attempt.price),
             )
         return failed
+
+
+def _is_as_resumed(source: RunState, under: Json) -> bool:
+    """Whether a resume changed the source's `context`, and may have changed it to this."""
+    events = [full for entry in source.entries.values() for full in entry.full.values()]
+    since = [full.under for full in events if full.seq > source.resumed_seq]
+    return source.was_changed and (under in since or not since)
 
 
 def _answered(attempt: ModelTry, reply: Reply, seconds: float) -> ModelReply:

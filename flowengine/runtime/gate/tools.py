@@ -113,6 +113,8 @@ class ToolCalls:
         """Whether the run has made this very call before, and nobody knows how that ended."""
         if offered.is_idempotent or not self._session.mode.live_tools:
             return False
+        if offered.definition.details.get("is_confined"):  # The model can see all that it did.
+            return False
         return any(
             record.is_same(other.digest, arguments=other.arguments)
             and _mean_the_same(offered, other.arguments, record.started.arguments)
