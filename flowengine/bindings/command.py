@@ -20,7 +20,7 @@ from flowengine.bindings.arguments import (
 )
 from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
 from flowengine.bindings.outcomes import lost, once_sent, was_killed
-from flowengine.bindings.output import MAX_OUTPUT_BYTES, Scrub, too_large
+from flowengine.bindings.output import LimitedOutput, Scrub, too_large
 from flowengine.bindings.processes import Launch, find_program, locate, running, watchdog_of
 from flowengine.bindings.scripts import Word
 from flowengine.children import Watchdog
@@ -88,26 +88,19 @@ def _is_path(pieces: list[Piece]) -> bool:
 async def _run(
     launch: Launch, stdin: str, ok_exit_codes: list[int], watchdog: Watchdog, scrub: Scrub
 ) -> ToolResult:
-    output, overflow = bytearray(), asyncio.get_running_loop().create_future()
-
-    def collect(chunk: bytes) -> None:
-        if not overflow.done():
-            output.extend(chunk)
-            if len(output) > MAX_OUTPUT_BYTES:
-                overflow.set_result(None)
-
-    async with running(launch, watchdog, collect) as child:
+    output = LimitedOutput()
+    async with running(launch, watchdog, output.add) as child:
         if stdin:
             child.stdin.write(stdin.encode(errors="replace"))
         child.stdin.close()
-        await asyncio.wait([child.exited, overflow], return_when=asyncio.FIRST_COMPLETED)
-        if not overflow.done():
+        await asyncio.wait([child.exited, output.overflow], return_when=asyncio.FIRST_COMPLETED)
+        if not output.overflow.done():
             await asyncio.wait([child.drained], timeout=_LINGER_SECONDS)
-    if overflow.done():
-        raise too_large(output, scrub)
+    if output.overflow.done():
+        raise too_large(output.data, scrub)
     if (code := child.transport.get_returncode()) in (0, *ok_exit_codes):
-        return ToolResult(output.decode(errors="replace"))
-    outputs = {"stderr": child.stderr.text(scrub), "stdout": output.decode(errors="replace")}
+        return ToolResult(output.data.decode(errors="replace"))
+    outputs = {"stderr": child.stderr.text(scrub), "stdout": output.data.decode(errors="replace")}
     streams = "".join(f"\n{name}:\n{text}" for name, text in outputs.items() if text.strip())
     problem = f"`{Path(launch.argv[0]).name}` {child.exit_description}.{streams}"
     if code is None or was_killed(code):

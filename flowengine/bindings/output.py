@@ -1,5 +1,6 @@
 """Output of programs and servers, limited in size and never cut inside a secret."""
 
+import asyncio
 import base64
 from collections.abc import Callable
 
@@ -23,6 +24,20 @@ def too_large(data: bytes | bytearray, scrub: Scrub) -> ResultLost:
         f"The call was ended: its output passed the limit of {MAX_OUTPUT_BYTES // 1_000_000} MB. "
         f"Ask for less. {MAY_HAVE_HAPPENED} The output began:\n{start}"
     )
+
+
+class LimitedOutput:
+    """A program's output, up to the chunk that passes the limit."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.overflow: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def add(self, chunk: bytes) -> None:
+        if not self.overflow.done():
+            self.data += chunk
+            if len(self.data) > MAX_OUTPUT_BYTES:
+                self.overflow.set_result(None)
 
 
 class Tail:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from flowengine.bindings.base import ToolContext, ToolError
 from flowengine.bindings.outcomes import lost
-from flowengine.bindings.output import MAX_OUTPUT_BYTES, Scrub, Tail, too_large
+from flowengine.bindings.output import LimitedOutput, Scrub, Tail, too_large
 from flowengine.bindings.processes import Launch, find_program, running, watchdog_of
 from flowengine.bindings.workspace import bubblewrap
 from flowengine.bindings.workspace.folder import Folder, host_program
@@ -79,30 +79,23 @@ class _NotStarted(ToolError):
 
 
 async def _run(launch: Launch, context: ToolContext, seconds: float) -> Json:
-    output, overflow = bytearray(), asyncio.get_running_loop().create_future()
-
-    def collect(chunk: bytes) -> None:
-        if not overflow.done():
-            output.extend(chunk)
-            if len(output) > MAX_OUTPUT_BYTES:
-                overflow.set_result(None)
-
-    async with running(launch, watchdog_of(context.resources), collect) as child:
+    output = LimitedOutput()
+    async with running(launch, watchdog_of(context.resources), output.add) as child:
         child.stdin.close()
-        ends = [child.exited, overflow]
+        ends = [child.exited, output.overflow]
         ended, _ = await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-    if overflow.done():
-        raise too_large(output, context.scrub)
+    if output.overflow.done():
+        raise too_large(output.data, context.scrub)
     if not ended:
         tail = Tail()
-        tail.add(bytes(output))
+        tail.add(bytes(output.data))
         last = tail.text(context.scrub)
         problem = f"The command timed out after {context.timeout:g} s, and was ended."
         raise lost(f"{problem} Its output ended with:\n{last}" if last else problem)
     code, complaint = child.transport.get_returncode() or 0, child.stderr.text(context.scrub)
-    if code and complaint and not output:
+    if code and complaint and not output.data:
         raise _NotStarted(f"The sandbox did not start: {complaint}")
-    text = await in_thread(_shortened, output, context.scrub)
+    text = await in_thread(_shortened, output.data, context.scrub)
     return {"exit_code": code if code >= 0 else 128 - code, "output": text}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from flowengine.compiler.plan import BUDGETS
-from flowengine.runtime.agent.carry_over import CarryOver, summary_prompt
+from flowengine.runtime.agent.carry_over import CHARACTERS_A_TOKEN, CarryOver, summary_prompt
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.conversation import Conversation, Segment
 from flowengine.runtime.gate.gate import Gate
@@ -18,7 +18,7 @@ from flowengine.trace.tally import total_tokens
 
 _MAX_SUMMARY_TRIES = 2
 #: What the first message of a segment may take of the limit.
-_OPENING_SHARE, _CHARACTERS_A_TOKEN = 0.75, 3
+_OPENING_SHARE = 0.75
 _MIN_ROOM, _ROOM_WITHOUT_LIMIT = 400, 8000  # characters
 _SUMMARY_TOKENS = 2000
 
@@ -130,9 +130,7 @@ class ContextKeeper:
         full.room = self._room(limit, full.covered)
         if full.covered:
             full.action, full.forbids_tools = "summarize", self._failed_summaries > 0
-            room = min(
-                self._agent.max_tokens, full.room // _CHARACTERS_A_TOKEN, 2 * _SUMMARY_TOKENS
-            )
+            room = min(self._agent.max_tokens, full.room // CHARACTERS_A_TOKEN, 2 * _SUMMARY_TOKENS)
             full.words = room // (3 + 2 * self._failed_summaries)
         elif full.room >= _MIN_ROOM:
             full.action = "cut"
@@ -143,7 +141,7 @@ class ContextKeeper:
     def _covered(self) -> int:
         """How many messages a summary is asked of: the last request that leaves room to ask."""
         assert self._settings
-        asking = len(summary_prompt(self._settings.instructions, 0).encode()) // _CHARACTERS_A_TOKEN
+        asking = len(summary_prompt(self._settings.instructions, 0).encode()) // CHARACTERS_A_TOKEN
         bounds = [self._settings.limit]
         if window := self._known_window:
             bounds.append(window - min(self._agent.max_tokens, _SUMMARY_TOKENS, window // 8))
@@ -159,7 +157,7 @@ class ContextKeeper:
         """The characters for the summary, and for what it does not cover."""
         fitted = self._segment.fitted
         size = limit or (fitted[-1].tokens if fitted else 0)
-        room = int(size * _OPENING_SHARE - self._conversation.task_tokens) * _CHARACTERS_A_TOKEN
+        room = int(size * _OPENING_SHARE - self._conversation.task_tokens) * CHARACTERS_A_TOKEN
         if covered:
             return max(room, _MIN_ROOM if limit else _ROOM_WITHOUT_LIMIT)
         half = self._carry_over.size() // 2
