@@ -1,5 +1,7 @@
 """`flow serve --temporal`, with real servers and a worker."""
 
+import time
+
 import pytest
 from support.driver import wait_for
 from support.fleet import database, fleet, postgres, temporal  # noqa: F401
@@ -36,4 +38,14 @@ def test_workers_run_what_a_server_with_no_key_accepts(flow, fleet):  # noqa: F8
     assert server.status(kept)["status"] == "completed"
     assert sorted(flow.effects()) == ["cancelled", "g1", "g2", "kept", "kept-after"]
     assert flow.api.calls == 1
+    server.stop()
+
+
+def test_a_run_is_cancelled_at_any_moment_of_its_submission(flow, fleet):  # noqa: F811
+    server = Served(flow, *write_workflows(flow, "slow"), *fleet.flag)
+    for milliseconds in range(60):
+        run = server.run("slow", wait=0, word="dropped")
+        time.sleep(milliseconds / 2000)
+        answer = server.cancel(run)
+        assert answer.json().get("reason") == "cancelled", answer.text
     server.stop()

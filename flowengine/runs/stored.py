@@ -11,7 +11,7 @@ from flowengine.trace.codec import Trace, from_line
 from flowengine.trace.events import SUPERSEDED, RunFinished, RunStarted, RunStatus
 from flowengine.trace.journal import append_durably
 from flowengine.trace.state import RunState, pending_of
-from flowengine.trace.store import TraceStore
+from flowengine.trace.store import RunBusy, TraceStore
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
 
@@ -59,12 +59,23 @@ def status(store: TraceStore, run: str) -> Json:
     return fields | {"status": trace.status, "seq": trace.events[-1].seq}
 
 
+def _is_ended(trace: Trace, reason: str | None) -> bool:
+    """Whether ending it for this reason would write nothing."""
+    before = trace.ending
+    if before is None or before.status == "waiting":
+        return False
+    return reason != SUPERSEDED or before.reason == SUPERSEDED
+
+
 def end(store: TraceStore, run: str, status: RunStatus, reason: str | None, error: str) -> None:
     """End a run that is queued, cut off or waiting. Raises RunBusy if it is being executed."""
-    trace, writer = store.reopen(run)
+    try:
+        trace, writer = store.reopen(run)
+    except RunBusy:
+        if _is_ended(store.read(run), reason):  # Whoever ended it has yet to let go.
+            return
+        raise
     with closing(writer):
-        before = trace.ending
-        supersedes = reason == SUPERSEDED and before and before.reason != SUPERSEDED
-        if before is None or before.status == "waiting" or supersedes:
+        if not _is_ended(trace, reason):
             finished = RunState(trace.events).used.finished(status, reason=reason, error=error)
             append_durably(writer, [finished], len(trace.events))
