@@ -1,7 +1,7 @@
 """A checked workflow, as the runtime takes it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -184,6 +184,14 @@ class Graph(NamedTuple):
     result_place: Place
 
 
+class Quota(NamedTuple):
+    name: str
+    per: str
+    by: Template | None
+    limits: Limits
+    node: YamlNode
+
+
 @dataclass(frozen=True, eq=False)
 class Workflow:
     name: str
@@ -195,6 +203,7 @@ class Workflow:
     tools: dict[str, Tool]
     output: Shape
     node: YamlNode
+    quotas: Sequence[Quota] = ()
 
     @property
     def single_agent(self) -> Agent | None:

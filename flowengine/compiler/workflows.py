@@ -14,6 +14,7 @@ from flowengine.compiler.drafts import draft_steps
 from flowengine.compiler.models import Models
 from flowengine.compiler.names import Names, Reads, StepFacts
 from flowengine.compiler.plan import CREDENTIALS, Agent, Plan, Step, Tool, ToolUse, Workflow
+from flowengine.compiler.quotas import compile_quotas
 from flowengine.compiler.shell_variables import warn_of_shell_variables
 from flowengine.compiler.steps import Compiled, compile_graph, with_result
 from flowengine.compiler.tools import compile_tool
@@ -184,6 +185,7 @@ class _Compiler:
         for name, node in in_order_of_use(root, unit):
             unit.tools[name] = compile_tool(node, unit, replace(names, secrets=secrets))
         compiled = (_steps if (root / "steps").exists else _single_agent)(spec, root, names, unit)
+        quotas = compile_quotas(root, unit, names)
         self.env_reads += reads.env
         if self.problems.errors == errors:
             _warn_of_unused(root, reads, unit)
@@ -197,6 +199,7 @@ class _Compiler:
             tools={name: tool for name, tool in unit.tools.items() if tool},
             output=compiled.output,
             node=root,
+            quotas=quotas,
         )
 
 

@@ -12,10 +12,11 @@ from flowengine.compiler.outline import limit_values, outline
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
+from flowengine.runs.budgets import budgets_of_row
 from flowengine.runs.decisions import Flags, matched, read_inbox, to_decide
 from flowengine.runs.opening import check_files, checked_inputs, first_event, recorded_sources
 from flowengine.runs.run import Run
-from flowengine.runtime.budget.ledger import Budget, batch_budget
+from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.gate.credentials import is_hidden
 from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.gate import Gate
@@ -25,13 +26,12 @@ from flowengine.runtime.replay import restore
 from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.spec.credentials import redacted_override
 from flowengine.text import suggest
-from flowengine.trace.batches import BatchRecord
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import FORMAT, SUPERSEDED, Event, RunResumed, RunStarted, StepFinished
 from flowengine.trace.files import LooseFile
 from flowengine.trace.journal import Journal, Observer
 from flowengine.trace.locate import default_store, locate
-from flowengine.trace.state import RunState, Spend
+from flowengine.trace.state import RunState
 from flowengine.trace.store import TraceStore, TraceWriter
 from flowengine.values import Json
 
@@ -132,10 +132,7 @@ async def resume_here(
         if overrides and not is_over:
             await _check_overrides(plan, trace)
         if "batch" in started.labels and "batch" not in setup.labels:
-            # Only the batch knows how much its budgets have left.
-            state = BatchRecord(store, started.labels["batch"]).state
-            keys = state.budgets if state else before.batch_budgets
-            setup = replace(setup, budgets=[batch_budget(key, 0, Spend()) for key in keys])
+            setup = replace(setup, budgets=budgets_of_row(store, started, before))
         resumed = RunResumed(
             format=FORMAT,
             overrides=[redacted_override(text) for text in overrides],
@@ -217,9 +214,11 @@ def _assemble(
     inbox = partial(read_inbox, setup.store, started.run) if setup.store else None
     gate = Gate(plan, mode, started, environment, journal, connections, human, inbox, history)
     location, own = writer.location if writer else "", None if setup.connections else connections
-    return Run(
+    run = Run(
         plan, started, started.run, location, gate, journal, opening, setup.budgets, human, own
     )
+    run.store = setup.store
+    return run
 
 
 def _replay_of(plan: Plan, source: RecordedRun, observers: Sequence[Observer]) -> Run:

@@ -18,6 +18,7 @@ from flowengine.runtime.steps.scheduler import Scheduler, limits_of
 from flowengine.templates import RenderError
 from flowengine.trace.events import Cause, Event, RunFinished, RunStarted
 from flowengine.trace.journal import Journal
+from flowengine.trace.store import TraceStore
 
 INTERRUPTED = "The run was interrupted."
 
@@ -36,6 +37,7 @@ class Run:
     _budgets: Sequence[Budget]
     _human: Human
     _own_connections: Connections | None
+    store: TraceStore | None = None  # None in a replay
     edited_files: Sequence[str] = ()  # of a resumed run, which keeps to their recorded text
     reused_changes: Sequence[str] = ()  # calls on a workspace that a fork may reuse, and go on from
     finished_before: RunFinished | None = None  # set if nothing is left to do

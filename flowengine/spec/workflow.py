@@ -146,4 +146,5 @@ class WorkflowSpec(AgentKeys):
     result: Any = key("The run's output; by default that of the last step in the file.")
     providers: Json = key("Name to API endpoint, for models written as `NAME/MODEL`.", {})
     prices: Json = key("Model to its prices, which win over the built-in ones.", {})
+    quotas: Json = key("Name to a budget across runs, by hour, day or month.", {})
     secrets: Names = key("Environment variables for `secrets.NAME` in `tools` or `providers`.", [])
