@@ -48,7 +48,15 @@ def batch(flow, name, *options, **expected):
 def test_the_fixtures_hold_every_type_of_event_of_format_1():
     traces = [trace for folder in FORMATS for trace in folder.rglob("trace.jsonl")]
     lines = [line for trace in traces for line in trace.read_bytes().splitlines()]
-    assert {json.loads(line)["type"] for line in lines} == set(EVENT_TYPES) - {"context_full"}
+    later = {
+        "context_full",
+        "message_queued",
+        "answered",
+        "guard_checked",
+        "handed_off",
+        "notified",
+    }
+    assert {json.loads(line)["type"] for line in lines} == set(EVENT_TYPES) - later
 
 
 def test_every_run_shows_and_replays(flow, api, runs):

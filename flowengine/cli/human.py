@@ -6,10 +6,11 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
+from dataclasses import replace
 from typing import Any
 
 from flowengine.runs import Human
-from flowengine.runs.decisions import chosen_answer
+from flowengine.runs.decisions import chosen_answer, login
 from flowengine.text import listed, printable
 from flowengine.threads import in_thread
 from flowengine.trace.events import Decided, Waiting
@@ -76,9 +77,9 @@ class TerminalHuman(Human):
                 return None
             with self._progress.suspended():
                 print(printable(describe_wait(waiting.pending())), file=sys.stderr)
-                if waiting.kind == "approval":
-                    return await self._approve()
-                return await self._answer(waiting)
+                is_approval = waiting.kind == "approval"
+                decided = await (self._approve() if is_approval else self._answer(waiting))
+                return decided and replace(decided, by=login())
 
     async def _approve(self) -> Decided | None:
         while (line := await self._read("Approve? [yes / no / later] ")) is not None:

@@ -8,6 +8,9 @@ from flowengine.cli import options
 @click.command("resume")
 @options.run_reference
 @click.option("--approve", is_flag=True, help="Let the call that waits for approval run.")
+@click.option(
+    "--with", "arguments", multiple=True, metavar="NAME=VALUE", help="Approve with this argument."
+)
 @click.option("--deny", metavar="WHY", help="Refuse that call, and tell the model why.")
 @click.option("--answer", metavar="TEXT", help="Answer the question that waits.")
 @click.option("--rerun", is_flag=True, help="Run the calls that are in doubt again.")

@@ -127,3 +127,14 @@ def read_inputs(declared: Mapping[str, Json], pairs: Sequence[str], file: str | 
             text = _read(text[1:], f"the input `{name}` (write `@@` for a literal `@`)")
         given[name.strip()] = from_text(text, declared.get(name.strip(), {}))
     return given
+
+
+def read_arguments(schema: Json, pairs: Sequence[str], flag: str) -> Json:
+    """A tool's arguments, each typed as NAME=VALUE."""
+    shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    properties = schema.get("properties", {}).items()
+    declared = {key: shared | about for key, about in properties if isinstance(about, dict)}
+    for pair in pairs:
+        if "=" not in pair:
+            raise Invalid(f"{flag} {pair}: write NAME=VALUE, or NAME=@FILE.")
+    return read_inputs(declared, pairs, None)

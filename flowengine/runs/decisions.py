@@ -1,26 +1,21 @@
 """What a person says to a run: matched to what waits, and written by whoever has the trace."""
 
-import asyncio
-import time
+import getpass
 from collections.abc import Callable, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from flowengine.errors import Invalid
+from flowengine.runs.arguments import BadArguments, changes_to
+from flowengine.runs.inbox import Conflict, deliver
 from flowengine.text import listed, one_line
-from flowengine.threads import in_thread
-from flowengine.trace.codec import from_line, to_line
 from flowengine.trace.events import KIND_OF, VERDICTS_OF, Decided, Verdict, Waiting, is_within
-from flowengine.trace.journal import append_durably
 from flowengine.trace.state import RunState
 from flowengine.trace.store import RunBusy, TraceStore
+from flowengine.values import Json, as_text
 
-_DELIVERY_SECONDS, _LOOK_SECONDS = 10.0, 0.1
-
-
-class Conflict(Invalid):
-    """The run has no place for this decision."""
+__all__ = ["BadAnswer", "BadArguments", "Conflict", "Decision", "Flags", "NotAskedYet", "decide"]
 
 
 class NotAskedYet(RunBusy):
@@ -38,6 +33,14 @@ class Decision(NamedTuple):
     at: str
     text: str | None = None
     seen: int | None = None  # the `seq` of the last event that its sender knew
+    by: str | None = None
+    arguments: Json | Sequence[str] = ()  # that an approval changes; texts are NAME=VALUE
+
+
+def login() -> str | None:
+    with suppress(OSError, KeyError):  # A container's user may have no name.
+        return getpass.getuser()
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +54,8 @@ class Flags:
     skip: bool = False
     at: str | None = None
     all: bool = False
+    arguments: Json | Sequence[str] = ()
+    by: str | None = field(default=None, compare=False)
 
     def decisions(self, pending: Sequence[Waiting]) -> list[Decision]:
         """Raises Invalid if it is unclear what they are for."""
@@ -63,8 +68,16 @@ class Flags:
             raise Invalid("Give --at or --all, not both.")
         if (self.at is not None or self.all) and not verdicts:
             raise Invalid("--at and --all go with --approve, --deny, --answer, --rerun or --skip.")
+        if self.arguments and (self.all or not self.approve):
+            raise Invalid("--with changes one call, so it goes with --approve, and not with --all.")
         return [
-            Decision(verdict, waiting.at, text if isinstance(text, str) else None)
+            Decision(
+                verdict,
+                waiting.at,
+                text if isinstance(text, str) else None,
+                by=self.by or login(),
+                arguments=self.arguments if verdict == "approve" else (),
+            )
             for verdict, text in verdicts.items()
             for waiting in self._targets(verdict, pending)
         ]
@@ -111,7 +124,7 @@ def matched(
 ) -> list[Decided]:
     """What the trace lacks of them: nothing of a repeat. Each has the `seq` of its `waiting`."""
     waits, events = {waiting.at: waiting for waiting in pending}, []
-    for verdict, at, text, seen in dict.fromkeys(given):
+    for verdict, at, text, seen, by, arguments in {d[:4]: d for d in given}.values():
         waiting, before = waits.get(at), state.decisions.get((at, KIND_OF[verdict]))
         is_stale = before and seen is not None and before.seq > seen
         if waiting and waiting.kind == KIND_OF[verdict] and not is_stale:
@@ -119,12 +132,16 @@ def matched(
             if verdict == "answer" and answer is None:
                 choices = f"The choices are {listed(waiting.choices or ())}"
                 raise BadAnswer(f"`{one_line(text or '')}` is no answer for `{at}`. {choices}.")
-            events.append(Decided(seq=waiting.seq, at=at, verdict=verdict, text=answer))
+            decided = Decided(seq=waiting.seq, at=at, verdict=verdict, text=answer, by=by)
+            decided.arguments = changes_to(state, waiting, arguments)
+            events.append(decided)
         elif before:
             is_same_text = chosen_answer(text or "", [before.text or ""]) is not None
-            if before.verdict != verdict or (verdict == "answer" and not is_same_text):
-                why = f" ({one_line(before.text)})" if before.text else ""
-                raise Conflict(f"`{at}` is already decided: {before.verdict}{why}.")
+            asked = state[at].waiting if verdict == "approve" else None
+            is_same_call = not asked or changes_to(state, asked, arguments) == before.arguments
+            is_same = is_same_text if verdict == "answer" else is_same_call
+            if before.verdict != verdict or not is_same:
+                raise Conflict(f"`{at}` is already decided: {_described(before)}.")
         elif waiting:
             hint = " or ".join(f"`{verdict}`" for verdict in VERDICTS_OF[waiting.kind])
             raise Conflict(f"What waits at `{at}` is of the kind `{waiting.kind}`. Use {hint}.")
@@ -138,6 +155,12 @@ def matched(
     return events
 
 
+def _described(decided: Decided) -> str:
+    how = decided.text or decided.arguments
+    why = f" ({one_line(as_text(how))})" if how else ""
+    return decided.verdict + why + (f", by {one_line(decided.by)}" if decided.by else "")
+
+
 async def decide(
     store: TraceStore,
     run: str,
@@ -149,44 +172,12 @@ async def decide(
     If none did, the run goes on from them as it does after a crash. Raises Invalid.
     """
     given: list[Decision] = []
-    sent: set[int] = set()
 
-    def events_for(state: RunState, is_running: bool) -> list[Decided]:
+    def missing(state: RunState, is_running: bool) -> list[Decided]:
         pending = to_decide(state, is_running, reopens)
         if not given:  # Later looks must not take the next question at an address for this one.
             for found in choose(pending):
                 given.append(found if found.seen is not None else found._replace(seen=state.seq))
         return matched(state, pending, given)
 
-    def deliver() -> bool | None:
-        if store.holder(run) == "process":
-            return send()
-        try:
-            trace, writer = store.reopen(run)
-        except RunBusy:
-            return send()
-        with closing(writer):
-            events = events_for(RunState(trace.events), is_running=False)
-            append_durably(writer, events, len(trace.events))
-        return bool(sent) and not events
-
-    def send() -> bool | None:
-        trace = store.read(run)
-        if not (events := events_for(RunState(trace.events), is_running=True)):
-            return True
-        if new := [event for event in events if event.seq not in sent]:
-            store.add_log_lines("inbox", trace.start.run, [to_line(event) for event in new])
-            sent.update(event.seq for event in new)
-        return None
-
-    deadline = time.monotonic() + _DELIVERY_SECONDS
-    while (was_taken := await in_thread(deliver)) is None:
-        if time.monotonic() > deadline:
-            raise RunBusy("The process that has the run has not taken the decision yet.")
-        await asyncio.sleep(_LOOK_SECONDS)
-    return was_taken
-
-
-async def read_inbox(store: TraceStore, run: str) -> list[Decided]:
-    lines = await in_thread(lambda: list(store.log_lines("inbox", run)))
-    return [event for event in map(from_line, lines) if isinstance(event, Decided)]
+    return await deliver(store, run, missing, "decision")

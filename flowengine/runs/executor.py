@@ -1,13 +1,15 @@
 """Whatever advances runs that are known by their ids: this process, or workers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flowengine.compiler.plan import Plan
 from flowengine.runs.results import Result
 from flowengine.runtime.budget.ledger import Budget
+from flowengine.trace.events import MessageQueued
 from flowengine.trace.journal import Observer
+from flowengine.trace.state import RunState
 from flowengine.values import Json
 
 #: The `reason` of an `interrupted` run that somebody ended on purpose.
@@ -42,6 +44,12 @@ class Executor(ABC):
     @abstractmethod
     async def cancel(self, run: str) -> bool:
         """End a run that is being advanced, as `interrupted` for CANCELLED. False if none is."""
+
+    async def queue_message(
+        self, run: str, message: MessageQueued, is_new: Callable[[RunState], bool]
+    ) -> bool:
+        """Record it, if it `is_new`, in a run that this process is writing. Else gives False."""
+        return False
 
     def let_go(self) -> None:  # noqa: B027
         """From now on, a cancelled `advance` leaves its run going, if it can go on without us."""

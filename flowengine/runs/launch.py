@@ -13,7 +13,9 @@ from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
 from flowengine.runs.budgets import budgets_of_row
-from flowengine.runs.decisions import Flags, matched, read_inbox, to_decide
+from flowengine.runs.decisions import Flags, matched, to_decide
+from flowengine.runs.inbox import read_inbox
+from flowengine.runs.messages import Message, said_again
 from flowengine.runs.opening import check_files, checked_inputs, first_event, recorded_sources
 from flowengine.runs.run import Run
 from flowengine.runtime.budget.ledger import Budget
@@ -58,13 +60,15 @@ def start(
     setup: Setup,
     mode: Mode | None = None,
     chat: bool = False,
+    say: str | None = None,
 ) -> Run:
     agent = plan.root.single_agent
-    if chat and agent is None:
+    if (chat or say is not None) and agent is None:
         raise Invalid(f"{plan.root.file} has `steps`, and a chat is with a single agent.")
-    if agent and agent.prompt is None and not chat:
+    if agent and agent.prompt is None and not chat and say is None:
         raise Invalid(f"{plan.root.file} has no `prompt`. Add one, or use `flow chat`.")
-    return _begin(plan, inputs, setup, mode or Live())
+    queued = [] if say is None else [Message(say, after_answer=True).event()]
+    return _begin(plan, inputs, setup, mode or Live(), queued=queued)
 
 
 def _begin(
@@ -73,6 +77,7 @@ def _begin(
     setup: Setup,
     mode: Mode,
     forked: RecordedRun | None = None,
+    queued: Sequence[Event] = (),
 ) -> Run:
     errors, values = [], {}
     try:
@@ -92,10 +97,11 @@ def _begin(
     if forked:  # It has what its source attached and ran.
         started.forked_from, started.forked_at = forked.trace.start.run, forked.fresh_from
         started.forked_edited, started.forked_file = forked.edited, forked.file
+        queued = [replace(message) for message in forked.state.queued.values()]
     else:
         check_files(plan, values, environment.env, runs_tools="test" not in setup.labels)
-    writer = store.create(started.run)
-    return _assemble(plan, mode, environment, replace(setup, store=store), writer, [], [started])
+    writer, setup = store.create(started.run), replace(setup, store=store)
+    return _assemble(plan, mode, environment, setup, writer, [], [started, *queued])
 
 
 async def resume_here(
@@ -113,21 +119,23 @@ async def resume_here(
         if finished and finished.reason == SUPERSEDED:
             raise Invalid(f"{finished.error} Resume that one, or run the batch's command again.")
         pending = to_decide(before, is_running=False, reopens=True)
-        decided = matched(before, pending, (flags or Flags()).decisions(pending))
-        is_over = finished is not None and finished.status == "completed" and say is None
+        given_now: list[Event] = [*matched(before, pending, (flags or Flags()).decisions(pending))]
+        has_message = say is not None or bool(before.queued)
+        is_over = finished is not None and finished.status == "completed" and not has_message
         files = restore.recorded_files(started, before, store, offline=is_over)
         model = restore.forced_model(started, before, overrides)
         as_given = {redacted_override(text): text for text in setup.given_overrides}
         recorded = [as_given.get(text, text) for text in before.overrides]
         plan = compile_plan(files, started.workflow, model, [*recorded, *overrides])
         if say is not None:
-            _check_message(say, plan, waits=bool(pending) and not decided)
-            setup = replace(setup, human=_OneMessage(say, setup.human))
+            check_message(say, plan, waits=bool(pending) and not given_now)
+            if not said_again(before, say):
+                given_now.append(Message(say, after_answer=True).event())
         mode = Replay(None) if is_over else Fork(restore.forked_from(started, store))
         given = setup.given_inputs
         hidden = {name: given[name] for name in given if is_hidden(name, started.inputs.get(name))}
         environment = mode.environment(plan, started.inputs | hidden, before.env)
-        if len(trace.events) == 1:  # It was only queued.
+        if not before[""].inside:  # It was only queued.
             check_files(plan, started.inputs, environment.env)
         if overrides and not is_over:
             await _check_overrides(plan, trace)
@@ -142,7 +150,7 @@ async def resume_here(
             outline=outline(plan) if overrides else [],
             batch_budgets=[budget.key for budget in setup.budgets],
         )
-        run = _assemble(plan, mode, environment, setup, writer, trace.events, [resumed, *decided])
+        run = _assemble(plan, mode, environment, setup, writer, trace.events, [resumed, *given_now])
     except BaseException:
         writer.close()
         raise
@@ -214,9 +222,7 @@ def _assemble(
     inbox = partial(read_inbox, setup.store, started.run) if setup.store else None
     gate = Gate(plan, mode, started, environment, journal, connections, human, inbox, history)
     location, own = writer.location if writer else "", None if setup.connections else connections
-    run = Run(
-        plan, started, started.run, location, gate, journal, opening, setup.budgets, human, own
-    )
+    run = Run(plan, started, started.run, location, gate, journal, opening, setup.budgets, own)
     run.store = setup.store
     return run
 
@@ -254,19 +260,7 @@ class _SettledSteps(Observer):
             self.steps.append(event)
 
 
-class _OneMessage(Human):
-    """`--say`: one more message, and then whoever else is there."""
-
-    def __init__(self, text: str, other: Human) -> None:
-        self.unsaid, self._other, self.is_there = text, other, other.is_there
-        self.decide = other.decide  # type: ignore[method-assign]
-
-    async def next_message(self, answer: Any) -> str | None:
-        text, self.unsaid = self.unsaid, None
-        return text or await self._other.next_message(answer)
-
-
-def _check_message(say: str, plan: Plan, waits: bool) -> None:
+def check_message(say: str, plan: Plan, waits: bool) -> None:
     if plan.root.single_agent is None:
         raise Invalid("--say needs a single agent, and this workflow has `steps`.")
     if not say.strip():

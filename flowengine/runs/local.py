@@ -1,7 +1,7 @@
 """The executor that runs in this process."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from flowengine.runs import launch, stored
@@ -10,8 +10,9 @@ from flowengine.runs.results import Result
 from flowengine.runs.run import Run
 from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.gate.environment import Connections
-from flowengine.trace.events import SUPERSEDED
+from flowengine.trace.events import SUPERSEDED, MessageQueued
 from flowengine.trace.journal import Observer
+from flowengine.trace.state import RunState
 from flowengine.trace.store import RunExists, TraceStore
 
 
@@ -64,6 +65,11 @@ class LocalExecutor(Executor):
         if run in self._running:
             self._running[run].interrupt(CANCELLED)
         return run in self._running
+
+    async def queue_message(
+        self, run: str, message: MessageQueued, is_new: Callable[[RunState], bool]
+    ) -> bool:
+        return run in self._running and await self._running[run].queue_message(message, is_new)
 
     def wind_down(self) -> bool:
         for run in self._running.values():

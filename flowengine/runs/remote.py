@@ -9,8 +9,9 @@ from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
 from flowengine.runs import launch, stored
-from flowengine.runs.decisions import Flags, decide
+from flowengine.runs.decisions import Flags, decide, to_decide
 from flowengine.runs.executor import CANCELLED, Executor, Job
+from flowengine.runs.messages import Message, said_again, send
 from flowengine.runs.results import Result
 from flowengine.runs.run import Run
 from flowengine.spec.credentials import restored_sources
@@ -81,11 +82,11 @@ async def resume(
     executor: Executor | None = None,
 ) -> Run | Followed:
     """Here, or with `executor`. A run that is at work elsewhere takes the decisions there."""
-    if executor and (say is not None or os.path.isfile(reference)):
-        raise Invalid("A worker takes neither --say nor a trace file. Leave --temporal out.")
+    if executor and os.path.isfile(reference):
+        raise Invalid("A worker takes no trace file. Leave --temporal out.")
     store, run = locate(reference, setup.store)
     is_running, decides = store.holder(run) == "process", flags != Flags()
-    if decides and is_running and (overrides or say is not None):
+    if is_running and (say is not None or (decides and overrides)):
         raise store.busy(run)
     if decides and (is_running or executor):
         seen = store.read(run).events
@@ -99,6 +100,11 @@ async def resume(
     before, here = RunState(trace.events), Path.cwd()
     files = Files(here, restored_sources(before.sources, Files(here)))
     plan = compile_plan(files, trace.start.workflow, trace.start.model, before.overrides)
+    if say is not None:
+        waits = bool(to_decide(before, is_running=False, reopens=True)) and not decides
+        launch.check_message(say, plan, waits)
+        if not said_again(before, say):
+            await send(store, run, Message(say, after_answer=True))
     job = Job(plan=plan, run=run, again=True, overrides=overrides)
     return _submitted(executor, job, setup.observers)
 

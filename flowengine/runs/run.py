@@ -1,7 +1,7 @@
 """One process's share of a run: from the first or the resumed event to `run_finished`."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from flowengine.compiler.plan import Plan
@@ -11,13 +11,13 @@ from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.environment import Connections
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.gate.people import Human
 from flowengine.runtime.halts import Halt, failure
 from flowengine.runtime.steps.actions import perform
 from flowengine.runtime.steps.scheduler import Scheduler, limits_of
 from flowengine.templates import RenderError
-from flowengine.trace.events import Cause, Event, RunFinished, RunStarted
+from flowengine.trace.events import Cause, Event, MessageQueued, RunFinished, RunStarted
 from flowengine.trace.journal import Journal
+from flowengine.trace.state import RunState
 from flowengine.trace.store import TraceStore
 
 INTERRUPTED = "The run was interrupted."
@@ -35,7 +35,6 @@ class Run:
     _journal: Journal
     _opening: Sequence[Event]
     _budgets: Sequence[Budget]
-    _human: Human
     _own_connections: Connections | None
     store: TraceStore | None = None  # None in a replay
     edited_files: Sequence[str] = ()  # of a resumed run, which keeps to their recorded text
@@ -62,6 +61,15 @@ class Run:
         else:
             self._scope.halted = self._scope.halted or Halt("cancelled", INTERRUPTED)
 
+    async def queue_message(
+        self, message: MessageQueued, is_new: Callable[[RunState], bool]
+    ) -> bool:
+        """False if the run has not begun, or is about to end."""
+        if not (self._work and self._gate.queue_message(message, is_new)):
+            return False
+        await self._journal.sync()
+        return True
+
     async def execute(self) -> Result:
         try:
             finished = self.finished_before or await self._recorded()
@@ -80,8 +88,8 @@ class Run:
         # Going on with a test's run would use real tools.
         reference = None if "test" in self.started.labels else self.reference
         result = result_of(finished, self.started.run, self.location, reference)
-        if result.error and self._human.unsaid:
-            unsaid = "The message of --say was not sent: pass it again with that command."
+        if result.error and self._gate.has_queued_message:
+            unsaid = "The message is kept, and is sent when the run goes on."
             return replace(result, error=f"{result.error}\n{unsaid}")
         return result
 
@@ -115,6 +123,7 @@ class Run:
             finished = self._ended(failure(error.message, "", error.place))
         except Halt as halt:
             finished = self._ended(halt)
+        await gate.notify_of_waits()
         return gate.reconciled(finished)
 
     def _ended(self, halt: Halt) -> RunFinished:

@@ -5,10 +5,11 @@ from contextlib import closing, suppress
 from typing import Any
 
 from flowengine.compiler.plan import Plan
+from flowengine.runs.messages import Message
 from flowengine.runs.opening import first_event
 from flowengine.runs.results import Result, result_of
 from flowengine.trace.codec import Trace, from_line
-from flowengine.trace.events import SUPERSEDED, RunFinished, RunStarted, RunStatus
+from flowengine.trace.events import SUPERSEDED, Event, RunFinished, RunStarted, RunStatus
 from flowengine.trace.journal import append_durably
 from flowengine.trace.state import RunState, pending_of
 from flowengine.trace.store import RunBusy, TraceStore
@@ -17,12 +18,18 @@ from flowengine.values import Json
 
 
 def create(
-    store: TraceStore, plan: Plan, inputs: Mapping[str, Any], run: str | None, labels: Json
+    store: TraceStore,
+    plan: Plan,
+    inputs: Mapping[str, Any],
+    run: str | None,
+    labels: Json,
+    message: Message | None = None,
 ) -> RunStarted:
     """Write a run's first event, for an executor to go on from. Raises RunExists or RunBusy."""
     started = first_event(plan, inputs, store, run, labels)
+    events: list[Event] = [started, message.event()] if message else [started]
     with closing(store.create(started.run)) as writer:
-        append_durably(writer, [started], 0)
+        append_durably(writer, events, 0)
     return started
 
 

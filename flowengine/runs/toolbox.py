@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from flowengine.bindings.base import Definition
-from flowengine.compiler.given_inputs import read_inputs
+from flowengine.compiler.given_inputs import read_arguments, read_inputs
 from flowengine.compiler.plan import Agent, Call, Graph, Group, Plan, Tool, ToolUse, Workflow
 from flowengine.compiler.tool_sizes import check_tool_sizes
 from flowengine.errors import Invalid
@@ -111,13 +111,7 @@ class Toolbox:
     async def call(self, offered: Offered, pairs: Sequence[str]) -> ToolFinished:
         """`pairs` are the arguments, each as NAME=VALUE."""
         schema, name = offered.as_seen().get("input_schema", {}), offered.definition.name
-        shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
-        properties = schema.get("properties", {}).items()
-        declared = {key: shared | about for key, about in properties if isinstance(about, dict)}
-        for pair in pairs:
-            if "=" not in pair:
-                raise Invalid(f"-a {pair}: write NAME=VALUE, or NAME=@FILE.")
-        arguments, place = read_inputs(declared, pairs, None), offered.tool.node.key
+        arguments, place = read_arguments(schema, pairs, "-a"), offered.tool.node.key
         gate, caller = self._gate(offered.tool, uses_it=True)
         call = ToolCall("call1", name, arguments, {name: offered}, place)
         return await gate.call_tool(caller, call)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from operator import sub
 from typing import NamedTuple
 
 from flowengine.compiler.plan import Agent, Model
@@ -60,7 +61,7 @@ class Segment:
         self._output = agent.output
         self._encoded: list[bytes] = []
         self._last_results: Sequence[tuple[str, ToolFinished]] = ()
-        self._before_last = _Size()
+        self._results_at, self._results_size = 0, _Size()
         self._container: str | None = None
         prompted = bool(tools) + (agent.output is not None)
         self._overhead = _FRAMING_TOKENS + _TOOL_PROMPT_TOKENS * prompted
@@ -120,7 +121,7 @@ class Segment:
         self._encoded.append(encoded)
         self.added.append(entry)
         self.digest = digest(self.digest.encode(), encoded)
-        self._before_last = tokens, documents, images = self._size
+        tokens, documents, images = self._size
         tokens += len(encoded)
         for block in media:
             if block.get("type") == "image":  # It is billed by its pixels, and not by its bytes.
@@ -161,15 +162,17 @@ class Segment:
         self._last_results = results
         entry = {"results": {result.at: call_id for call_id, result in results}}
         media = [block for _, result in results for block in result.blocks or ()]
+        self._results_at, before = len(self.messages), self._size
         self._append(results_message(results), entry, media)
+        self._results_size = _Size(*map(sub, self._size, before))
 
     def shorten(self, limit: str | None) -> bool:
         """Leave out the results that have not been sent yet, if any. The digest stays the same."""
         if self._last_results and not self.shortened:
-            self.messages[-1] = results_message(self._last_results, limit)
-            encoded = encode(self.messages[-1])
-            self._size = self._before_last._replace(tokens=self._before_last.tokens + len(encoded))
-            self._encoded[-1], self.shortened = encoded, True
+            message = self.messages[self._results_at] = results_message(self._last_results, limit)
+            encoded = self._encoded[self._results_at] = encode(message)
+            rest = _Size(*map(sub, self._size, self._results_size))
+            self._size, self.shortened = rest._replace(tokens=rest.tokens + len(encoded)), True
         return self.shortened
 
     def request(self, model: Model, max_tokens: int, forbid_tools: bool) -> Request:

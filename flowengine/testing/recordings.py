@@ -37,7 +37,7 @@ def source_for(trace: Trace, plan: Plan) -> RecordedRun:
             event = replace(event, binding=f"{renamed(file)}#{name}")
         elif isinstance(event, e.ModelReply):
             event = replace(event, reused=False)  # A fork got it for free, and a run would not.
-        if not isinstance(event, e.Waiting | e.Decided | e.UserSaid):
+        if not isinstance(event, e.Waiting | e.Decided | e.UserSaid | e.MessageQueued):
             events.append(event)
     return RecordedRun(Trace(trace.location, events), edited=True)
 

@@ -211,6 +211,9 @@ class ModelRequested(BaseEvent):
     context_limit: int | None = None
     summary_of: int = 0  # It asks for a summary of this many of the segment's first messages.
     forbids_tools: bool = False  # in a summary; a wrap-up always does
+    agent: str | None = None  # its entry of `agents`, in a conversation with hand-offs
+    carries_on: bool = False  # After a hand-off, its segment begins with the messages of the last.
+    withheld: bool = False  # A guard has yet to pass its text, or it is a guard's own call.
 
 
 @dataclass(kw_only=True)
@@ -267,6 +270,7 @@ class ToolStarted(BaseEvent):
     key: str  # the idempotency key
     idempotent: bool = False
     reused: bool = False  # it was another run that started it
+    changed: Json | None = None  # the arguments that a person changed; `digest` is of the model's
 
 
 @dataclass(kw_only=True)
@@ -281,6 +285,7 @@ class ToolFinished(BaseEvent):
         None  # what the model got, if that was less, or plain text in place of JSON
     )
     arguments: Json | None = None  # only where no ToolStarted holds them
+    changed: Json | None = None
     seconds: float = 0.0
     reused: bool = False
 
@@ -294,6 +299,7 @@ class Waiting(BaseEvent):
     arguments: Json | None = None
     question: str | None = None
     choices: list[str] | None = None
+    takes: str | None = None  # the part with the tool's `schema` and its `pinned` names
 
     def pending(self) -> Json:
         """Its entry in a result's `pending`."""
@@ -309,6 +315,20 @@ class Decided(BaseEvent):
     type = "decided"
     verdict: Verdict
     text: str | None = None
+    by: str | None = None
+    arguments: Json | None = None  # those that an approval changes
+
+
+@dataclass(kw_only=True)
+class Notified(BaseEvent):
+    """The call of `on_wait`. It is written before the call, and again with its outcome."""
+
+    type = "notified"
+    waits: list[str]  # their addresses
+    tool: str
+    arguments: Json
+    outcome: Outcome | None = None
+    error: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -319,9 +339,48 @@ class WaitEnded(BaseEvent):
 
 
 @dataclass(kw_only=True)
+class MessageQueued(BaseEvent):
+    """A message has arrived. The agent takes it later, in a `user_said`."""
+
+    type = "message_queued"
+    text: str
+    key: str
+    by: str | None = None
+    after_answer: bool = False  # It waits for the agent's answer, and not just its next request.
+
+
+@dataclass(kw_only=True)
 class UserSaid(BaseEvent):
     type = "user_said"
     text: str
+    key: str | None = None  # of its `message_queued`
+    before: str | None = None  # the turn that it went into, if the agent was at work
+
+
+@dataclass(kw_only=True)
+class Answered(BaseEvent):
+    """What a user is told: by a single agent, or by any agent with guards."""
+
+    type = "answered"
+    output: Any = None
+    reason: str | None = None
+    is_unstreamed: bool = False  # It comes from a guard, or has just passed one.
+
+
+@dataclass(kw_only=True)
+class GuardChecked(BaseEvent):
+    type = "guard_checked"
+    stage: Literal["input", "output"]
+    place: str
+    blocked: bool = False
+
+
+@dataclass(kw_only=True)
+class HandedOff(BaseEvent):
+    """At the address of the `transfer_to_…` call."""
+
+    type = "handed_off"
+    to: str
 
 
 #: A fold matches on this union, so mypy names each one that leaves a new type out.
@@ -329,6 +388,7 @@ Event = (
     (RunStarted | RunResumed | RunFinished | StepStarted | StepRetried | StepFinished)
     | (ToolsDefined | PartStored | FileAttached | ModelRequested | ModelReply | ModelFailed)
     | (ToolStarted | ToolFinished | Waiting | Decided | WaitEnded | UserSaid | ContextFull)
+    | (MessageQueued | Answered | GuardChecked | HandedOff | Notified)
 )
 EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
 #: The time before one of these is not the run's: no process ran it, or a person was thinking.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from flowengine.errors import TraceError
 from flowengine.trace.codec import to_line
-from flowengine.trace.events import AFTER_A_PAUSE, Event
+from flowengine.trace.events import AFTER_A_PAUSE, Event, MessageQueued, RunFinished
 from flowengine.trace.store import TraceWriter
 
 if TYPE_CHECKING:
@@ -32,12 +32,14 @@ class Clock:
     """A run's own time, without the pauses in which no process ran it or a person was thinking."""
 
     seconds = last_time = 0.0
+    _is_at_rest = False
 
     def advance(self, event: Event) -> float:
-        if now := seconds_of(event):
-            if self.last_time and not isinstance(event, AFTER_A_PAUSE):
+        # A message may come at any time, so it tells nothing of who is at work.
+        if not isinstance(event, MessageQueued) and (now := seconds_of(event)):
+            if self.last_time and not (self._is_at_rest or isinstance(event, AFTER_A_PAUSE)):
                 self.seconds += max(0.0, now - self.last_time)
-            self.last_time = now
+            self.last_time, self._is_at_rest = now, isinstance(event, RunFinished)
         return self.seconds
 
 

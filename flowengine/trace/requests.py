@@ -56,7 +56,10 @@ def was_cut(result: ToolFinished) -> bool:
 def shown_text(result: ToolFinished) -> str:
     """The text that the model got for a tool call."""
     text = as_text(result.output) if result.excerpt is None else result.excerpt
-    return text if text.strip() else "(no output)"
+    text = text if text.strip() else "(no output)"
+    if result.changed:
+        return f"[A person changed arguments of this call to: {as_text(result.changed)}]\n{text}"
+    return text
 
 
 def results_message(

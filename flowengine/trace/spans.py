@@ -69,7 +69,7 @@ class Spans(Observer):
         self._steps: dict[str, e.StepOutline] = {}
         self._open: dict[str, Span] = {}
         self._first: int | None = None
-        self._now = 0.0
+        self._now, self._has_begun = 0.0, False
         self._parts: Json = {}
         self._uses: dict[str, Any] = {}  # the model's id for each call that is to come
         self._results: dict[str, Any] = {}  # until a request carries them
@@ -82,9 +82,10 @@ class Spans(Observer):
 
     def event(self, event: e.Event) -> None:
         if isinstance(event, e.RunResumed):
-            if event.seq == 2:  # A served run is recorded first, and taken up later.
+            if not self._has_begun:  # A served run is recorded first, and taken up later.
                 return
             self.abandon()
+        self._has_begun |= not isinstance(event, e.RunStarted | e.MessageQueued)
         self._now = seconds_of(event) or self._now
         match event:
             case e.RunStarted():
@@ -111,7 +112,9 @@ class Spans(Observer):
                 self._tool_finished(event)
             case e.StepRetried() | e.ToolsDefined() | e.FileAttached() | e.ContextFull():
                 pass
-            case e.Waiting() | e.Decided() | e.WaitEnded() | e.UserSaid():
+            case e.Waiting() | e.Decided() | e.WaitEnded() | e.UserSaid() | e.MessageQueued():
+                pass
+            case e.Answered() | e.GuardChecked() | e.HandedOff() | e.Notified():
                 pass
             case _:
                 assert_never(event)
@@ -184,6 +187,7 @@ class Spans(Observer):
             "gen_ai.provider.name": event.provider or provider,
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": event.max_tokens,
+            "gen_ai.agent.name": event.agent,
             "flow.summary": True if event.summary_of else None,
             **self._conversation(e.parent_of(event.at)),
         }

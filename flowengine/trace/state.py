@@ -61,6 +61,9 @@ class Entry:
     doubt_decided: e.Decided | None = None
     is_reopened = False  # its call had no known outcome, and a retry or a resume came back to it
     said: e.UserSaid | None = None
+    is_answered = False
+    guard: e.GuardChecked | None = None
+    is_notified = False  # of what now waits here
     full: Mapping[str, e.ContextFull] = {}  # by the digest of the request that did not fit
 
     def __init__(self) -> None:
@@ -116,6 +119,9 @@ class RunState:
         self.reused: dict[str, set[str]] = {}
         #: By address and kind, the last decision. It outlives the try and the step that it was for.
         self.decisions: dict[tuple[str, str], e.Decided] = {}
+        #: By key, every message that has arrived, and those that the agent has yet to take.
+        self.messages: dict[str, e.MessageQueued] = {}
+        self.queued: dict[str, e.MessageQueued] = {}
         self._clock = Clock()
         self._running: dict[str, float] = {}  # the clock when each began
         for event in events:
@@ -174,8 +180,15 @@ class RunState:
             case e.Waiting() if event.kind == "in_doubt":
                 entry.doubt = event
             case e.Waiting():
+                if entry.waiting and entry.waiting.digest != event.digest:
+                    entry.is_notified = False
                 entry.waiting, entry.decided = event, None
+            case e.Notified():
+                for at in event.waits:
+                    if event.outcome is None and at in self.entries:
+                        self.entries[at].is_notified = True
             case e.Decided():
+                entry.is_notified = False
                 self.decisions[event.at, e.KIND_OF[event.verdict]] = event
                 if e.KIND_OF[event.verdict] == "in_doubt":
                     entry.doubt_decided = event
@@ -183,7 +196,14 @@ class RunState:
                     entry.decided = event
             case e.UserSaid():
                 entry.said = event
-            case e.PartStored() | e.FileAttached() | e.WaitEnded():
+                self.queued.pop(event.key or "", None)
+            case e.MessageQueued():
+                self.messages[event.key] = self.queued[event.key] = event
+            case e.Answered():
+                entry.is_answered = True
+            case e.GuardChecked():
+                entry.guard = event
+            case e.PartStored() | e.FileAttached() | e.WaitEnded() | e.HandedOff():
                 pass
             case _:
                 assert_never(event)
@@ -208,7 +228,7 @@ class RunState:
         self._spend(event.at, charge.plus(_reservation(entry.asked), -1))
         if isinstance(event, e.ModelReply):
             entry.turn = Turn(entry.asked, event)
-            if not entry.asked.summary_of:
+            if not (entry.asked.summary_of or entry.asked.withheld):
                 self.last_text = reply_text(event.content) or self.last_text
             for source in event.citations:
                 self.citations.setdefault(e.source_key(source), source)

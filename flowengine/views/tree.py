@@ -170,6 +170,8 @@ class Tree:
                 self._end(node, "completed")
             case e.StepRetried() | e.ToolsDefined() | e.FileAttached() | e.WaitEnded():
                 pass
+            case e.MessageQueued() | e.Answered() | e.GuardChecked() | e.HandedOff() | e.Notified():
+                pass
             case _:
                 assert_never(event)
         return node

@@ -14,7 +14,7 @@ from flowengine.runtime.halts import Halt, failure, limit_reached
 from flowengine.runtime.tool_call import Caller, Offered, ToolCall
 from flowengine.templates import Variables
 from flowengine.text import counted, listed, one_line
-from flowengine.trace.events import ModelReply, ToolFinished
+from flowengine.trace.events import Answered, ModelReply, ToolFinished
 from flowengine.trace.requests import reply_text
 from flowengine.values import Json, encode
 
@@ -42,17 +42,18 @@ async def run_agent(gate: Gate, agent: Agent, caller: Caller, variables: Variabl
     task = with_schema(text, conversation.segment)
     conversation.say(task, [gate.read_file(scope, file) for file in files])
     scope.wraps_up = scope.limits["on_limit"].value == "wrap_up" and bool(tools)
-    loop, messages = _Loop(gate, caller, conversation, tools), 1
+    loop = _Loop(gate, caller, conversation, tools)
     with closing(loop.models):
         while True:
-            messages += 1
             try:
                 result = await loop.answer()
             except Halt as halt:  # After a refusal, a user may put it another way.
-                if halt.reason != "allowed_stop_reasons" or not gate.has_message(scope, messages):
+                is_refusal = halt.reason == "allowed_stop_reasons"
+                if not (is_refusal and gate.has_message(scope, loop.messages + 1)):
                     raise
                 result = StepResult(None)
-            if not (text := await gate.next_message(scope, messages, result.output)):
+            loop.messages += 1
+            if not (text := await gate.next_message(scope, loop.messages, result.output)):
                 return result
             conversation.say(text)
 
@@ -66,6 +67,7 @@ class _Loop:
         self.models, self.place = gate.model_calls(self.scope), self.agent.nodes[""].key
         self.context = ContextKeeper(gate, self.models, self.scope, conversation)
         self._last_round: Any = None
+        self.messages = 1
         self._repeats = self._corrections = 0
 
     @property
@@ -84,6 +86,13 @@ class _Loop:
         for turns_left in reversed(range(self.limits["max_turns"].value)):
             if wraps and not turns_left:
                 wrap_up = wrap_up or "max_turns"
+            while not parts and (
+                text := self.gate.message_before(
+                    self.scope, self.messages + 1, self.context.next_turn
+                )
+            ):
+                self.messages += 1
+                self.conversation.say(text)
             turn = await self.context.ask_model(wrap_up)
             request, reply = turn
             if turns_left and self.context.takes_back(turn):
@@ -104,6 +113,8 @@ class _Loop:
             else:
                 self._check_reason(reply)
                 if (answer := self._read_answer(parts, reply.at)) is not None:
+                    said = Answered(at=reply.at, output=answer.output, reason=wrap_up)
+                    self.gate.answered(self.scope, said)
                     return answer._replace(reason=wrap_up)
             parts = []
         raise self._out_of("max_turns", reply)

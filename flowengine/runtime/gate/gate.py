@@ -17,6 +17,7 @@ from flowengine.runtime.attachments import File, block_of
 from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.bindings import Bindings
+from flowengine.runtime.gate.chat import Chat
 from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.models import ModelCalls
 from flowengine.runtime.gate.modes import Mode
@@ -31,6 +32,7 @@ from flowengine.trace import events as e
 from flowengine.trace.journal import Journal
 from flowengine.trace.otel import otel_observers
 from flowengine.trace.state import RunState
+from flowengine.trace.status import SERVED
 from flowengine.values import Json, digest, encode
 
 
@@ -55,6 +57,7 @@ class Gate:
         self._session, self._state, self._mode = session, state, mode
         self.root_file = plan.root.file
         self._bindings, self._people = Bindings(session), People(session, human, inbox)
+        self._chat = Chat(session, self._people)
         self._tools = ToolCalls(session, self._bindings, self._people)
 
     # The run
@@ -65,6 +68,8 @@ class Gate:
 
     async def prepare(self) -> None:
         """Reach servers and load models before anything is paid for, and before the clock runs."""
+        if self._session.chat and SERVED in self._session.started.labels:
+            self._people.watch_inbox()
         try:
             for provider in self._session.environment.providers:
                 await provider.prepare()
@@ -199,13 +204,33 @@ class Gate:
         finally:
             self._people.listeners.discard(listener)
 
+    async def notify_of_waits(self) -> None:
+        pass
+
+    def queue_message(self, message: e.MessageQueued, is_new: Callable[[RunState], bool]) -> bool:
+        """False if the run takes no more."""
+        if self._people.takes_messages and is_new(self._state):
+            self._session.record(message)
+        return self._people.takes_messages
+
+    @property
+    def has_queued_message(self) -> bool:
+        return bool(self._state.queued)
+
     def has_message(self, scope: LimitScope, number: int) -> bool:
         """Whether a user has already said this message."""
-        return self._people.has_message(scope, number)
+        return self._chat.has_message(scope, number)
 
     async def next_message(self, scope: LimitScope, number: int, answer: Any) -> str | None:
         """A user's next message in a chat, if there is one."""
-        return await self._people.next_message(scope, number, answer)
+        return await self._chat.next_message(scope, number, answer)
+
+    def message_before(self, scope: LimitScope, number: int, turn: str) -> str | None:
+        return self._chat.message_before(scope, number, turn)
+
+    def answered(self, scope: LimitScope, answer: e.Answered) -> None:
+        if scope.at == self._session.chat or answer.is_unstreamed:
+            self._chat.answered(answer)
 
     def read_file(self, scope: LimitScope, file: File) -> tuple[str, Json]:
         """An attachment's key in the trace, and its block as this run first read it."""

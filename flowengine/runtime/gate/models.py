@@ -83,9 +83,7 @@ class ModelCalls:
         return full and self._session.record(replace(full, under=under))
 
     def would_send(self, at: str) -> bool:
-        """Whether a turn at this address has no recording to stand on."""
-        recorded = self._session.state[at].turn or self._session.source_entry(at).turn
-        return self._mode.live_models and recorded is None
+        return self._session.would_send(at)
 
     async def count(self, segment: Segment) -> int | None:
         """Its input tokens, if the server can tell."""

@@ -1,4 +1,4 @@
-"""Approvals, answers and messages: from the trace, from the person who is there, or from afar."""
+"""Approvals and answers: from the trace, from the person who is there, or from afar."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -17,17 +17,16 @@ from flowengine.trace.state import in_doubt
 from flowengine.values import Json
 
 T = TypeVar("T")
-_POLL_SECONDS = 0.1
+_DECISION_POLL_SECONDS, _MESSAGE_POLL_SECONDS = 0.1, 0.4
 
-#: The decisions that other processes have sent. The `seq` of each is that of its `waiting`.
-Inbox = Callable[[], Awaitable[Iterable[e.Decided]]]
+#: What other processes have sent. The `seq` of a decision is that of its `waiting`.
+Inbox = Callable[[], Awaitable[Iterable[e.Event]]]
 
 
 class Human:
     """Nobody: whatever needs a person waits for a decision from elsewhere."""
 
     is_there = False
-    unsaid: str | None = None  # a message that waits for the agent to finish its answer
 
     async def decide(self, waiting: e.Waiting) -> e.Decided | None:
         return None
@@ -42,6 +41,7 @@ class People:
         self._session, self._human, self._inbox = session, human, inbox
         self._asked: set[int] = set()  # the `seq` of each `waiting` that this process wrote
         self._polling: asyncio.Task[None] | None = None
+        self.takes_messages = session.chat is not None
         self.listeners: set[Callable[[], None]] = set()
 
     async def decision(self, scope: LimitScope, asked: e.Waiting, place: Place) -> e.Decided:
@@ -85,23 +85,35 @@ class People:
 
     def _ask(self, asked: e.Waiting) -> None:
         self._asked.add(self._session.record(asked).seq)
+        self.watch_inbox()
+
+    def watch_inbox(self) -> None:
         if self._inbox and self._polling is None:
             self._polling = asyncio.create_task(self._poll(self._inbox))
 
     async def _poll(self, inbox: Inbox) -> None:
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(_DECISION_POLL_SECONDS if self._asked else _MESSAGE_POLL_SECONDS)
             with suppress(Invalid, TraceError):  # The run itself reports a store that is down.
-                for decided in await inbox():
-                    asked = self._session.state[decided.at].open_question
-                    if asked and asked.seq == decided.seq:
-                        self._session.record(decided)
-                        for listener in list(self.listeners):
-                            listener()
+                events, seq = await inbox(), self._session.state.seq
+                for event in events:
+                    self._take(event)
+                if self._session.state.seq > seq:
+                    await self._session.journal.sync()
+
+    def _take(self, event: e.Event) -> None:
+        session = self._session
+        if isinstance(event, e.MessageQueued):
+            if self.takes_messages and event.key not in session.state.messages:
+                session.record(event)
+        elif (asked := session.state[event.at].open_question) and asked.seq == event.seq:
+            session.record(event)
+            for listener in list(self.listeners):
+                listener()
 
     def close(self) -> None:
-        """A decision that comes from now on is written by its sender, once the run has ended."""
-        self._inbox = None
+        """What comes from now on is written by its sender, once the run has ended."""
+        self._inbox, self.takes_messages = None, False
         if self._polling:
             self._polling.cancel()
 
@@ -115,18 +127,5 @@ class People:
                 self._session.record(e.WaitEnded(at=scope.at))
         return answer
 
-    def has_message(self, scope: LimitScope, number: int) -> bool:
-        session, at = self._session, f"{scope.at}/message{number}"
-        said = session.state[at].said or session.source_entry(at).said or self._human.unsaid
-        return scope.at == session.chat and bool(said)
-
-    async def next_message(self, scope: LimitScope, number: int, answer: Any) -> str | None:
-        session, at = self._session, f"{scope.at}/message{number}"
-        if scope.at != session.chat:
-            return None
-        if said := session.state[at].said:
-            return said.text
-        if said := session.source_entry(at).said:
-            return session.record(replace(said)).text
-        text = await self._wait_for(scope, self._human.next_message(answer))
-        return session.record(e.UserSaid(at=at, text=text)).text if text else None
+    async def next_message(self, scope: LimitScope, answer: Any) -> str | None:
+        return await self._wait_for(scope, self._human.next_message(answer))

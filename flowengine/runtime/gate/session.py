@@ -60,6 +60,10 @@ class Session:
         assert self.mode.source, "only a run with a source is ever refused a call"
         return self.mode.source
 
+    def would_send(self, turn: str) -> bool:
+        """Whether a turn at this address has no recording to stand on."""
+        return self.mode.live_models and not (self.state[turn].turn or self.source_entry(turn).turn)
+
     def source_entry(self, at: str) -> Entry:
         return self.mode.source[at] if self.mode.source else Entry()
 

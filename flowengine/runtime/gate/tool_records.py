@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from flowengine.bindings.coercion import as_meant
 from flowengine.compiler.identity import call_digest, identity_before_move, identity_of
 from flowengine.runtime.gate.bindings import Bindings
 from flowengine.runtime.gate.scrub import placeholder
@@ -23,11 +24,12 @@ class CallRecord:
         self._session, self._bindings, self.caller, self.call = session, bindings, caller, call
         offered = call.offered
         self.tool = tool = offered.tool if offered else None
-        shown = call.arguments  # The trace and a person see no secret.
+        self._shown_pins: Json = {}  # The trace and a person see no secret.
         if tool and tool.pinned:
             pins = redacted_value(tool.pinned, (*tool.node.path, "with"))
             seen = {"inputs": caller.inputs, "env": session.environment.env}
-            shown = shown | self._pinned(pins, seen | self._placeholders())
+            self._shown_pins = self._pinned(pins, seen | self._placeholders())
+        shown = call.arguments | self._shown_pins
         request = call_digest(call.name, shown, tool.identity if tool else b"", caller.inputs)
         self.started = ToolStarted(
             at=call.at,
@@ -38,6 +40,14 @@ class CallRecord:
             idempotent=offered is not None
             and (offered.is_idempotent or bool(offered.tool.workflow)),
         )
+
+    def change(self, changes: Json | None) -> None:
+        """Apply a person's arguments. The digest stays that of the call as it was asked for."""
+        if changes and (offered := self.call.offered):
+            meant = as_meant(offered.definition, self.call.arguments)
+            self.call = self.call._replace(arguments=meant | changes)
+            self.started.arguments = self.call.arguments | self._shown_pins
+            self.started.changed = (self.started.changed or {}) | changes
 
     def _placeholders(self) -> Json:
         return {"secrets": {name: placeholder(name) for name in self._session.plan.secrets}}
@@ -98,7 +108,7 @@ class CallRecord:
             as_ours: Json = {"at": call.at, "digest": self.started.digest}
             as_ours["reused"] = mode.live_models
             if entry.tool_started and not session.state[call.at].tool_started:
-                arguments = self.started.arguments
+                arguments = self.started.arguments | (entry.tool_started.changed or {})
                 session.record(replace(entry.tool_started, arguments=arguments, **as_ours))
             was_denied = entry.tool_finished and entry.tool_finished.outcome == "denied"
             if self.tool and self.tool.workflow and entry.tool_started and not was_denied:

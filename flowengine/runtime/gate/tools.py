@@ -18,10 +18,11 @@ from flowengine.runtime.gate.session import Session
 from flowengine.runtime.gate.tool_records import CallRecord
 from flowengine.runtime.halts import Halt, waiting
 from flowengine.runtime.tool_call import Caller, Offered, ToolCall
+from flowengine.schemas import without_pinned
 from flowengine.templates import RenderError, holds
 from flowengine.text import one_line, suggest
 from flowengine.trace.events import Outcome, ToolFinished, Waiting
-from flowengine.values import Json, as_text
+from flowengine.values import Json, as_text, digest, encode
 
 MAX_RESULT_CHARACTERS = 100_000_000
 _NOT_REPEATED = (
@@ -55,7 +56,11 @@ class ToolCalls:
             hint = suggest(call.name, call.tools, "tools")
             return self._refuse(record, "rejected", f"There is no tool `{call.name}`: {hint}.")
         tool, entry, started = call.offered.tool, session.state[call.at], record.started
-        earlier, arguments = entry.unfinished_tool, _meant(call.offered, record.real_arguments())
+        earlier = entry.unfinished_tool
+        is_same_call = earlier is not None and record.is_same(earlier.digest)
+        if earlier and is_same_call:
+            started.key = earlier.key
+            record.change(earlier.changed)
         if earlier and not started.idempotent:
             if entry.doubt_decided is None:
                 raise waiting([self._people.ask_about_doubt(earlier)])
@@ -64,23 +69,14 @@ class ToolCalls:
                     f"The call was interrupted, and was not run again. {base.MAY_HAVE_HAPPENED}"
                 )
                 return self._refuse(record, "skipped", problem)
-        try:
-            accepted = _accept(call.offered, arguments)
-        except ToolError as error:
-            return self._refuse(record, "rejected", str(error))
-        if caller.is_model and earlier is None and self._repeats_unknown(record, call.offered):
-            return self._refuse(record, "rejected", _NOT_REPEATED)
-        is_same_call = earlier is not None and record.is_same(earlier.digest)
-        if earlier and is_same_call:
-            started.key = earlier.key
-        known = {"args": accepted, base.IDEMPOTENCY_KEY: started.key}
-        context = self._bindings.context(tool, caller.inputs, **known)
-        admitted = Admitted(record, call.offered, arguments, context)
+        admitted = self._checked(record, call.offered, is_new=earlier is None)
+        if isinstance(admitted, ToolFinished):
+            return admitted
         is_reused = tool.workflow is not None and earlier is not None and earlier.reused
         if not is_reused:
             session.check_approved(call.at)
         is_decided = is_same_call and (entry.doubt_decided or not session.mode.live_tools)
-        if is_decided or not self._needs_approval(record, tool, context):
+        if is_decided or not self._needs_approval(record, tool, admitted.context):
             return admitted
         if is_reused and (result := await self._reuse(admitted)):
             return result
@@ -88,11 +84,36 @@ class ToolCalls:
         asked = Waiting(at=call.at, kind="approval", digest=started.digest, **about)
         if entry.waiting and record.is_same(entry.waiting.digest):
             asked.digest = entry.waiting.digest
+        asked.takes = self._store_what_it_takes(call.offered)
         decided = await self._people.decision(caller.scope, asked, call.place)
+        if decided.verdict == "approve" and decided.arguments:
+            record.change(decided.arguments)
+            return self._checked(record, call.offered, is_new=False)
         if decided.verdict == "approve":
             return admitted
         why = f": {decided.text}" if decided.text else "."
         return self._refuse(record, "denied", f"A person denied this call{why}")
+
+    def _checked(
+        self, record: CallRecord, offered: Offered, is_new: bool
+    ) -> Admitted | ToolFinished:
+        arguments = _meant(offered, record.real_arguments())
+        try:
+            accepted = _accept(offered, arguments)
+        except ToolError as error:
+            return self._refuse(record, "rejected", str(error))
+        if record.caller.is_model and is_new and self._repeats_unknown(record, offered):
+            return self._refuse(record, "rejected", _NOT_REPEATED)
+        known = {"args": accepted, base.IDEMPOTENCY_KEY: record.started.key}
+        context = self._bindings.context(offered.tool, record.caller.inputs, **known)
+        return Admitted(record, offered, arguments, context)
+
+    def _store_what_it_takes(self, offered: Offered) -> str:
+        """So that changed arguments are checked where they are given, with no plan at hand."""
+        schema, pinned = offered.definition.checked_schema, offered.tool.pinned
+        takes = {"schema": without_pinned(schema, pinned), "pinned": list(pinned)}
+        self._session.store_part(key := digest(encode(takes)), takes)
+        return key
 
     async def run(self, admitted: Admitted) -> ToolFinished:
         session, record, started = self._session, admitted.record, admitted.record.started
@@ -116,8 +137,11 @@ class ToolCalls:
         if offered.definition.details.get("is_confined"):  # The model can see all that it did.
             return False
         return any(
-            record.is_same(other.digest, arguments=other.arguments)
-            and _mean_the_same(offered, other.arguments, record.started.arguments)
+            (other.changed and record.is_same(other.digest))
+            or (
+                (other.changed or record.is_same(other.digest, arguments=other.arguments))
+                and _mean_the_same(offered, other.arguments, record.started.arguments)
+            )
             for at, other in self._session.state.unknown.items()
             if at not in self._in_flight and other.tool == record.call.name
         )
@@ -193,6 +217,7 @@ class ToolCalls:
             blocks=session.environment.scrub.value(result.blocks) or None,
             excerpt=record.call.offered.excerpt(output) if record.call.offered else None,
             arguments=None if session.state[started.at].tool_started else started.arguments,
+            changed=started.changed,
             seconds=seconds,
         )
         return session.record(finished)
