@@ -6,64 +6,11 @@ import re
 import pytest
 from support import page_runs
 from support.driver import wait_for
-from support.page_browser import chromium
+from support.page_view import box_of, browser, expect, expect_selected, region, row, view
 from support.standin import Error, call, say, turn, use
 
+__all__ = ["browser", "view"]  # fixtures
 pytestmark = pytest.mark.browser
-
-
-def expect(target):
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=20_000)
-    return expect(target)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def view(browser, flow):
-    errors, pages = [], []
-
-    def note_request(request):
-        if not (request.is_navigation_request() or request.url.startswith("data:")):
-            errors.append(request.url)
-
-    def open_page(*runs, at="", width=1440, **options):
-        path = flow.folder / f"page{len(pages)}.html"
-        flow("trace", "view", *runs, "-o", path)
-        pages.append(page := browser.new_page(viewport={"width": width, "height": 900}, **options))
-        page.on("pageerror", lambda error: errors.append(error.stack))
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("request", note_request)
-        page.goto(path.as_uri() + at)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert not errors
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def row(page, at):
-    return page.locator(f'.row[data-at="{at}"]')
-
-
-def expect_selected(page, at):
-    expect(page.locator(".row[aria-selected=true]")).to_have_attribute("data-at", at)
-
-
-def box_of(locator):
-    """A chart is drawn again as its width settles, and what was replaced has no box."""
-    return wait_for(locator.bounding_box)
 
 
 def test_a_tool_that_keeps_failing_is_found_from_the_outcome(view, flow):
@@ -83,7 +30,7 @@ def test_a_tool_that_keeps_failing_is_found_from_the_outcome(view, flow):
 
 def test_a_flood_is_found_from_a_budget_stop(view, flow):
     page = view(page_runs.flooded(flow))
-    chart = region(page, "Tokens")
+    chart = region(page, "Usage")
     expect(chart.locator("text.budget")).to_have_text("token_budget 80k")
     heights = [box_of(bar)["height"] for bar in chart.locator("rect.cache_read_input_tokens").all()]
     assert heights[0] == 0 < heights[2] * 10 < heights[3]

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from flowengine.text import counted, one_line
+from flowengine.text import counted
 from flowengine.trace.events import FAILED_OUTCOMES, ModelFailed, StepFinished, ToolFinished
 from flowengine.trace.requests import shown_text, was_cut
 from flowengine.trace.tally import total_tokens
 from flowengine.values import as_text
 from flowengine.views.tree import Node, Tree
+from flowengine.views.tries import lost_tries, repeated_tries, unpaid_at
+from flowengine.views.wording import gist
 
 _MIN_REPEATS = 3
 _LARGE_RESULT_CHARACTERS = 20_000
@@ -25,6 +27,8 @@ class Finding:
     at: str
     message: str
     also: list[str] = field(default_factory=list)  # further addresses with the same finding
+    #: By address, what is to be said there if that is not `message`.
+    messages: dict[str, str] = field(default_factory=dict)
 
 
 def findings(tree: Tree) -> list[Finding]:
@@ -40,6 +44,8 @@ def findings(tree: Tree) -> list[Finding]:
         *_merged(found for agent in agents for found in _cold_cache(agent)),
         *_merged(_passed_over(nodes)),
         *_retried_requests(nodes),
+        *_merged(_lost_requests(nodes)),
+        *_merged(_rerun_calls(nodes)),
     ]
 
 
@@ -51,7 +57,10 @@ def _merged(found: Iterable[_Keyed]) -> list[Finding]:
     first: dict[object, Finding] = {}
     for key, finding in found:
         if first.setdefault(key, finding) is not finding:
-            first[key].also += [finding.at, *finding.also]
+            places = [finding.at, *finding.also]
+            first[key].also += places
+            if finding.message != first[key].message:
+                first[key].messages |= dict.fromkeys(places, finding.message)
     return list(first.values())
 
 
@@ -84,8 +93,15 @@ def _failing_tools(calls: list[Node]) -> Iterator[Finding]:
         if streak >= _MIN_REPEATS or (len(failed) >= 2 and len(failed) * 2 > len(made)):
             first, *rest = dict.fromkeys(call.at for call, _ in failed)
             share = f"{len(failed):,} of {counted(len(made), 'call')}"
-            message = f"`{tool}` failed in {share}, last with: {one_line(failed[-1][1], 160)}"
-            yield Finding("failing_tool", first, message, rest)
+            last = failed[-1][1]
+            message = f"`{tool}` failed in {share}, last with: {gist(last, 160)}"
+            errors = {call.at: error for call, error in failed}
+            others = _other_errors(errors, last, f"`{tool}` failed in {share}, here with")
+            yield Finding("failing_tool", first, message, rest, others)
+
+
+def _other_errors(errors: dict[str, str], told: str, lead: str) -> dict[str, str]:
+    return {at: f"{lead}: {gist(error, 160)}" for at, error in errors.items() if error != told}
 
 
 def _repeated_calls(agent: Node) -> Iterator[_Keyed]:
@@ -143,7 +159,7 @@ def _passed_over(nodes: list[Node]) -> Iterator[_Keyed]:
         last = node.events[-1] if node.events else None
         is_tolerated = isinstance(last, StepFinished) and last.settled and node.outline
         if is_tolerated and node.status in ("failed", "stopped"):
-            why = one_line(node.error or node.reason or "", 160)
+            why = gist(node.error or node.reason or "", 160)
             message = f"It {node.status}, and `on_error: continue` let the run go on: {why}"
             yield _step_of(node), Finding("passed_over", node.at, message)
 
@@ -153,6 +169,27 @@ def _retried_requests(nodes: list[Node]) -> Iterator[Finding]:
     retried = [event for event in failed if event.retry_in is not None]
     if len(retried) >= _MIN_REPEATS:
         first, *rest = dict.fromkeys(event.at for event in retried)
-        last = one_line(retried[-1].error, 160)
-        message = f"{len(retried):,} model requests failed and were sent again, last after: {last}"
-        yield Finding("retried_request", first, message, rest)
+        last, lead = (
+            retried[-1].error,
+            f"{len(retried):,} model requests failed and were sent again",
+        )
+        others = _other_errors({x.at: x.error for x in retried}, last, f"{lead}, here after")
+        message = f"{lead}, last after: {gist(last, 160)}"
+        yield Finding("retried_request", first, message, rest, others)
+
+
+def _lost_requests(nodes: list[Node]) -> Iterator[_Keyed]:
+    for turn in nodes:
+        if turn.kind == "turn" and (lost := lost_tries(turn)):
+            message = (
+                f"{counted(len(lost), 'request')} left no reply in the trace, and may have been"
+                f" billed. Budgets count what was reserved: {unpaid_at(turn).reserved_in_words()}."
+            )
+            yield None, Finding("lost_request", turn.at, message)
+
+
+def _rerun_calls(nodes: list[Node]) -> Iterator[_Keyed]:
+    for call in nodes:
+        if call.kind == "call" and repeated_tries(call):
+            message = f"`{call.tool}` was cut off with no result, and was run again."
+            yield call.tool, Finding("rerun_call", call.at, message)

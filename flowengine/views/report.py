@@ -21,8 +21,10 @@ from flowengine.views.findings import Finding, findings
 from flowengine.views.styled import Line, block, fitted, wrapped
 from flowengine.views.tree import Node, Tree
 from flowengine.views.tree_rows import PIPED_WIDTH, TreeRows
+from flowengine.views.tries import unpaid_by_node
 
 _MAX_LISTED = 10
+_MAX_VARIANTS = 2
 _MAX_OUTPUT_LINES = 8
 
 
@@ -37,6 +39,7 @@ class Report:
         self.tree.settle(trace.status)
         self.run = self.tree.start.run if self.tree.start else reference
         self.now = time.time() if self.is_active else None
+        self.unpaid = unpaid_by_node(self.tree)[self.tree.root]
 
     @classmethod
     def of(cls, reference: str) -> "Report":
@@ -140,6 +143,7 @@ class Report:
         resumed = counted(tree.resumes, "resume") if tree.resumes else None
         facts = {
             "Used": self._used(),
+            "Reserved": self._reserved(),
             "Started": wording.dotted(wording.local_time(self.trace.events[0].time), resumed),
         }
         if start:
@@ -162,6 +166,12 @@ class Report:
                 yield [(("" if number else label).ljust(10), "dim"), (line, "")]
             if next(lines, None) is not None:
                 yield [(" " * 10 + "… --all shows the rest.", "dim")]
+
+    def _reserved(self) -> str:
+        if not (tries := self.unpaid.reserved_tries):
+            return ""
+        unknown = f"{counted(tries, 'request')} of unknown usage"
+        return f"{self.unpaid.reserved_in_words()} more, which budgets count for {unknown}"
 
     def _used(self) -> str:
         summary, limits = self.summary(), self.tree.limits
@@ -196,6 +206,9 @@ def _finding_lines(found: list[Finding], width: int | None, unfold: bool) -> Ite
         also = f"  and {len(finding.also):,} more" if finding.also else ""
         yield [("  ! ", "bold yellow"), (finding.at, "bold"), (also, "dim")]
         yield from block(finding.message, width, "    ")
+        others = list({text: at for at, text in reversed(finding.messages.items())}.items())[::-1]
+        for text, at in others if unfold else others[:_MAX_VARIANTS]:
+            yield from block(f"{at}: {text}", width, "    ")
     if len(found) > len(shown):
         yield [(f"  and {len(found) - len(shown):,} more, which --all shows", "dim")]
 

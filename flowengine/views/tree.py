@@ -8,6 +8,7 @@ from typing import Any, Literal, assert_never
 
 from flowengine.trace import events as e
 from flowengine.trace.journal import Clock
+from flowengine.trace.status import ACTIVE
 from flowengine.trace.tally import Tally, total_tokens
 from flowengine.values import Json
 
@@ -15,13 +16,15 @@ Kind = Literal["run", "step", "item", "round", "turn", "call", "message"]
 
 _NUMBERED = re.compile(r"(round|turn|call|message)\d+")
 _STATUS_OF_OUTCOME = {"ok": "completed", "skipped": "skipped", "denied": "denied"}
+_STATUS_OF_REFUSAL = {"deny": "denied", "skip": "skipped"}
 
 
 class Node:
     """One address. Defaults are class attributes, since most nodes use few of them.
 
-    `status` is a RunStatus or a StepStatus, or `running`, `denied` (a call) or `unfinished` (the
-    trace has no end for it). If an address is retried, the last try counts, but all are billed.
+    `status` is a RunStatus or a StepStatus, or `running`, `denied` (a call), `queued` (decided,
+    and not yet taken up) or `unfinished` (the trace has no end for it). If an address is retried,
+    the last try counts, but all are billed.
     """
 
     status = "unfinished"
@@ -79,6 +82,13 @@ class Node:
         """The user messages that a turn added to the conversation."""
         tries = [event.added for event in self.events if isinstance(event, e.ModelRequested)]
         return [entry for entry in next(filter(None, reversed(tries)), []) if "text" in entry]
+
+    def outward(self) -> Iterator["Node"]:
+        """This node and its ancestors."""
+        node: Node | None = self
+        while node:
+            yield node
+            node = node.parent
 
     def walk(self) -> Iterator["Node"]:
         """This node and its descendants, in pre-order."""
@@ -183,6 +193,25 @@ class Tree:
         if status != self.root.status:
             self.root.status, self.finished = status, None
             self.root.reason = self.root.error = self.root.output = None
+        self._end_waits()
+
+    def _end_waits(self) -> None:
+        """No event ends a wait that was decided, or whose run was cancelled or has died."""
+        waiting = [node for node in self.nodes.values() if node.status == "waiting" and node.parent]
+        if self.finished:
+            asked = [str(item.get("at")) for item in self.finished.pending]
+        else:
+            is_active = self.root.status in ACTIVE
+            asked = [node.at for node in waiting if is_active and node.waiting and not node.decided]
+        still_waiting = {outer for at in asked for outer in self.nearest(at).outward()}
+        after = "cancelled" if self.finished else "unfinished"
+        if self.root.status in (*ACTIVE, "waiting"):
+            after = "queued"
+        for node in waiting:
+            if node not in still_waiting:
+                verdict = node.decided.verdict if node.decided else ""
+                self._set_status(node, _STATUS_OF_REFUSAL.get(verdict, after))
+                node.reason = None
 
     def abandon(self, status: str = "unfinished") -> None:
         """End every node that is still running."""

@@ -6,12 +6,14 @@ from itertools import groupby
 from typing import NamedTuple
 
 from flowengine.text import counted
-from flowengine.trace.events import ModelFailed, ModelRequested, parent_of
+from flowengine.trace.events import ModelFailed, ModelRequested, ToolStarted, parent_of
 from flowengine.trace.requests import reply_text
 from flowengine.trace.tally import total_tokens
+from flowengine.values import as_text
 from flowengine.views import wording
 from flowengine.views.styled import Line, fitted
 from flowengine.views.tree import Node, Tree
+from flowengine.views.tries import repeated_tries
 
 PIPED_WIDTH = 140
 _MAX_NODES_UNFOLDED, _MAX_NODES_PIPED = 40, 400
@@ -35,10 +37,10 @@ def figures(tree: Tree, node: Node, now: float | None = None) -> list[str]:
     ]
 
 
-def with_figures(line: Line, values: list[str], width: int) -> Line:
-    """A narrow terminal drops the cost, and then the tokens."""
-    columns = _COLUMNS[: 3 if width >= 72 else 2 if width >= 56 else 1]
-    right = "".join(value.rjust(size) for value, (_, size) in zip(values, columns, strict=False))
+def with_figures(line: Line, values: list[str], width: int, keeps_cost: bool = False) -> Line:
+    """A narrow terminal drops the cost and then the tokens, or the tokens and then the time."""
+    kept = ((2, 0, 1) if keeps_cost else (0, 1, 2))[: 3 if width >= 72 else 2 if width >= 56 else 1]
+    right = "".join(value.rjust(_COLUMNS[n][1]) for n, value in enumerate(values) if n in kept)
     if not (right := right.lstrip()):
         return fitted(line, width)
     return [*fitted(line, width - len(right) - 2, pad=True), (f"  {right}", "dim")]
@@ -78,8 +80,10 @@ def _notes(node: Node) -> Iterator[Line]:
                 yield [("> ", "dim"), (wording.brief(entry["text"]), "dim")]
     if failed := [event for event in node.failed_tries if event.error != node.error]:
         noun = "request" if isinstance(failed[-1], ModelFailed) else "attempt"
-        error = wording.brief(failed[-1].error)
+        error = wording.gist(failed[-1].error)
         yield [(f"↻ {counted(len(failed), noun)} failed: {error}", "yellow")]
+    if lost := repeated_tries(node):
+        yield [(f"↻ {counted(len(lost), 'earlier attempt')} left no result", "yellow")]
     if node.reply:
         yield from _reply_notes(node)
     if node.waiting and node.waiting.question:
@@ -87,7 +91,7 @@ def _notes(node: Node) -> Iterator[Line]:
     if node.kind == "call":
         yield from _call_notes(node)
     elif node.error and not any(child.error == node.error for child in node.children):
-        yield [(wording.brief(node.error), wording.mark(node.status)[1])]
+        yield [(wording.gist(node.error), wording.mark(node.status)[1])]
     elif node.kind != "message" and not node.children and node.output is not None:
         yield [("→ ", "dim"), (wording.brief(node.output), "")]
 
@@ -125,9 +129,11 @@ def _call_notes(call: Node) -> Iterator[Line]:
     if call.status == "waiting" and call.result is None:
         yield [(f"waits for a person: {call.reason}", style)]
     elif call.result is None:
-        yield [("no result yet" if call.status == "running" else "no result", style)]
+        has_started = any(isinstance(event, ToolStarted) for event in call.events)
+        text = "no result" if has_started else f"not run: {call.status}"
+        yield [("no result yet" if call.status == "running" else text, style)]
     elif call.reason:
-        yield [(f"→ {call.reason}: {wording.brief(call.output)}", style)]
+        yield [(f"→ {call.reason}: {wording.gist(as_text(call.output))}", style)]
     else:
         blocks = call.result.blocks
         more = f" (and {counted(len(blocks), 'attachment')})" if blocks else ""
@@ -165,19 +171,20 @@ class TreeRows:
         """`width` is the terminal's, or None for a pipe, which is folded less."""
         limit = _MAX_NODES_UNFOLDED if width else _MAX_NODES_PIPED
         folds, width = not self._unfold and sum(1 for _ in top.walk()) > limit, width or PIPED_WIDTH
+        keeps_cost = self._tree.root.reason == "cost_budget"
         first = [top] if top.parent else self._inside(top, folds)
         # Each with the prefix of its own row, and that of the rows below it.
         stack = [(content, "", "") for content in reversed(first)]
         if stack:
-            yield with_figures([], [name for name, _ in _COLUMNS], width)
+            yield with_figures([], [name for name, _ in _COLUMNS], width, keeps_cost)
         while stack:
             node, stem, indent = stack.pop()
             if isinstance(node, _Summary):
-                yield with_figures([(stem + node.text, "dim")], node.figures, width)
+                yield with_figures([(stem + node.text, "dim")], node.figures, width, keeps_cost)
                 continue
             flag = [("! ", "bold yellow")] if node.at in self._flagged else []
             row = [(stem, "dim"), wording.mark(node.status), *flag, *title(node)]
-            yield with_figures(row, figures(self._tree, node, now), width)
+            yield with_figures(row, figures(self._tree, node, now), width, keeps_cost)
             inside = self._inside(node, folds)
             for note in _notes(node):
                 yield fitted([(indent + ("│ " if inside else "  "), "dim"), *note], width)
@@ -206,6 +213,8 @@ class TreeRows:
         kept = {*children[:_KEPT_AT_EACH_END], *children[-_KEPT_AT_EACH_END:]}
         kept |= {*unusual[:_MAX_NOTABLE], *flagged[:_MAX_NOTABLE]}
         kept.add(max(children, key=lambda child: child.tokens))
+        if self._tree.root.reason == "cost_budget":
+            kept.add(max(children, key=lambda child: child.cost_usd or 0))
         for is_kept, group in groupby(children, key=lambda child: child in kept):
             if is_kept:
                 yield from group

@@ -80,6 +80,15 @@ def brief(value: Any, width: int = 200) -> str:
     return one_line(as_text(value), width)
 
 
+def gist(error: str, width: int = 200) -> str:
+    """An error on one line. A traceback ends with its cause, so the last line is kept."""
+    head, _, last = error.strip().rpartition("\n")
+    if not head or len(error) <= width:
+        return one_line(error, width)
+    last = one_line(last, width * 2 // 3)
+    return f"{one_line(head, width - len(last) - 1)} {last}"
+
+
 def whole(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 

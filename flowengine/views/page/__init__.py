@@ -20,7 +20,7 @@ _STYLES = (
     *("inspector", "conversation", "compare"),
 )
 _SCRIPTS = (
-    *("dom", "icons", "format", "state", "values", "list", "layout"),
+    *("dom", "icons", "format", "state", "budgets", "values", "list", "layout"),
     *("summary", "graph", "waterfall", "chart", "compare"),
     *("conversation", "source", "details", "inspector", "search", "main"),
 )

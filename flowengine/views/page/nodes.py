@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from flowengine.text import counted
+from flowengine.text import counted, dollars
 from flowengine.trace import events as e
 from flowengine.trace.requests import was_cut
 from flowengine.trace.tally import total_tokens
@@ -10,6 +10,7 @@ from flowengine.values import Json, as_text
 from flowengine.views.page.content import block_data, bounded, shown
 from flowengine.views.page.timeline import Timeline
 from flowengine.views.tree import Node
+from flowengine.views.tries import Unpaid, lost_tries, repeated_tries, tries_of
 from flowengine.views.wording import context_full
 
 _VERDICTS = {
@@ -23,6 +24,18 @@ WAITS = {
     "approval": "needs approval to call `{tool}`.",
     "in_doubt": "is in doubt: `{tool}` left no result, and its effect may have happened.",
     "question": "asks: {question}",
+}
+_PAST_WAITS = {
+    "approval": "It needed approval to call `{tool}`.",
+    "in_doubt": "It was in doubt: `{tool}` left no result, and its effect may have happened.",
+    "question": "It asked: {question}",
+}
+_NOT_RUN = {
+    "waiting": "It waits for a person.",
+    "running": "It is still running.",
+    "queued": "It runs when the run goes on.",
+    "denied": "It was denied, so it is not run.",
+    "skipped": "The run goes on without its result.",
 }
 
 
@@ -41,14 +54,16 @@ def _node_data(node: Node, timeline: Timeline) -> Json:
         "name": node.name,
         "status": node.status,
         "start": round(node.begin, 4),
-        "end": round(tree.clock.seconds if node in tree.running else node.end, 4),
-        "seconds": round(tree.seconds(node), 4),
+        "end": round(timeline.end(node), 4),
+        "seconds": round(tree.seconds(node, timeline.now), 4),
         "tokens": node.tokens,
         "cost": node.cost_usd,
         "usage": node.tally.usage if node.tokens or not node.parent else None,
         "reused": node.reused or None,
         "history": [{"tone": tone, "text": bounded(text)} for tone, text in _history(node)] or None,
     }
+    if unpaid := timeline.unpaid.get(node):
+        data |= _unpaid_data(unpaid)
     if node.kind == "turn":
         data |= _turn_data(node) | {"spans": _tries(node, timeline)}
     elif node.kind == "call":
@@ -63,6 +78,16 @@ def _node_data(node: Node, timeline: Timeline) -> Json:
             "output": shown(node.output),
         }
     return {key: value for key, value in data.items() if value is not None}
+
+
+def _unpaid_data(unpaid: Unpaid) -> Json:
+    tokens, cost = unpaid.reserved
+    reserved = {"tokens": tokens, "cost": cost, "tries": unpaid.reserved_tries}
+    reused = {"tokens": unpaid.reused_tokens, "cost": unpaid.reused_cost}
+    return {
+        "reserved": reserved if unpaid.reserved_tries else None,
+        "inherited": reused if unpaid.reused_turns else None,
+    }
 
 
 def _turn_data(turn: Node) -> Json:
@@ -104,29 +129,51 @@ def _call_data(call: Node) -> Json:
         "arguments": shown(call.arguments or None),
         "reason": call.reason,
         "output": result and ({"json": "null"} if call.output is None else shown(call.output)),
+        "noResult": None if result else _why_no_result(call),
+        "rerun": bool(repeated_tries(call)) or None,
         "excerpt": shown(result and result.excerpt),
         "cut": (result and was_cut(result)) or None,
         "blocks": result and result.blocks and [block_data(block) for block in result.blocks],
     }
 
 
+def _why_no_result(call: Node) -> str:
+    if call.status in _NOT_RUN:
+        return _NOT_RUN[call.status]
+    if tries_of(call):
+        return "It started, and no result is recorded. Its effect may have happened."
+    return "It was not run: the run ended first."
+
+
 def _tries(node: Node, timeline: Timeline) -> list[tuple[float, float, str]] | None:
     """When each try began and ended, and how, if there were several."""
-    spans: list[tuple[float, float, str]] = []
-    for event in node.events:
-        now = timeline.clock(event)
-        if isinstance(event, e.ModelRequested | e.ToolStarted):
-            spans.append((now, now, "unfinished"))
-        elif spans and isinstance(event, e.ModelReply | e.ModelFailed | e.ToolFinished):
-            went_well = isinstance(event, e.ModelReply) or getattr(event, "outcome", "") == "ok"
-            spans[-1] = spans[-1][0], now, "completed" if went_well else "failed"
-    return spans if len(spans) > 1 else None
+    if len(tries := tries_of(node)) < 2:
+        return None
+    spans = []
+    for start, end in tries:
+        began = timeline.clock(start)
+        if end:
+            went_well = isinstance(end, e.ModelReply) or getattr(end, "outcome", "") == "ok"
+            spans.append((began, timeline.clock(end), "completed" if went_well else "failed"))
+        elif start is tries[-1].start:
+            spans.append((began, round(timeline.end(node), 4), node.status))
+        else:
+            resumes = (pause["at"] for pause in timeline.pauses if pause["at"] >= began)
+            spans.append((began, next(resumes, began), "unfinished"))
+    return spans
 
 
 def _history(node: Node) -> Iterator[tuple[str, str]]:
     """What happened at an address apart from its final try, each with a tone (its colour)."""
+    lost = [one.start for one in (lost_tries if node.kind == "turn" else repeated_tries)(node)]
     for event in node.events:
         match event:
+            case e.ModelRequested() if event in lost:
+                cost = f" ({dollars(event.reserved_usd)})" if event.reserved_usd else ""
+                held = f"Budgets count what it reserved: {event.reserved_tokens:,} tokens{cost}."
+                yield "warn", f"A try was cut off, and left no reply. {held}"
+            case e.ToolStarted() if event in lost:
+                yield "warn", "An earlier try was cut off, and left no result. It was run again."
             case e.ModelFailed():
                 again = "A try failed" if event.retry_in is not None else "The request failed"
                 text = f"{again}: {event.error}"
@@ -142,6 +189,8 @@ def _history(node: Node) -> Iterator[tuple[str, str]]:
                 yield "warn", context_full(event)
             case e.StepRetried():
                 yield "warn", f"Tried again after: {event.error}"
+            case e.Waiting() if event is not node.waiting or node.status != "waiting":
+                yield "idle", _PAST_WAITS[event.kind].format_map(vars(event))
             case e.Waiting():
                 yield "wait", f"It {WAITS[event.kind].format_map(vars(event))}"
             case e.Decided():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from flowengine.text import listed
 from flowengine.trace.events import COUNTERS, RunResumed, RunStarted
+from flowengine.trace.journal import timestamp
 from flowengine.trace.state import pending_of
 from flowengine.trace.status import ACTIVE
 from flowengine.trace.tally import total_tokens
@@ -46,6 +47,7 @@ def run_data(timeline: Timeline) -> Json:
         "id": start.run,
         "workflow": start.workflow,
         "started": start.time,
+        "asOf": timeline.now and timestamp(timeline.now),
         "inputs": shown(start.inputs or None),
         "overrides": tree.overrides,
         "forkedFrom": start.forked_from,
@@ -69,6 +71,7 @@ def run_data(timeline: Timeline) -> Json:
                 "message": finding.message,
                 "at": finding.at,
                 "places": [finding.at, *finding.also],
+                "messages": finding.messages,
             }
             for finding in found
         ],
@@ -89,6 +92,9 @@ def _ending(tree: Tree) -> Json:
     if cause and (place := _PLACE.fullmatch(cause.place or "")):
         error = error.removeprefix(f"{cause.place}: ")
         ending["place"] = {"file": place[1], "line": int(place[2])}
+    is_budget = finished.reason in ("token_budget", "cost_budget")
+    if cause and is_budget and not finished.met_batch_budget:
+        ending["budget"] = {"key": finished.reason, "owner": cause.owner, "limit": cause.limit}
     if finished.status == "completed" and finished.reason:
         error = f"It reached `{finished.reason}`, and wrapped up with what it had."
     # A budget stops a run before a turn is requested, so the cause may have no node.

@@ -1,9 +1,12 @@
 """A trace's tree, with each event's place on the tree's clock."""
 
+import time
+
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import Event
 from flowengine.values import Json
-from flowengine.views.tree import Tree
+from flowengine.views.tree import Node, Tree
+from flowengine.views.tries import unpaid_by_node
 
 
 class Timeline:
@@ -19,6 +22,14 @@ class Timeline:
                 seconds = max(0.0, self.tree.clock.last_time - before) if before else 0.0
                 self.pauses.append({"at": self.clock(event), "seconds": seconds})
         self.tree.settle(trace.status)
+        self.unpaid = unpaid_by_node(self.tree)
+        #: A live run is measured up to this moment, since the epoch.
+        self.now = time.time() if trace.status == "running" else None
+
+    def end(self, node: Node) -> float:
+        if node not in self.tree.running:
+            return node.end
+        return self.tree.running[node] + self.tree.seconds(node, self.now) - node.seconds
 
     def clock(self, event: Event) -> float:
         return self._clock[id(event)]

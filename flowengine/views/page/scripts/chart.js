@@ -1,16 +1,6 @@
-// The tokens of each turn, cached and not, and their sum against the budget.
+// The tokens or the cost of each turn, and their sum against the budget.
 
 const PLOT = { height: 168, left: 46, right: 8, top: 14, bottom: 22, leastSlot: 4, mostSlot: 72 };
-const BUDGETS = {
-  token_budget: { of: (node) => node.tokens, label: compact, title: "Tokens so far" },
-  cost_budget: { of: (node) => node.cost ?? 0, label: roundDollars, title: "Cost so far" },
-};
-
-function limitsOf(node) {
-  if (node.kind === "run") return node.run.limits;
-  return (node.items == null && node.run.steps.get(node.step)?.limits) || {};
-}
-
 /** Axes for values up to `maximum`. `y` places a value, and `draw` makes the picture. */
 function plot(width, maximum, label, count) {
   const floor = PLOT.height - PLOT.bottom;
@@ -30,24 +20,30 @@ function plot(width, maximum, label, count) {
 }
 
 /** Where turns outnumber the room, a column stands for the largest of several. */
-function turnColumns(turns, width, describe) {
-  const tallest = largest(turns.map((turn) => turn.tokens));
-  const limit = turns.findLast((turn) => turn.node.limit)?.node.limit;
+function turnColumns(turns, key, width, describe) {
+  const { figure, label, name } = BUDGETS[key];
+  const size = (turn) => turn[figure] + turn.reserved[figure];
+  const tallest = largest(turns.map(size));
+  const limit = figure === "tokens" ? turns.findLast((turn) => turn.node.limit)?.node.limit : undefined;
   const showsLimit = limit <= 2 * tallest; // A far one would flatten the columns.
   const top = showsLimit ? Math.max(limit, tallest) : tallest;
-  const { y, draw, room } = plot(width, top, compact, turns.length);
+  const { y, draw, room } = plot(width, top, label, turns.length);
   const each = Math.ceil((turns.length * PLOT.leastSlot) / Math.max(room, 1));
   const slot = Math.min(PLOT.mostSlot, room / Math.ceil(turns.length / each));
   const columns = [];
   for (let first = 0; first < turns.length; first += each) {
     const some = turns.slice(first, first + each);
-    const turn = some.reduce((a, b) => (b.tokens > a.tokens ? b : a));
+    const turn = some.reduce((a, b) => (size(b) > size(a) ? b : a));
     const x = PLOT.left + (first / each) * slot;
     let below = 0;
-    const stack = COUNTERS.map(([counter]) => {
+    const paid =
+      figure === "cost"
+        ? [["cost", turn.cost]]
+        : COUNTERS.map(([counter]) => [counter, turn.usage[counter]]);
+    const stack = [...paid, ["reserved", turn.reserved[figure]]].map(([part, amount]) => {
       const bottom = y(below);
-      const top = y((below += turn.usage[counter] ?? 0));
-      return svg(`rect.${counter}`, {
+      const top = y((below += amount));
+      return svg(`rect.${part}`, {
         x: x + 0.16 * slot,
         width: 0.68 * slot,
         y: top,
@@ -71,7 +67,7 @@ function turnColumns(turns, width, describe) {
     );
     for (const one of some) one.column = columns.at(-1);
   }
-  let title = each > 1 ? `Tokens a turn: the largest of every ${each}` : "Tokens a turn";
+  let title = each > 1 ? `${name} a turn: the largest of every ${each}` : `${name} a turn`;
   if (limit && !showsLimit) title += `, of a context of ${compact(limit)}`;
   if (turns.some((turn) => turn.node.summary)) title += " (a dot marks a summary)";
   const x = (turn) => PLOT.left + ((turn - 0.5) / each) * slot;
@@ -82,23 +78,23 @@ function turnColumns(turns, width, describe) {
   return [h("figcaption", null, title), draw(x, columns, line)];
 }
 
-/** Drawn against the budget that is nearest to being spent. */
-function runningTotal(scope, turns, width) {
-  const limits = limitsOf(scope);
-  const share = (key) => (limits[key] ? BUDGETS[key].of(scope) / limits[key] : 0);
-  const key = share("cost_budget") > share("token_budget") ? "cost_budget" : "token_budget";
-  const [{ of, label, title }, budget] = [BUDGETS[key], limits[key]];
-  const { y, draw, room } = plot(width, Math.max(budget ?? 0, of(scope)), label, turns.length);
+function runningTotal(scope, turns, key, width) {
+  const [{ figure, label, name }, budget] = [BUDGETS[key], limitsOf(scope)[key]];
+  const first = reusedUnder(scope, figure);
+  let spent = first;
+  const sums = turns.map((turn) => (spent += turn[figure] + turn.reserved[figure]));
+  const { y, draw, room } = plot(width, Math.max(budget ?? 0, spent), label, turns.length);
   const x = (turn) => PLOT.left + (room * turn) / turns.length;
-  let spent = 0;
-  const points = turns.map((turn, index) => `L${x(index + 1)} ${y((spent += of(turn)))}`);
-  const line = `M${x(0)} ${y(0)}${points.join("")}`;
-  const used = budget ? `: ${Math.round(100 * share(key))}% of the budget` : ", with no budget set";
+  const points = sums.map((amount, index) => `L${x(index + 1)} ${y(amount)}`);
+  const line = `M${x(0)} ${y(first)}${points.join("")}`;
+  const title = `${name} so far`;
+  const share = Math.round((100 * charged(scope, figure)) / budget);
+  const used = budget ? `: ${share}% of the budget` : `, with no ${key}`;
   return [
     h("figcaption", null, title + used),
     draw(
       x,
-      svg("path.area", { d: `${line}V${y(0)}z` }),
+      svg("path.area", { d: `${line}V${y(0)}H${x(0)}z` }),
       svg("path.line", { d: line }),
       svg("circle", { cx: x(turns.length), cy: y(spent), r: 3 }),
       budget && [
@@ -113,8 +109,12 @@ function runningTotal(scope, turns, width) {
 function ownShare(turn) {
   const own = (of) => (of(turn) ?? 0) - sum(turn.children.map((call) => of(call) ?? 0));
   const usage = COUNTERS.map(([counter]) => [counter, own((node) => node.usage?.[counter])]);
-  const figures = { tokens: own((node) => node.tokens), cost: own((node) => node.cost) };
-  return { ...figures, usage: Object.fromEntries(usage), node: turn, at: turn.at };
+  const figures = (of) => ({
+    tokens: own((node) => of(node)?.tokens),
+    cost: Math.max(0, own((node) => of(node)?.cost)),
+  });
+  const reserved = figures((node) => node.reserved);
+  return { ...figures((node) => node), reserved, usage: Object.fromEntries(usage), node: turn, at: turn.at };
 }
 
 function chartView(run) {
@@ -122,9 +122,10 @@ function chartView(run) {
     .filter((node) => node.kind === "turn")
     .sort((a, b) => a.end - b.end)
     .map(ownShare)
-    .filter((turn) => turn.tokens > 0);
+    .filter((turn) => turn.tokens + turn.reserved.tokens > 0);
   if (!all.length) return null;
   let [scope, turns, selected] = [run.root, all, null];
+  let chosenKey = null;
   const onkeydown = (event) => {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!step) return;
@@ -133,7 +134,7 @@ function chartView(run) {
       transient: true,
     });
   };
-  const label = "Tokens of each turn. The left and right arrow keys choose a turn.";
+  const label = "What each turn used. The left and right arrow keys choose a turn.";
   const onpointerleave = () => describe(selected);
   const columns = h("figure", { tabindex: 0, "aria-label": label, onkeydown, onpointerleave });
   const total = h("figure");
@@ -143,25 +144,41 @@ function chartView(run) {
     onchange: () => setScope(scopes.value),
   });
 
+  const keys = run.root.cost ? Object.keys(BUDGETS) : [];
+  const switches = keys.map((key) =>
+    button(BUDGETS[key].name, () => {
+      chosenKey = key;
+      paint();
+    }),
+  );
+  const shownKey = () => chosenKey ?? tightestBudget(scope);
+
   function describe(turn) {
     const node = turn ?? scope;
+    const isCost = shownKey() === "cost_budget";
+    const entry = (look, name, value) => h(`span.${look}`, null, `${name} `, h("b", null, value));
+    const reserved = node.reserved?.[isCost ? "cost" : "tokens"];
     fill(
       readout,
       h("b", null, node.at || "Whole run"),
       h(
         "span.legend",
         null,
+        isCost && entry("cost", "Cost", dollars(node.cost)),
         COUNTERS.map(([counter, name]) =>
-          h(`span.${counter}`, null, `${name} `, h("b", null, number(node.usage[counter] ?? 0))),
+          entry(isCost ? "plain" : counter, name, number(node.usage?.[counter] ?? 0)),
         ),
+        reserved && entry("reserved", "Reserved", (isCost ? dollars : number)(reserved)),
       ),
     );
   }
 
   function paint() {
     if (!columns.clientWidth) return;
-    fill(columns, turnColumns(turns, columns.clientWidth, describe));
-    fill(total, runningTotal(scope, turns, total.clientWidth));
+    const key = shownKey();
+    switches.forEach((each, index) => each.setAttribute("aria-pressed", keys[index] === key));
+    fill(columns, turnColumns(turns, key, columns.clientWidth, describe));
+    fill(total, runningTotal(scope, turns, key, total.clientWidth));
     showSelected();
   }
 
@@ -180,18 +197,20 @@ function chartView(run) {
   const figures = h(".figures", null, columns, total);
   onWidth(figures, paint);
   return {
-    element: card("Tokens", scopes, figures, readout),
+    element: card("Usage", [switches, scopes], figures, readout),
     mark(node) {
       const around = lineage(node);
       const chosen = around.findLast((outer) => outer.kind === "turn");
       selected = all.find((turn) => turn.node === chosen);
       const choices = around.filter(
-        (outer) => outer.tokens && !["turn", "call"].includes(outer.kind),
+        (outer) => (outer.tokens || outer.reserved) && !["turn", "call"].includes(outer.kind),
       );
       const budgeted = choices.findLast((outer) =>
         Object.keys(BUDGETS).some((key) => limitsOf(outer)[key]),
       );
-      const kept = scope !== run.root && choices.includes(scope) ? scope : (budgeted ?? run.root);
+      const stopped = choices.find((outer) => outer.at === run.budget?.owner);
+      const kept =
+        scope !== run.root && choices.includes(scope) ? scope : (stopped ?? budgeted ?? run.root);
       fill(
         scopes,
         choices.map((outer) => h("option", { value: outer.at }, outer.at || "Whole run")),

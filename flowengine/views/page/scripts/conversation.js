@@ -8,12 +8,7 @@ function historyView(node) {
 }
 
 function resultView(call) {
-  if (call.output == null) {
-    const why =
-      { waiting: "It waits for a person.", running: "It is still running." }[call.status] ??
-      "It started, and no result is recorded. Its effect may have happened.";
-    return h(".result", null, h(".faint", null, why));
-  }
+  if (call.output == null) return h(".result", null, h(".faint", null, call.noResult));
   const failed = toneOf(call.status) === "bad";
   return h(
     `.result.${failed ? "bad" : ""}`,
@@ -40,6 +35,7 @@ function callView(call, selected) {
       call.status !== "completed" &&
         badge(["timeout", "lost", "rejected"].includes(call.reason) ? call.reason : call.status),
       call.reused && h("span.tag.idle", null, "reused"),
+      call.rerun && h("span.tag.warn", null, "run again"),
       h("small", null, duration(call.seconds)),
     ),
     call.arguments && h(".arguments", null, valueView(call.arguments)),

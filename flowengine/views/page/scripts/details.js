@@ -3,6 +3,7 @@
 function childrenView(node) {
   const isFanOut = node.items != null;
   const children = node.children.toSorted((a, b) => (isFanOut ? severity(a) - severity(b) : 0));
+  const { figure, name } = BUDGETS[tightestBudget(node)];
   const row = (child) =>
     link(".child", node.run, child.at, [
       kindIcon(child),
@@ -12,12 +13,15 @@ function childrenView(node) {
       h(
         ".meter.wait",
         null,
-        h("i", { style: { width: percent(child.tokens / (node.tokens || 1)) } }),
+        h("i", { style: { width: percent(child[figure] / (node[figure] || Infinity)) } }),
       ),
     ]);
   return (
     node.children.length > 0 &&
-    section("Inside, with the share of tokens", h(".children", null, paged(children, 30, row)))
+    section(
+      node.tokens ? `Inside, with the share of ${name.toLowerCase()}` : "Inside",
+      h(".children", null, paged(children, 30, row)),
+    )
   );
 }
 

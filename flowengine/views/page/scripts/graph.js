@@ -24,7 +24,19 @@ function worstOf(nodes) {
   return nodes.reduce((worst, node) => (severity(node) < severity(worst) ? node : worst), nodes[0]);
 }
 
-function captionOf(step, nodes) {
+/** How many did not complete, such as "2 failed, 1 waiting". */
+function endingsOf(nodes) {
+  const others = nodes.filter((node) => node.status !== "completed");
+  others.sort((a, b) => severity(a) - severity(b));
+  return [...Map.groupBy(others, (node) => node.status)]
+    .map(([status, some]) => `${number(some.length)} ${status}`)
+    .join(", ");
+}
+
+const itemsOf = (nodes) =>
+  nodes.flatMap((node) => node.children).filter((child) => child.kind === "item");
+
+function captionOf(nodes) {
   const node = worstOf(nodes);
   if (!node) return "not started";
   const items = sum(nodes.map((each) => each.items ?? 0));
@@ -33,7 +45,9 @@ function captionOf(step, nodes) {
     ? counted(items, "item")
     : nodes.length > 1 && `${number(nodes.length)} times`;
   const ending =
-    node.status === "completed" ? duration(sum(nodes.map((each) => each.seconds))) : node.status;
+    endingsOf(itemsOf(nodes)) ||
+    (nodes.length > 1 && endingsOf(nodes)) ||
+    (node.status === "completed" ? duration(sum(nodes.map((each) => each.seconds))) : node.status);
   return [times || (rounds && counted(rounds, "round")), ending].filter(Boolean).join(" · ");
 }
 
@@ -46,8 +60,7 @@ function leafBox(step, nodes, caption) {
 function toolBoxes(agent, calls) {
   const byTool = Map.groupBy(calls, (call) => call.tool);
   return [...byTool].slice(0, BOX.maxTools).map(([name, nodes]) => {
-    const failed = nodes.filter((node) => node.status === "failed").length;
-    const caption = counted(nodes.length, "call") + (failed ? ` · ${number(failed)} failed` : "");
+    const caption = [counted(nodes.length, "call"), endingsOf(nodes)].filter(Boolean).join(" · ");
     return { ...leafBox({ name, kind: "call" }, nodes, caption), needs: [agent] };
   });
 }
@@ -56,7 +69,7 @@ function boxesOf(run, outline, key, outer) {
   const found = Map.groupBy(stepsInside(outer), (node) => node.step);
   const boxes = (outline.get(key) ?? []).map((step) => {
     const nodes = found.get(step.id) ?? [];
-    const box = leafBox(step, nodes, captionOf(step, nodes));
+    const box = leafBox(step, nodes, captionOf(nodes));
     const innerKey = step.kind === "workflow" && nodes.length ? step.detail : step.id;
     const inner = boxesOf(run, outline, innerKey, nodes);
     if (!inner.length || inner.length > BOX.maximum) return box;
@@ -74,7 +87,7 @@ function boxesOf(run, outline, key, outer) {
 
 /** How the items of a `for_each` ended, as one strip. */
 function itemStrip(nodes) {
-  const items = nodes.flatMap((node) => node.children).filter((child) => child.kind === "item");
+  const items = itemsOf(nodes);
   const part = ([tone, some]) => h(`i.${tone}`, { style: { flexGrow: some.length } });
   const tones = Map.groupBy(items, (item) => toneOf(item.status));
   return items.length > 0 && h("span.strip", null, [...tones].map(part));
@@ -103,8 +116,9 @@ function graphView(run) {
     ];
     const place = node ? null : { file: step.file, line: step.lines[0], last: step.lines[1] };
     const anchor = link("", run, node?.at ?? "", label, { place });
-    anchor.setAttribute("aria-label", printable(`${step.name}: ${node?.status ?? "not started"}`));
-    anchor.title = printable([step.name, step.detail, step.when].filter(Boolean).join("\n"));
+    const ending = nodes.length > 1 ? caption : (node?.status ?? "not started");
+    anchor.setAttribute("aria-label", printable(`${step.name}: ${ending}`));
+    anchor.title = printable([step.name, caption, step.detail, step.when].filter(Boolean).join("\n"));
     const style = { left: px(x), top: px(y), width: px(width), height: px(height) };
     const look = `${inner ? "frame" : "leaf"}.${node && node.status !== "skipped" ? "" : "unrun"}`;
     const element = h(`.box.${tone}.${look}`, { style }, anchor, inner && drawing(inner));

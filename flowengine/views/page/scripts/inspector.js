@@ -83,12 +83,12 @@ function inspectorHead(node) {
   );
 }
 
-function findingNote({ message: text, places }, node) {
+function findingNote({ message: text, messages, places }, node) {
   const at = places.indexOf(node.at);
   const next = link(".more", node.run, places[(at + 1) % places.length], "Next");
   return callout(
     "warn",
-    message(text),
+    message(Object.hasOwn(messages, node.at) ? messages[node.at] : text),
     places.length > 1 && [
       " ",
       h("small", null, `${number(at + 1)} of ${number(places.length)} `, next),

@@ -93,13 +93,14 @@ function totalsOf(run) {
     reused: run.nodes.filter((node) => node.kind === "turn" && node.reused).length,
     calls: calls.length,
     failed: calls.filter((call) => toneOf(call.status) === "bad").length,
+    rerun: calls.filter((call) => call.rerun).length,
     cached: input ? usage.cache_read_input_tokens / input : 0,
   };
 }
 
 function totalsView(run) {
   const totals = totalsOf(run);
-  const { token_budget: tokenBudget, cost_budget: costBudget } = run.limits;
+  const { reserved } = run.root;
   const total = (name, value, note, share) =>
     h(
       "",
@@ -113,30 +114,45 @@ function totalsView(run) {
         share != null && meter(share),
       ),
     );
+  const spending = (name, key, format) => {
+    const { figure, label } = BUDGETS[key];
+    const budget = limitsOf(run.root)[key];
+    const note = [
+      reserved?.[figure] && `+ ${format(reserved[figure])} reserved`,
+      budget && `of ${label(budget)}`,
+    ];
+    const share = budget ? charged(run.root, figure) / budget : null;
+    return total(name, format(totals[figure]), note.filter(Boolean).join(", "), share);
+  };
+  const notes = (...parts) => parts.filter(Boolean).join(", ");
+  const some = (amount, what) => amount && `${number(amount)} ${what}`;
   return h(
     "dl.totals",
     null,
     total(
       "Time",
       duration(totals.seconds),
-      run.pauses.length && counted(run.pauses.length, "resume"),
+      notes(
+        run.asOf && `at ${new Date(run.asOf).toLocaleTimeString()}`,
+        run.pauses.length && counted(run.pauses.length, "resume"),
+      ),
     ),
-    total("Turns", number(totals.turns), totals.reused && `${number(totals.reused)} reused`),
-    total("Tool calls", number(totals.calls), totals.failed && `${number(totals.failed)} failed`),
+    total("Turns", number(totals.turns), some(totals.reused, "reused")),
     total(
-      "Tokens",
-      number(totals.tokens),
-      tokenBudget && `of ${compact(tokenBudget)}`,
-      tokenBudget && totals.tokens / tokenBudget,
+      "Tool calls",
+      number(totals.calls),
+      notes(some(totals.failed, "failed"), some(totals.rerun, "run again")),
     ),
+    spending("Tokens", "token_budget", number),
     total("Cached input", `${Math.round(100 * totals.cached)}%`),
-    total(
-      "Cost",
-      dollars(totals.cost),
-      costBudget && `of ${roundDollars(costBudget)}`,
-      costBudget && totals.cost / costBudget,
-    ),
+    spending("Cost", "cost_budget", dollars),
   );
+}
+
+/** The first place of each message that is not the finding's own. */
+function variantsOf({ messages }) {
+  const places = Map.groupBy(Object.keys(messages), (at) => messages[at]);
+  return [...places].map(([text, [at]]) => ({ at, text }));
 }
 
 function findingsView(run) {
@@ -152,5 +168,11 @@ function findingsView(run) {
         finding.places.length > 1 && h("small", null, ` +${number(finding.places.length - 1)}`),
       ),
     ]);
-  return h("section.findings", { "aria-label": "Findings" }, paged(run.findings, 5, row));
+  const variant = ({ at, text }) =>
+    link(".finding.variant", run, at, [
+      h("span", null, message(text)),
+      h("span.address", { title: at }, at.replace(/\/turn\d+(\/call\d+)?$/, "")),
+    ]);
+  const group = (finding) => h("", null, row(finding), paged(variantsOf(finding), 2, variant));
+  return h("section.findings", { "aria-label": "Findings" }, paged(run.findings, 5, group));
 }

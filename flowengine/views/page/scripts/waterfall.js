@@ -16,6 +16,9 @@ function waterfallView(run) {
   const open = new Set(
     run.nodes.filter((node) => isSmall || (!hasTurns(node) && node.kind !== "item")),
   );
+  // A narrow window has room for one of tokens and cost.
+  const keepsCost = run.root.cost > 0 && run.root.reason !== "token_budget";
+  const [tokensCell, costCell] = keepsCost ? [".figure.wide", ".figure"] : [".figure", ".figure.wide"];
   const left = (time) => percent((time - from) / length);
   const span = (start, end) => ({ left: left(start), width: percent((end - start) / length) });
   const gridLines = () => [
@@ -71,13 +74,14 @@ function waterfallView(run) {
         h("b", null, labelOf(node)),
         tone !== "good" && h(`span.tag.${tone}`, null, node.status),
         node.reused && h("span.tag.idle", null, "reused"),
+        node.rerun && h("span.tag.warn", null, "run again"),
         node.findings.length > 0 &&
           h("span.flag", { title: node.findings[0].title }, icon("finding")),
         h("small", null, hintOf(node).slice(0, 120)),
       ),
-      h(".figure.wide", null, node.tokens && compact(node.tokens)),
-      h(".figure.wide", null, node.tokens && node.cost != null && dollars(node.cost)),
-      h(".figure", null, node.status !== "skipped" && duration(node.seconds)),
+      h(tokensCell, null, node.tokens && compact(node.tokens)),
+      h(costCell, null, node.tokens && node.cost != null && dollars(node.cost)),
+      h(".figure.time", null, node.status !== "skipped" && duration(node.seconds)),
       h(`.track.${inside.length ? "closed" : ""}`, null, gridLines(), bars(node), inside),
     );
   }
@@ -134,9 +138,9 @@ function waterfallView(run) {
     ".row.heading",
     { "aria-hidden": true },
     h(".name", null, "Name"),
-    h(".figure.wide", null, "Tokens"),
-    h(".figure.wide", null, "Cost"),
-    h(".figure", null, "Time"),
+    h(tokensCell, null, "Tokens"),
+    h(costCell, null, "Cost"),
+    h(".figure.time", null, "Time"),
     axis,
   );
   const paused = sum(run.pauses.map((pause) => pause.seconds));
