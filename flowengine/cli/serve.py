@@ -11,7 +11,7 @@ from flowengine.cli import options
     default="127.0.0.1",
     show_default=True,
     metavar="ADDRESS",
-    help="Where to listen. Any but loopback needs FLOW_SERVE_TOKEN.",
+    help="Where to listen. Any but loopback needs a token.",
 )
 @click.option(
     "--port",
@@ -27,6 +27,11 @@ from flowengine.cli import options
     multiple=True,
     metavar="NAME",
     help="Also answer to this host name, as behind a proxy.",
+)
+@click.option(
+    "--tokens",
+    type=options.FILE,
+    help="Callers and their roles, as YAML of NAME: {env: VARIABLE, may: [run, read, decide]}.",
 )
 @options.concurrency(32, None, "The most runs at work at one time.")
 @click.option(
@@ -49,6 +54,7 @@ def command(
     host: str,
     port: int,
     names: tuple[str, ...],
+    tokens: str | None,
     concurrency: int,
     max_waiting: int,
     model: str | None,
@@ -59,7 +65,7 @@ def command(
     """Offer workflows to other programs, over HTTP or as MCP tools.
 
     Callers give inputs only. Over HTTP, unfinished runs go on after a restart, and requests need
-    the bearer token in FLOW_SERVE_TOKEN if that is set.
+    a bearer token if FLOW_SERVE_TOKEN or --tokens gives any.
     """
     import asyncio
 
@@ -67,24 +73,27 @@ def command(
     from flowengine.compiler.workflows import compile_file
     from flowengine.extras import require_extra
     from flowengine.runs.opening import check_environment
-    from flowengine.serving.access import Access, take_token
+    from flowengine.serving.access import Access
     from flowengine.serving.archive import Archive
     from flowengine.serving.catalog import catalog_of
     from flowengine.serving.runs import Runs
+    from flowengine.serving.tokens import take_tokens
     from flowengine.trace.locate import default_store
 
     if mcp:
-        sources = map(context.get_parameter_source, ("host", "port", "names"))
+        sources = map(context.get_parameter_source, ("host", "port", "names", "tokens"))
         if click.core.ParameterSource.COMMANDLINE in sources:
-            raise click.UsageError("--host, --port and --allow-host are for HTTP, not for --mcp.")
+            raise click.UsageError(
+                "--host, --port, --allow-host and --tokens are for HTTP, not for --mcp."
+            )
         require_extra("mcp", "mcp", "`flow serve --mcp`")
     else:
         for module in ("fastapi", "uvicorn"):
             require_extra("serve", module, "`flow serve`")
     out = running.reserve_stdout()
     options.load_env_files(env_files)
-    token = take_token()
-    access = None if mcp else Access(host, names, token)
+    callers = take_tokens(tokens)
+    access = None if mcp else Access(host, names, callers)
     catalog = catalog_of([compile_file(file, model, overrides) for file in files])
     for plan in catalog.values():
         running.show_warnings(plan)

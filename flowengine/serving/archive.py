@@ -8,6 +8,7 @@ from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
 from flowengine.runs import stored
 from flowengine.runs.opening import checked_inputs, recorded_inputs
+from flowengine.serving.access import ANYONE, OPERATOR, Caller
 from flowengine.serving.catalog import Catalog
 from flowengine.serving.errors import RequestError
 from flowengine.serving.status import without_paths
@@ -21,6 +22,10 @@ from flowengine.values import Json, digest, encode
 _RUN_ID = re.compile(r"[0-9a-f]{12,24}")
 
 
+def _no_such_run(run: str) -> RequestError:
+    return RequestError("not_found", f"This server has no run `{one_line(run, 40)}`.")
+
+
 class Archive:
     def __init__(self, store: TraceStore, catalog: Catalog, protocol: str) -> None:
         self.store, self.catalog, self._protocol = store, catalog, protocol
@@ -31,16 +36,19 @@ class Archive:
         is_served = labels.get(SERVED) == self._protocol
         return self._names.get(run.name) if is_served else None
 
-    def keyed_id(self, plan: Plan, key: str) -> str:
+    def keyed_id(self, plan: Plan, key: str, caller: Caller) -> str:
         """The store creates an id only once, and that is all there is to idempotency."""
+        if caller not in (ANYONE, OPERATOR):
+            return digest(encode([plan.root.name, key, caller.name, caller.user]))
         in_format_1 = digest(encode([plan.root.name, plan.root.file, key]))
         by_name = digest(encode([plan.root.name, key]))
         return in_format_1 if self.store.exists(in_format_1) else by_name
 
-    def enroll(self, plan: Plan, inputs: Json, run: str | None) -> tuple[str, bool]:
+    def enroll(self, plan: Plan, inputs: Json, run: str | None, caller: Caller) -> tuple[str, bool]:
         """Write a run's first event. Gives its id, and whether it is new."""
+        labels = {SERVED: self._protocol} | caller.labels
         try:
-            return stored.create(self.store, plan, inputs, run, {SERVED: self._protocol}).run, True
+            return stored.create(self.store, plan, inputs, run, labels).run, True
         except (RunExists, RunBusy):
             if run and self.is_enrolled(run, plan, inputs):
                 return run, False
@@ -66,7 +74,16 @@ class Archive:
         started = stored.first_event_of(self.store, run) if _RUN_ID.fullmatch(run) else None
         if started and (name := self._name(started)):
             return name, started
-        raise RequestError("not_found", f"This server has no run `{one_line(run, 40)}`.")
+        raise _no_such_run(run)
+
+    def reach(self, run: str, caller: Caller, role: str) -> RunStarted:
+        """Its first event. Raises RequestError, which does not tell whether a hidden run exists."""
+        started = self.opening(run)[1]
+        if caller.reaches(started.labels, role):
+            return started
+        if "read" in caller.may and caller.reaches(started.labels, "read"):
+            raise RequestError("forbidden", f"Another caller than `{caller.name}` started the run.")
+        raise _no_such_run(run)
 
     def trace(self, run: str) -> Trace:
         self.opening(run)

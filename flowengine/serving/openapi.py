@@ -43,7 +43,7 @@ def _operation(
     name: str, summary: str, parameters: list[Json], responses: Json, body: Json | None = None
 ) -> Json:
     rejection = _content("The request was not carried out", _ref("Error"))
-    operation = {"operationId": name, "summary": summary, "parameters": parameters}
+    operation = {"operationId": name, "summary": summary, "parameters": [*parameters, _USER]}
     sent = {"required": bool(body and body["required"]), **_content("", body or {})}
     return {
         **operation,
@@ -58,6 +58,12 @@ _WAIT = _parameter(
     "query",
     "Hold the answer for up to this many seconds, until the run ends or needs a person",
     {"type": "number", "minimum": 0, "maximum": requests.MAX_WAIT_SECONDS},
+)
+_USER = _parameter(
+    "user",
+    "query",
+    "Reach only this person's runs. On a decision: the person who decides",
+    requests.USER,
 )
 _KEY = _parameter(
     "Idempotency-Key",
@@ -94,7 +100,7 @@ def _workflow_schemas(name: str, plan: Plan) -> Json:
 def _start(name: str, plan: Plan) -> Json:
     body = {
         **requests.START_BODY,
-        "properties": {"inputs": _ref(f"{name}.Inputs")},
+        "properties": requests.START_BODY["properties"] | {"inputs": _ref(f"{name}.Inputs")},
         "required": ["inputs"] if inputs_schema(plan.root.inputs)["required"] else [],
     }
     responses = {
@@ -119,7 +125,9 @@ def _run_paths() -> Json:
         "": {"get": _operation("get_run", "Get a run's status", [_RUN, _WAIT], status)},
         "/events": {"get": _operation("follow_run", "Follow a run", [_RUN, *positions], events)},
         "/trace": {"get": _operation("view_run", "Open a run's trace page", [_RUN], page)},
-        "/cancel": {"post": _operation("cancel", "Cancel a run", [_RUN], status)},
+        "/cancel": {
+            "post": _operation("cancel", "Cancel a run", [_RUN], status, requests.CANCEL_BODY)
+        },
     }
     for verdict, body in requests.DECISION_BODIES.items():
         operation = _operation(verdict, _DECISIONS[verdict], [_RUN, _WAIT], status, body)

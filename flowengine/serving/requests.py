@@ -3,10 +3,12 @@
 import asyncio
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from fastapi import Request
 
 from flowengine.schemas import schema_errors
+from flowengine.serving.access import Caller
 from flowengine.serving.catalog import MAX_BODY_BYTES
 from flowengine.serving.errors import RequestError, invalid
 from flowengine.spec.document import MAX_DEPTH
@@ -16,12 +18,19 @@ from flowengine.values import Json, decode, encode
 
 MAX_WAIT_SECONDS = 300
 MAX_KEY_CHARACTERS = 255
+MAX_USER_CHARACTERS = 200
 _BODY_SECONDS = 30
+USER = {
+    "type": "string",
+    "minLength": 1,
+    "maxLength": MAX_USER_CHARACTERS,
+    "description": "the person for whom a back end makes the request",
+}
 
 
 def _body(required: list[str], **properties: Json) -> Json:
     closed = {"type": "object", "additionalProperties": False}
-    return closed | {"properties": properties, "required": required}
+    return closed | {"properties": properties | {"user": USER}, "required": required}
 
 
 def _decision(*required: str, **more: Json) -> Json:
@@ -40,6 +49,7 @@ def _decision(*required: str, **more: Json) -> Json:
 
 
 START_BODY = _body([], inputs={"type": "object"})
+CANCEL_BODY = _body([])
 DECISION_BODIES: Mapping[Verdict, Json] = {
     "approve": _decision(),
     "deny": _decision(text={"type": "string", "description": "why, which the model is told"}),
@@ -108,10 +118,27 @@ async def body_of(request: Request, schema: Json) -> Json:
 
 
 def check_query(request: Request, *known: str) -> None:
+    known = (*known, "user")
     for name in request.query_params:
+        if len(request.query_params.getlist(name)) > 1:
+            raise invalid((name, f"the query parameter `{one_line(name)}` is given twice"))
         if name not in known:
             hint = suggest(one_line(name), known, "parameters")
             raise invalid((name, f"unknown query parameter `{one_line(name)}`: {hint}"))
+
+
+def caller_of(request: Request, body: Json | None = None) -> Caller:
+    """With the `user` that the query or the body names."""
+    caller: Caller = request.state.caller
+    users = {request.query_params.get("user"), (body or {}).get("user")}
+    match [user for user in users if user is not None]:
+        case []:
+            return caller
+        case [user] if 0 < len(user) <= MAX_USER_CHARACTERS and user.isprintable():
+            return replace(caller, user=user)
+        case [_]:
+            raise invalid(("user", f"`user` takes 1 to {MAX_USER_CHARACTERS} printable characters"))
+    raise invalid(("user", "the query and the body name different users: give one"))
 
 
 def wait_of(request: Request) -> float:

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
@@ -16,12 +16,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from flowengine.runs.decisions import Decision
 from flowengine.serving import requests
-from flowengine.serving.access import Access
+from flowengine.serving.access import Access, Caller
 from flowengine.serving.errors import RequestError, invalid
 from flowengine.serving.openapi import document
 from flowengine.serving.runs import Runs, store_errors
+from flowengine.serving.visibility import visible_event, visible_status
 from flowengine.threads import in_thread
-from flowengine.trace.events import Verdict
+from flowengine.trace.events import RunStarted, Verdict
 from flowengine.trace.status import ACTIVE
 from flowengine.values import Json, encode
 
@@ -52,10 +53,16 @@ def _refused(request: Request | None, error: Exception) -> Response:
     return _json(error.body(), error.status, error.headers)
 
 
-def _frame(line: bytes) -> bytes:
+def _frame(line: bytes, caller: Caller) -> bytes:
     event = json.loads(line)
+    if (shown := visible_event(event, caller)) is None:
+        return b""
     head = f"id: {event['seq']}\nevent: {event['type']}\ndata: "
-    return head.encode() + line.rstrip() + b"\n\n"
+    return head.encode() + (line.rstrip() if shown is event else encode(shown)) + b"\n\n"
+
+
+def _is_browser(headers: Mapping[str, str]) -> bool:
+    return "text/html" in headers.get("accept", "")
 
 
 class _EventStream(StreamingResponse):
@@ -88,7 +95,16 @@ class _Routes:
         finally:
             self._held -= is_held
 
-    async def index(self) -> Response:
+    async def _reach(self, run: str, caller: Caller, role: str) -> RunStarted:
+        with store_errors():
+            return await in_thread(self._runs.archive.reach, run, caller, role)
+
+    async def _status(self, run: str, caller: Caller, wait: float = 0, is_own: bool = True) -> Json:
+        return visible_status(await self._runs.status(run, wait), caller, is_own)
+
+    async def index(self, request: Request) -> Response:
+        if _is_browser(request.headers):
+            return Response(status_code=303, headers={"Location": "/ui"})
         workflows = [
             {"name": name, "description": plan.root.description, "runs": f"/workflows/{name}/runs"}
             for name, plan in self._runs.archive.catalog.items()
@@ -99,38 +115,52 @@ class _Routes:
         return _json(self._document)
 
     async def start(self, workflow: str, request: Request) -> Response:
+        request.state.caller.require("run")
         wait, key = requests.wait_of(request), requests.key_of(request)
         body = await requests.body_of(request, requests.START_BODY)
+        caller = requests.caller_of(request, body)
         with self._holding(wait > 0):
-            run, is_new = await self._runs.start(workflow, body.get("inputs", {}), key)
-            status = await self._runs.status(run, wait)
+            run, is_new = await self._runs.start(workflow, body.get("inputs", {}), key, caller)
+            status = await self._status(run, caller, wait)
         return _json(status, 202 if is_new else 200, {"Location": f"/runs/{run}"})
 
     async def status(self, run: str, request: Request) -> Response:
-        wait = requests.wait_of(request)
+        wait, caller = requests.wait_of(request), requests.caller_of(request)
+        caller.require("run", "read")
+        await self._reach(run, caller, "read")
         with self._holding(wait > 0):
-            return _json(await self._runs.status(run, wait))
+            return _json(await self._status(run, caller, wait))
 
     def decision(self, verdict: Verdict) -> Callable[[str, Request], Awaitable[Response]]:
         async def decide(run: str, request: Request) -> Response:
+            request.state.caller.require("decide")
             wait = requests.wait_of(request)
             body = await requests.body_of(request, requests.DECISION_BODIES[verdict])
+            caller = requests.caller_of(request, body)
+            # Here `user` is whoever decides, and not whose run it is.
+            started = await self._reach(run, request.state.caller, "decide")
             addresses = [body["at"]] if isinstance(body["at"], str) else body["at"]
             text, seen = body.get("text"), body.get("seq")
             decisions = [Decision(verdict, at, text, seen) for at in addresses]
             with self._holding(wait > 0):
                 await self._runs.decide(run, decisions)
-                return _json(await self._runs.status(run, wait))
+                is_own = caller.reaches(started.labels, "run")
+                return _json(await self._status(run, caller, wait, is_own))
 
         return decide
 
     async def cancel(self, run: str, request: Request) -> Response:
+        request.state.caller.require("run", "decide")
         requests.check_query(request)
+        caller = requests.caller_of(request, await requests.body_of(request, requests.CANCEL_BODY))
+        await self._reach(run, caller, "decide")
         await self._runs.cancel(run)
-        return _json(await self._runs.status(run))
+        return _json(await self._status(run, caller))
 
     async def events(self, run: str, request: Request) -> Response:
-        field, after = requests.seq_of(request)
+        (field, after), caller = requests.seq_of(request), requests.caller_of(request)
+        caller.require("run", "read")
+        await self._reach(run, caller, "read")
         with ExitStack() as place:
             place.enter_context(self._holding())
             status = await self._runs.status(run)
@@ -138,24 +168,42 @@ class _Routes:
                 raise invalid((field, f"`{field}` lies beyond the last event, {status['seq']}"))
             if after == status["seq"] and status["status"] not in ("waiting", *ACTIVE):
                 return Response(status_code=204)  # It tells an EventSource not to reconnect.
-            return _EventStream(self._frames(run, after), place.pop_all())
+            return _EventStream(self._frames(run, after, caller), place.pop_all())
 
-    async def _frames(self, run: str, after: int) -> AsyncIterator[bytes]:
+    async def _frames(self, run: str, after: int, caller: Caller) -> AsyncIterator[bytes]:
         last_sent = time.monotonic()
         with suppress(RequestError):  # A caller who reconnects gets the cause.
             async for update in self._runs.follow(run, after):
-                frames = b"".join(map(_frame, update.lines))
+                frames = b"".join(_frame(line, caller) for line in update.lines)
                 if frames or time.monotonic() > last_sent + _QUIET_SECONDS:
                     yield frames or b": still here\n\n"
                     last_sent = time.monotonic()
 
-    async def page(self, run: str) -> Response:
+    async def page(self, run: str, request: Request) -> Response:
         from flowengine.views.page import render_page
 
+        caller = requests.caller_of(request)
+        caller.require("read")
+        await self._reach(run, caller, "read")
         with store_errors():
             trace = replace(await in_thread(self._runs.archive.trace, run), location=run)
         page = await in_thread(render_page, trace)
         return Response(page.encode(errors="replace"), media_type="text/html")
+
+
+def _admitted(access: Access, scope: Scope) -> Caller | None:
+    """None only on the console's paths, which it guards itself. Raises RequestError."""
+    headers, path, is_get = Headers(scope=scope), scope["path"], scope["method"] == "GET"
+    is_trace = is_get and bool(_PAGE.fullmatch(path))
+    is_console = f"{path}/".startswith("/ui/") or (is_get and path == "/" and _is_browser(headers))
+    access.check_origin(headers, scope["server"][0], is_page=is_trace or (is_get and is_console))
+    caller = access.identify(headers, takes_password=is_trace)
+    if caller or is_console:
+        return caller
+    # A browser cannot be made to send a bearer token, but it asks for a password.
+    challenge = 'Basic realm="flow serve"' if is_trace else "Bearer"
+    message = "Send a token of this server as `Authorization: Bearer TOKEN`."
+    raise RequestError("unauthorized", message, headers={"WWW-Authenticate": challenge})
 
 
 def application(runs: Runs, access: Access) -> ASGIApp:
@@ -174,10 +222,9 @@ def application(runs: Runs, access: Access) -> ASGIApp:
         app.add_exception_handler(kind, _refused)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        is_page = scope["method"] == "GET" and bool(_PAGE.fullmatch(scope["path"]))
         answer: ASGIApp = app
         try:
-            access.check(Headers(scope=scope), scope["server"][0], is_page)
+            scope.setdefault("state", {})["caller"] = _admitted(access, scope)
         except RequestError as rejection:
             answer = _refused(None, rejection)
         await answer(scope, receive, send)

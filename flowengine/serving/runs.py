@@ -18,6 +18,7 @@ from flowengine.runs.decisions import BadAnswer, Conflict, Decision, NotAskedYet
 from flowengine.runs.executor import CANCELLED, GRACE_SECONDS, Executor, Job
 from flowengine.runs.opening import recorded_inputs
 from flowengine.runs.results import Result
+from flowengine.serving.access import ANYONE, Caller
 from flowengine.serving.archive import Archive
 from flowengine.serving.catalog import accepted_inputs
 from flowengine.serving.errors import RequestError, invalid
@@ -97,7 +98,9 @@ class Runs:
                 log(f"run {run}: going on")
                 self._schedule(run)
 
-    async def start(self, workflow: str, given: Json, key: str | None = None) -> tuple[str, bool]:
+    async def start(
+        self, workflow: str, given: Json, key: str | None = None, caller: Caller = ANYONE
+    ) -> tuple[str, bool]:
         """The run's id, and whether this request started it."""
         if (plan := self.archive.catalog.get(workflow)) is None:
             name = one_line(workflow)
@@ -105,7 +108,7 @@ class Runs:
             raise RequestError("not_found", f"There is no workflow `{name}`: {hint}.")
         inputs = accepted_inputs(plan, given)
         with store_errors():
-            run = None if key is None else await in_thread(self.archive.keyed_id, plan, key)
+            run = None if key is None else await in_thread(self.archive.keyed_id, plan, key, caller)
         async with self._alone(run):
             if run is not None and await in_thread(self.archive.is_enrolled, run, plan, inputs):
                 is_new = False
@@ -113,7 +116,7 @@ class Runs:
                 await self._check_room()
                 self._enrolling += 1
                 try:
-                    run, is_new = await in_thread(self.archive.enroll, plan, inputs, run)
+                    run, is_new = await in_thread(self.archive.enroll, plan, inputs, run, caller)
                 finally:
                     self._enrolling -= 1
             if is_new:

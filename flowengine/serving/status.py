@@ -23,7 +23,8 @@ def status_schema(output: Json) -> Json:
             "question": {"type": "string"},
             "choices": {"type": ["array", "null"], "items": {"type": "string"}},
         },
-        "required": ["at", "kind"],
+        "required": ["kind"],
+        "description": "Without the role `read` there is only `kind`, and `at` with `decide`.",
     }
     source = {name: {"type": "string"} for name in ("url", "title", "file_id")}
     statuses = ["queued", "running", "waiting", "completed", "failed", "stopped", "interrupted"]

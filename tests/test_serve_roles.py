@@ -1,0 +1,179 @@
+"""`flow serve --tokens`: what each role may do, and what it sees."""
+
+import copy
+import json
+
+import httpx
+import pytest
+from support.driver import Flow
+from support.served import Served, refusal, write_workflows
+from support.standin import StandIn, call, prompt, say, turn, use
+
+ROLES = {
+    "shop": "run",
+    "rival": "[run]",
+    "auditor": "[read]",
+    "pager": "[decide]",
+    "lead": "[run, read]",
+}
+DESK = """
+    inputs: {ask: {type: string}}
+    system: HIDDEN system prompt
+    prompt: "{{ inputs.ask }} HIDDEN"
+    tools: {HIDDEN_tool: {python: kit.py:mark, approval: required}}
+"""
+PEEK = """
+    inputs: {name: {type: string}}
+    tools: {getenv: {python: kit.py:getenv}}
+    steps: {peek: {call: getenv, with: {name: "{{ inputs.name }}"}}}
+"""
+
+
+def token(name):
+    return f"token-of-{name}-0123456789"
+
+
+def script(request):
+    if prompt(request).startswith("stop"):
+        return say("HIDDEN draft", stop_reason="max_tokens")
+    return say("Paid.") if turn(request) else call(use("HIDDEN_tool", word="HIDDEN-argument"))
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with StandIn(script) as api:
+        flow = Flow(tmp_path_factory.mktemp("roles"), api)
+        yield flow
+        flow.close()
+
+
+@pytest.fixture(scope="module")
+def as_(site):
+    """Gives the server as the named caller reaches it."""
+    entries = (f"{name}: {{env: {name.upper()}, may: {may}}}" for name, may in ROLES.items())
+    site.write("\n".join(entries), "tokens.yaml", head="")
+    site.env |= {name.upper(): token(name) for name in ROLES}
+    site.env["FLOW_SERVE_TOKEN"] = token("operator")
+    site.write(DESK, "desk.yaml")
+    site.write(PEEK, "peek.yaml")
+    files = "desk.yaml", "peek.yaml", *write_workflows(site, "typed", "gated")
+    server = Served(site, *files, "--tokens", "tokens.yaml")
+
+    def reach(name):
+        seen = copy.copy(server)
+        headers = {"Authorization": f"Bearer {token(name)}"} if name else {}
+        seen.http = httpx.Client(
+            base_url=server.url, headers=headers, trust_env=False, verify=False
+        )
+        seen.get, seen.post = seen.http.get, seen.http.post
+        return seen
+
+    yield reach
+    server.stop()
+    assert "token-of" not in server.log
+    assert b"token-of" not in site.stored()
+
+
+def test_each_role_has_its_routes(as_):
+    run = as_("shop").run("gated", word="w")
+    url = f"/runs/{run['run']}"
+    expected = {
+        "shop": [202, 200, 200, 403, 403],
+        "rival": [202, 404, 404, 403, 403],
+        "auditor": [403, 200, 200, 200, 403],
+        "pager": [403, 403, 403, 403, 409],
+        "operator": [202, 200, 200, 200, 409],
+        "nobody": [401] * 5,
+    }
+    for name, statuses in expected.items():
+        caller = as_(name)
+        answers = [
+            caller.start("typed", count=1),
+            *(caller.get(url + rest) for rest in ("", "/events", "/trace")),
+            caller.decide(run, "approve", at="nowhere"),
+        ]
+        assert [answer.status_code for answer in answers] == statuses, name
+    refused = [as_(name).cancel(run).status_code for name in ("rival", "auditor", "lead")]
+    assert refused == [404, 403, 403]
+    assert as_("shop").cancel(run).json()["reason"] == "cancelled"
+    assert as_("pager").cancel(as_("shop").run("gated", word="w")).json()["reason"] == "cancelled"
+
+
+def test_who_starts_a_run_sees_nothing_of_prompts_and_tools(as_):
+    shop, auditor = as_("shop"), as_("auditor")
+    waiting, stopped = shop.run("desk", ask="pay"), shop.run("desk", ask="stop")
+    failed = shop.run("peek", name="HIDDEN")
+    assert waiting["pending"] == [{"kind": "approval"}]
+    assert (stopped["status"], failed["status"]) == ("stopped", "failed")
+    at = auditor.status(waiting)["pending"][0]["at"]
+    decided = as_("pager").decide(waiting, "approve", at=at).json()
+    assert (decided["status"], decided["output"]) == ("completed", None)
+    assert shop.status(waiting)["output"] == shop.events(waiting)[-1]["output"] == "Paid."
+    for run in (waiting, stopped, failed):
+        assert "HIDDEN" not in json.dumps([run, shop.status(run), shop.events(run)])
+        assert "HIDDEN" in json.dumps(auditor.events(run))
+    assert "HIDDEN" not in shop.get("/openapi.json").text + shop.get("/").text
+
+
+def test_keys_and_runs_belong_to_a_caller_and_its_user(as_):
+    def start(name, **user):
+        body, key = {"inputs": {"word": "w"}, **user}, {"Idempotency-Key": "k"}
+        return as_(name).post("/workflows/gated/runs?wait=30", json=body, headers=key).json()["run"]
+
+    ann = start("shop", user="ann")
+    others = start("shop", user="bob"), start("shop"), start("rival", user="ann"), start("operator")
+    assert len({ann, *others}) == 5
+    assert start("shop", user="ann") == ann
+    shop = as_("shop")
+    for rest in ("", "/events"):
+        assert shop.get(f"/runs/{ann}{rest}?user=ann").status_code == 200
+        refusal(shop.get(f"/runs/{ann}{rest}?user=bob"), 404, "not_found")
+    refusal(as_("operator").get(f"/runs/{ann}?user=bob"), 404, "not_found")
+    refusal(shop.post(f"/runs/{ann}/cancel", json={"user": "bob"}), 404, "not_found")
+    refusal(shop.post(f"/runs/{ann}/cancel?user=ann", json={"user": "bob"}), 422, "invalid")
+    for query in ("user=", "user=bob&user=ann", "user=%00"):
+        refusal(shop.get(f"/runs/{ann}?{query}"), 422, "invalid")
+    assert shop.get(f"/runs/{ann}").json()["status"] == "waiting"
+
+
+def test_no_tool_finds_a_token(as_):
+    assert "KeyError" in as_("lead").run("peek", name="SHOP")["error"]
+
+
+def test_a_browser_is_sent_to_the_console_from_this_host_only(as_):
+    nobody, browser = as_(None), {"Accept": "text/html"}
+    assert nobody.get("/", headers=browser).headers["location"] == "/ui"
+    refusal(nobody.get("/ui", headers={"Host": "other.example"}), 403, "forbidden")
+    refusal(nobody.post("/ui/x", headers={"Origin": "https://other.example"}), 403, "forbidden")
+    for path in ("/uix", "/openapi.json"):
+        refusal(nobody.get(path, headers=browser), 401, "unauthorized")
+
+
+def test_every_error_of_the_tokens_file_is_reported_and_shows_no_token(flow):
+    flow.env |= {"GOOD": token("good"), "WEAK": "s3cret"}
+    entries = f"""
+        a: {{env: GOOD, may: [run, reed]}}
+        b: {{env: GOOD, may: []}}
+        c: {{env: WEAK, may: run}}
+        d: {{env: UNSET, may: run}}
+        e: {{env: {token("pasted")}, may: run}}
+        f: {{token: {token("pasted")}, may: run}}
+        anonymous: {token("pasted")}
+    """
+    flow.write(entries, "tokens.yaml", head="")
+    message = flow("serve", "none.yaml", "--tokens", "tokens.yaml", exit=2).stderr
+    for expected in (
+        "tokens.yaml:1:27: error: unknown role `reed`",
+        "`b` has the same token as `a`",
+        "`may` is empty",
+        "`WEAK` needs at least 16",
+        "`UNSET` is not set",
+        "must be the name of an environment variable",
+        "unknown key `token`",
+        "`anonymous` is reserved",
+    ):
+        assert expected in message
+    assert "token-of" not in message
+    assert "s3cret" not in message
+    flow.write("# nobody yet", "tokens.yaml", head="")
+    assert "no caller" in flow("serve", "none.yaml", "--tokens", "tokens.yaml", exit=2).stderr
