@@ -112,20 +112,18 @@ def test_a_store_that_cannot_be_written_accepts_nothing(flow):
 
 
 @pytest.mark.slow
-def test_waiting_runs_and_streams_have_limits(flow):
+def test_queued_runs_and_streams_have_limits(flow):
     files = write_workflows(flow, "slow", "gated")
-    server = Served(flow, *files, "--concurrency", 1, "--max-waiting", 2)
-    parked = server.run("gated", key="k", word="p")
+    server = Served(flow, *files, "--concurrency", 1, "--max-waiting", 1)
+    server.run("gated", key="k", word="p")
     server.run("slow", wait=0, word="a")
     queued = server.run("slow", wait=0, word="b")
     refused = server.start("slow", wait=0, word="c")
-    assert "2 waiting runs" in refusal(refused, 429, "busy")["message"]
+    assert "1 queued run" in refusal(refused, 429, "busy")["message"]
     assert refused.headers["retry-after"]
     assert server.start("gated", key="k", word="p").status_code == 200
     server.cancel(queued)
-    server.run("slow", wait=0, word="d")
-    flow("resume", parked["run"], "--deny", "no", exit=1)
-    last = wait_for(lambda: server.start("slow", wait=0, word="e").json().get("run"))
+    last = server.run("slow", wait=0, word="d")["run"]
 
     address = server.http.base_url.host, server.http.base_url.port
     with ExitStack() as streams:

@@ -112,7 +112,29 @@ def test_who_starts_a_run_sees_nothing_of_prompts_and_tools(as_):
     for run in (waiting, stopped, failed):
         assert "HIDDEN" not in json.dumps([run, shop.status(run), shop.events(run)])
         assert "HIDDEN" in json.dumps(auditor.events(run))
-    assert "HIDDEN" not in shop.get("/openapi.json").text + shop.get("/").text
+    assert (
+        "HIDDEN" not in shop.get("/openapi.json").text + shop.get("/").text + shop.get("/runs").text
+    )
+
+
+def test_a_decision_says_who_made_it_and_may_change_the_arguments(site, as_):
+    run, pager = as_("shop").run("gated", word="much"), as_("pager")
+    for wrong in ({"wrod": "x"}, {"word": ["x"]}):
+        error = refusal(
+            pager.decide(run, "approve", at="first/call1", arguments=wrong), 422, "invalid"
+        )
+        assert error["faults"][0]["field"] == "arguments"
+    for _ in range(2):
+        change = {"at": "first/call1", "arguments": {"word": "little"}, "user": "maria"}
+        assert pager.decide(run, "approve", **change).status_code == 200
+    assert (
+        "maria"
+        in refusal(pager.decide(run, "approve", at="first/call1"), 409, "conflict")["message"]
+    )
+    as_("operator").decide(run, "deny", at="second/call1")
+    decided = [event for event in as_("auditor").events(run) if event["type"] == "decided"]
+    assert [event["by"] for event in decided] == ["pager:maria", "FLOW_SERVE_TOKEN"]
+    assert {"little", "much1"} & set(site.effects()) == {"little"}
 
 
 def test_keys_and_runs_belong_to_a_caller_and_its_user(as_):
@@ -133,6 +155,11 @@ def test_keys_and_runs_belong_to_a_caller_and_its_user(as_):
     refusal(shop.post(f"/runs/{ann}/cancel?user=ann", json={"user": "bob"}), 422, "invalid")
     for query in ("user=", "user=bob&user=ann", "user=%00"):
         refusal(shop.get(f"/runs/{ann}?{query}"), 422, "invalid")
+    assert shop.listed("user=ann") == [ann]
+    assert as_("auditor").listed("user=ann") == [others[2], ann]
+    assert set(shop.listed()) & {ann, *others} == {ann, *others[:2]}
+    refusal(shop.get(f"/runs?before={others[2]}"), 422, "invalid")
+    refusal(as_("pager").get("/runs"), 403, "forbidden")
     assert shop.get(f"/runs/{ann}").json()["status"] == "waiting"
 
 

@@ -40,7 +40,7 @@ from flowengine.cli import options
     show_default=True,
     type=click.IntRange(1),
     metavar="N",
-    help="Refuse new runs while this many wait for a turn or a person.",
+    help="Refuse new runs while this many are queued.",
 )
 @options.model
 @options.overrides

@@ -42,10 +42,19 @@ def first_event_of(store: TraceStore, run: str) -> RunStarted | None:
     return None
 
 
+def _ending(store: TraceStore, run: str) -> RunFinished | None:
+    """As `Trace.ending`, but mostly from the last line alone."""
+    with suppress(ValueError):
+        last = from_line(store.last_line(run))
+        if not (isinstance(last, RunFinished) and last.error):  # Its format says how that is read.
+            return Trace(run, [last]).ending
+    return store.read(run).ending
+
+
 def recorded_result(store: TraceStore, run: str) -> Result | None:
     """None if the run was cut off, and should go on by itself."""
-    trace = store.read(run)
-    return result_of(trace.ending, run, trace.location, run) if trace.ending else None
+    ending = _ending(store, run)
+    return result_of(ending, run, store.location(run), run) if ending else None
 
 
 def result_so_far(trace: Trace, run: str, unfinished: str) -> Result:
@@ -64,6 +73,13 @@ def status(store: TraceStore, run: str) -> Json:
     finished = trace.ending or used.finished("interrupted", pending=pending_of(trace))
     fields = vars(result_of(finished, run, trace.location, None))
     return fields | {"status": trace.status, "seq": trace.events[-1].seq}
+
+
+def listed_status(store: TraceStore, run: str) -> Json:
+    """As `status`, but it does not search a run that has ended for damage."""
+    if (ending := _ending(store, run)) is None:
+        return status(store, run)
+    return vars(result_of(ending, run, store.location(run), None)) | {"seq": ending.seq}
 
 
 def _is_ended(trace: Trace, reason: str | None) -> bool:

@@ -1,25 +1,37 @@
 """The part of the trace store that one server may show. Every method blocks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
 
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
 from flowengine.runs import stored
+from flowengine.runs.listing import Listing
 from flowengine.runs.opening import checked_inputs, recorded_inputs
+from flowengine.runs.results import Result
 from flowengine.serving.access import ANYONE, OPERATOR, Caller
 from flowengine.serving.catalog import Catalog
-from flowengine.serving.errors import RequestError
+from flowengine.serving.errors import RequestError, invalid
 from flowengine.serving.status import without_paths
 from flowengine.text import one_line
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import RunStarted
+from flowengine.trace.selection import Selection
 from flowengine.trace.status import ACTIVE, SERVED, RunSummary
 from flowengine.trace.store import RunBusy, RunExists, TraceStore
 from flowengine.values import Json, digest, encode
 
 _RUN_ID = re.compile(r"[0-9a-f]{12,24}")
+
+
+class ListQuery(NamedTuple):
+    statuses: Sequence[str]  # empty: any
+    workflows: Sequence[str]  # as they are served
+    limit: int
+    before: str | None
 
 
 def _no_such_run(run: str) -> RequestError:
@@ -90,21 +102,50 @@ class Archive:
         return self.store.inspect(run)
 
     def status(self, run: str) -> Json:
-        (name, started), status = self.opening(run), stored.status(self.store, run)
+        name, started = self.opening(run)
+        return self._as_served(name, stored.status(self.store, run), started)
+
+    def _as_served(self, name: str, status: Json, started: RunStarted | None = None) -> Json:
+        run, error = status["run"], status["error"]
+        if error and (started := started or stored.first_event_of(self.store, run)):
+            error = without_paths(error, started, str(self.store.home))
         del status["trace"]
-        error = status["error"] and without_paths(status["error"], started, str(self.store.home))
         return {"run": run, "workflow": name} | status | {"error": error}
+
+    def _selection(
+        self, statuses: Sequence[str], names: Iterable[str], labels: Mapping[str, str]
+    ) -> Selection:
+        workflows = [self.catalog[name].root.name for name in names]
+        served = {SERVED: self._protocol, **labels}
+        return Selection(statuses=statuses, workflows=workflows, labels=served)
+
+    def page(self, query: ListQuery, caller: Caller) -> list[Json]:
+        """The statuses of the runs that the caller reaches, the last started first."""
+        names = query.workflows or self.catalog
+        if query.before is not None:
+            try:
+                self.reach(query.before, caller, "read")
+            except RequestError as error:
+                raise invalid(("before", f"`before` takes a listed run's id. {error}")) from None
+        selection = self._selection(query.statuses, names, caller.scope("read"))
+        found = (
+            self._as_served(name, status)
+            for summary, status in Listing(self.store).statuses(selection, query.before)
+            if (name := self._name(summary)) and name in names
+        )
+        return list(islice(found, query.limit))
+
+    def ending(self, run: str) -> Result | None:
+        if result := stored.recorded_result(self.store, run):
+            self.store.remember(run)
+        return result
 
     def is_damaged(self, run: str) -> bool:
         with suppress(Invalid):
             return bool(self.store.read(run).damage)
         return False
 
-    def unended(self) -> dict[str, bool]:
-        """The runs that are not over, the oldest first, each with whether it waits for a person."""
-        found = [
-            (summary.run, summary.status == "waiting")
-            for summary in self.store.summaries()
-            if self._name(summary) and summary.status in ("waiting", *ACTIVE)
-        ]
-        return dict(reversed(found))
+    def active(self) -> list[str]:
+        """The runs that go on without anybody acting, the oldest first."""
+        found = self.store.select(self._selection(ACTIVE, self.catalog, {}))
+        return [summary.run for summary in found if self._name(summary)][::-1]

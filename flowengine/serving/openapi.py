@@ -1,5 +1,6 @@
 """The OpenAPI document of a server, from its workflows' inputs and results."""
 
+from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
 
@@ -8,7 +9,7 @@ from flowengine.compiler.plan import Plan
 from flowengine.serving import requests
 from flowengine.serving.catalog import Catalog, result_schema
 from flowengine.serving.errors import STATUS_OF
-from flowengine.serving.status import status_schema
+from flowengine.serving.status import STATUSES, status_schema
 from flowengine.values import Json
 
 _TEXT = {"type": "string"}
@@ -112,6 +113,24 @@ def _start(name: str, plan: Plan) -> Json:
     return {"post": {**operation, "description": plan.root.description or ""}}
 
 
+def _listing(catalog: Catalog) -> Json:
+    def several(name: str, choices: Iterable[str]) -> Json:
+        schema = {"type": "array", "items": {"enum": list(choices)}}
+        return _parameter(name, "query", "Only runs with one of these", schema) | {"explode": False}
+
+    count = {"minimum": 1, "maximum": requests.MAX_LISTED, "default": requests.DEFAULT_LISTED}
+    parameters = [
+        several("status", STATUSES),
+        several("workflow", catalog),
+        _parameter("limit", "query", "The most runs to list", {"type": "integer", **count}),
+        _parameter("before", "query", "The last run of the page before", _TEXT),
+    ]
+    found = _content(
+        "The last started first", _object(runs={"type": "array", "items": _ref("Run")})
+    )
+    return {"get": _operation("list_runs", "List runs", parameters, {"200": found})}
+
+
 def _run_paths() -> Json:
     status = {"200": _content("The run as it stands", _ref("Run"))}
     after = "The `seq` of the last event that the caller has", {"type": "integer", "minimum": 0}
@@ -149,7 +168,7 @@ def document(catalog: Catalog, needs_token: bool) -> Json:
     return {
         "openapi": "3.1.0",
         "info": {"title": f"flow serve: {', '.join(catalog)}", "version": version("flowengine")},
-        "paths": {**starts, **_run_paths()},
+        "paths": {**starts, "/runs": _listing(catalog), **_run_paths()},
         "components": {
             "schemas": schemas,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},

@@ -2,15 +2,17 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from fastapi import Request
 
 from flowengine.schemas import schema_errors
 from flowengine.serving.access import Caller
+from flowengine.serving.archive import ListQuery
 from flowengine.serving.catalog import MAX_BODY_BYTES
 from flowengine.serving.errors import RequestError, invalid
+from flowengine.serving.status import STATUSES
 from flowengine.spec.document import MAX_DEPTH
 from flowengine.text import one_line, suggest
 from flowengine.trace.events import Verdict
@@ -19,6 +21,7 @@ from flowengine.values import Json, decode, encode
 MAX_WAIT_SECONDS = 300
 MAX_KEY_CHARACTERS = 255
 MAX_USER_CHARACTERS = 200
+DEFAULT_LISTED, MAX_LISTED = 50, 1000
 _BODY_SECONDS = 30
 USER = {
     "type": "string",
@@ -51,7 +54,9 @@ def _decision(*required: str, **more: Json) -> Json:
 START_BODY = _body([], inputs={"type": "object"})
 CANCEL_BODY = _body([])
 DECISION_BODIES: Mapping[Verdict, Json] = {
-    "approve": _decision(),
+    "approve": _decision(
+        arguments={"type": "object", "description": "those to change; the others stay"}
+    ),
     "deny": _decision(text={"type": "string", "description": "why, which the model is told"}),
     "answer": _decision("text", text={"type": "string", "description": "the answer"}),
     "rerun": _decision(),
@@ -158,6 +163,29 @@ def seq_of(request: Request) -> tuple[str, int]:
     if text is not None and not re.fullmatch(r"[0-9]{1,15}", text):
         raise invalid((field, f"`{field}` takes the `seq` of the last event that you have"))
     return field, int(text or 0)
+
+
+def _several(request: Request, name: str, known: Collection[str], plural: str) -> list[str]:
+    """Those that a parameter names, with commas between them."""
+    given = [part for part in request.query_params.get(name, "").split(",") if part]
+    for part in given:
+        if part not in known:
+            hint = suggest(one_line(part), known, plural)
+            raise invalid((name, f"unknown {name} `{one_line(part)}`: {hint}"))
+    return given
+
+
+def list_query_of(request: Request, workflows: Collection[str]) -> ListQuery:
+    check_query(request, "status", "workflow", "limit", "before")
+    limit = request.query_params.get("limit") or str(DEFAULT_LISTED)
+    if not re.fullmatch("[0-9]{1,9}", limit) or not 0 < int(limit) <= MAX_LISTED:
+        raise invalid(("limit", f"`limit` takes a number of runs, from 1 to {MAX_LISTED:,}"))
+    return ListQuery(
+        _several(request, "status", STATUSES, "statuses"),
+        _several(request, "workflow", workflows, "workflows"),
+        int(limit),
+        request.query_params.get("before") or None,
+    )
 
 
 def key_of(request: Request) -> str | None:

@@ -124,6 +124,14 @@ class _Routes:
             status = await self._status(run, caller, wait)
         return _json(status, 202 if is_new else 200, {"Location": f"/runs/{run}"})
 
+    async def listing(self, request: Request) -> Response:
+        query = requests.list_query_of(request, self._runs.archive.catalog)
+        caller = requests.caller_of(request)
+        caller.require("run", "read")
+        with store_errors():
+            found = await in_thread(self._runs.archive.page, query, caller)
+        return _json({"runs": [visible_status(status, caller) for status in found]})
+
     async def status(self, run: str, request: Request) -> Response:
         wait, caller = requests.wait_of(request), requests.caller_of(request)
         caller.require("run", "read")
@@ -141,7 +149,10 @@ class _Routes:
             started = await self._reach(run, request.state.caller, "decide")
             addresses = [body["at"]] if isinstance(body["at"], str) else body["at"]
             text, seen = body.get("text"), body.get("seq")
-            decisions = [Decision(verdict, at, text, seen) for at in addresses]
+            changes = body.get("arguments", {})
+            if changes and len(set(addresses)) > 1:
+                raise invalid(("arguments", "`arguments` changes one call: give one `at`"))
+            decisions = [Decision(verdict, at, text, seen, caller.by, changes) for at in addresses]
             with self._holding(wait > 0):
                 await self._runs.decide(run, decisions)
                 is_own = caller.reaches(started.labels, "run")
@@ -212,6 +223,7 @@ def application(runs: Runs, access: Access) -> ASGIApp:
     app.get("/")(routes.index)
     app.get("/openapi.json")(routes.openapi)
     app.post("/workflows/{workflow}/runs")(routes.start)
+    app.get("/runs")(routes.listing)
     app.get("/runs/{run}")(routes.status)
     app.get("/runs/{run}/events")(routes.events)
     app.get("/runs/{run}/trace")(routes.page)

@@ -6,7 +6,6 @@ calls for, so a restart needs nothing but to make the tasks again.
 
 import asyncio
 import sys
-import time
 import traceback
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -14,7 +13,14 @@ from weakref import WeakValueDictionary
 
 from flowengine.errors import Invalid, TraceError
 from flowengine.runs import stored
-from flowengine.runs.decisions import BadAnswer, Conflict, Decision, NotAskedYet, decide
+from flowengine.runs.decisions import (
+    BadAnswer,
+    BadArguments,
+    Conflict,
+    Decision,
+    NotAskedYet,
+    decide,
+)
 from flowengine.runs.executor import CANCELLED, GRACE_SECONDS, Executor, Job
 from flowengine.runs.opening import recorded_inputs
 from flowengine.runs.results import Result
@@ -29,7 +35,6 @@ from flowengine.trace.store import RunBusy
 from flowengine.values import Json
 
 _STOP_SECONDS = 15.0
-_RECOUNT_SECONDS = 5.0
 _MAX_RETRY_SECONDS = 10.0
 
 
@@ -51,6 +56,8 @@ def store_errors() -> Iterator[None]:
         raise RequestError("conflict", str(error)) from None
     except BadAnswer as error:
         raise invalid(("text", str(error))) from None
+    except BadArguments as error:
+        raise invalid(("arguments", str(error))) from None
     except (Invalid, TraceError) as error:
         log(str(error))
         message = "The server cannot reach its traces or workers, and its log says why. Try again."
@@ -74,9 +81,8 @@ class Runs:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._advancing: set[str] = set()
         self._decided: set[str] = set()  # since their tasks last looked at their traces
-        self._parked: set[str] = set()  # they wait for a person
         self._credentials: dict[str, Json] = {}  # the inputs that a run's trace hides
-        self._enrolling, self._recounted = 0, -_RECOUNT_SECONDS
+        self._enrolling = 0
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._notifiers: WeakValueDictionary[str, Notifier] = WeakValueDictionary()
 
@@ -91,12 +97,9 @@ class Runs:
 
     async def recover(self) -> None:
         """Take up what an earlier server left. Raises Invalid."""
-        for run, is_parked in (await in_thread(self.archive.unended)).items():
-            if is_parked:
-                self._parked.add(run)
-            else:
-                log(f"run {run}: going on")
-                self._schedule(run)
+        for run in await in_thread(self.archive.active):
+            log(f"run {run}: going on")
+            self._schedule(run)
 
     async def start(
         self, workflow: str, given: Json, key: str | None = None, caller: Caller = ANYONE
@@ -113,7 +116,7 @@ class Runs:
             if run is not None and await in_thread(self.archive.is_enrolled, run, plan, inputs):
                 is_new = False
             else:
-                await self._check_room()
+                self._check_room()
                 self._enrolling += 1
                 try:
                     run, is_new = await in_thread(self.archive.enroll, plan, inputs, run, caller)
@@ -129,24 +132,12 @@ class Runs:
                 self._schedule(run)
         return run, is_new
 
-    def _is_full(self) -> bool:
-        queued = len(self._tasks) + self._enrolling - self._concurrency
-        return max(queued, 0) + len(self._parked) >= self._max_waiting
-
-    async def _check_room(self) -> None:
-        if (
-            self._is_full()
-            and self._parked
-            and time.monotonic() > self._recounted + _RECOUNT_SECONDS
-        ):
-            self._recounted = time.monotonic()  # `flow resume` may have ended some of them.
-            counted_before = set(self._parked)
-            self._parked -= counted_before - (await in_thread(self.archive.unended)).keys()
-        if self._is_full():
+    def _check_room(self) -> None:
+        if len(self._tasks) + self._enrolling - self._concurrency >= self._max_waiting:
             raise RequestError(
                 "busy",
-                f"The server is at its limit of {counted(self._max_waiting, 'waiting run')}, "
-                "and started nothing. Try again later, or decide or cancel runs that wait.",
+                f"The server is at its limit of {counted(self._max_waiting, 'queued run')}, "
+                "and started nothing. Try again later.",
             )
 
     async def status(self, run: str, wait: float = 0) -> Json:
@@ -193,7 +184,6 @@ class Runs:
             except (Invalid, TraceError):
                 self._schedule(run)  # It is not cancelled, so it must not be forgotten.
                 raise
-            self._parked.discard(run)
             self._credentials.pop(run, None)
             self._notifier(run).notify()
             status = await self.status(run)
@@ -202,7 +192,6 @@ class Runs:
 
     def _schedule(self, run: str) -> None:
         if run not in self._tasks and not self.is_closing:
-            self._parked.discard(run)
             task = self._tasks[run] = asyncio.create_task(self._drive(run))
             task.add_done_callback(lambda _: self._forget(run))
 
@@ -213,7 +202,7 @@ class Runs:
 
     async def _ending(self, run: str) -> Result | None:
         self._decided.discard(run)
-        return await in_thread(stored.recorded_result, self._store, run)
+        return await in_thread(self.archive.ending, run)
 
     async def _drive(self, run: str) -> None:
         """Until the trace holds an ending: a store that is down, or a busy run, is tried again."""
@@ -239,9 +228,7 @@ class Runs:
                     return
             await asyncio.sleep(pause)
             pause = min(pause * 2, _MAX_RETRY_SECONDS)
-        if result.status == "waiting":
-            self._parked.add(run)
-        else:
+        if result.status != "waiting":
             self._credentials.pop(run, None)
 
     async def _advance(self, run: str) -> None:

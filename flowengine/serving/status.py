@@ -7,6 +7,7 @@ import re
 from flowengine.trace.events import COUNTERS, RunStarted
 from flowengine.values import Json
 
+STATUSES = ("queued", "running", "waiting", "completed", "failed", "stopped", "interrupted")
 _STORE_URL = re.compile(r"\bpostgres(ql)?://\S+")
 
 
@@ -27,12 +28,11 @@ def status_schema(output: Json) -> Json:
         "description": "Without the role `read` there is only `kind`, and `at` with `decide`.",
     }
     source = {name: {"type": "string"} for name in ("url", "title", "file_id")}
-    statuses = ["queued", "running", "waiting", "completed", "failed", "stopped", "interrupted"]
     counters = {name: {"type": "integer"} for name in (*COUNTERS, "total_tokens")}
     properties = {
         "run": {"type": "string"},
         "workflow": {"type": "string"},
-        "status": {"enum": statuses},
+        "status": {"enum": list(STATUSES)},
         "reason": text,
         "output": output,
         "error": text,

@@ -14,7 +14,9 @@ from urllib.parse import quote
 
 from flowengine.errors import Invalid, TraceError
 from flowengine.trace.codec import Trace, read_lines
+from flowengine.trace.file_index import FileIndex
 from flowengine.trace.journal import timestamp
+from flowengine.trace.selection import Selection
 from flowengine.trace.status import Holder, RunSummary, summarize
 from flowengine.trace.store import Log, RunBusy, RunExists, TraceStore, TraceWriter, busy
 from flowengine.values import Json
@@ -93,6 +95,7 @@ class FileStore(TraceStore):
         # A tool may change the working directory.
         self.home, self._shown = home.absolute(), home
         self._runs = self.home / "runs"
+        self._index = FileIndex(str(self._runs), self._started, self._summary)
 
     def __str__(self) -> str:
         return str(self._shown)
@@ -156,6 +159,10 @@ class FileStore(TraceStore):
         with self._reporting(f"read the run {run}"), self.path(run).open("rb") as file:
             yield from (line for line in islice(file, after, None) if line.endswith(b"\n"))
 
+    def last_line(self, run: str) -> bytes:
+        with self._reporting(f"read the run {run}"), self.path(run).open("rb") as file:
+            return _last_line(file)
+
     def exists(self, run: str) -> bool:
         with self._reporting(f"read the run {run}"):
             return self.path(run).exists()
@@ -196,6 +203,14 @@ class FileStore(TraceStore):
             if time:
                 with suppress(FileNotFoundError):
                     yield self._summary(run, time)
+
+    def select(self, selection: Selection, before: str | None = None) -> Iterator[RunSummary]:
+        with self._reporting("list the runs"):
+            yield from self._index.select(self.ids(), selection, before)
+
+    def remember(self, run: str) -> None:
+        with suppress(OSError):
+            self._index.look_at(run)
 
     def _started(self, run: str) -> str:
         """When a run began, from the first bytes alone; empty if it never did."""

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +17,8 @@ from flowengine.trace.codec import Trace, read_lines
 from flowengine.trace.events import Event
 from flowengine.trace.postgres_schema import prepare
 from flowengine.trace.postgres_session import Address, DatabaseError, Session
-from flowengine.trace.status import Holder, RunSummary, summarize
+from flowengine.trace.selection import Selection
+from flowengine.trace.status import BY_HOLDER, Holder, RunSummary, summarize
 from flowengine.trace.store import Log, RunExists, TraceStore, TraceWriter
 
 _PAGE = 500
@@ -54,10 +56,15 @@ _DELETE = f"""
         DELETE FROM flow_logs WHERE log IN ('inbox', 'stops') AND name IN (SELECT run FROM gone))
     DELETE FROM flow_handovers WHERE run IN (SELECT run FROM gone)
 """
-_SUMMARIES = f"""
+# It only narrows by text, since the JSON types refuse some strings. `Selection` has the last word.
+_SELECTED = f"""
     SELECT started, run, opening, latest, {_HOLDER} FROM flow_runs
-    WHERE lines > 0 AND (started, run) < (%(started)s, %(run)s)
-    ORDER BY started DESC, run DESC LIMIT {_PAGE}
+    WHERE lines > 0
+        AND opening LIKE ALL (%(labels)s::text[]) AND opening LIKE ANY (%(names)s::text[])
+        AND (latest LIKE ANY (%(statuses)s::text[])
+            OR %(cut_off)s AND (latest NOT LIKE '%%"status"%%' OR latest LIKE '%%"interrupted"%%'))
+        AND (started, run) < (coalesce(%(started)s::timestamptz, 'infinity'), %(run)s)
+    ORDER BY started DESC, run DESC LIMIT %(count)s
 """
 _OF_OPENING = ("time", "name", "workflow", "labels")
 _OF_ENDING = ("time", "status", "reason", "turns", "usage", "cost_usd")
@@ -187,6 +194,13 @@ class PostgresStore(TraceStore):
         if not after:
             self._require(run)
 
+    def last_line(self, run: str) -> bytes:
+        statement = "SELECT line FROM flow_lines WHERE run = %(run)s ORDER BY seq DESC LIMIT 1"
+        for (line,) in self.reading.rows(statement, {"run": run}):
+            return bytes(line)
+        self._require(run)
+        return b""
+
     def exists(self, run: str) -> bool:
         return self.length(run) > 0
 
@@ -212,10 +226,27 @@ class PostgresStore(TraceStore):
         return [run for (run,) in found]
 
     def summaries(self) -> Iterator[RunSummary]:
-        before = {"started": datetime(9000, 1, 1, tzinfo=UTC), "run": ""}
-        while page := self.reading.rows(_SUMMARIES, before):
+        return self.select(Selection())
+
+    def select(self, selection: Selection, before: str | None = None) -> Iterator[RunSummary]:
+        return selection.of(self._candidates(selection, before))
+
+    def _candidates(self, selection: Selection, before: str | None) -> Iterator[RunSummary]:
+        labels, statuses = selection.labels.items(), selection.statuses
+        values = {
+            "labels": [_holding(json.dumps({name: value})[1:-1]) for name, value in labels],
+            "names": [_holding(json.dumps(name)[1:]) for name in selection.names] or ["%"],
+            "statuses": [_holding(f'"status": "{status}"') for status in statuses] or ["%"],
+            "cut_off": any(status in BY_HOLDER for status in statuses),
+            "started": self._of_run("started", before) if before else None,
+            "run": before or "",
+            "count": _PAGE // 5,
+        }
+        if before and values["started"] is None:
+            return
+        while page := self.reading.rows(_SELECTED, values):
             yield from (_summary(*row[1:]) for row in page)
-            before = {"started": page[-1][0], "run": page[-1][1]}
+            values |= {"started": page[-1][0], "run": page[-1][1], "count": _PAGE}
 
     def summary(self, run: str) -> RunSummary:
         statement = f"SELECT run, opening, latest, {_HOLDER} FROM flow_runs WHERE run = %(run)s"
@@ -231,6 +262,11 @@ class PostgresStore(TraceStore):
         self.writing.rows(_DELETE, {"run": run})
         if self._of_run("run", run):
             raise self.busy(run)
+
+
+def _holding(text: str) -> str:
+    """A pattern for LIKE."""
+    return "%" + re.sub(r"[\\%_]", r"\\\g<0>", text) + "%"
 
 
 def _summary(run: str, opening: str, latest: str, holder: Holder) -> RunSummary:

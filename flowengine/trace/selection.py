@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from posixpath import basename
 
 from flowengine.errors import Invalid
 from flowengine.trace.status import RunSummary
@@ -37,17 +39,25 @@ class Selection:
     since: str | None = None
     until: str | None = None
 
+    @cached_property
+    def names(self) -> set[str]:
+        return {name.replace("\\", "/").removeprefix("./") for name in self.workflows}
+
+    def fits(self, run: RunSummary) -> bool:
+        wanted = self.names
+        return (
+            (not self.statuses or run.status in self.statuses)
+            and (not self.reasons or run.reason in self.reasons)
+            and self.labels.items() <= run.labels.items()
+            and not (wanted and wanted.isdisjoint((run.name, run.workflow, basename(run.workflow))))
+            and (not self.since or run.started >= self.since)
+            and (not self.until or run.started < self.until)
+        )
+
     def of(self, summaries: Iterable[RunSummary]) -> Iterator[RunSummary]:
         """`summaries` come the last started first."""
-        wanted = {name.replace("\\", "/").removeprefix("./") for name in self.workflows}
         for run in summaries:
             if self.since and run.started < self.since:
                 return
-            if (
-                (not self.statuses or run.status in self.statuses)
-                and (not self.reasons or run.reason in self.reasons)
-                and (not wanted or wanted & {run.name, run.workflow, run.workflow.split("/")[-1]})
-                and (not self.until or run.started < self.until)
-                and self.labels.items() <= run.labels.items()
-            ):
+            if self.fits(run):
                 yield run

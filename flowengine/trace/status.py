@@ -11,6 +11,8 @@ from flowengine.values import Json
 SERVED = "served"
 #: A run with one of these goes on without anybody acting.
 ACTIVE = ("queued", "running")
+#: The statuses that a run can have while it is cut off.
+BY_HOLDER = (*ACTIVE, "unfinished", "interrupted")
 
 #: What has a run in hand: the process that writes it, or the workers' queue.
 Holder = Literal["process", "queue", None]
@@ -55,6 +57,11 @@ class RunSummary:
     total_tokens: int | None = None
     cost_usd: float | None = None
     labels: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether its status is that of its last event, whoever holds the run."""
+        return self.status not in BY_HOLDER or self.reason is not None
 
 
 def summarize(

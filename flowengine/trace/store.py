@@ -8,6 +8,7 @@ from typing import Literal
 from flowengine.errors import Invalid
 from flowengine.text import listed
 from flowengine.trace.codec import Trace
+from flowengine.trace.selection import Selection
 from flowengine.trace.status import Holder, RunSummary
 
 #: Lines that are kept beside the traces: a batch's record, or the decisions sent to a running run.
@@ -68,6 +69,10 @@ class TraceStore(ABC):
         """The complete lines that follow the first `after`, as stored."""
 
     @abstractmethod
+    def last_line(self, run: str) -> bytes:
+        """It lacks its line end if it is torn, and is empty if the run has not begun."""
+
+    @abstractmethod
     def exists(self, run: str) -> bool: ...
 
     @abstractmethod
@@ -83,6 +88,13 @@ class TraceStore(ABC):
     @abstractmethod
     def summaries(self) -> Iterator[RunSummary]:
         """Every run, the last started first."""
+
+    @abstractmethod
+    def select(self, selection: Selection, before: str | None = None) -> Iterator[RunSummary]:
+        """The runs that fit, and started before that run. For a process that asks many times."""
+
+    def remember(self, run: str) -> None:  # noqa: B027
+        """Do now what the next `select` would have to do for this run."""
 
     @abstractmethod
     def summary(self, run: str) -> RunSummary: ...

@@ -46,6 +46,12 @@ class Served:
     def decide(self, run, verdict, wait=30, **body):
         return self.post(f"/runs/{run['run']}/{verdict}?wait={wait}", json=body)
 
+    def listed(self, query=""):
+        """The ids."""
+        response = self.get(f"/runs?{query}")
+        assert response.status_code == 200, response.text
+        return [status["run"] for status in response.json()["runs"]]
+
     def cancel(self, run):
         return self.post(f"/runs/{run['run']}/cancel")
 
