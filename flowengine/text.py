@@ -1,6 +1,7 @@
 """Wording that messages share, and text made safe for a terminal."""
 
 import re
+import time
 from collections.abc import Iterable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -23,6 +24,10 @@ def counted(number: int, noun: str) -> str:
 
 def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount == 0 or amount >= 1 else f"${amount:.4f}"
+
+
+def utc_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def listed(names: Iterable[str]) -> str:

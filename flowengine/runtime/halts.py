@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from flowengine.compiler.plan import Limit
+from flowengine.compiler.plan import BUDGETS, Limit
 from flowengine.spec.source import Place
 from flowengine.trace.events import Cause, is_within
 from flowengine.values import Json
 
 Status = Literal["failed", "stopped", "waiting", "cancelled", "diverged"]
+#: The `reason` of a run that a quota has stopped or wrapped up.
+QUOTA = "quota"
+OUT_OF_BUDGET = (*BUDGETS, QUOTA)
 
 
 class Halt(Exception):
@@ -56,7 +59,7 @@ def limit_reached(
         place=str(limit.place or place),
         setting=f"{limit.setting}={doubled}" if doubled and limit.setting else None,
         limit=limit.value,
-        external=key in ("token_budget", "cost_budget", "timeout"),
+        external=key in (*OUT_OF_BUDGET, "timeout"),
     )
     return Halt("stopped", message, cause, reason=key)
 

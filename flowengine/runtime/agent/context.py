@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from functools import partial
 
-from flowengine.compiler.plan import BUDGETS
 from flowengine.runtime.agent.carry_over import CHARACTERS_A_TOKEN, CarryOver, summary_prompt
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.conversation import Conversation, Segment
 from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.gate.models import ContextRefused, ModelCalls
-from flowengine.runtime.halts import Halt
+from flowengine.runtime.halts import OUT_OF_BUDGET, Halt
 from flowengine.text import counted
 from flowengine.trace.events import Cause, ContextFull
 from flowengine.trace.requests import reply_text
@@ -173,7 +172,7 @@ class ContextKeeper:
             try:
                 turn = await self._models.ask_model(full.at, asking, None)
             except Halt as halt:
-                if halt.status == "stopped" and halt.reason in BUDGETS:
+                if halt.status == "stopped" and halt.reason in OUT_OF_BUDGET:
                     return await self._wrap_up(halt.reason, halt)
                 raise
             self._conversation.turns += 1

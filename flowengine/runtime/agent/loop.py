@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from flowengine.compiler.plan import Agent
+from flowengine.compiler.plan import Agent, Limit
 from flowengine.runtime.agent.context import ContextKeeper
 from flowengine.runtime.agent.output import read_answer, with_schema
 from flowengine.runtime.agent.turn_calls import run_calls
@@ -202,7 +202,7 @@ class _Loop:
         message = f"`{step}` asked for tools in its wrap-up for `{key}`"
         if key == "context":
             return self.context.stop(message, reply.at, {})
-        limit = self.limits[key]
+        limit = self.limits.get(key, Limit(None, None, ""))  # A quota or a batch's is not there.
         if key == "max_turns":
             turns = counted(limit.value, "turn")
             message = f"`{step}` reached `max_turns`: no answer after {turns}"

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, asynccontextmanager, contextmanag
 
 from flowengine.compiler.plan import BUDGETS, Limit, Limits
 from flowengine.runtime.budget.ledger import Budget
-from flowengine.runtime.halts import Halt, limit_reached
+from flowengine.runtime.halts import OUT_OF_BUDGET, Halt, limit_reached
 from flowengine.trace.state import Entry
 
 _WAKE_SECONDS = 0.2
@@ -32,6 +32,8 @@ class LimitScope:
         own = [Budget(key, given[key], at, before.spent) for key in BUDGETS if key in given]
         outer = around.budgets if isinstance(around, LimitScope) else around
         self.budgets: Sequence[Budget] = [*outer, *own]
+        #: Apart from the budgets: they replace no default, and a replay has none.
+        self.quotas: Sequence[Budget] = parent.quotas if parent else ()
         self.halted: Halt | None = None  # the first that halted it
         self.last_text: str | None = None
         self.wraps_up = False  # its agent holds a reserve for a last answer
@@ -54,7 +56,7 @@ class LimitScope:
 
     def tolerates(self, halt: Halt) -> bool:
         # When a sub-agent meets a budget, its caller can still wrap up from its reserve.
-        is_covered = halt.reason in BUDGETS and self.parent is not None and self.parent.wraps_up
+        is_covered = halt.reason in OUT_OF_BUDGET and bool(self.parent and self.parent.wraps_up)
         return self._tolerant and (halt.belongs_to(self.at) or is_covered)
 
     def halt(self, halt: Halt) -> None:
