@@ -172,13 +172,13 @@ def test_first_starts_at_the_same_time_create_one_schema(database):
         session.rows("SELECT")
     with ThreadPoolExecutor(len(sessions)) as threads:
         list(threads.map(lambda session: prepare(session, address), sessions))
-    assert database.sql("SELECT version FROM flow_schema ORDER BY 1") == [(1,), (2,)]
+    assert database.sql("SELECT version FROM flow_schema ORDER BY 1") == [(1,), (2,), (3,)]
 
 
 def test_a_later_schema_is_refused_by_name(flow, api, database):
     flow("trace", "list")
-    database.sql("UPDATE flow_schema SET version = 3")
-    assert "has schema version 3, and this flowengine reads" in flow.refuses(AGENT)
+    database.sql("UPDATE flow_schema SET version = 4")
+    assert "has schema version 4, and this flowengine reads" in flow.refuses(AGENT)
 
 
 def test_no_message_or_trace_holds_the_password(flow, api, database, postgres):

@@ -43,9 +43,10 @@ def digests_of(inputs: Mapping[str, Any]) -> Digests:
 
 
 def limit_overrides(overrides: Iterable[str]) -> list[str]:
-    """Each `--set` of a `stop` key. These let a run go on, and make no other workflow."""
+    """Each `--set` of a `stop` key or a quota. They let a run go on, and change no workflow."""
     limits = [["stop", key] for key in Stop.model_fields]
-    return [text for text in overrides if parse_override(text).path[-2:] in limits]
+    paths = ((text, parse_override(text).path) for text in overrides)
+    return [text for text, path in paths if path[-2:] in limits or path[0] == "quotas"]
 
 
 def version_of(

@@ -11,6 +11,7 @@ from flowengine.batch.results import Results
 from flowengine.batch.rows import Row
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
+from flowengine.runs import QUOTA
 from flowengine.runs.opening import attachments_of
 from flowengine.runs.results import Result
 from flowengine.runs.stored import result_so_far
@@ -183,7 +184,8 @@ class Survey:
         if finished is None:
             is_due = True
         elif finished.status == "stopped":
-            is_due = retry or bool(limits) or finished.met_batch_budget
+            may_have_room = finished.met_batch_budget or finished.reason == QUOTA
+            is_due = retry or bool(limits) or may_have_room
         else:
             is_due = retry and finished.status not in ("completed", "waiting")
         return RowState(run, result_so_far(trace, run, UNFINISHED), is_due, limits)

@@ -14,7 +14,8 @@ from flowengine.batch.survey import UNFINISHED, RowState, Survey
 from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
 from flowengine.providers.retries import PatientRateLimiter
-from flowengine.runs import Budget, Connections, batch_budget, flag_of
+from flowengine.runs import Budget, Connections, flag_of
+from flowengine.runs.budgets import batch_budgets, count_earlier_starts
 from flowengine.runs.executor import GRACE_SECONDS, Executor, Job
 from flowengine.runs.opening import check_environment, check_files, recorded_env
 from flowengine.runs.results import Result
@@ -57,6 +58,7 @@ class Batch:
         self.was_interrupted = False
         self._advanced_runs: set[str] = set()
         self._executor: Executor | None = None
+        self._limits: Mapping[str, float] = {}
         self._budgets: list[Budget] = []
         self._workers: list[asyncio.Task[None]] = []
 
@@ -79,11 +81,10 @@ class Batch:
             check_environment(self.plan)
             self._check_files()
         new = [run for run in survey.new_runs if self.record.runs.get(run.run) != run]
-        self.record.write([survey.today, *new, State(list(limits), is_finished=False)])
         spent = reduce(Spend.plus, survey.spent.values(), Spend())
-        self._budgets = [batch_budget(key, limit, spent) for key, limit in limits.items()]
-        for budget in self._budgets:
-            budget.runs = survey.spent
+        count_earlier_starts(self.record, limits, spent)
+        self.record.write([survey.today, *new, State(list(limits), is_finished=False)])
+        self._limits = limits
 
     def _check_files(self) -> None:
         env = recorded_env(self.plan)
@@ -102,7 +103,7 @@ class Batch:
                 tokens, dollars = result.usage["total_tokens"], result.cost_usd or 0.0
                 lines.append(Spent(result.run, tokens, dollars))
         is_finished = self.status == "completed"
-        self.record.write([*lines, State([budget.key for budget in self._budgets], is_finished)])
+        self.record.write([*lines, State(list(self._limits), is_finished)])
 
     def wind_down(self) -> bool:
         """Start nothing new. Gives whether the calls in flight get some time to finish."""
@@ -123,11 +124,13 @@ class Batch:
         self._marker.write_text(self.record.id, "utf-8")
         # Rows that have begun come first, so that a tight budget finishes what it has paid for.
         queue = iter(sorted(self.due, key=lambda index: self.results.get(index) is None))
-        self._workers = [
-            asyncio.create_task(self._work(executor, queue, on_result))
-            for _ in range(min(concurrency, len(self.due)))
-        ]
-        for outcome in await asyncio.gather(*self._workers, return_exceptions=True):
+        async with batch_budgets(self.store, self.record.id, self._limits) as self._budgets:
+            self._workers = [
+                asyncio.create_task(self._work(executor, queue, on_result))
+                for _ in range(min(concurrency, len(self.due)))
+            ]
+            outcomes = await asyncio.gather(*self._workers, return_exceptions=True)
+        for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
         self._close_rows()

@@ -2,12 +2,12 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from flowengine.compiler import plan
-from flowengine.compiler.plan import Agent, Graph, Group, Limit, Limits, Step, Workflow
+from flowengine.compiler.plan import Agent, Graph, Group, Limit, Limits, Quota, Step, Workflow
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.workflow import Stop
 from flowengine.text import counted, dollars
@@ -82,7 +82,7 @@ def check_budgets(
             for workflow in _workflows_of(step):
                 check_workflow(workflow, in_force)
 
-    check_workflow(root, around)
+    check_workflow(root, around.union(*(quota.limits for quota in root.quotas)))
 
 
 def _check_agent(agent: Agent, needs_price: bool, problems: Diagnostics) -> None:
@@ -109,6 +109,7 @@ class WorstCase(NamedTuple):
     dollars: float = 0
     max_price: float = 0  # dollars per token
     unbounded_reason: str | None = None  # why the calls have no bound
+    per: str | None = None  # the period in which it holds, if a quota bounds it
 
     def plus(self, other: "WorstCase") -> "WorstCase":
         calls, tokens, cost = map(operator.add, self[:3], other[:3])
@@ -128,9 +129,18 @@ class WorstCase(NamedTuple):
             cost = min(cost, _limit(limits, "cost_budget"))
         return self._replace(tokens=tokens, dollars=cost)
 
+    def under_quotas(self, quotas: Sequence[Quota]) -> "WorstCase":
+        """A run that goes on into the next period has the quota again."""
+        found = self
+        for quota in quotas:  # The longest period comes first.
+            if (lower := found.under(quota.limits)) != found:
+                found = lower._replace(per=quota.per)
+        return found
+
     def as_json(self) -> Json:
         amounts = zip(("model_calls", "tokens", "cost_usd"), self[:3], strict=True)
-        return {name: None if amount == math.inf else amount for name, amount in amounts}
+        found: Json = {name: None if amount == math.inf else amount for name, amount in amounts}
+        return found | ({"per": self.per} if self.per else {})
 
     def __str__(self) -> str:
         no_price = ", and a model's price is unknown" if self.max_price == math.inf else ""
@@ -143,7 +153,8 @@ class WorstCase(NamedTuple):
             tokens = counted(int(self.tokens), "token")
         if self.dollars < math.inf:
             cost = dollars(self.dollars)
-        return f"{calls}, {tokens}, {cost}"
+        period = f" in one {self.per}, under `quotas`" if self.per else ""
+        return f"{calls}, {tokens}, {cost}{period}"
 
 
 def worst_case(root: Workflow) -> WorstCase:
@@ -195,4 +206,5 @@ def worst_case(root: Workflow) -> WorstCase:
             total = total._replace(calls=total.calls + again * step.retry)
         return total
 
-    return of_workflow(root, default_turns, covered=False, fixed_turns=False)
+    whole = of_workflow(root, default_turns, covered=False, fixed_turns=False)
+    return whole.under_quotas(root.quotas)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 from flowengine.compiler.plan import Plan
-from flowengine.fleet.budgets import BudgetSpec, spec_of
 from flowengine.fleet.copies import fingerprint
 from flowengine.runs import Budget
 from flowengine.runs.executor import Job
@@ -39,6 +39,13 @@ _WANTED = """
 """
 
 
+class BudgetSpec(TypedDict):
+    """One of the budgets of the run's batch."""
+
+    key: str
+    most: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Submission:
     workflow: str
@@ -65,7 +72,7 @@ class Submission:
             again=job.again,
             later_overrides=list(job.overrides),
             seen=seen,
-            budgets=[spec_of(budget, job) for budget in budgets],
+            budgets=[BudgetSpec(key=budget.key, most=budget.limit.value) for budget in budgets],
             supersedes=job.supersedes,
         )
 

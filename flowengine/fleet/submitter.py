@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -15,7 +15,6 @@ from temporalio.exceptions import CancelledError, TerminatedError, WorkflowAlrea
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowengine.errors import Invalid, TraceError
-from flowengine.fleet.budgets import BudgetSpec, count_earlier_runs
 from flowengine.fleet.submission import Submission, Submissions, has_moved_on
 from flowengine.fleet.temporal import RunWorkflow, Ticket, takeover_seconds, task_queue
 from flowengine.runs import Budget, stored
@@ -29,7 +28,6 @@ from flowengine.trace.follow import Relay
 from flowengine.trace.journal import Observer
 from flowengine.trace.postgres import PostgresStore
 from flowengine.trace.postgres_session import DatabaseError
-from flowengine.trace.state import Spend
 from flowengine.trace.store import RunBusy
 
 T = TypeVar("T")
@@ -82,8 +80,6 @@ class TemporalExecutor(Executor):
     def __init__(self, client: Client, store: PostgresStore) -> None:
         self._client, self._store, self._submissions = client, store, Submissions(store)
         self._takeover_seconds = takeover_seconds()
-        self._counted: set[str] = set()
-        self._counting = asyncio.Lock()
         self._has_let_go = False
 
     async def advance(
@@ -97,8 +93,6 @@ class TemporalExecutor(Executor):
         ):
             return result
         submission = Submission.of(job, len(events), budgets)
-        if budgets:
-            await self._count(submission.budgets, budgets[0].runs)
         try:
             async with (
                 _relaying(Relay(self._store, job.run, observers, events))
@@ -110,12 +104,6 @@ class TemporalExecutor(Executor):
             if not self._has_let_go:
                 await self._stop(job.run, reason=None)
             raise
-
-    async def _count(self, budgets: list[BudgetSpec], spent: Mapping[str, Spend]) -> None:
-        async with self._counting:
-            if budgets[0]["batch"] not in self._counted:
-                await _stored(partial(count_earlier_runs, self._store, budgets, spent))
-                self._counted.add(budgets[0]["batch"])
 
     async def _outcome(self, run: str, submission: Submission) -> Result:
         ticket = Ticket(run, secrets.token_hex(12), self._takeover_seconds)

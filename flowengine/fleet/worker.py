@@ -18,19 +18,18 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from flowengine.errors import Invalid, TraceError
-from flowengine.fleet.budgets import shared
 from flowengine.fleet.copies import Copies
 from flowengine.fleet.submission import Submissions
 from flowengine.fleet.temporal import ACTIVITY, ANNOUNCE_STOP, RunWorkflow, Ticket, task_queue
 from flowengine.providers.retries import PatientRateLimiter
 from flowengine.runs import Connections
+from flowengine.runs.budgets import batch_budgets
 from flowengine.runs.local import LocalExecutor
 from flowengine.runs.results import Result
 from flowengine.runs.stored import recorded_result
 from flowengine.threads import in_thread
 from flowengine.trace.postgres import Attempt, PostgresStore
 from flowengine.trace.postgres_session import DatabaseError
-from flowengine.trace.state import RunState
 
 #: For calls in flight at a shutdown. Kubernetes kills a process 30 seconds after SIGTERM.
 _GRACE = timedelta(seconds=25)
@@ -189,7 +188,8 @@ class FleetWorker:
         job = given.job(plan, run, events)
         connections = self._patient if "batch" in given.labels else self._connections
         executor = LocalExecutor(store, connections)
-        async with shared(store, given.budgets, run, RunState(events)[""].spent) as budgets:
+        limits = {budget["key"]: budget["most"] for budget in given.budgets}
+        async with batch_budgets(store, given.labels.get("batch", ""), limits) as budgets:
             self._executors[attempt] = executor
             result = await executor.advance(job, (), budgets)
             # A run reports a trace that it cannot write as its failure, but another attempt can.

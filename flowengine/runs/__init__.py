@@ -4,19 +4,20 @@ These are the runtime's names that its callers need.
 """
 
 from flowengine.runtime.attachments import Attachments
-from flowengine.runtime.budget.ledger import Budget, batch_budget, flag_of
+from flowengine.runtime.budget.ledger import Budget, flag_of
 from flowengine.runtime.gate.environment import Connections
 from flowengine.runtime.gate.people import Human
+from flowengine.runtime.halts import QUOTA
 from flowengine.runtime.replay.restore import directory_of
 from flowengine.runtime.tool_call import Offered
 
 __all__ = [
+    "QUOTA",
     "Attachments",
     "Budget",
     "Connections",
     "Human",
     "Offered",
-    "batch_budget",
     "directory_of",
     "flag_of",
 ]

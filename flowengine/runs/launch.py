@@ -223,7 +223,7 @@ def _assemble(
     gate = Gate(plan, mode, started, environment, journal, connections, human, inbox, history)
     location, own = writer.location if writer else "", None if setup.connections else connections
     run = Run(plan, started, started.run, location, gate, journal, opening, setup.budgets, own)
-    run.store = setup.store
+    run.store, run.calls_models = setup.store, mode.calls_models
     return run
 
 

@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 
 from flowengine.compiler.plan import Plan
+from flowengine.compiler.quotas import by_value
 from flowengine.errors import TraceError
+from flowengine.runs.budgets import quota_budgets
 from flowengine.runs.results import Result, result_of
 from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.budget.limit_scope import LimitScope
@@ -37,6 +40,7 @@ class Run:
     _budgets: Sequence[Budget]
     _own_connections: Connections | None
     store: TraceStore | None = None  # None in a replay
+    calls_models: bool = False  # real ones, and only then does it spend quotas
     edited_files: Sequence[str] = ()  # of a resumed run, which keeps to their recorded text
     reused_changes: Sequence[str] = ()  # calls on a workspace that a fork may reuse, and go on from
     finished_before: RunFinished | None = None  # set if nothing is left to do
@@ -44,6 +48,7 @@ class Run:
     def __post_init__(self) -> None:
         self._work: asyncio.Task[RunFinished] | None = None
         self._scope: LimitScope | None = None
+        self._closing = AsyncExitStack()
         self._interrupted = False
         self._why_interrupted: str | None = None
 
@@ -72,7 +77,8 @@ class Run:
 
     async def execute(self) -> Result:
         try:
-            finished = self.finished_before or await self._recorded()
+            async with self._closing:
+                finished = self.finished_before or await self._recorded()
         except (TraceError, BaseExceptionGroup) as raised:
             error: BaseException = raised
             while isinstance(error, BaseExceptionGroup):
@@ -116,6 +122,7 @@ class Run:
         gate, root = self._gate, self.plan.root
         scope = self._scope = gate.scope(self._budgets, "", limits_of(root, True, {}, {}))
         try:
+            scope.quotas = await self._quotas()
             await gate.prepare()
             result = await Scheduler(gate, perform).workflow(root, scope, self.started.inputs)
             finished = gate.ending("completed", output=result.output, reason=result.reason)
@@ -125,6 +132,13 @@ class Run:
             finished = self._ended(halt)
         await gate.notify_of_waits()
         return gate.reconciled(finished)
+
+    async def _quotas(self) -> Sequence[Budget]:
+        root, variables = self.plan.root, self._gate.variables(self.started.inputs)
+        by_values = [by_value(quota, variables) for quota in root.quotas]
+        if not (self.store and self.calls_models):
+            return ()
+        return await self._closing.enter_async_context(quota_budgets(self.store, root, by_values))
 
     def _ended(self, halt: Halt) -> RunFinished:
         cause, error = halt.cause, halt.message

@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from flowengine.spec.quotas import QuotaSpec
 from flowengine.spec.tools import TOOL_KINDS
 from flowengine.spec.workflow import STEP_KINDS, AgentSpec, PriceSpec, ProviderSpec, WorkflowSpec
 from flowengine.values import Json
@@ -14,7 +15,7 @@ def _reference(model: type[BaseModel]) -> Json:
 
 def editor_schema() -> Json:
     steps, tools = list(dict.fromkeys(STEP_KINDS.values())), list(TOOL_KINDS.values())
-    models: list[type[BaseModel]] = [WorkflowSpec, AgentSpec, ProviderSpec, PriceSpec]
+    models: list[type[BaseModel]] = [WorkflowSpec, AgentSpec, ProviderSpec, PriceSpec, QuotaSpec]
     _, schema = models_json_schema([(model, "validation") for model in [*models, *steps, *tools]])
     definitions = schema["$defs"]
     for definition in definitions.values():
@@ -29,6 +30,7 @@ def editor_schema() -> Json:
         "agents": _reference(AgentSpec),
         "providers": _reference(ProviderSpec),
         "prices": _reference(PriceSpec),
+        "quotas": _reference(QuotaSpec),
         "steps": any_step,
     }
     for name, entry in entries.items():

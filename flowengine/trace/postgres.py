@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from copy import copy
 from datetime import datetime
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from flowengine.errors import Invalid, TraceError
 from flowengine.settings import flow_home
@@ -20,6 +20,9 @@ from flowengine.trace.postgres_session import Address, DatabaseError, Session
 from flowengine.trace.selection import Selection
 from flowengine.trace.status import BY_HOLDER, Holder, RunSummary, summarize
 from flowengine.trace.store import Log, RunExists, TraceStore, TraceWriter
+
+if TYPE_CHECKING:
+    from flowengine.trace.postgres_ledger import PostgresLedger
 
 _PAGE = 500
 _LOG_LINES_A_ROW = 10_000
@@ -124,6 +127,10 @@ class PostgresStore(TraceStore):
 
     def __str__(self) -> str:
         return str(self._address)
+
+    @property
+    def ledger(self) -> "PostgresLedger":
+        return _ledger(self._address, self.reading)
 
     def during(self, attempt: Attempt) -> Self:
         store = copy(self)
@@ -282,6 +289,13 @@ def _connected(url: str, process: int) -> tuple[Address, Session, Session]:
     reading = Session(address, reads_for=writing)
     prepare(reading, address)
     return address, reading, writing
+
+
+@cache
+def _ledger(address: Address, reading: Session) -> "PostgresLedger":
+    from flowengine.trace.postgres_ledger import PostgresLedger
+
+    return PostgresLedger(reading, Session(address))
 
 
 def open_store(url: str) -> PostgresStore:

@@ -37,67 +37,6 @@ CREATE TABLE flow_handovers (
     pausing boolean NOT NULL DEFAULT false  -- a cancellation is to leave no reason
 );
 CREATE INDEX ON flow_handovers (run);
-
--- A batch's budget, and each run's share in it. `key` is token_budget or cost_budget.
-CREATE TABLE flow_budgets (
-    batch text,
-    key text,
-    spent numeric NOT NULL DEFAULT 0,  -- the sum over its shares
-    PRIMARY KEY (batch, key)
-);
-CREATE TABLE flow_shares (
-    batch text,
-    key text,
-    run text COLLATE "C",
-    spent numeric NOT NULL,
-    reserved numeric NOT NULL,  -- by calls in flight
-    held numeric NOT NULL,  -- for wrap-ups
-    changed timestamptz NOT NULL DEFAULT clock_timestamp(),
-    PRIMARY KEY (batch, key, run),
-    FOREIGN KEY (batch, key) REFERENCES flow_budgets ON DELETE CASCADE
-);
-CREATE INDEX ON flow_shares (batch, key) WHERE reserved > 0 OR held > 0;
-
--- Sets one run's share, unless that would pass `_most` or the attempt has been replaced, and
--- tells what the other runs have. A reservation that nobody is left to settle is `lost`.
-CREATE FUNCTION flow_share(
-    _batch text, _key text, _run text, _spent numeric, _reserved numeric, _held numeric,
-    _most numeric, _handover text, _attempt timestamptz,
-    OUT replaced boolean, OUT fits boolean,
-    OUT others_spent numeric, OUT others_reserved numeric, OUT others_held numeric,
-    OUT others_lost numeric
-) LANGUAGE plpgsql AS $share$
-BEGIN
-    INSERT INTO flow_budgets (batch, key) VALUES (_batch, _key) ON CONFLICT DO NOTHING;
-    SELECT spent INTO others_spent FROM flow_budgets WHERE batch = _batch AND key = _key
-        FOR NO KEY UPDATE;
-    others_spent := others_spent - coalesce(
-        (SELECT spent FROM flow_shares WHERE batch = _batch AND key = _key AND run = _run), 0);
-    SELECT coalesce(sum(reserved) FILTER (WHERE live), 0),
-           coalesce(sum(held) FILTER (WHERE live), 0),
-           coalesce(sum(reserved) FILTER (WHERE NOT live), 0)
-        INTO others_reserved, others_held, others_lost
-        FROM (
-            SELECT reserved, held, coalesce(
-                changed > clock_timestamp() - interval '15 minutes'
-                AND writer IN (SELECT writer FROM flow_live_writers), false) AS live
-            FROM flow_shares LEFT JOIN flow_runs USING (run)
-            WHERE flow_shares.batch = _batch AND key = _key AND run <> _run
-                AND (reserved > 0 OR held > 0)
-        ) AS busy;
-    replaced := _handover IS NOT NULL AND NOT EXISTS (
-        SELECT FROM flow_handovers WHERE id = _handover AND attempt = _attempt);
-    fits := _most IS NULL
-        OR others_spent + others_reserved + others_lost + _spent + _reserved <= _most;
-    IF fits AND NOT replaced THEN
-        INSERT INTO flow_shares AS share VALUES (_batch, _key, _run, _spent, _reserved, _held)
-            ON CONFLICT (batch, key, run) DO UPDATE
-            SET spent = _spent, reserved = _reserved, held = _held, changed = clock_timestamp()
-            WHERE (share.spent, share.reserved, share.held) <> (_spent, _reserved, _held);
-        UPDATE flow_budgets SET spent = others_spent + _spent
-            WHERE batch = _batch AND key = _key AND spent <> others_spent + _spent;
-    END IF;
-END $share$;
 """
 
 _LOGS = """
@@ -110,8 +49,94 @@ CREATE TABLE flow_logs (
 );
 """
 
+_LEDGER = """
+-- A pool: a batch's budget, or a quota for one value of `by` in one period.
+CREATE TABLE flow_ledger (
+    id text COLLATE "C" PRIMARY KEY,
+    most float8 NOT NULL,
+    ends float8,  -- in seconds since the epoch; null for a batch's
+    quota text NOT NULL DEFAULT '',
+    about text NOT NULL DEFAULT '',
+    spent float8 NOT NULL DEFAULT 0  -- by all holders, those that have left included
+);
+CREATE INDEX ON flow_ledger (ends);
+
+CREATE TABLE flow_ledger_shares (
+    pool text COLLATE "C" REFERENCES flow_ledger ON DELETE CASCADE,
+    holder text,
+    spent float8 NOT NULL,
+    reserved float8 NOT NULL,  -- by calls in flight
+    held float8 NOT NULL,  -- for wrap-ups
+    process bigint NOT NULL,  -- it holds this advisory lock while it lives
+    renewed timestamptz NOT NULL,
+    PRIMARY KEY (pool, holder)
+);
+
+-- What the other holders have. A reservation that nobody is left to settle counts as spent.
+CREATE FUNCTION flow_ledger_others(
+    _pool text, _holder text, _lease integer, OUT float8, OUT float8, OUT float8
+) LANGUAGE sql AS $others$
+    SELECT coalesce((SELECT spent FROM flow_ledger WHERE id = _pool), 0)
+            - coalesce(sum(spent) FILTER (WHERE is_own), 0)
+            + coalesce(sum(reserved) FILTER (WHERE NOT is_own AND NOT is_live), 0),
+        coalesce(sum(reserved) FILTER (WHERE is_live), 0),
+        coalesce(sum(held) FILTER (WHERE is_live), 0)
+    FROM (
+        SELECT spent, reserved, held, holder = _holder AS is_own,
+            holder <> _holder AND renewed > clock_timestamp() - _lease * interval '1 second'
+                AND process IN (SELECT writer FROM flow_live_writers) AS is_live
+        FROM flow_ledger_shares WHERE pool = _pool
+    ) AS shares
+$others$;
+
+-- Sets one share, under the pool's row lock. If all do not fit, its reservation does not rise.
+CREATE FUNCTION flow_ledger_put(
+    _pool text, _most float8, _ends float8, _quota text, _about text,
+    _holder text, _process bigint, _spent float8, _reserved float8, _held float8,
+    _ceiling float8, _lease integer, _kept integer,
+    OUT fits boolean, OUT others_spent float8, OUT others_reserved float8, OUT others_held float8
+) LANGUAGE plpgsql AS $put$
+DECLARE
+    before flow_ledger_shares;
+BEGIN
+    INSERT INTO flow_ledger VALUES (_pool, _most, _ends, _quota, _about) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        DELETE FROM flow_ledger WHERE id IN (
+            SELECT id FROM flow_ledger
+            WHERE ends < (extract(epoch FROM now()) - _kept)::float8 AND id <> _pool
+            LIMIT 8 FOR UPDATE SKIP LOCKED);
+    END IF;
+    PERFORM FROM flow_ledger WHERE id = _pool FOR NO KEY UPDATE;
+    SELECT * INTO before FROM flow_ledger_shares WHERE pool = _pool AND holder = _holder;
+    SELECT * INTO others_spent, others_reserved, others_held
+        FROM flow_ledger_others(_pool, _holder, _lease);
+    fits := others_spent + others_reserved + _spent + _reserved <= _ceiling;
+    IF NOT fits THEN
+        _reserved := least(_reserved, coalesce(before.reserved, 0));
+    END IF;
+    INSERT INTO flow_ledger_shares
+        VALUES (_pool, _holder, _spent, _reserved, _held, _process, clock_timestamp())
+        ON CONFLICT (pool, holder) DO UPDATE SET spent = _spent, reserved = _reserved,
+            held = _held, process = _process, renewed = excluded.renewed;
+    UPDATE flow_ledger
+        SET spent = spent + (_spent - coalesce(before.spent, 0)), most = _most, about = _about
+        WHERE id = _pool;
+END $put$;
+
+-- Version 1 kept batches' budgets in these.
+IF to_regclass('flow_budgets') IS NOT NULL THEN
+    LOCK flow_budgets;
+    INSERT INTO flow_ledger (id, most, spent)
+        SELECT batch || ':' || key, 0, budgets.spent + coalesce(sum(reserved), 0)
+        FROM flow_budgets AS budgets LEFT JOIN flow_shares USING (batch, key)
+        GROUP BY batch, key, budgets.spent;
+    DROP FUNCTION flow_share;
+    DROP TABLE flow_shares, flow_budgets;
+END IF;
+"""
+
 #: Each leads from the version before it to its own, which is its position from 1.
-_MIGRATIONS = (_TABLES, _LOGS)
+_MIGRATIONS = (_TABLES, _LOGS, _LEDGER)
 VERSION = len(_MIGRATIONS)
 
 

@@ -41,6 +41,8 @@ def advice_for(finished: RunFinished | None, reference: str) -> list[Advice]:
         advice.append(
             resume._replace(command=f"{resume.command} --set {shlex.quote(cause.setting)}")
         )
+    elif finished.reason == "quota":
+        advice.append(resume._replace(text="When it has room, go on with"))
     elif finished.met_batch_budget:
         advice.append(Advice("Go on with the `flow batch` command that began it"))
     elif cause and (cause.call or cause.external):

@@ -10,8 +10,8 @@ from flowengine.providers.routes import Route
 from flowengine.runtime.budget.ledger import Account, Budget, Grant, Need
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.conversation import Segment
-from flowengine.runtime.halts import Halt, limit_reached
-from flowengine.text import dollars
+from flowengine.runtime.halts import QUOTA, Halt, limit_reached
+from flowengine.text import dollars, utc_time
 from flowengine.trace.state import Spend, Turn
 
 _MIN_REPLY = 16
@@ -78,7 +78,7 @@ class BudgetPlanner:
 
     def __init__(self, scope: LimitScope) -> None:
         self._scope = scope
-        self.account = Account(scope.budgets, holds=scope.wraps_up)
+        self.account = Account([*scope.budgets, *scope.quotas], holds=scope.wraps_up)
 
     async def admit(self, attempt: ModelTry, wrap_up: str | None, cut: Turn | None) -> Admission:
         """Reserve a call. One that was `cut` is made again only with more room."""
@@ -92,14 +92,13 @@ class BudgetPlanner:
 
         if not wrap_up:
             usual = max(_MIN_WORKING_REPLY, segment.longest_reply) if wraps else _MIN_REPLY
-            need = await self._need(attempt, minimum(usual, beyond_cut), keep=wraps)
-            self.hold(attempt, need.fixed.tokens)
-            found = await self._reserve(need)
+            shortest = minimum(usual, beyond_cut)
+            need, found = await self._reserve(attempt, shortest, keep=wraps)
             while isinstance(found, Budget) and found.holders_at_work and self._can_wait():
                 found.changed.clear()
                 with self._scope.queued():
                     await found.changed.wait()
-                found = await self._reserve(need)
+                need, found = await self._reserve(attempt, shortest, keep=wraps, is_first=False)
             if isinstance(found, Grant):
                 return _admission(found, need, None)
             if not wraps or segment.summary_of:
@@ -112,15 +111,30 @@ class BudgetPlanner:
         for shorten, lowest, spare_holds in options:
             if shorten:
                 segment.shorten(wrap_up)
-            need = await self._need(attempt, lowest, keep=False)
-            if isinstance(found := await self._reserve(need, spare_holds), Grant):
+            need, found = await self._reserve(attempt, lowest, spare_holds=spare_holds)
+            if isinstance(found, Grant):
                 return _admission(found, need, wrap_up)
         assert isinstance(found, Budget)
         raise _exhausted(found, attempt, need)
 
-    async def _reserve(self, need: Need, spare_holds: bool = True) -> Grant | Budget:
-        with self._scope.queued():
-            return await self.account.reserve(need, self._scope.check, spare_holds)
+    async def _reserve(
+        self,
+        attempt: ModelTry,
+        min_tokens: int,
+        *,
+        keep: bool = False,
+        is_first: bool = True,
+        spare_holds: bool = True,
+    ) -> tuple[Need, Grant | Budget]:
+        """`keep`: there must be room for a wrap-up after this call."""
+        while True:
+            await self.account.refresh()
+            need = await self._need(attempt, min_tokens, keep)
+            if keep and is_first:  # A hold wakes those that wait, who must not wake each other.
+                self.hold(attempt, need.fixed.tokens)
+            with self._scope.queued():
+                if found := await self.account.reserve(need, self._scope.check, spare_holds):
+                    return need, found
 
     def _can_wait(self) -> bool:
         """An agent that has done nothing yet lets those at work finish, and free what they hold.
@@ -133,8 +147,8 @@ class BudgetPlanner:
     def _answer_tokens(self, attempt: ModelTry) -> int:
         """A tenth of the budget, which the agents that hold from it share."""
         limit: float = min(_MAX_ANSWER, attempt.segment.agent.max_tokens)
-        for budget in self._scope.budgets:
-            if each := budget.share(attempt.rates(0)[1]):
+        for budget in self.account.budgets:
+            if each := budget.amount(attempt.rates(0)[1]):
                 tenth = budget.limit.value / 10 / each
                 limit = min(limit, tenth, max(_MIN_ANSWER, tenth / max(1, budget.holders)))
         return int(limit)
@@ -145,12 +159,10 @@ class BudgetPlanner:
         return attempt.fees.plus(per_input, tokens).plus(per_output, self._answer_tokens(attempt))
 
     def hold(self, attempt: ModelTry, context: float) -> None:
-        if self._scope.wraps_up and self._scope.budgets:
+        if self._scope.wraps_up and self.account.budgets:
             self.account.hold(self._wrap_up_reserve(attempt, context))
 
     async def _need(self, attempt: ModelTry, min_tokens: int, keep: bool) -> Need:
-        """`keep`: there must be room for a wrap-up after this call."""
-
         def need(tokens: int) -> Need:
             per_input, per_output = attempt.rates(tokens)
             spare = self._wrap_up_reserve(attempt, tokens + min_tokens) if keep else Spend()
@@ -160,7 +172,7 @@ class BudgetPlanner:
 
         tokens, is_certain = attempt.segment.input_bound(attempt.model)
         by_bound = need(tokens)
-        if not self._scope.budgets or (is_certain and self.account.fits(by_bound)):
+        if not self.account.budgets or (is_certain and self.account.fits(by_bound)):
             return by_bound
         if not (count := await attempt.count_tokens()):
             return by_bound
@@ -174,8 +186,8 @@ def _admission(grant: Grant, need: Need, wrap_up: str | None) -> Admission:
 
 def _exhausted(budget: Budget, attempt: ModelTry, need: Need) -> Halt:
     at, limit = attempt.at, budget.limit.value
-    enough = budget.spent + budget.share(need.fixed.plus(need.spare).plus(need.each, _MAX_ANSWER))
-    if budget.key == "token_budget":
+    enough = budget.spent + budget.amount(need.fixed.plus(need.spare).plus(need.each, _MAX_ANSWER))
+    if budget.unit == "token_budget":
         spent, enough = f"{budget.spent:,.0f} of {limit:,.0f} tokens", math.ceil(enough / 100) * 100
     else:
         spent = f"{dollars(budget.spent)} of {dollars(limit)}"
@@ -184,4 +196,11 @@ def _exhausted(budget: Budget, attempt: ModelTry, need: Need) -> Halt:
     if not limit:
         message = f"`{at}` is paid from {budget.title}, which only `flow batch` can spend"
     place = attempt.segment.agent.nodes[""].key
-    return limit_reached(budget.key, budget.limit, message, at, budget.owner, place, enough)
+    halt = limit_reached(budget.key, budget.limit, message, at, budget.owner, place, enough)
+    if budget.key == QUOTA and budget.ends and halt.cause:
+        if budget.amount(need.fixed.plus(need.each, need.min_tokens)) > limit:
+            halt.message = f"{message}. The call needs more than the whole quota"
+        else:  # Time makes room, so no --set is advised.
+            halt.message = f"{message}. It has room again at {utc_time(budget.ends)}"
+            halt.cause.setting = None
+    return halt

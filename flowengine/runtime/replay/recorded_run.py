@@ -9,7 +9,7 @@ from pathlib import Path
 from flowengine.compiler.plan import BUDGETS, Step
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.conversation import Segment
-from flowengine.runtime.halts import Halt
+from flowengine.runtime.halts import OUT_OF_BUDGET, QUOTA, Halt
 from flowengine.runtime.replay.difference import Difference, request_difference
 from flowengine.spec.source import Place
 from flowengine.trace import events as e
@@ -123,10 +123,10 @@ class RecordedRun:
             return holder.matches(request, segment, scope, wrap_up)
         if not self.edited:  # A resume may have changed the settings of later turns.
             return True
-        if request.wrap_up in BUDGETS and wrap_up is None:
+        if request.wrap_up in OUT_OF_BUDGET and wrap_up is None:
             wraps = scope.limits["on_limit"].value == "wrap_up"
             is_alike = self.keeps_effects or request.wrapped_under == scope.budget_limits
-            ends_alike = wraps and is_alike
+            ends_alike = wraps and (is_alike or request.wrap_up == QUOTA)  # Other runs decided.
         else:
             ends_alike = request.wrap_up == wrap_up
         settings = segment.part_keys(segment.agent.model)["settings"]
