@@ -12,6 +12,7 @@ from flowengine.compiler.directories import check_directories
 from flowengine.compiler.inputs import input_errors
 from flowengine.compiler.outline import limit_values, outline
 from flowengine.compiler.plan import Plan
+from flowengine.compiler.quotas import check_by_values
 from flowengine.runtime.attachments import Attachments
 from flowengine.runtime.gate.credentials import is_hidden, without_credentials
 from flowengine.runtime.gate.environment import Environment
@@ -55,8 +56,9 @@ def attachments_of(plan: Plan) -> Attachments:
 
 
 def check_files(plan: Plan, inputs: Json, env: Mapping[str, str], runs_tools: bool = True) -> None:
-    """The attachments and directories that the inputs name. Raises Invalid."""
+    """The attachments, directories and quotas that the inputs name. Raises Invalid."""
     problems = Diagnostics()
+    check_by_values(plan.root, {"inputs": inputs, "env": env}, problems)
     Attachments(plan, env).check(inputs, problems)
     if runs_tools:
         check_directories(plan.used_tools, plan.files, problems, {"inputs": inputs, "env": env})
