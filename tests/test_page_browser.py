@@ -38,9 +38,9 @@ def test_a_flood_is_found_from_a_budget_stop(view, flow):
     expect_selected(page, "main/turn4")
     region(page, "Findings").get_by_text("Large result").click()
     result = page.locator(".call.selected .result")
-    expect(result).not_to_contain_text("request 1499")
+    expect(result).not_to_contain_text("request 700 ")
     result.get_by_role("button", name="Show all").click()
-    expect(result).to_contain_text("request 1499")
+    expect(result).to_contain_text("request 700 ")
 
 
 def test_the_chart_draws_the_budget_of_a_step_as_a_resume_left_it(view, flow):

@@ -6,7 +6,7 @@ import pytest
 from support import page_cases
 from support.page_view import box_of, browser, expect, expect_selected, region, row, view
 from support.served import Served
-from support.standin import Reply, call, say, text, use
+from support.standin import Reply, call, say, text, turn, use
 from support.traces import Story
 
 from flowengine.trace import events as e
@@ -72,6 +72,30 @@ def test_a_tool_that_was_killed_and_run_again_says_so(view, flow):
     expect(row(page, "main/turn1/call1")).to_contain_text("run again")
     expect(total(page, "Tool calls")).to_contain_text("1 run again")
     assert "1 earlier attempt left no result" in flow("trace", "show", trace).stdout
+
+
+def test_a_fork_is_compared_as_paid_and_like_for_like(view, flow):
+    traces = page_cases.dearer_fork(flow)
+    page = view(*traces)
+    a, b = (sum(r["cost_usd"] for r in flow.events({"trace": t}, "model_reply")) for t in traces)
+    expect(page.get_by_role("row", name="Cost, paid")).to_contain_text("\N{MINUS SIGN}33%")
+    whole = page.get_by_role("row", name="Cost, like for like").get_by_role("cell")
+    expect(whole).to_have_text([f"${a:.4f}", f"${b:.4f} +33%"])
+    expect(page.get_by_role("row", name="Time")).not_to_contain_text("%")
+
+
+def test_a_step_of_a_fork_counts_what_it_reused_against_its_budget(view, flow):
+    flow.api.script = lambda request: call(use("pad", size=2000 + turn(request)))
+    workflow = """
+        tools: {pad: {python: kit.py:pad}}
+        steps:
+          a: {prompt: Go., tools: [pad], max_tokens: 100, stop: {token_budget: 5000}}
+        """
+    flow.run(workflow, exit=3)
+    page = view(flow.json("fork", "last", "--at", "a/turn3", exit=3)["trace"])
+    spent = re.search(r"with ([\d,]+) of", page.locator(".why").text_content())[1]
+    share = round(int(spent.replace(",", "")) / 50)
+    expect(page.locator("figcaption").last).to_contain_text(f"{share}% of the budget")
 
 
 def test_the_call_of_a_cancelled_run_waits_for_nobody(view, flow):

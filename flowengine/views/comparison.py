@@ -1,25 +1,23 @@
 """Two runs, aligned by address. Ids, signatures, timings and token counts are ignored."""
 
-import difflib
 import json
 import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from os.path import commonprefix
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from flowengine.trace import events as e
 from flowengine.trace.requests import reply_text
 from flowengine.values import Json
+from flowengine.views.item_names import item_names
+from flowengine.views.line_diff import DiffLine, diff_lines
 from flowengine.views.tree import Node, Tree
 
 _RANDOM = ("id", "tool_use_id", "signature", "data", "encrypted_content", "cache_control")
 _ENDINGS = ("status", "reason", "error", "output", "result", "attachments")
 _PARTS = ("settings", "system", "tools")
 _FIRST, _NEVER = -sys.maxsize, sys.maxsize
-_CONTEXT = 2  # unchanged lines around a change
-_MAX_LINES_MATCHED = 2000  # difflib's time grows quadratically
 
 #: The parts of an error message that vary between occurrences, each with its placeholder.
 _VOLATILE = [
@@ -56,16 +54,22 @@ class Change:
     a: Any
     b: Any
 
-    def lines(self) -> list[str]:
-        """A unified diff without its header: each line begins with ` `, `-`, `+` or `@`."""
-        a, b = _lines(self.a), _lines(self.b)
-        if a == b:  # Such as the number 1 and the text "1".
-            a, b = [_canonical(self.a)], [_canonical(self.b)]
-        skip = max(0, len(commonprefix([a, b])) - _CONTEXT)  # noqa: RUF071 (lines, not paths)
-        window = slice(skip, skip + _MAX_LINES_MATCHED)
-        found = list(difflib.unified_diff(a[window], b[window], n=_CONTEXT, lineterm=""))[3:]
-        found = ["@" if line.startswith("@") else line for line in found]
-        return [*found, "@"] if max(len(a), len(b)) > window.stop else found
+    def texts(self) -> tuple[str, str]:
+        a, b = _text(self.a), _text(self.b)
+        # Such as the number 1 and the text "1".
+        return (_canonical(self.a), _canonical(self.b)) if a == b else (a, b)
+
+    def diff(self) -> list[DiffLine]:
+        a, b = (text.split("\n") if text else [] for text in self.texts())
+        return list(diff_lines(a, b))
+
+
+class Item(NamedTuple):
+    """What each run has at an item's address, by name."""
+
+    a: str | None
+    b: str | None
+    moved_from: str | None  # where run A has run B's item, if that is elsewhere
 
 
 @dataclass
@@ -87,6 +91,7 @@ class Comparison:
     rows: list[Row]  # every address of either run, each before those inside it
     changes: list[Change]  # in the order in which they happened
     setup: list[Change]  # what the runs were given: `inputs`, `model`, `overrides`, `file NAME`
+    items: dict[str, Item]  # by address
 
     @property
     def first(self) -> Change | None:
@@ -110,7 +115,18 @@ def compare(a: Tree, b: Tree) -> Comparison:
         if node.parent:
             latest_inside[node.parent.at] = max(latest, latest_inside.get(node.parent.at, 0))
     changes = [change for _, change in sorted(timed, key=lambda found: found[0])]
-    return Comparison(rows, changes, list(_setup_changes(a, b)))
+    return Comparison(rows, changes, list(_setup_changes(a, b)), _items(a, b))
+
+
+def _items(a: Tree, b: Tree) -> dict[str, Item]:
+    ours, theirs = item_names(a), item_names(b)
+    places = {(e.parent_of(at), name): at for at, name in reversed(ours.items())}
+    found = {}
+    for at in ours | theirs:
+        one, other = ours.get(at), theirs.get(at)
+        moved_from = places.get((e.parent_of(at), other)) if other and one != other else None
+        found[at] = Item(one, other, moved_from)
+    return found
 
 
 def _changes(row: Row, a: Tree, b: Tree) -> Iterator[tuple[int, Change]]:
@@ -266,7 +282,7 @@ def _canonical(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, sort_keys=True, indent=indent)
 
 
-def _lines(value: Any) -> list[str]:
-    if value is None or value == "":
-        return []
-    return (value if isinstance(value, str) else _canonical(value, 2)).split("\n")
+def _text(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else _canonical(value, 2)

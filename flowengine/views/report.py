@@ -18,6 +18,7 @@ from flowengine.values import Json, as_text
 from flowengine.views import wording
 from flowengine.views.advice import advice_for, can_resume, decision_commands
 from flowengine.views.findings import Finding, findings
+from flowengine.views.origin import error_without_place, origin_of
 from flowengine.views.styled import Line, block, fitted, wrapped
 from flowengine.views.tree import Node, Tree
 from flowengine.views.tree_rows import PIPED_WIDTH, TreeRows
@@ -118,7 +119,10 @@ class Report:
         text, style = wording.outcome(root.status, root.reason)
         name = self.tree.start.name if self.tree.start else ""
         yield [(text, f"bold {style}"), (f"  {name}", "bold"), (f"  run {self.run}", "dim")]
-        if root.error:
+        if note := origin_of(self.tree).note:
+            yield from block(error_without_place(self.tree), width)
+            yield from block(note, width, style="dim")
+        elif root.error:
             yield from block(root.error, width)
         resumable, pending = can_resume(self.trace), self.pending
         if resumable and not self.is_active:  # A command is not wrapped, so that it can be copied.

@@ -80,7 +80,7 @@ def _notes(node: Node) -> Iterator[Line]:
                 yield [("> ", "dim"), (wording.brief(entry["text"]), "dim")]
     if failed := [event for event in node.failed_tries if event.error != node.error]:
         noun = "request" if isinstance(failed[-1], ModelFailed) else "attempt"
-        error = wording.gist(failed[-1].error)
+        error = wording.brief(failed[-1].error)
         yield [(f"↻ {counted(len(failed), noun)} failed: {error}", "yellow")]
     if lost := repeated_tries(node):
         yield [(f"↻ {counted(len(lost), 'earlier attempt')} left no result", "yellow")]
@@ -91,9 +91,17 @@ def _notes(node: Node) -> Iterator[Line]:
     if node.kind == "call":
         yield from _call_notes(node)
     elif node.error and not any(child.error == node.error for child in node.children):
-        yield [(wording.gist(node.error), wording.mark(node.status)[1])]
+        yield from _error_notes("", node.error, wording.mark(node.status)[1])
     elif node.kind != "message" and not node.children and node.output is not None:
         yield [("→ ", "dim"), (wording.brief(node.output), "")]
+
+
+def _error_notes(lead: str, error: str, style: str) -> Iterator[Line]:
+    """A row is cut at the terminal's edge, so a traceback's last line gets one of its own."""
+    head, _, last = error.strip().rpartition("\n")
+    yield [(lead + wording.brief(head or last), style)]
+    if head:
+        yield [(f"  {wording.brief(last)}", style)]
 
 
 def _follows_summary(turn: Node) -> bool:
@@ -133,7 +141,7 @@ def _call_notes(call: Node) -> Iterator[Line]:
         text = "no result" if has_started else f"not run: {call.status}"
         yield [("no result yet" if call.status == "running" else text, style)]
     elif call.reason:
-        yield [(f"→ {call.reason}: {wording.gist(as_text(call.output))}", style)]
+        yield from _error_notes(f"→ {call.reason}: ", as_text(call.output), style)
     else:
         blocks = call.result.blocks
         more = f" (and {counted(len(blocks), 'attachment')})" if blocks else ""

@@ -20,8 +20,8 @@ _STYLES = (
     *("inspector", "conversation", "compare"),
 )
 _SCRIPTS = (
-    *("dom", "icons", "format", "state", "budgets", "values", "list", "layout"),
-    *("summary", "graph", "waterfall", "chart", "compare"),
+    *("dom", "icons", "format", "state", "budgets", "marks", "values", "images", "list", "layout"),
+    *("summary", "graph", "waterfall", "chart", "diff", "compare"),
     *("conversation", "source", "details", "inspector", "search", "main"),
 )
 

@@ -8,6 +8,7 @@ from flowengine.text import counted
 from flowengine.values import Json, as_text
 
 MAX_CHARACTERS = 1_000_000
+_KEPT_END = 2000  # where a traceback has its cause
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 
@@ -17,7 +18,7 @@ def bounded(text: str) -> str:
         return text
     left_out = counted(len(text) - MAX_CHARACTERS, "character")
     note = f"[… the page leaves out {left_out}; `flow trace show --at` prints them]"
-    return f"{text[:MAX_CHARACTERS]}\n{note}"
+    return f"{text[: MAX_CHARACTERS - _KEPT_END]}\n{note}\n{text[-_KEPT_END:]}"
 
 
 def compact_json(value: Any) -> str:

@@ -1,10 +1,9 @@
 """One run as the page's data: how it ended, what it was given, and what the trace lacks."""
 
-import re
 from collections.abc import Iterator
 
 from flowengine.text import listed
-from flowengine.trace.events import COUNTERS, RunResumed, RunStarted
+from flowengine.trace.events import COUNTERS, RunStarted
 from flowengine.trace.journal import timestamp
 from flowengine.trace.state import pending_of
 from flowengine.trace.status import ACTIVE
@@ -12,19 +11,19 @@ from flowengine.trace.tally import total_tokens
 from flowengine.values import Json
 from flowengine.views.advice import advice_for, can_resume, decision_commands
 from flowengine.views.findings import findings
+from flowengine.views.item_names import item_names
+from flowengine.views.origin import error_without_place, origin_of, sources_of
 from flowengine.views.page.content import bounded, part_data, shown
 from flowengine.views.page.nodes import WAITS, nodes_data
 from flowengine.views.page.timeline import Timeline
 from flowengine.views.tree import Tree
 
-_PLACE = re.compile(r"(.+):(\d+):\d+")
 _LOST_START = RunStarted(format=0, run="", name="Unknown run", workflow="", inputs={}, sources={})
 
 
 def run_data(timeline: Timeline) -> Json:
     tree = timeline.tree
     start = tree.start or _LOST_START
-    openings = [event for event in tree.root.events if isinstance(event, RunStarted | RunResumed)]
     nodes, ending = nodes_data(timeline), _ending(tree)
     totals = tree.finished or tree.root.tally  # The last event knows what damaged lines held.
     nodes[0] |= {"name": start.name, "cost": totals.cost_usd, "tokens": total_tokens(totals.usage)}
@@ -50,6 +49,7 @@ def run_data(timeline: Timeline) -> Json:
         "asOf": timeline.now and timestamp(timeline.now),
         "inputs": shown(start.inputs or None),
         "overrides": tree.overrides,
+        "itemNames": item_names(tree),
         "forkedFrom": start.forked_from,
         "facts": [
             ["Run", start.run],
@@ -77,7 +77,7 @@ def run_data(timeline: Timeline) -> Json:
         ],
         "focus": tree.nearest(focus).at,
         "outline": [vars(step) for step in tree.outline.values()],
-        "sources": [source for event in openings for source in event.sources.items()],
+        "sources": list(sources_of(tree).items()),
         "parts": {key: part_data(value) for key, value in tree.parts.items()},
         "nodes": nodes,
     }
@@ -85,13 +85,12 @@ def run_data(timeline: Timeline) -> Json:
 
 def _ending(tree: Tree) -> Json:
     """The file and line are split off the error, so that they can be a link."""
-    finished, ending = tree.finished, {}
-    if finished is None:
+    if (finished := tree.finished) is None:
         return _no_ending(tree)
-    error, cause = tree.root.error or "", finished.cause
-    if cause and (place := _PLACE.fullmatch(cause.place or "")):
-        error = error.removeprefix(f"{cause.place}: ")
-        ending["place"] = {"file": place[1], "line": int(place[2])}
+    error, cause, origin = error_without_place(tree), finished.cause, origin_of(tree)
+    ending: Json = {"origin": origin.note}
+    if origin.file:
+        ending["place"] = {"file": origin.file, "line": origin.line}
     is_budget = finished.reason in ("token_budget", "cost_budget")
     if cause and is_budget and not finished.met_batch_budget:
         ending["budget"] = {"key": finished.reason, "owner": cause.owner, "limit": cause.limit}

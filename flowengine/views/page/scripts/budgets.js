@@ -15,6 +15,8 @@ function limitsOf(node) {
 /** A fork's steps count what they reuse. Its run does not. */
 const reusedUnder = (node, figure) => (node.parent && node.inherited?.[figure]) || 0;
 
+const wholeTokens = (node) => node.tokens + (node.inherited?.tokens ?? 0);
+
 /** The `tokens` or `cost` that a node's budget counts. */
 function charged(node, figure) {
   return (node[figure] ?? 0) + (node.reserved?.[figure] ?? 0) + reusedUnder(node, figure);

@@ -10,41 +10,29 @@ function sideLink(run, at) {
   ]);
 }
 
-const isInsideWord = (line, at) => /[\w\ud800-\udfff]{2}/.test(line.slice(at - 1, at + 1));
-
-/** A changed line, with the stretch in which it differs from its partner stressed. */
-function stressed(line, partner) {
-  if (!partner) return line.slice(1);
-  let [head, tail] = [1, 0];
-  const maximum = Math.min(line.length, partner.length);
-  while (head < maximum && line[head] === partner[head]) head += 1;
-  while (head + tail < maximum && line.at(-1 - tail) === partner.at(-1 - tail)) tail += 1;
-  while (head > 1 && isInsideWord(line, head)) head -= 1;
-  while (tail > 0 && isInsideWord(line, line.length - tail)) tail -= 1;
-  const end = line.length - tail;
-  return [line.slice(1, head), h("em", null, line.slice(head, end)), line.slice(end)];
+/** What each run has at an item's address, so that a shifted list can be seen. */
+function itemNamesView(at) {
+  const names = runs.map((run) => run.itemNames.get(at));
+  if (names[0] === names[1]) return names[0] && h("bdi", null, names[0]);
+  const from = Object.hasOwn(comparison.moved, at) && comparison.moved[at];
+  return [
+    runs.map(
+      ({ side }, index) =>
+        names[index] &&
+        h(`span.item-name.side-${side}`, null, h("i", null, side.toUpperCase()), " ", h("bdi", null, names[index]), " "),
+    ),
+    from && `(${from.slice(from.lastIndexOf("["))} in A)`,
+  ];
 }
 
-function diffView(change) {
-  if (change.only) return h("p", null, `Only run ${change.only} has this.`);
-  const draw = (line, index, lines) => {
-    const [side, step, sign] = { "-": ["a", 1, "+"], "+": ["b", -1, "-"] }[line[0]] ?? [];
-    const partner = side && lines[index + step]?.[0] === sign && lines[index + step];
-    return h(
-      `.${side ? `side-${side}` : "faint"}`,
-      null,
-      h("b", null, side?.toUpperCase()),
-      h("code", null, line === "@" ? "⋯" : stressed(line, partner)),
-    );
-  };
-  return h(".diff", null, change.lines.map(draw));
+function itemNote(at) {
+  const node = runs.map((run) => run.byAddress.get(at)).find(Boolean);
+  const item = lineage(node).findLast((outer) => runs.some((run) => run.itemNames.has(outer.at)));
+  return item && h("p.item-note", null, h("code", null, labelOf(item)), " ", itemNamesView(item.at));
 }
-
-const changeView = (change) =>
-  h("", null, !change.only && h("h4", null, change.what), diffView(change));
 
 function changesView(at) {
-  return rowsByAddress.get(at)?.changes.map(changeView);
+  return [itemNote(at), rowsByAddress.get(at)?.changes.map(changeView)];
 }
 
 function bothOutcomes() {
@@ -60,12 +48,13 @@ function bothOutcomes() {
         " ",
         run.root.reason && h("code", null, run.root.reason),
       ),
-      run.root.error && h("p.answer", null, message(run.root.error.slice(0, 400))),
+      run.root.error && h("p.text.gist", null, message(gist(run.root.error))),
       run.notices.length > 0 && h("span.tag.warn", null, "This trace is not whole"),
     );
-  const figure = (name, key, format) => {
+  const hasReuse = totals.some((each) => each.reused);
+  const figure = (name, key, format, isComparable = true) => {
     const [a, b] = totals.map((each) => each[key]);
-    const growth = a && b != null ? Math.round((100 * (b - a)) / a) : 0;
+    const growth = isComparable && a && b != null ? Math.round((100 * (b - a)) / a) : 0;
     return h(
       "tr",
       null,
@@ -94,7 +83,7 @@ function bothOutcomes() {
     "section.card",
     { "aria-label": "Outcome" },
     h(
-      "table.both",
+      `table.both.${hasReuse ? "forked" : ""}`,
       null,
       h(
         "tr",
@@ -104,11 +93,25 @@ function bothOutcomes() {
       ),
       h("tr", null, h("th", { scope: "row" }, "Outcome"), runs.map(outcome)),
       h("tr", null, h("th", { scope: "row" }, "Findings"), runs.map(found)),
-      figure("Time", "seconds", duration),
+      figure("Time", "seconds", duration, !hasReuse),
       figure("Turns", "turns", number),
-      figure("Tokens", "tokens", number),
-      figure("Cost", "cost", dollars),
+      hasReuse
+        ? [
+            figure("Reused turns", "reused", number, false),
+            figure("Tokens, paid", "tokens", number),
+            figure("Tokens, like for like", "wholeTokens", number),
+            figure("Cost, paid", "cost", dollars),
+            figure("Cost, like for like", "wholeCost", dollars),
+          ]
+        : [figure("Tokens", "tokens", number), figure("Cost", "cost", dollars)],
     ),
+    hasReuse &&
+      h(
+        "p.foot",
+        null,
+        "A fork spends no money and no time on what it reuses. ",
+        "Like for like counts those turns at what they used when they were recorded.",
+      ),
   );
 }
 
@@ -128,7 +131,7 @@ function comparisonView() {
         `.cell.${toneOf(each?.status)}`,
         { title: each?.status },
         each
-          ? [icon(toneOf(each.status)), h("small", null, each.tokens && compact(each.tokens))]
+          ? [icon(toneOf(each.status)), h("small", null, wholeTokens(each) && compact(wholeTokens(each)))]
           : "–",
       );
     const what =
@@ -142,6 +145,7 @@ function comparisonView() {
         { style: { paddingLeft: px(14 + 12 * Math.min(node.depth, 10)) } },
         kindIcon(node),
         h("b", null, labelOf(node)),
+        node.kind === "item" && h("span.item-names", null, itemNamesView(row.at)),
         what && h("small.changed", null, what),
       ),
       nodes.map(cell),
@@ -169,7 +173,7 @@ function comparisonView() {
           null,
           h("h1", null, headline),
           first
-            ? changeView(first)
+            ? [itemNote(first.at), changeView(first)]
             : h("p", null, "Every request, reply, call and result is equal."),
         ),
       ),

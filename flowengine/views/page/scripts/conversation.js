@@ -4,7 +4,7 @@ const TURNS_AT_ONCE = 20;
 
 function historyView(node) {
   const entry = ({ tone, text }) => callout(tone, folded(".text", text, message));
-  return paged(node.history ?? [], 6, entry);
+  return pagedToMatch(node.history ?? [], 6, entry, ({ text }) => messageTexts(text));
 }
 
 function resultView(call) {
@@ -14,11 +14,13 @@ function resultView(call) {
     `.result.${failed ? "bad" : ""}`,
     null,
     h("h4", null, failed ? "Error" : "Result"),
-    valueView(call.output),
+    valueView(call.output, failed ? "error" : "mono"),
     call.blocks?.map(blockView),
     call.excerpt != null &&
-      disclosure(`The model got ${call.cut ? "an excerpt" : "a text"} of ${counted(call.excerpt.length, "character")}`, () =>
-        valueView(call.excerpt),
+      disclosure(
+        `The model got ${call.cut ? "an excerpt" : "a text"} of ${counted(call.excerpt.length, "character")}`,
+        () => valueView(call.excerpt),
+        holdsMatch(call.excerpt) && !holdsMatch(call.output),
       ),
   );
 }
@@ -130,7 +132,7 @@ function conversationView(agent, selected) {
     ".conversation",
     null,
     system && h(".message.system", null, h("h4", null, "System"), valueView(system.value, "prose")),
-    tools && disclosure(tools.label, () => valueView(tools.value)),
+    tools && disclosure(tools.label, () => valueView(tools.value), holdsMatch(tools.value)),
     historyView(agent),
     from(first),
     paged(turns, TURNS_AT_ONCE, draw, first),

@@ -7,7 +7,7 @@ function childrenView(node) {
   const row = (child) =>
     link(".child", node.run, child.at, [
       kindIcon(child),
-      h("b", null, labelOf(child)),
+      h("b", null, labelOf(child), " ", h("bdi.faint", null, node.run.itemNames.get(child.at))),
       badge(child.status),
       h("small", null, child.tokens ? `${compact(child.tokens)} · ${dollars(child.cost)}` : ""),
       h(

@@ -20,6 +20,7 @@ function tabBody(node, tab) {
 function tabBar(tabs, current) {
   const choose = (tab) => {
     Object.assign(state, { tab, place: null });
+    history.replaceState(shownPart(), "");
     showInspector();
     focusInspector();
   };
@@ -50,6 +51,7 @@ function figuresOf(node) {
     duration(node.seconds),
     node.tokens && counted(node.tokens, "token"),
     node.tokens && dollars(node.cost),
+    node.inherited && `${counted(node.inherited.tokens, "token")} reused`,
     node.reason !== "error" && node.reason,
   ];
   return [badge(node.status), h("small", null, figures.filter(Boolean).join(" · "))];
@@ -69,6 +71,7 @@ function inspectorHead(node) {
       null,
       kindIcon(node),
       h("h2", null, labelOf(node)),
+      state.run?.itemNames.has(node.at) && h("bdi.faint", null, state.run.itemNames.get(node.at)),
       state.run && figuresOf(node),
       h(
         ".tools",
@@ -98,12 +101,23 @@ function findingNote({ message: text, messages, places }, node) {
 
 function scrollToSelection(panel) {
   const chosen = panel.querySelector(".selected, .target");
-  const target = (chosen ?? panel).querySelector("mark") ?? chosen;
+  // A system prompt and the tools belong to the first turn, but stand above it.
+  const isFirst = chosen && chosen === panel.querySelector(".turn");
+  const match = chosen?.querySelector("mark") ?? ((!chosen || isFirst) && panel.querySelector("mark"));
+  const target = match || chosen;
   if (!target) return;
   const [outer, inner] = [panel.getBoundingClientRect(), target.getBoundingClientRect()];
   if (inner.bottom > outer.bottom - 40) {
-    panel.scrollTop =
+    panel.scrollTop +=
       inner.top - outer.top - clamp(outer.height - inner.height - 40, 12, outer.height / 3);
+  }
+}
+
+/** An image has no height until it has loaded, and then pushes down what follows it. */
+function keepSelectionInSight(panel) {
+  scrollToSelection(panel);
+  for (const image of panel.querySelectorAll("img")) {
+    image.addEventListener("load", () => scrollToSelection(panel));
   }
 }
 
@@ -147,7 +161,7 @@ function showInspector() {
     tabBar(tabs, tab),
     h(".sides", null, sides),
   );
-  panels.forEach(scrollToSelection);
+  panels.forEach(keepSelectionInSight);
   if (hadFocus) focusInspector();
 }
 

@@ -62,20 +62,39 @@ function show(opens) {
 }
 
 function followUrl() {
-  Object.assign(state, readHash(), { place: null });
+  const { tab = null, place = null } = history.state ?? {};
+  Object.assign(state, readHash(), { tab, place });
   if (!location.hash) byId("overview").inert = false;
   show(Boolean(location.hash));
+}
+
+const THEME_KEY = "flowengine-theme";
+
+/** A browser may refuse storage, and the theme then lasts as long as the page. */
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
 }
 
 function switchTheme() {
   const root = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+  withStorage((storage) => storage.setItem(THEME_KEY, root.dataset.theme));
+}
+
+function restoreTheme() {
+  const theme = withStorage((storage) => storage.getItem(THEME_KEY));
+  if (theme === "light" || theme === "dark") document.documentElement.dataset.theme = theme;
 }
 
 addEventListener("selected", (event) => show(!event.detail.transient));
-addEventListener("hashchange", followUrl);
+addEventListener("popstate", followUrl);
 addEventListener("keydown", (event) => {
+  if (document.querySelector("dialog[open]")) return;
   if (event.key === "Escape") closeInspector();
   if (event.key === "/" && event.target !== byId("search")) {
     event.preventDefault();
@@ -84,5 +103,6 @@ addEventListener("keydown", (event) => {
   }
 });
 fill(byId("theme"), icon("theme")).addEventListener("click", switchTheme);
+restoreTheme();
 setUpSearch();
 followUrl();

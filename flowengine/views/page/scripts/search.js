@@ -2,22 +2,26 @@
 
 const MAX_HITS = 50;
 
+/** A message is shown without the backticks around its names. */
+const messageTexts = (text) => [text, text.replace(/`([^`\n]+)`/g, "$1")];
+
 function textsOf(node) {
   const { run } = node;
   const blocks = [...(node.content ?? []), ...(node.blocks ?? []), ...(node.unrun ?? [])];
   const files = (node.said ?? []).flatMap((said) => said.files).map((key) => run.parts[key]?.value);
-  const system = node.name === "turn1" && run.parts[node.parts?.system]?.value;
+  const opening = node.name === "turn1" ? [node.parts?.system, node.parts?.tools] : [];
+  const messages = [node.error, ...(node.history ?? []).map((entry) => entry.text)];
   return [
     node.tool,
     node.arguments,
-    node.error,
+    ...messages.filter(Boolean).flatMap(messageTexts),
     node.output,
+    node.excerpt,
     node.kind === "run" && run.inputs,
-    system,
+    ...opening.map((key) => run.parts[key]?.value),
     ...(node.said ?? []).map((said) => said.text),
     ...files,
     ...blocks.map((block) => block.value),
-    ...(node.history ?? []).map((entry) => entry.text),
     node.stop,
     node.reason,
     node.status,
@@ -26,10 +30,12 @@ function textsOf(node) {
 
 function* matchesIn(run, query) {
   for (const node of run.nodes) {
-    node.texts ??= textsOf(node).map(plainText);
+    node.texts ??= textsOf(node).flatMap(shownTexts).map(printable);
     const isNamed = query.test(node.at) && !query.test(node.parent?.at ?? "");
     const text = node.texts.find((each) => query.test(each)) ?? (isNamed ? node.at : null);
-    if (text != null) yield { run, at: node.at, text, title: node.at || "the run" };
+    // An agent's output and error are in its details, however long its conversation is.
+    const tab = hasTurns(node) && text !== node.at ? "Details" : null;
+    if (text != null) yield { run, at: node.at, text, title: node.at || "the run", tab };
   }
   for (const [file, source] of run.sources) {
     for (const [index, text] of source.split("\n").entries()) {
@@ -50,7 +56,7 @@ function setUpSearch() {
 
   function go(hit) {
     setShown(false);
-    select(hit.run, hit.at, { place: hit.place, tab: null });
+    select(hit.run, hit.at, { place: hit.place, tab: hit.tab ?? null });
   }
 
   function paint() {
@@ -86,7 +92,7 @@ function setUpSearch() {
 
   input.addEventListener("input", () => {
     const text = input.value.trim();
-    state.query = text ? new RegExp(`(${text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i") : null;
+    state.query = text ? queryOf(text) : null;
     hits = text
       ? (state.run ? [state.run] : runs).flatMap((run) => [...matchesIn(run, state.query)])
       : [];

@@ -13,6 +13,7 @@ function linked(run, side) {
   run.byAddress = new Map(run.nodes.map((node) => [node.at, node]));
   run.steps = new Map(run.outline.map((step) => [step.id, step]));
   run.sources = new Map(run.sources);
+  run.itemNames = new Map(Object.entries(run.itemNames));
   for (const node of run.nodes) {
     Object.assign(node, { run, parent: run.nodes[node.parent], children: [], findings: [] });
     node.depth = node.parent ? node.parent.depth + 1 : 0;
@@ -75,11 +76,15 @@ function readHash() {
   return { run, at: at ? at.replace(/^\/$/, "") : (run ?? comparison).focus };
 }
 
+/** What a history entry holds besides its address. */
+const shownPart = () => ({ tab: state.tab, place: state.place });
+
 /** `transient`: as with arrow keys, so it adds no entry to the browser's history. */
 function select(run, at, { transient = false, place = null, tab = state.tab } = {}) {
-  const hash = hashOf(run, at);
-  history[transient || hash === location.hash ? "replaceState" : "pushState"](null, "", hash);
+  const [hash, before] = [hashOf(run, at), JSON.stringify(shownPart())];
   Object.assign(state, { run, at, place, tab: place ? "YAML" : tab });
+  const isSame = hash === location.hash && before === JSON.stringify(shownPart());
+  history[transient || isSame ? "replaceState" : "pushState"](shownPart(), "", hash);
   dispatchEvent(new CustomEvent("selected", { detail: { transient } }));
 }
 

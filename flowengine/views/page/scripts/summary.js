@@ -20,7 +20,7 @@ function pendingView(run, wait) {
 }
 
 function outcomeView(run) {
-  const { status, reason, error } = run.root;
+  const { status, reason, error, inherited } = run.root;
   const tone = toneOf(status);
   const place = run.place;
   const line = place && run.sources.get(place.file)?.split("\n")[place.line - 1];
@@ -33,7 +33,7 @@ function outcomeView(run) {
       ".body",
       null,
       h("h1", null, capital(status), reason && [" ", h("code", null, reason)]),
-      error && folded("p.text.why", error, message),
+      error && folded("p.text.why", error, message, 4),
       answer && h("p.why.answer", null, answer.slice(0, 600)),
       (place || run.cause) &&
         h(
@@ -52,13 +52,17 @@ function outcomeView(run) {
               { place },
             ),
         ),
+      run.origin && h("p.faint.origin", null, message(run.origin)),
       run.forkedFrom &&
         h(
           "p.faint",
           null,
           "A fork of the run ",
           h("code", null, run.forkedFrom),
-          ". What it reused is not counted in its tokens and cost.",
+          ". What it reused is not counted in its tokens and cost",
+          inherited && `: ${counted(inherited.tokens, "token")}`,
+          inherited?.cost && `, ${dollars(inherited.cost)}`,
+          ".",
         ),
       run.command && commandView(run.command),
       paged(run.pending, 3, (wait) => pendingView(run, wait)),
@@ -82,13 +86,15 @@ function meter(share) {
 }
 
 function totalsOf(run) {
-  const { usage, tokens, cost } = run.root;
+  const { usage, tokens, cost, inherited } = run.root;
   const calls = run.nodes.filter((node) => node.kind === "call");
   const input = tokens - usage.output_tokens;
   return {
     seconds: run.root.seconds,
     tokens,
     cost,
+    wholeTokens: wholeTokens(run.root),
+    wholeCost: cost == null || inherited?.cost === null ? null : cost + (inherited?.cost ?? 0),
     turns: run.turns,
     reused: run.nodes.filter((node) => node.kind === "turn" && node.reused).length,
     calls: calls.length,

@@ -7,6 +7,7 @@ function hintOf(node) {
   if (node.kind === "call") return plainText(node.arguments);
   if (node.kind === "turn") return node.content?.find((block) => !block.label)?.value ?? "";
   if (node.kind === "message") return node.output ?? "";
+  if (node.run.itemNames.has(node.at)) return node.run.itemNames.get(node.at);
   return node.children.find((child) => child.said)?.said[0].text ?? "";
 }
 
