@@ -83,8 +83,11 @@ function paged(items, step, draw, from = 0) {
   return [...items.slice(from, from + step).map(draw), more].filter(Boolean);
 }
 
+/** The event `measure` has it drawn at once, so that what replaces a view is never seen blank. */
 function onWidth(element, draw) {
   let width = 0;
+  element.dataset.measured = "";
+  element.addEventListener("measure", () => (width = element.clientWidth) && draw(width));
   new ResizeObserver(() => {
     if (!element.clientWidth || element.clientWidth === width) return;
     width = element.clientWidth;

@@ -14,9 +14,16 @@ function hintOf(node) {
 function waterfallView(run) {
   let [from, length, selected] = [0, 1, run.root];
   const isSmall = run.nodes.length <= OPEN_AT_FIRST || run.nodes.filter(hasTurns).length === 1;
-  const open = new Set(
-    run.nodes.filter((node) => isSmall || (!hasTurns(node) && node.kind !== "item")),
-  );
+  // A run that is followed live is drawn again, with its rows and its zoom as they were.
+  const before = run.waterfall?.();
+  const opensAtFirst = (node) => isSmall || (!hasTurns(node) && node.kind !== "item");
+  const open = new Set(run.nodes.filter((node) => before?.open.get(node.at) ?? opensAtFirst(node)));
+  const parents = run.nodes.filter((node) => node.children.length);
+  let zoomed = nearest(run, before?.zoomed ?? "");
+  run.waterfall = () => ({
+    open: new Map(parents.map((node) => [node.at, open.has(node)])),
+    zoomed: zoomed.at,
+  });
   // A narrow window has room for one of tokens and cost.
   const keepsCost = run.root.cost > 0 && run.root.reason !== "token_budget";
   const [tokensCell, costCell] = keepsCost ? [".figure.wide", ".figure"] : [".figure", ".figure.wide"];
@@ -106,6 +113,7 @@ function waterfallView(run) {
 
   /** Fits the time axis to a node. */
   function zoomTo(node) {
+    zoomed = node;
     [from, length] = [node.start, Math.max(node.end - node.start, 0.005)];
     const label = (time) =>
       time ? `${from ? "+" : ""}${duration(time)}` : from ? duration(from) : "0";
@@ -158,7 +166,7 @@ function waterfallView(run) {
     button("Expand all", () => setAll(true)),
     button("Collapse", () => setAll(false)),
   ];
-  zoomTo(run.root);
+  zoomTo(zoomed);
   return {
     element: card("Waterfall", tools, h(".waterfall", null, head, list.element), note),
     mark(node) {
