@@ -42,6 +42,10 @@ class Archive:
     def __init__(self, store: TraceStore, catalog: Catalog, protocol: str) -> None:
         self.store, self.catalog, self._protocol = store, catalog, protocol
         self._names = {plan.root.name: name for name, plan in catalog.items()}
+        self.labels = {SERVED: protocol}  # of every run that it shows
+
+    def shows(self, run: RunSummary) -> bool:
+        return self._name(run) is not None
 
     def _name(self, run: RunStarted | RunSummary) -> str | None:
         labels: Mapping[str, str] = run.labels

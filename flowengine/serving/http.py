@@ -6,6 +6,7 @@ import socket
 from contextlib import AbstractContextManager, nullcontext
 
 import uvicorn
+from fastapi import APIRouter
 
 from flowengine.errors import Invalid
 from flowengine.serving.access import Access
@@ -39,7 +40,7 @@ def _listen(host: str, port: int) -> socket.socket:
 async def serve_http(runs: Runs, access: Access, host: str, port: int, stop: asyncio.Event) -> None:
     """Until `stop` is set. Raises Invalid."""
     config = uvicorn.Config(
-        application(runs, access),
+        application(runs, access, APIRouter()),
         lifespan="off",
         ws="none",
         log_config=None,

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -217,7 +217,7 @@ def _admitted(access: Access, scope: Scope) -> Caller | None:
     raise RequestError("unauthorized", message, headers={"WWW-Authenticate": challenge})
 
 
-def application(runs: Runs, access: Access) -> ASGIApp:
+def application(runs: Runs, access: Access, console: APIRouter) -> ASGIApp:
     # FastAPI's own documentation pages load scripts from other sites.
     app, routes = FastAPI(openapi_url=None, redirect_slashes=False), _Routes(runs, access)
     app.get("/")(routes.index)
@@ -230,6 +230,7 @@ def application(runs: Runs, access: Access) -> ASGIApp:
     app.post("/runs/{run}/cancel")(routes.cancel)
     for verdict in requests.DECISION_BODIES:
         app.post(f"/runs/{{run}}/{verdict}")(routes.decision(verdict))
+    app.include_router(console)
     for kind in (RequestError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _refused)
 

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -207,6 +207,14 @@ class FileStore(TraceStore):
     def select(self, selection: Selection, before: str | None = None) -> Iterator[RunSummary]:
         with self._reporting("list the runs"):
             yield from self._index.select(self.ids(), selection, before)
+
+    def versions(self) -> Mapping[str, object]:
+        found = {}
+        for run in self.ids():
+            with suppress(OSError):
+                if (file := os.stat(f"{self._runs}/{run}/trace.jsonl")).st_size:
+                    found[run] = file.st_size, file.st_mtime_ns
+        return found
 
     def remember(self, run: str) -> None:
         with suppress(OSError):

@@ -1,7 +1,7 @@
 """Where traces are kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -92,6 +92,10 @@ class TraceStore(ABC):
     @abstractmethod
     def select(self, selection: Selection, before: str | None = None) -> Iterator[RunSummary]:
         """The runs that fit, and started before that run. For a process that asks many times."""
+
+    def versions(self) -> Mapping[str, object]:
+        """For each run, a value that changes when its trace does."""
+        return {run.run: (run.updated, run.status) for run in self.summaries()}
 
     def remember(self, run: str) -> None:  # noqa: B027
         """Do now what the next `select` would have to do for this run."""
