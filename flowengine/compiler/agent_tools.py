@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from flowengine.compiler import shapes
-from flowengine.compiler.agents import AgentDraft
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import SCOPED, Graph, Limits, Step, Workflow
+from flowengine.compiler.teams import TeamDraft, tools_named_from
 from flowengine.compiler.unit import CompilationUnit
 from flowengine.spec.nodes import YamlNode
 from flowengine.templates import Template
-from flowengine.text import suggest
 
 _TASK = {"type": "string", "description": "What to do, with all that it needs to know for that."}
 
@@ -24,8 +23,8 @@ def in_order_of_use(root: YamlNode, unit: CompilationUnit) -> Iterator[tuple[str
             unit.problems.error(nodes[name].key, message, "take one out of the other's `tools`")
         elif name not in done:
             done.add(name)
-            if entry := unit.named_agents.get(str((nodes[name] / "agent").value)):
-                for used in filter(nodes.__contains__, entry[0].tools):
+            for used in tools_named_from(str((nodes[name] / "agent").value), unit):
+                if used in nodes:
                     yield from visit(used, [*path, name])
             yield name, nodes[name]
 
@@ -38,21 +37,17 @@ def agent_workflow(
 ) -> Workflow | None:
     """`node` names the entry. `defaults` are those of the file's `stop`."""
     name = str(node.value)
-    if name not in unit.named_agents:
-        known = unit.named_agents
-        hint = suggest(name, known, "agents") if known else "declare it under `agents`"
-        unit.problems.error(node.place, f"unknown agent `{name}`", hint)
-    if (entry := unit.named_agents.get(name)) is None:
+    if (entry := unit.named_agent(name, node)) is None:
         return None
-    unit.used_agents.add(name)
-    (spec, own), draft = entry, AgentDraft([entry], unit)
+    (spec, own), team = entry, TeamDraft(name, None, unit)
+    draft = team.first
     if draft.prompt is None:
         draft.prompt, draft.nodes["prompt"] = Template("{{ args.task }}", own.key), own
     elif "args" not in draft.prompt.source:
         message = f"as a tool, `{name}` is given a task, and its `prompt` leaves that out"
         unit.problems.error(draft.prompt.place, message, "add `{{ args.task }}`, or use `system`")
     arguments = {"args": shapes.object_of({"task": shapes.TEXT})}
-    agent, shape = draft.compile(unit, names.with_variables(arguments))
+    agent, shape = team.compile(unit, names.with_variables(arguments))
     if agent is None:
         return None
     limits, setting = unit.limits(spec.stop, own / "stop"), f"{unit.setting(own)}."

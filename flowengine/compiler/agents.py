@@ -1,12 +1,12 @@
 """An agent, from its own keys and those of the entry of `agents` that it starts from."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from flowengine.compiler.folder_choices import check_folder_choices
 from flowengine.compiler.names import Names
-from flowengine.compiler.plan import Agent, Model, ToolUse
+from flowengine.compiler.plan import Agent, Guard, Model, ToolUse
 from flowengine.compiler.shapes import TEXT, Shape, shape_of
 from flowengine.compiler.tool_sizes import check_tool_sizes
 from flowengine.compiler.tools import find_tool
@@ -37,8 +37,11 @@ _SAMPLING = ("temperature", "top_p", "top_k")
 _NO_SAMPLING = re.compile(r"claude-(opus-4-[78]|(opus|sonnet|haiku|fable|mythos)-5)")
 
 
+Layer = tuple[AgentKeys, YamlNode]
+
+
 class AgentDraft:
-    def __init__(self, layers: list[tuple[AgentKeys, YamlNode]], unit: CompilationUnit) -> None:
+    def __init__(self, layers: Sequence[Layer], unit: CompilationUnit) -> None:
         """A later layer's keys win."""
         self.node = layers[-1][1]
         self.keys: Json = {name: field.default for name, field in AgentSpec.model_fields.items()}
@@ -47,9 +50,9 @@ class AgentDraft:
             for name in spec.model_fields_set & self.keys.keys():
                 self.keys[name], self.nodes[name] = getattr(spec, name), node / name
         self.prompt, self.system = self._text("prompt", unit), self._text("system", unit)
-        self.attach = [Template(path, node.place) for path, node in self._items("attach")]
+        self.attach = [Template(path, node.place) for path, node in self.items("attach")]
 
-    def _items(self, key: str) -> Iterator[tuple[str, YamlNode]]:
+    def items(self, key: str) -> Iterator[tuple[str, YamlNode]]:
         """The items of a list, which may have been written as a single string."""
         for at, item in enumerate(self.keys[key]):
             node = self.nodes[key]
@@ -82,9 +85,14 @@ class AgentDraft:
         return schema, shape_of(schema)
 
     def compile(
-        self, unit: CompilationUnit, names: Names, tools: list[ToolUse] | None = None
-    ) -> tuple[Agent | None, Shape]:
-        """The agent, unless it has no model, and the shape of its output."""
+        self,
+        unit: CompilationUnit,
+        names: Names,
+        tools: list[ToolUse] | None,
+        name: str | None,
+        guards: Sequence[Guard],
+    ) -> Agent | None:
+        """None if it has no model. `tools` are by default those that it lists."""
         keys, nodes, problems = self.keys, self.nodes, unit.problems
         for template in self.templates:
             unit.values.check(template, names)
@@ -92,12 +100,12 @@ class AgentDraft:
             problems.error(nodes["prompt"].key, "the prompt is empty", "write the agent's task")
         self._warn_of_typos(unit)
         if tools is None:
-            found = (find_tool(name, node, unit) for name, node in self._items("tools"))
+            found = (find_tool(tool, node, unit) for tool, node in self.items("tools"))
             tools = list(dict.fromkeys(use for use in found if use))
         for tool, _ in tools:
             if tool.workflow:
                 check_folder_choices(tool.workflow, "a model", tool.pinned, problems)
-        output, shape = self.output(unit)
+        output = self.output(unit)[0]
         model = unit.model(nodes["model"] if keys["model"] else None, self.node)
         self._check_attachments(unit, model.name if model else "")
         if keys["params"]:
@@ -106,7 +114,7 @@ class AgentDraft:
                 message = "`context` has no effect, since `params` leave that to the server"
                 problems.warn(nodes["context"].key, message, "remove one of them")
         if model is None:
-            return None, shape
+            return None
         agent = Agent(
             model=model,
             prompt=self.prompt,
@@ -121,10 +129,13 @@ class AgentDraft:
             context=None if _server_manages_context(keys["params"]) else keys["context"],
             file=unit.file,
             nodes={**nodes, "": self.node},
+            name=name,
+            description=keys["description"],
+            guards=guards,
         )
         unit.agents.append(agent)
         check_tool_sizes(agent, problems)
-        return agent, shape
+        return agent
 
     def _warn_of_typos(self, unit: CompilationUnit) -> None:
         for key in self.nodes.keys() & {"params", "output", "betas", "context"}:

@@ -1,9 +1,8 @@
 """Parses steps, finds the steps that each one reads, and sorts them by dependency."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from flowengine.compiler.agents import AgentDraft
+from flowengine.compiler.teams import TeamDraft, templates_of
 from flowengine.compiler.unit import CompilationUnit
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
@@ -11,7 +10,6 @@ from flowengine.spec.parse import parse_by_kind
 from flowengine.spec.source import Place
 from flowengine.spec.workflow import STEP_KINDS, AgentStep, StepSpec
 from flowengine.templates import Template
-from flowengine.text import suggest
 
 _TEMPLATED = ("when", "for_each", "with", "set", "fail", "ask", "choices", "result", "repeat")
 
@@ -22,16 +20,9 @@ class Draft:
     node: YamlNode
     kind: str = ""
     spec: StepSpec | None = None  # None if it is invalid, which has been reported
-    agent: AgentDraft | None = None
+    agent: TeamDraft | None = None
     inner: dict[str, "Draft"] = field(default_factory=dict)
     reads: dict[str, Template | Place] = field(default_factory=dict)  # by it, or by steps in it
-
-
-def _templates(node: YamlNode) -> Iterator[Template]:
-    if isinstance(node.value, str):
-        yield Template(node.value, node.place)
-    for child in node.children():
-        yield from _templates(child)
 
 
 def draft_steps(node: YamlNode, unit: CompilationUnit) -> dict[str, Draft]:
@@ -48,9 +39,11 @@ def _draft(name: str, node: YamlNode, unit: CompilationUnit) -> Draft:
         return Draft(name, node)
     kind, spec = parsed
     draft = Draft(name, node, {"prompt": "agent", "steps": "group"}.get(kind, kind), spec)
-    templates = [found for key in _TEMPLATED for found in _templates(node / key)]
+    templates = [found for key in _TEMPLATED for found in templates_of(node / key)]
     if isinstance(spec, AgentStep):
-        draft.agent = _agent(spec, node, unit)
+        if spec.agent is not None:
+            unit.named_agent(spec.agent, node / "agent")
+        draft.agent = TeamDraft(spec.agent, (spec, node), unit)
         templates += draft.agent.templates
     for template in templates:
         if not template.is_literal:
@@ -64,17 +57,6 @@ def _draft(name: str, node: YamlNode, unit: CompilationUnit) -> Draft:
             draft.reads |= step.reads
         draft.reads = {name: at for name, at in draft.reads.items() if name not in draft.inner}
     return draft
-
-
-def _agent(spec: AgentStep, node: YamlNode, unit: CompilationUnit) -> AgentDraft:
-    if spec.agent is not None:
-        unit.used_agents.add(spec.agent)
-        if base := unit.named_agents.get(spec.agent):
-            return AgentDraft([base, (spec, node)], unit)
-        if spec.agent not in unit.named_agents:
-            hint = suggest(spec.agent, unit.named_agents, "entries of `agents`")
-            unit.problems.error((node / "agent").place, f"unknown agent `{spec.agent}`", hint)
-    return AgentDraft([(spec, node)], unit)
 
 
 def in_order(drafts: dict[str, Draft], problems: Diagnostics) -> list[Draft]:

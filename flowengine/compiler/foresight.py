@@ -27,8 +27,8 @@ def _with_defaults(workflow: Workflow, given: Json) -> Json:
 
 def _runs_tools(step: Step) -> bool:
     match step.action:
-        case Agent(tools=tools):
-            return bool(tools)
+        case Agent() as agent:
+            return bool(agent.team_tools)
         case Group(graph=graph) | SubWorkflow(workflow=Workflow(graph=graph)):
             return any(map(_runs_tools, graph.steps))
     return isinstance(step.action, Call)

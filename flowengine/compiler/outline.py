@@ -24,6 +24,7 @@ def _steps(graph: Graph, file: str, parent: str | None) -> Iterator[StepOutline]
         action, items = step.action, step.for_each.items if step.for_each else None
         if isinstance(items, list):
             items = f"{len(items)} items"
+        tools = action.team_tools if isinstance(action, Agent) else []
         yield StepOutline(
             id=step.id,
             name=step.name,
@@ -33,7 +34,7 @@ def _steps(graph: Graph, file: str, parent: str | None) -> Iterator[StepOutline]
             parent=parent,
             needs=list(step.needs),
             detail=_detail(step),
-            tools=[use.only or use.tool.name for use in getattr(action, "tools", ())],
+            tools=[use.only or use.tool.name for use in tools],
             when=None if step.when is True else _written(step.when),
             for_each=_written(items) if step.for_each else None,
             max_rounds=action.rounds.value if isinstance(action, Group) and action.rounds else None,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from flowengine.bindings.base import Binding, Definition
@@ -13,7 +13,7 @@ from flowengine.spec.diagnostics import Diagnostic
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Files, Place
 from flowengine.spec.tools import ServerTool, ToolSpec
-from flowengine.spec.workflow import Context
+from flowengine.spec.workflow import Context, Stage
 from flowengine.templates import Template
 from flowengine.values import Json, as_text
 
@@ -29,6 +29,9 @@ CREDENTIALS = (
     "TEMPORAL_API_KEY",
     "FLOW_SERVE_TOKEN",
 )
+
+#: With the name of an agent, the tool that hands the conversation to it.
+TRANSFER = "transfer_to_"
 
 Condition = Template | bool
 
@@ -91,6 +94,18 @@ class ToolUse(NamedTuple):
     only: str | None  # one of its tools, by the name that the model sees
 
 
+class Guard(NamedTuple):
+    stage: Stage
+    use: ToolUse | None
+    block_when: Condition
+    reply: Any
+    node: YamlNode
+
+    @staticmethod
+    def argument_of(tool: Tool) -> str:
+        return "task" if tool.kind == "agent" else "text"
+
+
 @dataclass(frozen=True, eq=False)
 class Agent:
     model: Model
@@ -106,6 +121,28 @@ class Agent:
     context: Context | None  # None if `params` leave that to the server
     file: str
     nodes: Mapping[str, YamlNode]  # the node of each key that was given
+    name: str | None = None  # its entry of `agents`, in a conversation with hand-offs
+    description: str | None = None
+    guards: Sequence[Guard] = ()
+    handoffs: dict[str, "Agent"] = field(default_factory=dict, repr=False)  # They may form a cycle.
+
+    @property
+    def team(self) -> list["Agent"]:
+        """This agent, and all that its conversation may be handed to."""
+        found = [self]
+        for agent in found:
+            found += [other for other in agent.handoffs.values() if other not in found]
+        return found
+
+    @property
+    def team_tools(self) -> list[ToolUse]:
+        """All that the models and the guards of its conversation may call."""
+        team = self.team
+        of_guards = [guard.use for agent in team for guard in agent.guards if guard.use]
+        return list(dict.fromkeys([*(use for agent in team for use in agent.tools), *of_guards]))
+
+    def guards_of(self, stage: Stage) -> list[Guard]:
+        return [guard for guard in self.guards if guard.stage == stage]
 
     @property
     def compacts(self) -> bool:
@@ -126,6 +163,11 @@ class Agent:
 class Call(NamedTuple):
     use: ToolUse
     arguments: Json
+
+
+class OnWait(NamedTuple):
+    call: Call
+    node: YamlNode
 
 
 class SetValue(NamedTuple):
@@ -204,6 +246,7 @@ class Workflow:
     output: Shape
     node: YamlNode
     quotas: Sequence[Quota] = ()
+    on_wait: OnWait | None = None
 
     @property
     def single_agent(self) -> Agent | None:

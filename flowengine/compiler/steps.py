@@ -4,15 +4,13 @@ from collections import ChainMap
 from dataclasses import replace
 from typing import NamedTuple
 
-from flowengine.bindings.base import Definition
 from flowengine.compiler import plan, shapes
 from flowengine.compiler.drafts import Draft, in_order
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.names import RESERVED, Names, StepFacts
 from flowengine.compiler.shapes import ANY, INTEGER, TEXT, NullIf, Shape
-from flowengine.compiler.tools import callable_definition, find_tool
+from flowengine.compiler.tools import compile_call, output_shape
 from flowengine.compiler.unit import CompilationUnit
-from flowengine.schemas import without_pinned
 from flowengine.spec import workflow as specs
 from flowengine.spec.nodes import YamlNode
 from flowengine.text import suggest
@@ -140,11 +138,11 @@ def _action(
     match spec:
         case specs.AgentStep() if draft.agent:
             is_base_valid = spec.agent is None or unit.named_agents.get(spec.agent)
-            if draft.agent.prompt is None and is_base_valid:
+            if draft.agent.first.prompt is None and is_base_valid:
                 unit.problems.error(node.key, f"`{draft.name}` has no prompt", "add `prompt`")
             return draft.agent.compile(unit, names)
         case specs.CallStep():
-            return _call(spec, node, names, unit)
+            return compile_call(spec.call, node, names, unit)
         case specs.SetStep():
             tree, shape = values.tree(spec.set, node / "set", names)
             return plan.SetValue(tree), shape
@@ -161,26 +159,6 @@ def _action(
             return plan.SubWorkflow(workflow, arguments), workflow.output
     assert isinstance(spec, specs.GroupStep)
     return _group(draft, spec, step_id, names, unit)
-
-
-def _call(
-    spec: specs.CallStep, node: YamlNode, names: Names, unit: CompilationUnit
-) -> tuple[plan.Call | None, Shape]:
-    use = find_tool(spec.call, node / "call", unit)
-    definition = use and callable_definition(use, node / "call", unit)
-    takes = without_pinned(definition.input_schema, use.tool.pinned) if use and definition else None
-    binding = use.tool.binding if use else None
-    times = binding.times if binding else "rfc3339"
-    arguments = unit.values.arguments(node / "with", names, takes, spec.call, times=times)
-    if use is None:
-        return None, ANY
-    return plan.Call(use, arguments), _output_shape(use.tool, definition)
-
-
-def _output_shape(tool: plan.Tool, definition: Definition | None) -> Shape:
-    if tool.workflow:
-        return tool.workflow.output
-    return shapes.shape_of(definition.output_schema or {}) if definition else ANY
 
 
 def _ask(
@@ -219,11 +197,11 @@ def _declared_facts(draft: Draft, unit: CompilationUnit) -> StepFacts:
     """What is known of a step before it is checked, which is when `previous` needs it."""
     output = ANY
     if draft.agent:
-        _, output = draft.agent.output(unit)
+        _, output = draft.agent.first.output(unit)
     elif draft.kind == "ask":
         output = TEXT
     elif isinstance(draft.spec, specs.CallStep) and (tool := unit.tools.get(draft.spec.call)):
-        output = _output_shape(tool, tool.definitions[0] if tool.definitions else None)
+        output = output_shape(tool, tool.definitions[0] if tool.definitions else None)
     fans_out = (draft.node / "for_each").exists
     return StepFacts(
         shapes.list_of(output) if fans_out else output, _empty_statuses(draft), fans_out

@@ -11,9 +11,10 @@ from flowengine.compiler import shapes
 from flowengine.compiler.identity import identity_of
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.names import Names
-from flowengine.compiler.plan import Condition, Tool, ToolUse
+from flowengine.compiler.plan import Call, Condition, Tool, ToolUse
 from flowengine.compiler.unit import CompilationUnit
 from flowengine.schema_drafts import as_draft_2020
+from flowengine.schemas import without_pinned
 from flowengine.spec.credentials import redacted_value
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse_by_kind
@@ -142,3 +143,24 @@ def callable_definition(use: ToolUse, node: YamlNode, unit: CompilationUnit) -> 
         hint = f"name one: {listed(offered or [f'{tool.name}__TOOL'])}"
         unit.problems.error(node.place, f"`{tool.name}` stands for several tools", hint)
     return offered.get(use.only or tool.name)
+
+
+def compile_call(
+    name: str, node: YamlNode, names: Names, unit: CompilationUnit
+) -> tuple[Call | None, shapes.Shape]:
+    """`node` holds `call` and `with`."""
+    use = find_tool(name, node / "call", unit)
+    definition = use and callable_definition(use, node / "call", unit)
+    takes = without_pinned(definition.input_schema, use.tool.pinned) if use and definition else None
+    binding = use.tool.binding if use else None
+    times = binding.times if binding else "rfc3339"
+    arguments = unit.values.arguments(node / "with", names, takes, name, times=times)
+    if use is None:
+        return None, shapes.ANY
+    return Call(use, arguments), output_shape(use.tool, definition)
+
+
+def output_shape(tool: Tool, definition: Definition | None) -> shapes.Shape:
+    if tool.workflow:
+        return tool.workflow.output
+    return shapes.shape_of(definition.output_schema or {}) if definition else shapes.ANY

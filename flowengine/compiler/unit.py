@@ -12,7 +12,7 @@ from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Files, Source, Unreadable
 from flowengine.spec.workflow import AgentSpec, Stop
-from flowengine.text import nearest
+from flowengine.text import nearest, suggest
 
 STOP_REASONS = (
     "end_turn", "stop_sequence", "tool_use", "pause_turn", "max_tokens", "refusal", "compaction",
@@ -51,6 +51,15 @@ class CompilationUnit:
             hint = self.files.hint_for_missing(name) or "a path is relative to the file it is in"
             self.problems.error(node.place, f"cannot read `{name}`: {cause}", hint)
             return None
+
+    def named_agent(self, name: str, node: YamlNode) -> tuple[AgentSpec, YamlNode] | None:
+        """The entry of `agents` that `node` names. None if that is reported as wrong."""
+        known = self.named_agents
+        if name not in known:
+            hint = suggest(name, known, "agents") if known else "declare it under `agents`"
+            self.problems.error(node.place, f"unknown agent `{name}`", hint)
+        self.used_agents.add(name)
+        return known.get(name)
 
     def check_identifier(self, name: str, node: YamlNode, noun: str) -> None:
         if not re.fullmatch(r"[^\W\d]\w*", name):

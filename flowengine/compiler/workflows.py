@@ -7,16 +7,17 @@ from pathlib import Path, PurePosixPath
 
 from flowengine.compiler import shapes
 from flowengine.compiler.agent_tools import agent_workflow, in_order_of_use
-from flowengine.compiler.agents import AgentDraft
 from flowengine.compiler.budgets import check_budgets
 from flowengine.compiler.directories import check_directories
 from flowengine.compiler.drafts import draft_steps
+from flowengine.compiler.hooks import compile_on_wait, guards_in
 from flowengine.compiler.models import Models
 from flowengine.compiler.names import Names, Reads, StepFacts
-from flowengine.compiler.plan import CREDENTIALS, Agent, Plan, Step, Tool, ToolUse, Workflow
+from flowengine.compiler.plan import CREDENTIALS, Agent, Limits, Plan, Step, Tool, ToolUse, Workflow
 from flowengine.compiler.quotas import compile_quotas
 from flowengine.compiler.shell_variables import warn_of_shell_variables
 from flowengine.compiler.steps import Compiled, compile_graph, with_result
+from flowengine.compiler.teams import TeamDraft
 from flowengine.compiler.tools import compile_tool
 from flowengine.compiler.unit import CompilationUnit
 from flowengine.compiler.values import Values
@@ -186,6 +187,7 @@ class _Compiler:
             unit.tools[name] = compile_tool(node, unit, replace(names, secrets=secrets))
         compiled = (_steps if (root / "steps").exists else _single_agent)(spec, root, names, unit)
         quotas = compile_quotas(root, unit, names)
+        on_wait = compile_on_wait(spec, root, unit, names)
         self.env_reads += reads.env
         if self.problems.errors == errors:
             _warn_of_unused(root, reads, unit)
@@ -200,6 +202,7 @@ class _Compiler:
             output=compiled.output,
             node=root,
             quotas=quotas,
+            on_wait=on_wait,
         )
 
 
@@ -223,7 +226,7 @@ def _input(name: str, node: YamlNode, unit: CompilationUnit) -> Json:
 
 
 def _steps(spec: WorkflowSpec, root: YamlNode, names: Names, unit: CompilationUnit) -> Compiled:
-    for key in AgentKeys.model_fields:
+    for key in (*AgentKeys.model_fields, "start"):
         if key not in ("model", "stop") and (root / key).exists:
             message = f"`{key}` belongs to a single agent, but this file has `steps`"
             unit.problems.error((root / key).key, message, "move it into a step, or into `agents`")
@@ -235,14 +238,33 @@ def _steps(spec: WorkflowSpec, root: YamlNode, names: Names, unit: CompilationUn
 def _single_agent(
     spec: WorkflowSpec, root: YamlNode, names: Names, unit: CompilationUnit
 ) -> Compiled:
-    tools = [tool for tool in unit.tools.values() if tool]
-    unit.used_tools |= dict.fromkeys(tools)
-    draft = AgentDraft([(spec.model_copy(update={"tools": []}), root)], unit)
-    agent, shape = draft.compile(unit, names, [ToolUse(tool, None) for tool in tools])
-    facts = StepFacts(shape)
-    setting = unit.setting(root)
-    steps = [Step(f"{unit.file}#main", "main", "agent", agent, root, {}, setting)] if agent else []
+    limits: Limits = {}
+    if spec.start is None:
+        tools: list[ToolUse] | None = _tools_for_a_model(spec, root, unit)
+    else:
+        tools = None
+        if entry := unit.named_agent(spec.start, root / "start"):
+            limits = unit.limits(entry[0].stop, entry[1] / "stop")
+        if spec.handoffs:
+            message = "with `start`, each agent lists its own `handoffs`"
+            unit.problems.error((root / "handoffs").key, message, f"move it into `{spec.start}`")
+    own = spec.model_copy(update={"tools": []})
+    own.model_fields_set.remove("tools")
+    team = TeamDraft(spec.start, (own, root), unit, is_shared=spec.start is not None)
+    agent, shape = team.compile(unit, names, tools)
+    facts, main, setting = StepFacts(shape), f"{unit.file}#main", unit.setting(root)
+    steps = [Step(main, "main", "agent", agent, root, limits, setting)] if agent else []
     return with_result(steps, facts, root, replace(names, steps={"main": facts}), unit)
+
+
+def _tools_for_a_model(spec: WorkflowSpec, root: YamlNode, unit: CompilationUnit) -> list[ToolUse]:
+    """All of the file's, but for those that its guards and its `on_wait` call."""
+    guarded = [(spec, root), *filter(None, unit.named_agents.values())]
+    called = {guard.call for keys, node in guarded for _, guard, _ in guards_in(keys.guards, node)}
+    called.add(spec.on_wait.call if spec.on_wait else None)
+    tools = [tool for tool in unit.tools.values() if tool and tool.name not in called]
+    unit.used_tools |= dict.fromkeys(tools)
+    return [ToolUse(tool, None) for tool in tools]
 
 
 def _warn_of_unused(root: YamlNode, reads: Reads, unit: CompilationUnit) -> None:
@@ -258,8 +280,8 @@ def _warn_of_unused(root: YamlNode, reads: Reads, unit: CompilationUnit) -> None
     used_tools = {name for name, tool in unit.tools.items() if tool in unit.used_tools}
     sections = [
         ("inputs", reads.inputs, "read it as `{{ inputs.NAME }}`"),
-        ("tools", used_tools, "list it under a step's `tools`"),
-        ("agents", unit.used_agents, "start a step from it with `agent: NAME`"),
+        ("tools", used_tools, "list it under an agent's `tools`"),
+        ("agents", unit.used_agents, "name it in `start`, in `handoffs` or in a step's `agent`"),
     ]
     for section, used, how in sections:
         for name, node in (root / section).entries():

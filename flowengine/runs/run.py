@@ -130,7 +130,7 @@ class Run:
             finished = self._ended(failure(error.message, "", error.place))
         except Halt as halt:
             finished = self._ended(halt)
-        await gate.notify_of_waits()
+        await gate.notify_of_waits(finished)
         return gate.reconciled(finished)
 
     async def _quotas(self) -> Sequence[Budget]:

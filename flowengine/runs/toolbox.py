@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import NoReturn
 
 from flowengine.bindings.base import Definition
 from flowengine.compiler.given_inputs import read_arguments, read_inputs
@@ -16,7 +15,7 @@ from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.gate.modes import Live
 from flowengine.runtime.gate.people import Human
 from flowengine.runtime.halts import Halt
-from flowengine.runtime.tool_call import Caller, Offered, ToolCall
+from flowengine.runtime.tool_call import Caller, Offered, ToolCall, no_workflow
 from flowengine.schemas import schema_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Place
@@ -35,15 +34,6 @@ class _Operator(Human):
 
     async def decide(self, waiting: Waiting) -> Decided:
         return Decided(at=waiting.at, verdict="approve")
-
-
-def _refuse_workflow(tool: Tool, at: str, inputs: Json) -> NoReturn:
-    assert tool.workflow
-    if tool.kind == "agent":
-        raise Invalid(
-            f"`{tool.name}` is an agent, and `flow tools` calls no model. Use a `call` step."
-        )
-    raise Invalid(f"`{tool.name}` is a workflow. Run it with: flow run {tool.workflow.file}")
 
 
 def _named_by(tool: Tool, root: str, names: Collection[str]) -> list[str]:
@@ -86,7 +76,7 @@ class Toolbox:
         )
         journal, human = Journal(None, []), _Operator()
         gate = Gate(plan, Live(), started, environment, journal, self._connections, human)
-        return gate, Caller(gate.scope((), "", {}), inputs, _refuse_workflow)
+        return gate, Caller(gate.scope((), "", {}), inputs, no_workflow)
 
     async def offered(self, tool: Tool) -> dict[str, Offered]:
         """Raises Invalid or Unreachable."""
@@ -124,7 +114,7 @@ def _uses(graph: Graph) -> Iterator[tuple[ToolUse, Place]]:
         elif isinstance(step.action, Call):
             yield step.action.use, (step.node / "call").place
         elif isinstance(step.action, Agent):
-            yield from ((use, (step.node / "tools").place) for use in step.action.tools)
+            yield from ((use, (step.node / "tools").place) for use in step.action.team_tools)
 
 
 async def check_servers(

@@ -10,7 +10,13 @@ from flowengine.images import MediaRoom, data_of, image_tokens
 from flowengine.providers.base import Request
 from flowengine.providers.output_schema import enforceable
 from flowengine.trace.events import ToolFinished
-from flowengine.trace.requests import assistant_message, results_message, user_message
+from flowengine.trace.requests import (
+    answer_message,
+    assistant_message,
+    handed_over,
+    results_message,
+    user_message,
+)
 from flowengine.trace.state import Turn
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json, digest, encode
@@ -50,6 +56,7 @@ class Segment:
         self.messages: list[Json] = []
         self.added: list[Json] = []  # since the last reply, in the form that the trace stores
         self.shortened = False
+        self.carries_on = False  # It began with the messages of the segment before it.
         self.correcting = False  # the last message says how the answer missed `output`
         self.longest_reply = 0  # in tokens
         self.surcharge = 0.0  # the most that the server has billed above the price, for one call
@@ -157,6 +164,22 @@ class Segment:
         if message := assistant_message(reply):
             self._append(message, {"reply": reply.at})
 
+    def replace_answer(self, text: str) -> None:
+        """Put a guard's reply in the place of the last reply, which has not been sent back yet."""
+        then = self.fitted[-1]
+        del self.messages[then.messages :], self._encoded[then.messages :]
+        self.digest, self._size, self.added = then.digest, then.size, []
+        if text.strip():
+            self._append(answer_message(text), {"answer": text})
+
+    def carry_on(self, before: "Segment") -> None:
+        for message in handed_over(before.messages):
+            blocks = message["content"]
+            results = (b["content"] for b in blocks if isinstance(b.get("content"), list))
+            self._append(message, {}, [*blocks, *(block for inner in results for block in inner)])
+        self.added, self.media_room, self.carries_on = before.added, before.media_room, True
+        self.longest_reply = before.longest_reply
+
     def add_results(self, results: Sequence[tuple[str, ToolFinished]]) -> None:
         """Each result comes with the id of its call."""
         self._last_results = results
@@ -209,9 +232,17 @@ class Conversation:
         self.segment = Segment(self.segment.number + 1, agent, system, tools)
         return self.segment
 
+    def hand_off(self, agent: Agent, system: str | None, tools: list[Json]) -> None:
+        before = self.segment
+        self.start_segment(agent, system, tools).carry_on(before)
+
+    @property
+    def has_task(self) -> bool:
+        return bool(self.task[0])
+
     def say(self, text: str, files: Sequence[tuple[str, Json]] = ()) -> None:
         """What the user says."""
-        if self.turns:
+        if self.has_task:
             self.latest_message = text
         else:
             self.task = text, files

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from flowengine.bindings.base import Definition, ToolResult
 from flowengine.compiler.plan import Tool
+from flowengine.errors import Invalid
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.schemas import with_renamed, without_pinned
 from flowengine.spec.source import Place
@@ -49,9 +50,19 @@ class Caller(NamedTuple):
 
     scope: LimitScope
     inputs: Json  # of the workflow that binds the tools
-    #: Runs a workflow that is a tool, at the call's address and with these inputs.
-    descend: Callable[[Tool, str, Json], Awaitable[ToolResult]]
+    #: Runs a workflow that is a tool, at the call's address, with these inputs, for a model or not.
+    descend: Callable[[Tool, str, Json, bool], Awaitable[ToolResult]]
     is_model: bool = False
+
+
+def no_workflow(tool: Tool, at: str, inputs: Json, for_a_model: bool) -> NoReturn:
+    """The `descend` of a caller that cannot run one."""
+    assert tool.workflow
+    if tool.kind == "agent":
+        raise Invalid(
+            f"`{tool.name}` is an agent, and `flow tools` calls no model. Use a `call` step."
+        )
+    raise Invalid(f"`{tool.name}` is a workflow. Run it with: flow run {tool.workflow.file}")
 
 
 class ToolCall(NamedTuple):

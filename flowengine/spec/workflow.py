@@ -9,6 +9,7 @@ from flowengine.values import Json
 
 VERSION = 1
 Retries = Annotated[int, Field(ge=0, le=100)]
+Stage = Literal["input", "output"]
 Rate = Annotated[float, Field(ge=0)]
 
 
@@ -34,6 +35,22 @@ class Context(Model):
     instructions: str | None = key("What a summary must keep.")
 
 
+class GuardSpec(Model):
+    call: str | None = key("A tool that is given `text`. Its result is `verdict`.")
+    block_when: Condition = key("A condition on `text` and `verdict` that blocks the text.", ...)
+    reply: Any = key("The answer when it blocks.", ...)
+
+
+class Guards(Model):
+    input: list[GuardSpec] = key("Checks of each user message, before any model sees it.", [])
+    output: list[GuardSpec] = key("Checks of each answer, before any user sees it.", [])
+
+
+class OnWaitSpec(Model):
+    call: str = key("The tool to call.", ...)
+    with_: Json = key("Its arguments, which may read `run` and `pending`.", {}, alias="with")
+
+
 class AgentKeys(Model):
     prompt: Prompt = key("The first user message: a template, or `{file: PATH}`.")
     system: Prompt = key("The system prompt: a template, or `{file: PATH}`.")
@@ -45,11 +62,15 @@ class AgentKeys(Model):
     betas: Names = key("Names for the `anthropic-beta` header.", [])
     params: Json = key("Request fields passed through, such as `thinking`.", {})
     context: Context = key("How long the conversation may grow, and what happens then.", Context())
+    handoffs: Names = key("Entries of `agents` that may take the conversation over.", [])
+    guards: Guards = key("Checks of messages and answers.", Guards.model_construct())
     stop: Stop | None = key("Stop conditions.")
 
 
 class AgentSpec(AgentKeys):
-    description: str | None = key("What the agent is for. A model reads it if it is a tool.")
+    description: str | None = key(
+        "What the agent is for. A model reads it, to call it or to hand off."
+    )
     tools: Names = key("The tools that this agent may call, by name.", [])
 
 
@@ -143,6 +164,8 @@ class WorkflowSpec(AgentKeys):
     stop: Stop | None = key("Budgets and `timeout` cover the run; other keys are agent defaults.")
     steps: Json | None = key("Name to step. References between steps give the order.")
     agents: Json = key("Name to agent keys, for steps to start from with `agent: NAME`.", {})
+    start: str | None = key("The entry of `agents` with which a single agent starts.")
+    on_wait: OnWaitSpec | None = key("A tool to call when something new waits for a person.")
     result: Any = key("The run's output; by default that of the last step in the file.")
     providers: Json = key("Name to API endpoint, for models written as `NAME/MODEL`.", {})
     prices: Json = key("Model to its prices, which win over the built-in ones.", {})

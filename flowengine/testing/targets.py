@@ -117,8 +117,8 @@ def _inside(outer: Step | Graph) -> dict[str, Step | Graph]:
             return {step.name: step for step in steps}
         case SubWorkflow(workflow=workflow):
             return _inside(workflow.graph)
-        case Agent(tools=uses):
-            return {tool.name: tool.workflow.graph for tool, _ in uses if tool.workflow}
+        case Agent() as agent:
+            return {tool.name: tool.workflow.graph for tool, _ in agent.team_tools if tool.workflow}
         case Call(use=use) if use.tool.workflow:
             return {use.tool.name: use.tool.workflow.graph}
     return {}

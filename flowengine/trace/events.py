@@ -327,6 +327,7 @@ class Notified(BaseEvent):
     waits: list[str]  # their addresses
     tool: str
     arguments: Json
+    idempotent: bool = False
     outcome: Outcome | None = None
     error: str | None = None
 

@@ -4,6 +4,7 @@ An entry of `ModelRequested.added` stands for one message:
 
     {"text": TEXT, "files": [PART, ...]}   a user's message
     {"reply": ADDRESS}                     that model reply
+    {"answer": TEXT}                       a guard's reply, in the place of a model's
     {"results": {ADDRESS: TOOL_USE_ID}}    those tool results
 """
 
@@ -36,6 +37,38 @@ def assistant_message(reply: ModelReply) -> Json | None:
     while content and content[-1].get("type") in _THINKING:
         content.pop()
     return {"role": "assistant", "content": content} if content else None
+
+
+def answer_message(text: str) -> Json:
+    return {"role": "assistant", "content": [{"type": "text", "text": text}]}
+
+
+def handed_over(messages: Iterable[Json]) -> list[Json]:
+    """The messages as any other model can take them: text, files, tool calls and their results.
+
+    What is signed is bound to the agent before, and each API has its own rule for a call's id.
+    """
+    ids: dict[str, str] = {}
+    found, calls = [], 0
+    for message in messages:
+        content = []
+        for block in message["content"]:
+            if block["type"] == "tool_use":
+                calls += 1
+                ids[block["id"]] = f"call{calls:05}"
+                named = {"id": ids[block["id"]], "name": block["name"], "input": block["input"]}
+                # Gemini refuses a call of its own without this. No other server is sent it.
+                is_needed = "extra_content" in block.get("_native", {}).get("fields", {})
+                content.append(block | named if is_needed else {"type": "tool_use", **named})
+            elif block["type"] == "tool_result":
+                content.append({**block, "tool_use_id": ids.get(block["tool_use_id"])})
+            elif message["role"] == "user":
+                content.append(block)
+            elif block["type"] == "text":
+                content.append({"type": "text", "text": block["text"]})
+        if content:
+            found.append({"role": message["role"], "content": content})
+    return found
 
 
 def excerpt(output: Any, limit: int) -> str | None:
@@ -120,6 +153,8 @@ class Requests:
         if "reply" in entry:
             reply = self._replies.get(entry["reply"])
             return assistant_message(reply) if reply else None
+        if "answer" in entry:
+            return answer_message(entry["answer"])
         if "results" in entry:
             calls = entry["results"].items()
             found = [(call_id, self._results[at]) for at, call_id in calls if at in self._results]
@@ -133,11 +168,18 @@ class Requests:
         if asked is None:
             return None
         messages: list[Json] = []
+        segment = 1
         for number in range(1, len(self._requests) + 1):
             turn = f"{e.parent_of(at)}/turn{number}"
             earlier = self._requests.get(turn)
-            if earlier and earlier.segment == asked.segment and not earlier.summary_of:
-                messages += self.added(turn)
+            if earlier and not earlier.summary_of:
+                if earlier.segment == segment:
+                    messages += self.added(turn)
+                elif earlier.carries_on:
+                    messages = handed_over(messages + self.added(turn))
+                else:
+                    messages = self.added(turn)
+                segment = earlier.segment
             if turn == at:
                 break
         if asked.summary_of:

@@ -61,7 +61,7 @@ class Entry:
     doubt_decided: e.Decided | None = None
     is_reopened = False  # its call had no known outcome, and a retry or a resume came back to it
     said: e.UserSaid | None = None
-    is_answered = False
+    is_answered = is_handed_off = False
     guard: e.GuardChecked | None = None
     is_notified = False  # of what now waits here
     full: Mapping[str, e.ContextFull] = {}  # by the digest of the request that did not fit
@@ -185,8 +185,8 @@ class RunState:
                 entry.waiting, entry.decided = event, None
             case e.Notified():
                 for at in event.waits:
-                    if event.outcome is None and at in self.entries:
-                        self.entries[at].is_notified = True
+                    if (event.outcome or not event.idempotent) and at in self.entries:
+                        self[at].is_notified = self[at].open_question is not None
             case e.Decided():
                 entry.is_notified = False
                 self.decisions[event.at, e.KIND_OF[event.verdict]] = event
@@ -203,7 +203,9 @@ class RunState:
                 entry.is_answered = True
             case e.GuardChecked():
                 entry.guard = event
-            case e.PartStored() | e.FileAttached() | e.WaitEnded() | e.HandedOff():
+            case e.HandedOff():
+                entry.is_handed_off = True
+            case e.PartStored() | e.FileAttached() | e.WaitEnded():
                 pass
             case _:
                 assert_never(event)

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from functools import partial
 
+from flowengine.compiler.plan import Agent
 from flowengine.runtime.agent.carry_over import CHARACTERS_A_TOKEN, CarryOver, summary_prompt
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.conversation import Conversation, Segment
 from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.gate.models import ContextRefused, ModelCalls
 from flowengine.runtime.halts import OUT_OF_BUDGET, Halt
+from flowengine.spec.workflow import Context
 from flowengine.text import counted
 from flowengine.trace.events import Cause, ContextFull
 from flowengine.trace.requests import reply_text
@@ -43,8 +45,6 @@ class ContextKeeper:
             scope,
             conversation,
         )
-        self._agent = self._segment.agent
-        self._settings = self._agent.context
         self._carry_over = CarryOver(conversation)
         self._window: int | None = None  # as a server has named it
         self._refusal: str | None = None  # of the request that is due
@@ -53,6 +53,18 @@ class ContextKeeper:
     @property
     def _segment(self) -> Segment:
         return self._conversation.segment
+
+    @property
+    def _agent(self) -> Agent:
+        return self._segment.agent
+
+    @property
+    def _settings(self) -> Context | None:
+        return self._agent.context
+
+    def forget_window(self) -> None:
+        """Another agent has taken over, whose model may be another."""
+        self._window = None
 
     @property
     def next_turn(self) -> str:

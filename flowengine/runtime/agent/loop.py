@@ -4,70 +4,66 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from flowengine.compiler.plan import Agent, Limit
+from flowengine.runtime.agent import stop_reasons
 from flowengine.runtime.agent.context import ContextKeeper
+from flowengine.runtime.agent.guards import GuardChecks
+from flowengine.runtime.agent.handoffs import Briefing, brief
 from flowengine.runtime.agent.output import read_answer, with_schema
 from flowengine.runtime.agent.turn_calls import run_calls
 from flowengine.runtime.attachments import files_of
 from flowengine.runtime.conversation import Conversation, Segment
 from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.halts import Halt, failure, limit_reached
-from flowengine.runtime.tool_call import Caller, Offered, ToolCall
+from flowengine.runtime.tool_call import Caller, ToolCall
 from flowengine.templates import Variables
-from flowengine.text import counted, listed, one_line
+from flowengine.text import counted
 from flowengine.trace.events import Answered, ModelReply, ToolFinished
-from flowengine.trace.requests import reply_text
-from flowengine.values import Json, encode
+from flowengine.values import Json, as_text
 
 _MAX_CORRECTIONS = 2
 
 
 class StepResult(NamedTuple):
     output: Any
-    reason: str | None = None  # the limit that was wrapped up
+    reason: str | None = None  # the limit that was wrapped up, or `guard`
     errors: list[Json] | None = None  # of a `for_each`
 
 
 async def run_agent(gate: Gate, agent: Agent, caller: Caller, variables: Variables) -> StepResult:
-    scope = caller.scope
-    tools = await gate.offered(caller, agent.tools)
-    system = agent.system.text(variables) if agent.system else ""
-    definitions = [offered.as_seen() for offered in tools.values()]
-    conversation = Conversation(agent, system if system.strip() else None, definitions)
+    scope, briefing = caller.scope, await brief(gate, caller, agent, variables)
     text = agent.prompt.text(variables) if agent.prompt else await gate.next_message(scope, 1, None)
     if text is None:
         return StepResult(None)
     if not text.strip():
         raise failure("the prompt came out empty", scope.at, agent.nodes["prompt"].key)
-    files = [file for template in agent.attach for file in files_of(agent, template, variables)]
-    task = with_schema(text, conversation.segment)
-    conversation.say(task, [gate.read_file(scope, file) for file in files])
-    scope.wraps_up = scope.limits["on_limit"].value == "wrap_up" and bool(tools)
-    loop = _Loop(gate, caller, conversation, tools)
+    scope.wraps_up = scope.limits["on_limit"].value == "wrap_up" and bool(briefing.definitions)
+    loop = _Loop(gate, caller, variables, agent, briefing)
     with closing(loop.models):
         while True:
             try:
-                result = await loop.answer()
+                result = await loop.take(text) or await loop.answer()
             except Halt as halt:  # After a refusal, a user may put it another way.
                 is_refusal = halt.reason == "allowed_stop_reasons"
                 if not (is_refusal and gate.has_message(scope, loop.messages + 1)):
                     raise
                 result = StepResult(None)
-            loop.messages += 1
-            if not (text := await gate.next_message(scope, loop.messages, result.output)):
+            if not (text := await gate.next_message(scope, loop.messages + 1, result.output)):
                 return result
-            conversation.say(text)
 
 
 class _Loop:
     def __init__(
-        self, gate: Gate, caller: Caller, conversation: Conversation, tools: dict[str, Offered]
+        self, gate: Gate, caller: Caller, variables: Variables, agent: Agent, briefing: Briefing
     ) -> None:
-        self.gate, self.caller, self.conversation, self.tools = gate, caller, conversation, tools
+        self.gate, self.caller, self.variables, self.briefing = gate, caller, variables, briefing
         self.scope, self.limits = caller.scope, caller.scope.limits
-        self.models, self.place = gate.model_calls(self.scope), self.agent.nodes[""].key
-        self.context = ContextKeeper(gate, self.models, self.scope, conversation)
+        self.conversation = Conversation(agent, briefing.system, briefing.definitions)
+        self.models, self.place = gate.model_calls(self.scope), agent.nodes[""].key
+        self.context = ContextKeeper(gate, self.models, self.scope, self.conversation)
+        self.guards = GuardChecks(gate, caller, variables)
+        self.scope.withholds = bool(agent.guards_of("output"))
+        self.messages = 0  # of the user
         self._last_round: Any = None
-        self.messages = 1
         self._repeats = self._corrections = 0
 
     @property
@@ -78,28 +74,38 @@ class _Loop:
     def agent(self) -> Agent:
         return self.segment.agent
 
+    async def take(self, text: str) -> StepResult | None:
+        """Add a user's message to the conversation, or give the reply of a guard that blocks it."""
+        self.messages += 1
+        at, agent = f"{self.scope.at}/message{self.messages}", self.agent
+        if blocked := await self.guards.check(agent, "input", at, text):
+            return self._told(at, StepResult(blocked.reply, "guard"), is_unstreamed=True)
+        if self.conversation.has_task:
+            self.conversation.say(text)
+            return None
+        files = [file for path in agent.attach for file in files_of(agent, path, self.variables)]
+        blocks = [self.gate.read_file(self.scope, file) for file in files]
+        self.conversation.say(with_schema(text, self.segment), blocks)
+        return None
+
     async def answer(self) -> StepResult:
         """Take turns until the user's last message is answered."""
-        wraps, wrap_up = self.scope.wraps_up, None
+        wraps, wrap_up, takes_messages = self.scope.wraps_up, None, True
         self._repeats = self._corrections = 0
         parts: list[ModelReply] = []  # one reply, with its parts before a pause
         for turns_left in reversed(range(self.limits["max_turns"].value)):
             if wraps and not turns_left:
                 wrap_up = wrap_up or "max_turns"
-            while not parts and (
-                text := self.gate.message_before(
-                    self.scope, self.messages + 1, self.context.next_turn
-                )
-            ):
-                self.messages += 1
-                self.conversation.say(text)
+            if takes_messages and not parts:
+                await self._take_new_messages()
             turn = await self.context.ask_model(wrap_up)
             request, reply = turn
             if turns_left and self.context.takes_back(turn):
                 continue
             self.conversation.add_turn(turn)
             wrap_up, parts = request.wrap_up, [*parts, reply]
-            self._check_answerable(reply)
+            takes_messages = not stop_reasons.has_open_server_call(reply)
+            stop_reasons.check_answerable(reply, self.agent, self.scope)
             uses = [block for block in reply.content if block.get("type") == "tool_use"]
             if reply.stop_reason == "tool_use" and uses:
                 if wrap_up or not turns_left:
@@ -108,30 +114,63 @@ class _Loop:
                     if not wraps:
                         raise self._out_of("max_repeats", reply)
                     wrap_up = "max_repeats"
-            elif self._is_pause(reply):
+            elif stop_reasons.is_pause(reply, self.agent, self.scope):
                 continue
             else:
-                self._check_reason(reply)
+                stop_reasons.check_allowed(reply, self.agent, self.scope, self.gate.root_file)
                 if (answer := self._read_answer(parts, reply.at)) is not None:
-                    said = Answered(at=reply.at, output=answer.output, reason=wrap_up)
-                    self.gate.answered(self.scope, said)
-                    return answer._replace(reason=wrap_up)
+                    return await self._guarded(answer._replace(reason=wrap_up), reply.at)
             parts = []
         raise self._out_of("max_turns", reply)
 
+    async def _take_new_messages(self) -> None:
+        """One that a guard blocks gets its reply, and the work on the earlier ones goes on."""
+        turn = self.context.next_turn
+        while text := self.gate.message_before(self.scope, self.messages + 1, turn):
+            await self.take(text)
+
+    async def _guarded(self, answer: StepResult, turn: str) -> StepResult:
+        if blocked := await self.guards.check(self.agent, "output", turn, as_text(answer.output)):
+            answer = StepResult(blocked.reply, "guard")
+            self.segment.replace_answer(as_text(blocked.reply))
+        return self._told(turn, answer, is_unstreamed=self.scope.withholds)
+
+    def _told(self, at: str, answer: StepResult, is_unstreamed: bool) -> StepResult:
+        told = Answered(at=at, output=answer.output, reason=answer.reason)
+        told.is_unstreamed = is_unstreamed
+        self.gate.answered(self.scope, told)
+        return answer
+
     async def _run_tools(self, uses: list[Json], turn: str) -> list[ToolFinished]:
-        calls = []
+        """A hand-off comes last, so the turn's other calls are still those of the agent before."""
+        (_, _, tools, transfers), calls = self.briefing, []
         for number, use in enumerate(uses, 1):
-            offered = self.tools.get(use["name"])
+            offered = tools.get(use["name"])
             place = offered.tool.node.key if offered else self.place
-            at = f"{turn}/call{number}"
-            calls.append(ToolCall(at, use["name"], use["input"], self.tools, place))
-        results = await run_calls(self.gate, self.caller, calls)
-        pairs = zip(results, calls, strict=True)
-        turn, room = self.context.next_turn, self.segment.media_room
-        results = [self.gate.as_sent(result, call, turn, room) for result, call in pairs]
-        self.segment.add_results([(u["id"], r) for u, r in zip(uses, results, strict=True)])
-        return results
+            calls.append(ToolCall(f"{turn}/call{number}", use["name"], use["input"], tools, place))
+        own = [call for call in calls if call.name not in transfers]
+        results = dict(
+            zip((c.at for c in own), await run_calls(self.gate, self.caller, own), strict=True)
+        )
+        next_turn, room = self.context.next_turn, self.segment.media_room
+        target: str | None = None
+        for call in calls:
+            if call.name in transfers:
+                results[call.at] = self.gate.hand_off(call, transfers[call.name], taken_by=target)
+                target = target or transfers[call.name]
+            else:
+                results[call.at] = self.gate.as_sent(results[call.at], call, next_turn, room)
+        in_order = [results[call.at] for call in calls]
+        self.segment.add_results([(u["id"], r) for u, r in zip(uses, in_order, strict=True)])
+        if target:
+            await self._hand_off(self.agent.handoffs[target])
+        return in_order
+
+    async def _hand_off(self, agent: Agent) -> None:
+        self.briefing = await brief(self.gate, self.caller, agent, self.variables)
+        self.conversation.hand_off(agent, self.briefing.system, self.briefing.definitions)
+        self.scope.withholds = bool(agent.guards_of("output"))
+        self.context.forget_window()
 
     def _is_stuck(self, results: list[ToolFinished]) -> bool:
         in_order = sorted(results, key=lambda result: result.digest)
@@ -140,45 +179,6 @@ class _Loop:
         self._last_round = this_round
         limit = self.limits["max_repeats"].value
         return limit is not None and self._repeats >= limit
-
-    def _is_pause(self, reply: ModelReply) -> bool:
-        """A `pause_after_compaction` holds no answer, so allowing it is asking to go on."""
-        if reply.stop_reason == "compaction" and not reply_text(reply.content):
-            is_allowed = "compaction" in self.limits["allowed_stop_reasons"].value
-            return is_allowed and "context_management" in self.agent.params
-        return reply.stop_reason == "pause_turn"
-
-    def _check_answerable(self, reply: ModelReply) -> None:
-        if reply.stop_reason in ("end_turn", "tool_use") and reply.details.get("awaits"):
-            message = (
-                f"the model waits for an answer to {listed(reply.details['awaits'])}, which "
-                "flowengine cannot give. Bind a tool of your own in place of that `server` tool, "
-                "or give an MCP one `require_approval: never`"
-            )
-            place = self.agent.nodes.get("tools", self.agent.nodes[""]).key
-            raise failure(message, self.scope.at, place, reply.at)
-
-    def _check_reason(self, reply: ModelReply) -> None:
-        key, reason, agent = "allowed_stop_reasons", reply.stop_reason, self.agent
-        allowed = self.limits[key]
-        if reason in allowed.value and reason != "tool_use":
-            return
-        message = f"`{reply.at}` ended with `{reason}`, and `{key}` has {listed(allowed.value)}"
-        if reason == "tool_use":
-            message = f"`{reply.at}` ended with `tool_use` but called no tool, so `{key}` stops it"
-        details = reply.details.get("stop_details")
-        if isinstance(details, dict) and (
-            why := details.get("explanation") or details.get("category")
-        ):
-            message += f". The API says: {one_line(str(why), 300)}"
-        halt = limit_reached(key, allowed, message, reply.at, self.scope.at, self.place)
-        if reason == "max_tokens" and halt.cause:
-            path = (agent.nodes.get("max_tokens") or agent.nodes[""] / "max_tokens").dotted
-            file = "" if agent.file == self.gate.root_file else f"{agent.file}:"
-            halt.cause.setting = f"{file}{path}={agent.max_tokens * 2}"
-        elif reason and reason != "tool_use" and halt.cause:
-            halt.cause.setting = f"{allowed.setting}={encode([*allowed.value, reason]).decode()}"
-        raise halt
 
     def _read_answer(self, parts: list[ModelReply], turn: str) -> StepResult | None:
         """The answer; None after telling the model where it does not fit the schema."""

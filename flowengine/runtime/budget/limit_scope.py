@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from itertools import takewhile
 
 from flowengine.compiler.plan import BUDGETS, Limit, Limits
 from flowengine.runtime.budget.ledger import Budget
@@ -37,6 +38,7 @@ class LimitScope:
         self.halted: Halt | None = None  # the first that halted it
         self.last_text: str | None = None
         self.wraps_up = False  # its agent holds a reserve for a last answer
+        self.withholds = False  # No reader may see a model's text from here: a guard comes first.
         self._tolerant, self._retrying = tolerant, retrying
         self._timeout: Limit | None = given.get("timeout")
         used = before.seconds if before.inside else 0.0  # With no call yet, it only stood in line.
@@ -86,8 +88,12 @@ class LimitScope:
 
     def note_text(self, text: str) -> None:
         if text.strip():
-            for scope in self.outward():
+            for scope in takewhile(lambda scope: not scope.withholds, self.outward()):
                 scope.last_text = text
+
+    @property
+    def is_withheld(self) -> bool:
+        return any(scope.withholds for scope in self.outward())
 
     def _timed_out(self) -> Halt:
         limit = self._timeout

@@ -1,4 +1,4 @@
-"""A user's messages: from the trace, from the run's queue, or from the person who is there."""
+"""What is said in a conversation besides a model's turns: messages, answers and hand-offs."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.people import People
 from flowengine.runtime.gate.session import Session
+from flowengine.runtime.tool_call import ToolCall
 from flowengine.trace import events as e
+from flowengine.values import digest
 
 
 def _turn_number(at: str) -> int:
@@ -58,8 +60,27 @@ class Chat:
         said = e.UserSaid(at=at, text=queued.text, key=queued.key, before=before)
         return self._session.record(said).text
 
-    def answered(self, answer: e.Answered) -> None:
-        entry = self._session.state[answer.at]
+    def answered(self, scope: LimitScope, answer: e.Answered) -> None:
+        session, entry = self._session, self._session.state[answer.at]
+        is_shown = answer.is_unstreamed and not (scope.parent and scope.parent.is_withheld)
         is_format_1 = entry.turn and entry.turn.reply.format == 1
-        if not (entry.is_answered or is_format_1):
-            self._session.record(answer)
+        if (scope.at == session.chat or is_shown) and not (entry.is_answered or is_format_1):
+            session.record(answer)
+
+    def hand_off(self, call: ToolCall, to: str, taken_by: str | None) -> e.ToolFinished:
+        """The result of a `transfer_to_…` call. `taken_by` is the agent of an earlier one."""
+        session = self._session
+        session.source_entry(call.at)  # A replay has now come by this call.
+        if result := session.state[call.at].tool_finished:
+            return result
+        result = e.ToolFinished(
+            at=call.at,
+            tool=call.name,
+            digest=digest(call.name.encode()),
+            outcome="rejected" if taken_by else "ok",
+            output=f"The conversation is now with `{taken_by or to}`.",
+            arguments=call.arguments,
+        )
+        if not (taken_by or session.state[call.at].is_handed_off):
+            session.record(e.HandedOff(at=call.at, to=to))
+        return session.record(result)

@@ -21,6 +21,7 @@ from flowengine.runtime.gate.chat import Chat
 from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.models import ModelCalls
 from flowengine.runtime.gate.modes import Mode
+from flowengine.runtime.gate.notices import Notices
 from flowengine.runtime.gate.people import Human, Inbox, People
 from flowengine.runtime.gate.session import Session
 from flowengine.runtime.gate.tools import ToolCalls
@@ -59,6 +60,8 @@ class Gate:
         self._bindings, self._people = Bindings(session), People(session, human, inbox)
         self._chat = Chat(session, self._people)
         self._tools = ToolCalls(session, self._bindings, self._people)
+        self._notices = Notices(session, self._bindings, self._tools)
+        self._people.on_wait = self._notices.soon
 
     # The run
 
@@ -80,6 +83,8 @@ class Gate:
     def ending(self, status: e.RunStatus, **fields: Any) -> e.RunFinished:
         """With what the run has used. No decision is taken after this."""
         self._people.close()
+        if status == "interrupted":
+            self._notices.close()
         finished = self._state.used.finished(status, **fields)
         finished.citations = list(self._state.citations.values())
         if status in ("failed", "stopped"):
@@ -97,8 +102,7 @@ class Gate:
     # Steps
 
     def variables(self, inputs: Json) -> Json:
-        """What a workflow's templates read."""
-        return {"inputs": inputs, "env": self._session.environment.env, "now": self._session.now}
+        return self._session.variables(inputs)
 
     def scope(
         self, parent: LimitScope | Sequence[Budget], at: str, limits: Limits, **options: bool
@@ -204,8 +208,8 @@ class Gate:
         finally:
             self._people.listeners.discard(listener)
 
-    async def notify_of_waits(self) -> None:
-        pass
+    async def notify_of_waits(self, finished: e.RunFinished) -> None:
+        await self._notices.at_end({item["at"] for item in finished.pending})
 
     def queue_message(self, message: e.MessageQueued, is_new: Callable[[RunState], bool]) -> bool:
         """False if the run takes no more."""
@@ -229,8 +233,15 @@ class Gate:
         return self._chat.message_before(scope, number, turn)
 
     def answered(self, scope: LimitScope, answer: e.Answered) -> None:
-        if scope.at == self._session.chat or answer.is_unstreamed:
-            self._chat.answered(answer)
+        self._chat.answered(scope, answer)
+
+    def guard_checked(self, checked: e.GuardChecked) -> None:
+        before = self._state[checked.at].guard
+        if before is None or before.blocked != checked.blocked:
+            self._session.record(checked)
+
+    def hand_off(self, call: ToolCall, to: str, taken_by: str | None) -> e.ToolFinished:
+        return self._chat.hand_off(call, to, taken_by)
 
     def read_file(self, scope: LimitScope, file: File) -> tuple[str, Json]:
         """An attachment's key in the trace, and its block as this run first read it."""

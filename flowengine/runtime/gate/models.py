@@ -133,6 +133,8 @@ class ModelCalls:
         request.parts, parts = segment.part_keys(model), segment.parts(model)
         for name, key in request.parts.items():
             self._session.store_part(key, parts[name])
+        request.agent, request.carries_on = segment.agent.name, segment.carries_on
+        request.withheld = self._scope.is_withheld
         earlier = self._session.state[request.at].asked
         request.added = None if earlier and earlier.digest == request.digest else segment.added
         return self._session.record(request)
@@ -196,7 +198,8 @@ class ModelCalls:
             try:
                 self._scope.check()
                 asked = self._record(self._requested(attempt, admission), *attempt[1:3])
-                stream = StreamState(partial(self._session.journal.text, attempt.at))
+                show = partial(self._session.journal.text, attempt.at)
+                stream = StreamState(lambda piece: None) if asked.withheld else StreamState(show)
                 began = time.monotonic()
                 try:
                     reply = await self._send(attempt, asked, stream)

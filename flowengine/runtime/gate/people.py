@@ -42,6 +42,7 @@ class People:
         self._asked: set[int] = set()  # the `seq` of each `waiting` that this process wrote
         self._polling: asyncio.Task[None] | None = None
         self.takes_messages = session.chat is not None
+        self.on_wait: Callable[[], None] = lambda: None
         self.listeners: set[Callable[[], None]] = set()
 
     async def decision(self, scope: LimitScope, asked: e.Waiting, place: Place) -> e.Decided:
@@ -86,6 +87,8 @@ class People:
     def _ask(self, asked: e.Waiting) -> None:
         self._asked.add(self._session.record(asked).seq)
         self.watch_inbox()
+        if not self._human.is_there:
+            self.on_wait()
 
     def watch_inbox(self) -> None:
         if self._inbox and self._polling is None:

@@ -13,6 +13,7 @@ from flowengine.spec.source import Place
 from flowengine.trace import events as e
 from flowengine.trace.journal import Journal
 from flowengine.trace.state import Entry, RunState
+from flowengine.values import Json
 
 E = TypeVar("E", bound=e.Event)
 
@@ -40,6 +41,10 @@ class Session:
         if isinstance(event, e.StepFinished) and event.settled and event.at != self.chat:
             self.state.drop_inside(event.at)
         return event
+
+    def variables(self, inputs: Json) -> Json:
+        """What a workflow's templates read."""
+        return {"inputs": inputs, "env": self.environment.env, "now": self.now}
 
     def store_part(self, key: str, value: Any) -> None:
         if key not in self._stored:

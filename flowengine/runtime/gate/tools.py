@@ -97,16 +97,29 @@ class ToolCalls:
     def _checked(
         self, record: CallRecord, offered: Offered, is_new: bool
     ) -> Admitted | ToolFinished:
-        arguments = _meant(offered, record.real_arguments())
         try:
-            accepted = _accept(offered, arguments)
+            admitted = self._accepted(record, offered)
         except ToolError as error:
             return self._refuse(record, "rejected", str(error))
         if record.caller.is_model and is_new and self._repeats_unknown(record, offered):
             return self._refuse(record, "rejected", _NOT_REPEATED)
-        known = {"args": accepted, base.IDEMPOTENCY_KEY: record.started.key}
+        return admitted
+
+    def _accepted(self, record: CallRecord, offered: Offered) -> Admitted:
+        """Raises ToolError."""
+        arguments = _meant(offered, record.real_arguments())
+        known = {"args": _accept(offered, arguments), base.IDEMPOTENCY_KEY: record.started.key}
         context = self._bindings.context(offered.tool, record.caller.inputs, **known)
         return Admitted(record, offered, arguments, context)
+
+    async def perform_unrecorded(self, record: CallRecord) -> tuple[Outcome, ToolResult]:
+        """For a call that is no part of the run's work, and has events of its own."""
+        assert record.call.offered
+        try:
+            admitted = self._accepted(record, record.call.offered)
+        except ToolError as error:
+            return "rejected", ToolResult(str(error))
+        return await self._perform(admitted)
 
     def _store_what_it_takes(self, offered: Offered) -> str:
         """So that changed arguments are checked where they are given, with no plan at hand."""
@@ -178,7 +191,8 @@ class ToolCalls:
                 return "ok", stubbed
             if tool.workflow:
                 inputs = with_defaults(tool.workflow.inputs, arguments)
-                return "ok", await record.caller.descend(tool, record.call.at, inputs)
+                caller = record.caller
+                return "ok", await caller.descend(tool, record.call.at, inputs, caller.is_model)
             assert tool.binding
             with record.caller.scope.working():
                 async with timer:

@@ -43,9 +43,7 @@ async def perform(
                 raise failure(str(error), scope.at, (step.node / "with").key) from None
             limits = scope.limits, step.limits
             return await _sub_workflow(scheduler, action.workflow, inputs, *limits, scope)
-    descend = partial(
-        _workflow_tool, scheduler, scope, variables["inputs"], isinstance(action, plan.Agent)
-    )
+    descend = partial(_workflow_tool, scheduler, scope, variables["inputs"])
     caller = Caller(scope, variables["inputs"], descend, isinstance(action, plan.Agent))
     if isinstance(action, plan.Agent):
         return await run_agent(scheduler.gate, action, caller, variables)
@@ -127,10 +125,10 @@ async def _workflow_tool(
     scheduler: Scheduler,
     parent: LimitScope,
     callers_inputs: Json,
-    for_a_model: bool,
     tool: Tool,
     call: str,
     inputs: Json,
+    for_a_model: bool,
 ) -> ToolResult:
     """A model is told of its tool's failure and goes on; a `call` step fails with it."""
     assert tool.workflow
