@@ -10,10 +10,12 @@ from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, TypeVar, TypeVarTuple, cast
 
+from flowengine import host
+
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 _MAX_IDLE_THREADS = 128
-_owns_process = False
+_EXIT_SECONDS = 0.1  # for a thread that has delivered its result
 _idle: list["SimpleQueue[Callable[[], None]]"] = []
 
 
@@ -25,14 +27,22 @@ def _serve(inbox: "SimpleQueue[Callable[[], None]]") -> None:
         _idle.append(inbox)
 
 
-def _hand_over(job: Callable[[], None]) -> None:
-    """The standard pool will not do: it has a size, and its threads are joined at the exit."""
+def _hand_over(job: Callable[[], None]) -> threading.Thread | None:
+    """The standard pool will not do: it has a size, and its threads are joined at the exit.
+
+    In somebody else's program no thread is kept, and this gives the one that ends with the job.
+    """
+    if not host.owns_process:
+        thread = threading.Thread(target=job, daemon=True)
+        thread.start()
+        return thread
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = SimpleQueue()
         threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
     inbox.put(job)
+    return None
 
 
 if hasattr(os, "register_at_fork"):
@@ -57,17 +67,13 @@ async def in_thread(work: Callable[[*Arguments], T], *arguments: *Arguments) -> 
         with suppress(RuntimeError):  # The run has ended without it.
             loop.call_soon_threadsafe(deliver, value, failure)
 
-    _hand_over(partial(contextvars.copy_context().run, run))
+    thread = _hand_over(partial(contextvars.copy_context().run, run))
     value, error = await outcome
+    if thread:
+        thread.join(_EXIT_SECONDS)
     if error:
         raise error
     return cast(T, value)
-
-
-def own_process() -> None:
-    """For the CLI. A library's caller has objects that are bound to its own event loop."""
-    global _owns_process
-    _owns_process = True
 
 
 @cache
@@ -82,5 +88,5 @@ async def apart(work: Coroutine[Any, Any, T]) -> T:
 
     In the CLI it runs on a second loop, so that timeouts hold even if it blocks.
     """
-    loop = _side_loop() if _owns_process else asyncio.get_running_loop()
+    loop = _side_loop() if host.owns_process else asyncio.get_running_loop()
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))

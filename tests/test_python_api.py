@@ -13,7 +13,12 @@ ASK = "inputs: {n: {type: integer}}\nsteps: {q: {ask: 'Is it {{ inputs.n }}?'}}"
 
 
 def test_the_public_names():
-    assert flowengine.__all__ == ["OutcomeUnknown", "aresume", "arun", "load", "resume", "run"]
+    classes = ["Context", "OutcomeUnknown", "Result", "Workflow"]
+    functions = ["aresume", "arun", "load", "resume", "run", "stream", "stream_resume"]
+    assert flowengine.__all__ == classes + functions
+    assert [
+        getattr(flowengine, name).__name__ for name in flowengine.__all__
+    ] == classes + functions
 
 
 def test_a_result_has_the_fields_of_json(here):

@@ -55,6 +55,7 @@ def test_the_fixtures_hold_every_type_of_event_of_format_1():
         "guard_checked",
         "handed_off",
         "notified",
+        "answer_rejected",
     }
     assert {json.loads(line)["type"] for line in lines} == set(EVENT_TYPES) - later
 

@@ -65,6 +65,9 @@ class ToolContext:
     timeout: float  # the runtime enforces it by cancelling
     resources: "Resources"
     scrub: Callable[[str], str]  # the gate scrubs too, but cannot find half a secret
+    run: str = ""
+    at: str = ""  # of a call
+    deps: object = None  # of the program
 
 
 class Resources(dict[Any, Any]):
@@ -102,6 +105,8 @@ class Binding(ABC):
     definitions: list[Definition] | None = None
     #: The working directory of its program, relative to the workflow file.
     cwd: Template | None = None
+    #: Whether it is given the program's `deps`.
+    takes_context = False
     #: What `format` admits for a time among its arguments.
     times: ClassVar[TimeSpelling] = "iso8601"
 

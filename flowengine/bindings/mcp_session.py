@@ -12,6 +12,7 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types import CONNECTION_CLOSED, REQUEST_TIMEOUT
 
+from flowengine import host
 from flowengine.bindings.adapt import items, mapping
 from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost, ToolContext, ToolError
 from flowengine.bindings.mcp_delivery import Delivery, tracked
@@ -31,8 +32,9 @@ _MAY_BE_SSE = (400, 404, 405)
 _Connect = Callable[[TransportState], Any]
 
 # The SDK's errors reach the user as results. With no handler, Python would also print them.
-for _name in ("mcp", "client"):
-    logging.getLogger(_name).addHandler(logging.NullHandler())
+if host.owns_process:
+    for _name in ("mcp", "client"):
+        logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
 def _cause(error: BaseException) -> str:

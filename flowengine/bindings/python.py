@@ -23,7 +23,9 @@ from flowengine.bindings.python_errors import error_text, is_outcome_unknown
 from flowengine.bindings.python_import import Unusable, find_function
 from flowengine.bindings.python_signature import Signature
 from flowengine.bindings.python_values import jsonable, with_numbers
+from flowengine.context import Context
 from flowengine.images import media_type_of
+from flowengine.spec.source import Place
 from flowengine.spec.tools import PythonTool
 from flowengine.threads import apart, in_thread
 from flowengine.values import Json
@@ -96,6 +98,7 @@ class PythonBinding(base.Binding):
         self._signature = found = Signature(function)
         definition = Definition(name, found.description, found.input_schema, found.output_schema)
         self.definitions, self.warnings = [definition], found.warnings
+        self.takes_context = bool(found.context_names)
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
         accepted: Json = jsonable(with_numbers(self._signature.typed(tool, arguments)))
@@ -104,7 +107,8 @@ class PythonBinding(base.Binding):
     async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         children.guard()
         typed = self._signature.typed(tool, arguments)
-        call = self._signature.bound(typed, context.variables[base.IDEMPOTENCY_KEY])
+        key = context.variables[base.IDEMPOTENCY_KEY]
+        call = self._signature.bound(typed, Context(context.deps, context.run, context.at, key))
         with once_sent():
             return await self._run(call)
 
@@ -119,11 +123,15 @@ class PythonBinding(base.Binding):
 
 
 def bind(spec: PythonTool, context: BindContext) -> PythonBinding | None:
-    place = (context.node / "python").place
+    find = partial(find_function, spec.python, context.file, context.files)
+    return bind_function(find, context, (context.node / "python").place)
+
+
+def bind_function(
+    find: Callable[[], Any], context: BindContext, place: Place
+) -> PythonBinding | None:
     try:
-        binding = PythonBinding(
-            context.name, find_function(spec.python, context.file, context.files)
-        )
+        binding = PythonBinding(context.name, find())
     except Unusable as unusable:
         context.problems.error(place, *unusable.args)
         return None

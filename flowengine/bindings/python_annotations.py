@@ -2,11 +2,14 @@
 
 import ast
 import inspect
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin, get_type_hints
+
+from flowengine.context import Context
 
 
 class Unimportable(Exception):
@@ -29,6 +32,27 @@ class Annotations:
         with suppress(Exception):
             return self._evaluated(annotation)
         return inspect.Signature.empty
+
+    def is_context(self, annotation: Any) -> bool:
+        """The type of its `deps` is not looked at, since it may exist only for a type checker."""
+        if isinstance(annotation, ForwardRef):
+            annotation = annotation.__forward_arg__
+        if isinstance(annotation, str):
+            written = re.match(r"""['"]?(?:[\w.]*(?:Optional|Annotated)\[)?([\w.]+)""", annotation)
+            if written and "Context" in written[1]:
+                with suppress(Exception):
+                    return self.is_context(self.of_parameter(written[1]))
+            with suppress(Exception):
+                return self.is_context(self._evaluated(annotation))
+            return False
+        origin = get_origin(annotation)
+        if origin in (Annotated, Union, UnionType):
+            inner = get_args(annotation)
+            return any(map(self.is_context, inner[:1] if origin is Annotated else inner))
+        if hasattr(annotation, "__value__"):  # from a `type` statement
+            with suppress(Exception):
+                return self.is_context(annotation.__value__)
+        return (origin or annotation) is Context
 
     def of_parameter(self, annotation: Any) -> Any:
         """Raises Unimportable, or whatever evaluating the annotation does."""

@@ -4,6 +4,7 @@ import builtins
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 import threading
 import traceback
@@ -14,8 +15,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
+from flowengine import host
 from flowengine.bindings.python_errors import error_text
-from flowengine.bindings.python_packages import top_package
+from flowengine.bindings.python_packages import ToolBuiltins, top_package
 from flowengine.spec.source import Files
 from flowengine.text import suggest
 from flowengine.values import digest
@@ -30,21 +32,10 @@ class Unusable(Exception):
     """Its arguments are the message and the hint."""
 
 
-class _Builtins(dict[str, Any]):
-    """A tool module's builtins: the host's as they are at the time, but for `__import__`."""
-
-    __missing__ = vars(builtins).__getitem__
-
-
-def _tool_builtins() -> _Builtins:
-    # To pickle an iterator or a method, CPython reads these without asking `__missing__`.
-    return _Builtins(__import__=_import_beside, iter=iter, reversed=reversed, getattr=getattr)
-
-
 class _ToolLoader(machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         # A function keeps the builtins that it was defined with, so this cannot wait for a clash.
-        vars(module)["__builtins__"] = _tool_builtins()
+        vars(module)["__builtins__"] = ToolBuiltins(_import_beside)
         super().exec_module(module)
 
 
@@ -164,7 +155,7 @@ def _execute(name: str, path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    vars(module)["__builtins__"] = _tool_builtins()
+    vars(module)["__builtins__"] = ToolBuiltins(_import_beside)
     _loaded[path] = changed, module  # already, for a neighbour that imports it back
     try:
         # From source: cached bytecode misses an edit that keeps the size within one second.
@@ -177,12 +168,27 @@ def _execute(name: str, path: Path) -> ModuleType:
 
 def _import_failure(target: str, error: BaseException) -> Unusable:
     stack = traceback.extract_tb(error.__traceback__)
-    frames = [f for f in stack if f.filename != __file__ and "importlib" not in f.filename]
+    frames = [f for f in stack if not re.search("importlib|bindings.python_", f.filename)]
     where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
     hint = "see the whole error by importing that file in Python"
     if isinstance(error, ModuleNotFoundError):
         hint = f"install `{error.name}` into the environment that `flow` runs in"
     return Unusable(f"importing `{target}` failed{where}: {error_text(error)}", hint)
+
+
+def _module(target: str, path: Path, workflow: Path, directory: Path) -> ModuleType:
+    folders = directory, workflow.resolve().parent
+    if not host.owns_process:
+        from flowengine.bindings import python_hosted
+
+        if target.endswith(".py"):
+            return python_hosted.import_file(path.resolve())
+        return python_hosted.import_module(target, folders)
+    if target.endswith(".py"):
+        return _import_file(path.resolve())
+    for folder in reversed(folders):
+        _search_first(folder)
+    return importlib.import_module(target)
 
 
 def find_function(reference: str, file: str, files: Files) -> Callable[..., Any]:
@@ -195,12 +201,7 @@ def find_function(reference: str, file: str, files: Files) -> Callable[..., Any]
         hint = files.hint_for_missing(path) or "a path is relative to the workflow file"
         raise Unusable(f"there is no file `{path}`", hint)
     try:
-        if target.endswith(".py"):
-            found: Any = _import_file(files.path(path).resolve())
-        else:
-            _search_first(files.path(file).resolve().parent)
-            _search_first(files.directory)
-            found = importlib.import_module(target)
+        found: Any = _module(target, files.path(path), files.path(file), files.directory)
     except (Exception, SystemExit) as error:
         raise _import_failure(target, error) from None
     for part in name.split("."):

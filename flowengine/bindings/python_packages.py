@@ -1,9 +1,23 @@
-"""Finds the package that a tool file is part of."""
+"""What every import of a tool file needs: its package, and its builtins."""
 
 import ast
+import builtins
 import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+
+class ToolBuiltins(dict[str, Any]):
+    """A tool module's builtins: the host's as they are at the time, but for `__import__`."""
+
+    __missing__ = vars(builtins).__getitem__
+
+    def __init__(self, importer: Callable[..., ModuleType]) -> None:
+        # To pickle an iterator or a method, CPython reads these without asking `__missing__`.
+        super().__init__(__import__=importer, iter=iter, reversed=reversed, getattr=getattr)
 
 
 def top_package(path: Path) -> Path | None:

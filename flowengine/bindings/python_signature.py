@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import docstring_parser
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 
 from flowengine.bindings.adapt import join_paragraphs
 from flowengine.bindings.base import IDEMPOTENCY_KEY, Definition, bad_arguments
@@ -18,6 +18,7 @@ from flowengine.bindings.python_annotations import Annotations, Unimportable
 from flowengine.bindings.python_callables import VARIADIC, declared, hides_signature
 from flowengine.bindings.python_import import Unusable
 from flowengine.bindings.typed_dicts import backport
+from flowengine.context import Context
 from flowengine.schema_drafts import map_subschemas
 from flowengine.values import Json, encode
 
@@ -60,11 +61,15 @@ class Signature:
         self._parameters = [p for p in parameters.values() if p.kind not in VARIADIC]
         takes_kwargs = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         notes = {entry.arg_name: entry.description for entry in docstring.params}
+        self.context_names = [
+            p.name for p in self._parameters if annotations.is_context(p.annotation)
+        ]
+        self._hidden = {IDEMPOTENCY_KEY, *self.context_names}
         # Fields are numbered, since a parameter may be named `json`, `schema` or `_id`.
         self._names = {
             f"p{number}": parameter.name
             for number, parameter in enumerate(self._parameters)
-            if parameter.name != IDEMPOTENCY_KEY
+            if parameter.name not in self._hidden
         }
         typed = {
             name: self._resolved(parameters[name], annotations) for name in self._names.values()
@@ -111,12 +116,12 @@ class Signature:
         extra = parsed.model_extra or {}
         if overridden := sorted(self._bound & extra.keys()):
             raise bad_arguments(tool, [f"`{name}` is no parameter" for name in overridden])
-        return named | {name: value for name, value in extra.items() if name != IDEMPOTENCY_KEY}
+        return named | {name: value for name, value in extra.items() if name not in self._hidden}
 
-    def bound(self, typed: Json, key: str) -> Callable[[], Any]:
-        named = dict(typed)
+    def bound(self, typed: Json, context: Context) -> Callable[[], Any]:
+        named = typed | dict.fromkeys(self.context_names, context)
         if any(parameter.name == IDEMPOTENCY_KEY for parameter in self._parameters):
-            named[IDEMPOTENCY_KEY] = key
+            named[IDEMPOTENCY_KEY] = context.idempotency_key
         leading = [named.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY]
         return partial(self._function, *leading, **named)
 
@@ -152,14 +157,16 @@ def _field(parameter: inspect.Parameter, note: str | None) -> Any:
     return Annotated[annotation, named], default
 
 
+def json_schema_of(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> Json:
+    return dict(_finite(adapter.json_schema(mode=mode, schema_generator=_WithoutTitles)))
+
+
 def _output_schema(annotation: Any) -> Json:
     if annotation is inspect.Signature.empty:
         return {}
     if isinstance(annotation, type) and annotation in _PLAIN_RETURNS:
         return {"type": _PLAIN_RETURNS[annotation]}
     try:
-        adapter = TypeAdapter(backport(annotation))
-        schema = adapter.json_schema(mode="serialization", schema_generator=_WithoutTitles)
-        return dict(_finite(schema))
+        return json_schema_of(TypeAdapter(backport(annotation)), "serialization")
     except Exception:  # Any type may be returned; one with no schema is just not checked.
         return {}

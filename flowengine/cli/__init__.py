@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 import click
 
+from flowengine import host
 from flowengine.cli.encoding import check_arguments, restart_in_utf8_mode
 from flowengine.errors import Invalid
 from flowengine.text import printable
@@ -128,6 +129,7 @@ class _Flow(LazyGroup):
 def main(ctx: click.Context) -> None:
     """Run LLM agents that are declared in YAML."""
     check_arguments(ctx.meta["words"])
+    host.owns_process = True
     # Most objects are made by imports and live on, so frequent collections find nothing.
     gc.set_threshold(200_000)
     # httpx imports its own command line, and with it rich and pygments, unless that import fails.

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, TextIO, TypeVar
 
-from flowengine import children, threads
+from flowengine import children
 from flowengine.cli import Output
 from flowengine.cli.human import TerminalHuman, describe_wait
 from flowengine.cli.options import load_env_files
@@ -42,7 +42,6 @@ _EXIT_SECONDS, _QUEUED_SECONDS = 2, 3
 def reserve_stdout() -> TextIO:
     """Prepare this process for tools, whose prints go to stderr. Returns the real stdout."""
     children.adopt()
-    threads.own_process()
     sys.stdout.flush()
     real = open(os.dup(1), "w", encoding="utf-8", errors="replace", newline="\n")  # noqa: SIM115
     os.dup2(2, 1)

@@ -88,6 +88,11 @@ class Tool:
     pinned: Json
     approval: Condition
 
+    @property
+    def is_a_server(self) -> bool:
+        """Whether its tools are known only once it is reached."""
+        return self.kind == "mcp"
+
 
 class ToolUse(NamedTuple):
     tool: Tool

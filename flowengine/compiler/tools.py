@@ -16,9 +16,9 @@ from flowengine.compiler.unit import CompilationUnit
 from flowengine.schema_drafts import as_draft_2020
 from flowengine.schemas import without_pinned
 from flowengine.spec.credentials import redacted_value
-from flowengine.spec.nodes import YamlNode
-from flowengine.spec.parse import parse_by_kind
-from flowengine.spec.tools import TOOL_KINDS, ToolSpec
+from flowengine.spec.nodes import Parsed, YamlNode
+from flowengine.spec.parse import keys_of, parse, parse_by_kind
+from flowengine.spec.tools import TOOL_KINDS, FunctionTool, ToolSpec
 from flowengine.templates import Template
 from flowengine.text import listed, suggest
 from flowengine.values import Json
@@ -54,7 +54,11 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
         better = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:64]
         hint = f"use up to 64 ASCII letters, digits, `_` and `-`, such as `{better}`"
         problems.error(node.key, f"the APIs refuse `{name}` as a tool's name", hint)
-    parsed = parse_by_kind(TOOL_KINDS, node, problems, "tool")
+    is_given = unit.is_root and name in unit.files.program.functions
+    if is_given or (node / "function").exists:
+        parsed = _as_function(node, unit)
+    else:
+        parsed = parse_by_kind(TOOL_KINDS, node, problems, "tool")
     if parsed is None:
         return None
     kind, spec = parsed
@@ -68,7 +72,8 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
         if (workflow := load(node / kind)) is None:
             return None
         definitions = [Definition(name, workflow.description or "", inputs_schema(workflow.inputs))]
-    elif not unit.files.offline:  # Binding may import code, which a replay must never do.
+    # Binding may import code, which a replay must never do.
+    elif not unit.files.offline and (is_given or kind != "function"):
         if (binding := bindings.bind(kind, spec, context)) is None:
             return None
         definitions = binding.definitions
@@ -87,7 +92,7 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
         kind=kind,
         spec=spec,
         node=node,
-        identity=identity_of(kind, redacted_value(node.value, node.path)),
+        identity=identity_of(_written_kind(node), redacted_value(node.value, node.path)),
         binding=binding,
         workflow=workflow,
         definitions=definitions,
@@ -98,10 +103,36 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
     )
 
 
+def _written_kind(node: YamlNode) -> str:
+    """A call is the same whether the file's binding or a program's function makes it."""
+    return next((key for key in node.value if key in TOOL_KINDS and key != "function"), "python")
+
+
+def _as_function(node: YamlNode, unit: CompilationUnit) -> tuple[str, ToolSpec] | None:
+    """It keeps the keys that every binding has, and drops those of the one that it replaces."""
+    if not unit.is_root:
+        hint = "bind it with `python`, or move it to the workflow that is run"
+        unit.problems.error(node.key, "a program gives no function to a sub-workflow", hint)
+        return None
+    if not isinstance(node.value, dict):
+        return parse_by_kind(TOOL_KINDS, node, unit.problems, "tool")
+    replaced = keys_of(TOOL_KINDS[_written_kind(node)]).keys() - keys_of(FunctionTool).keys()
+    kept = Parsed({"function": True}, node.place)
+    for key, child in node.parsed.children.items():
+        if key not in replaced:
+            kept.put(key, child, node.parsed.key_places[key])
+    spec = parse(FunctionTool, node._replace(parsed=kept), unit.problems)
+    return ("function", spec) if spec else None
+
+
 def _check_description(kind: str, tool: Definition, node: YamlNode, unit: CompilationUnit) -> None:
     if kind != "server" and len(tool.description.strip()) < _SHORT_DESCRIPTION:
         how = "a very short" if tool.description.strip() else "no"
-        where = "in its docstring or `description`" if kind == "python" else "in `description`"
+        where = (
+            "in its docstring or `description`"
+            if kind in ("python", "function")
+            else "in `description`"
+        )
         message = f"`{tool.name}` has {how} description, so a model may pick the wrong tool"
         unit.problems.warn(node.key, message, f"say what it does and when to use it, {where}")
 

@@ -30,7 +30,7 @@ from flowengine.spec.document import read_document
 from flowengine.spec.nodes import Parsed, YamlNode
 from flowengine.spec.overrides import apply_override, parse_override
 from flowengine.spec.parse import parse
-from flowengine.spec.source import Files, Place, Source, Unreadable
+from flowengine.spec.source import MAPPING, Files, Place, Source, Unreadable
 from flowengine.spec.workflow import VERSION, AgentKeys, AgentSpec, WorkflowSpec
 from flowengine.text import nearest, suggest
 from flowengine.values import Json
@@ -46,10 +46,14 @@ def compile_file(
     path: str | os.PathLike[str], model: str | None = None, overrides: Sequence[str] = ()
 ) -> Plan:
     """Raises Invalid, or InvalidFile with all the errors in the files."""
+    files = Files(Path.cwd())
+    return compile_plan(files, root_name(files, path), model, overrides)
+
+
+def root_name(files: Files, path: str | os.PathLike[str]) -> str:
     if is_test_file(path):
         raise Invalid(f"{path} holds tests, not a workflow. Run it with `flow test`.")
-    files = Files(Path.cwd())
-    return compile_plan(files, files.name_of(path), model, overrides)
+    return files.name_of(path)
 
 
 def compile_plan(files: Files, name: str, model: str | None, overrides: Sequence[str]) -> Plan:
@@ -192,7 +196,7 @@ class _Compiler:
         if self.problems.errors == errors:
             _warn_of_unused(root, reads, unit)
         return Workflow(
-            name=spec.name or PurePosixPath(file).stem,
+            name=spec.name or ("workflow" if file == MAPPING else PurePosixPath(file).stem),
             file=file,
             description=spec.description,
             inputs=inputs,

@@ -16,17 +16,24 @@ from flowengine.runs.budgets import budgets_of_row
 from flowengine.runs.decisions import Flags, matched, to_decide
 from flowengine.runs.inbox import read_inbox
 from flowengine.runs.messages import Message, said_again
-from flowengine.runs.opening import check_files, checked_inputs, first_event, recorded_sources
+from flowengine.runs.opening import (
+    check_deps,
+    check_files,
+    checked_inputs,
+    first_event,
+    recorded_sources,
+)
 from flowengine.runs.run import Run
 from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.gate.credentials import is_hidden
 from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.gate.modes import Fork, Live, Mode, Replay
+from flowengine.runtime.gate.modes import Fork, Live, Mode, Replay, Script
 from flowengine.runtime.gate.people import Human
 from flowengine.runtime.replay import restore
 from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.spec.credentials import redacted_override
+from flowengine.spec.source import Program
 from flowengine.text import suggest
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import FORMAT, SUPERSEDED, Event, RunResumed, RunStarted, StepFinished
@@ -52,6 +59,11 @@ class Setup:
     #: For a resume: the inputs and the --set as they were given, with what the trace hides of them.
     given_inputs: Mapping[str, Any] = field(default_factory=dict)
     given_overrides: Sequence[str] = ()
+    #: Of a Python program. A resume's plan is made here, so it is given its functions and checks.
+    deps: object = None
+    script: Callable[[Plan, RunState], Script] | None = None
+    program: Program | None = None
+    check_plan: Callable[[Plan], None] = lambda plan: None
 
 
 def start(
@@ -68,7 +80,8 @@ def start(
     if agent and agent.prompt is None and not chat and say is None:
         raise Invalid(f"{plan.root.file} has no `prompt`. Add one, or use `flow chat`.")
     queued = [] if say is None else [Message(say, after_answer=True).event()]
-    return _begin(plan, inputs, setup, mode or Live(), queued=queued)
+    mode = mode or Live(script=setup.script(plan, RunState()) if setup.script else None)
+    return _begin(plan, inputs, setup, mode, queued=queued)
 
 
 def _begin(
@@ -93,8 +106,9 @@ def _begin(
     store = setup.store or default_store()
     started = first_event(plan, inputs, store, setup.run_id, dict(setup.labels))
     started.env, started.batch_budgets = environment.to_record, [b.key for b in setup.budgets]
-    started.now = mode.now or started.now
+    started.now, started.has_deps = mode.now or started.now, setup.deps is not None
     if forked:  # It has what its source attached and ran.
+        check_deps(plan, forked.trace.start, setup.deps)
         started.forked_from, started.forked_at = forked.trace.start.run, forked.fresh_from
         started.forked_edited, started.forked_file = forked.edited, forked.file
         queued = [replace(message) for message in forked.state.queued.values()]
@@ -123,15 +137,20 @@ async def resume_here(
         has_message = say is not None or bool(before.queued)
         is_over = finished is not None and finished.status == "completed" and not has_message
         files = restore.recorded_files(started, before, store, offline=is_over)
+        files.program = setup.program or files.program
         model = restore.forced_model(started, before, overrides)
         as_given = {redacted_override(text): text for text in setup.given_overrides}
         recorded = [as_given.get(text, text) for text in before.overrides]
         plan = compile_plan(files, started.workflow, model, [*recorded, *overrides])
+        setup.check_plan(plan)
         if say is not None:
             check_message(say, plan, waits=bool(pending) and not given_now)
             if not said_again(before, say):
                 given_now.append(Message(say, after_answer=True).event())
         mode = Replay(None) if is_over else Fork(restore.forked_from(started, store))
+        if not is_over:
+            check_deps(plan, started, setup.deps)
+            mode.script = setup.script(plan, before) if setup.script else None
         given = setup.given_inputs
         hidden = {name: given[name] for name in given if is_hidden(name, started.inputs.get(name))}
         environment = mode.environment(plan, started.inputs | hidden, before.env)
@@ -218,6 +237,7 @@ def _assemble(
 ) -> Run:
     started, journal = (history or opening)[0], Journal(writer, setup.observers)
     assert isinstance(started, RunStarted)
+    environment.deps = setup.deps
     connections, human = setup.connections or Connections(), setup.human
     inbox = partial(read_inbox, setup.store, started.run) if setup.store else None
     gate = Gate(plan, mode, started, environment, journal, connections, human, inbox, history)

@@ -13,12 +13,14 @@ from flowengine.compiler.inputs import input_errors
 from flowengine.compiler.outline import limit_values, outline
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.quotas import check_by_values
+from flowengine.errors import Invalid
 from flowengine.runtime.attachments import Attachments
 from flowengine.runtime.gate.credentials import is_hidden, without_credentials
 from flowengine.runtime.gate.environment import Environment
 from flowengine.spec.credentials import redacted_override, redacted_source
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import seen_from
+from flowengine.text import listed
 from flowengine.trace.events import FORMAT, RunStarted, StepOutline
 from flowengine.trace.store import TraceStore
 from flowengine.values import Json
@@ -63,6 +65,16 @@ def check_files(plan: Plan, inputs: Json, env: Mapping[str, str], runs_tools: bo
     if runs_tools:
         check_directories(plan.used_tools, plan.files, problems, {"inputs": inputs, "env": env})
     problems.raise_errors()
+
+
+def check_deps(plan: Plan, started: RunStarted, deps: object) -> None:
+    """A run that was given `deps` goes on only with some. Raises Invalid."""
+    takers = [tool.name for tool in plan.used_tools if tool.binding and tool.binding.takes_context]
+    if takers and started.has_deps and deps is None:
+        raise Invalid(
+            f"A Python program gave this run `deps` for {listed(takers)}, and a trace holds none. "
+            "Go on from that program, with `flowengine.resume(run, deps=…)`."
+        )
 
 
 def recorded_sources(plan: Plan) -> dict[str, str]:

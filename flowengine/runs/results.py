@@ -1,13 +1,17 @@
 """How a run stands, as its caller is told."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from flowengine.errors import Invalid
 from flowengine.trace.events import RunFinished, RunStatus
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
 from flowengine.views.advice import with_advice
+
+Output = TypeVar("Output", covariant=True, default=Any)
 
 EXIT_CODES: dict[str, int] = {
     "completed": 0,
@@ -21,13 +25,13 @@ EXIT_CODES: dict[str, int] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class Result(Generic[Output]):
     """How a run ended: the fields of `--json`."""
 
     run: str | None = None
     status: RunStatus
     reason: str | None = None
-    output: Any = None
+    output: Output = None  # type: ignore[assignment]
     error: str | None = None
     pending: list[Json] = field(default_factory=list)
     citations: list[Json] = field(default_factory=list)

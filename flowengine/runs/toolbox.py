@@ -126,7 +126,7 @@ async def check_servers(
     for workflow in plan.workflows:
         given = read_inputs(workflow.inputs, pairs, None) if workflow is plan.root else {}
         toolbox = Toolbox(plan, workflow, given, connections)
-        for tool in (tool for tool in workflow.tools.values() if tool.definitions is None):
+        for tool in (tool for tool in workflow.tools.values() if tool.is_a_server):
             if workflow is not plan.root and _missing_inputs(workflow, tool, given):
                 message = f"`{tool.name}` is not reached: it reads an input that a run gives"
                 problems.warn(tool.node.key, message, "validate this file itself, with `-i`")

@@ -36,7 +36,7 @@ def _as_int(value: Any) -> Any:
     return int_if_whole(value)
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -48,7 +48,7 @@ Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_as_int)]
 Duration = Annotated[
     float, Field(gt=0, le=10**9), BeforeValidator(_seconds), _json_types("number", "string")
 ]
-Names = Annotated[list[str], BeforeValidator(_as_list), _json_types("array", "string")]
+Names = Annotated[list[str], BeforeValidator(as_list), _json_types("array", "string")]
 Condition = Annotated[Any, _json_types("string", "boolean")]
 _FILE_KEY = {"file": {"type": "string", "description": "A file that holds the text."}}
 _PROMPT = {"type": ["string", "object"], "properties": _FILE_KEY, "additionalProperties": False}

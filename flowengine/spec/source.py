@@ -5,15 +5,17 @@ import os
 import posixpath
 import re
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flowengine.text import nearest
 
 MAX_FILE_BYTES = 10_000_000
+#: The name of a workflow that a Python program gave as a mapping.
+MAPPING = "<mapping>"
 
 
 class Unreadable(ValueError):
@@ -85,6 +87,13 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return decode_text(read_bytes(path, limit))
 
 
+class Program(NamedTuple):
+    """What a Python program gives a workflow, and no trace holds."""
+
+    functions: Mapping[str, Any] = {}  # by the name of a tool
+    check_answer: Callable[[Any], str | None] | None = None  # gives what is wrong with it
+
+
 class Files:
     """The files of a workflow, from disk or as a trace recorded them.
 
@@ -92,9 +101,14 @@ class Files:
     """
 
     def __init__(
-        self, directory: Path, recorded: Mapping[str, str] | None = None, *, offline: bool = False
+        self,
+        directory: Path,
+        recorded: Mapping[str, str] | None = None,
+        *,
+        offline: bool = False,
+        program: Program | None = None,
     ) -> None:
-        self.directory, self.offline = directory, offline
+        self.directory, self.offline, self.program = directory, offline, program or Program()
         self.sources: dict[str, Source] = {}
         self._recorded = recorded or {}
 

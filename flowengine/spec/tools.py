@@ -54,6 +54,10 @@ class PythonTool(ToolSpec):
     python: str = key("`FILE.py:FUNCTION` or `MODULE:FUNCTION`.", ...)
 
 
+class FunctionTool(ToolSpec):
+    function: Literal[True] = key("`true`: a Python program gives the function.", ...)
+
+
 class CommandTool(ToolSpec):
     command: Argv = key("The program and its arguments. There is no shell.", ...)
     input_schema: Json | None = key("A JSON Schema for `args`, or `{file: PATH}`.")
@@ -149,6 +153,7 @@ class AgentTool(ToolSpec):
 #: The key that gives a binding its kind. `flowengine.bindings` has a module of each name.
 TOOL_KINDS: dict[str, type[ToolSpec]] = {
     "python": PythonTool,
+    "function": FunctionTool,
     "command": CommandTool,
     "http": HttpTool,
     "mcp": McpTool,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from flowengine.compiler.plan import TRANSFER
 from flowengine.compiler.shapes import ANY
 from flowengine.runs.results import Result
 from flowengine.spec.nodes import Parsed, YamlNode
@@ -12,9 +13,17 @@ from flowengine.testing.patterns import check_pattern, mismatches
 from flowengine.testing.spec import ExpectSpec, StepExpectation, items
 from flowengine.testing.targets import CallPattern, Targets, path_matches
 from flowengine.text import counted, dollars, one_line
-from flowengine.trace.events import Event, StepFinished, ToolFinished, ToolStarted
+from flowengine.trace.events import (
+    Event,
+    GuardChecked,
+    HandedOff,
+    Notified,
+    StepFinished,
+    ToolFinished,
+    ToolStarted,
+)
 from flowengine.trace.journal import Observer
-from flowengine.values import as_text
+from flowengine.values import Json, as_text
 from flowengine.views.wording import with_reason
 
 _MAX_CALLS_SHOWN = 12
@@ -40,6 +49,8 @@ def read_expectations(node: YamlNode, targets: Targets) -> Expectations:
             check_pattern(call.arguments, targets.arguments(call.tool), problems)
     for name in spec.max_calls:
         targets.tools(name, (node / "max_calls" / name).key)
+    for at, name in enumerate(spec.handoffs):
+        targets.agent(name, (node / "handoffs" / at).place)
     steps = {}
     for path, given in (node / "steps").entries():
         targets.step(path, given.key)
@@ -59,10 +70,21 @@ class CallLog(Observer):
         self.calls: list[ToolStarted] = []
         self.steps: dict[str, StepFinished] = {}
         self.rejected: list[ToolFinished] = []
+        self.handoffs: list[str] = []
+        self.blocked: list[str] = []
 
     def event(self, event: Event) -> None:
         if isinstance(event, ToolStarted):
             self.calls.append(event)
+        elif isinstance(event, HandedOff):
+            self.handoffs.append(event.to)
+            as_call: Json = {"tool": TRANSFER + event.to, "arguments": {}, "digest": "", "key": ""}
+            self.calls.append(ToolStarted(at=event.at, **as_call))
+        elif isinstance(event, GuardChecked) and event.blocked:
+            self.blocked.append(event.stage)
+        elif isinstance(event, Notified) and event.outcome is None:
+            as_call = {"tool": event.tool, "arguments": event.arguments, "digest": "", "key": ""}
+            self.calls.append(ToolStarted(at="on_wait", **as_call))
         elif isinstance(event, StepFinished):
             self.steps[event.at] = event
         elif isinstance(event, ToolFinished) and event.outcome in ("rejected", "denied"):
@@ -93,6 +115,11 @@ def check_run(expected: Expectations, result: Result, log: CallLog, failures: Fa
             failures.add((node / "error").place, message, result.error or "there is none")
     _check_output(node / "output", result.output, "output", failures)
     _check_calls(expected, log, failures)
+    for key, what in (("handoffs", "the hand-offs were to"), ("blocked", "the guards blocked")):
+        if (node / key).exists and (seen := getattr(log, key)) != getattr(spec, key):
+            failures.add(
+                (node / key).place, f"{what} {shown(seen)}, not {shown(getattr(spec, key))}"
+            )
     _check_steps(expected, log, failures)
     _check_spending(expected, result, failures)
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from flowengine.compiler.given_inputs import as_written
+from flowengine.compiler.plan import TRANSFER
 from flowengine.providers.base import Reply, Request
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
@@ -11,6 +12,7 @@ from flowengine.testing.failures import Failures, shown
 from flowengine.testing.spec import ReplySpec, items, written
 from flowengine.testing.targets import Targets, closest_path
 from flowengine.text import counted, listed
+from flowengine.trace.state import RunState
 from flowengine.values import Json, as_text, encode
 
 _BYTES_PER_TOKEN = 4
@@ -41,7 +43,8 @@ def read_script(node: YamlNode, targets: Targets) -> Script:
         parts = dict(node.entries())
     else:
         parts = {_EVERY_AGENT: node}
-        if len(targets.plan.agents) > 1 and items(node):
+        agents = targets.plan.agents
+        if items(node) and not any(len(agent.team) == len(agents) for agent in agents) and agents:
             hint = "put each list of replies under its step, as in `STEP: [REPLY]`"
             targets.problems.error(node.key, "this workflow has several agents", hint)
     lines = {
@@ -65,32 +68,46 @@ def _read_reply(node: YamlNode, targets: Targets) -> ScriptedReply:
         shape = targets.arguments(call.tool)
         arguments = as_written(call.arguments.parsed, shape) if call.arguments else {}
         content.append({"type": "tool_use", "name": call.tool, "input": arguments})
-    reason = spec.stop_reason or ("tool_use" if spec.call else "end_turn")
+    if spec.handoff is not None and targets.agent(spec.handoff, (node / "handoff").place):
+        content.append({"type": "tool_use", "name": TRANSFER + spec.handoff, "input": {}})
+    reason = spec.stop_reason or ("tool_use" if spec.call or spec.handoff else "end_turn")
     return ScriptedReply(content, reason, spec.sees, node)
 
 
 class ScriptedModel:
-    def __init__(self, script: Script, failures: Failures) -> None:
-        self._script, self._failures = script, failures
+    def __init__(self, script: Script, failures: Failures, before: RunState | None = None) -> None:
+        """`before` is a run that goes on. Its script may be the whole, or only what is to come."""
+        self._script, self._failures, self._before = script, failures, before or RunState()
         self._used = dict.fromkeys(script.parts, 0)
 
     async def __call__(self, at: str, request: Request) -> Reply:
         step, _, turn = at.rpartition("/turn")
         path = closest_path(self._script.parts, step) or _EVERY_AGENT
         lines, seen = self._script.parts.get(path, []), _text_of(request.messages[-1]["content"])
-        if int(turn) > len(lines):
+        number = int(turn) - self._turns_left_out(step, lines)
+        if number > len(lines):
             has = f"has nothing for `{step}`"
             if lines:
                 has = f"ends after {counted(len(lines), 'turn')}"
             place = (self._script.node / path).key
             message = f"the run asks for `{at}`, and the script {has}"
             raise self._failures.halt(place, message, f"the model was sent: {shown(seen)}")
-        line = lines[int(turn) - 1]
-        self._used[path] = max(self._used[path], int(turn))
+        line = lines[number - 1]
+        self._used[path] = max(self._used[path], number)
         if unseen := [text for text in line.sees if text not in seen]:
             message = f"the model does not see {listed(unseen)} at `{at}`"
             raise self._failures.halt((line.node / "sees").key, message, f"it sees: {shown(seen)}")
         return _reply(line, turn, request)
+
+    def _turns_left_out(self, step: str, lines: list[ScriptedReply]) -> int:
+        recorded: list[list[Json]] = []
+        while turn := self._before[f"{step}/turn{len(recorded) + 1}"].turn:
+            blocks = turn.reply.content
+            recorded.append([{k: v for k, v in block.items() if k != "id"} for block in blocks])
+        is_whole = len(lines) > len(recorded) and all(
+            line.content == content for line, content in zip(lines, recorded, strict=False)
+        )
+        return 0 if is_whole else len(recorded)
 
     def unused(self) -> list[Place]:
         """The first reply of each part that the run never asked for."""

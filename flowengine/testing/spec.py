@@ -2,14 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from flowengine.spec.fields import Model, Names, key
+from flowengine.spec.fields import Model, Names, as_list, key
 from flowengine.spec.nodes import YamlNode
+from flowengine.spec.workflow import Stage
 from flowengine.values import Json
 
 Limit = Annotated[int, Field(ge=0)]
 Share = Annotated[float, Field(gt=0, le=1)]
+Stages = Annotated[list[Stage], BeforeValidator(as_list)]
 Status = Literal["completed", "failed", "stopped", "waiting"]
 StepStatus = Literal["completed", "skipped", "failed", "stopped", "waiting", "not_reached"]
 
@@ -38,6 +40,7 @@ class ReplySpec(Model):
     text: str | None = key("What the model says.")
     output: Any = key("A value that the model answers as JSON.")
     call: Any = key("A call, or a list of calls made at once.")
+    handoff: str | None = key("The agent to which the model hands the conversation.")
     stop_reason: str | None = key("By default `tool_use` with a call, and else `end_turn`.")
 
 
@@ -61,6 +64,8 @@ class ExpectSpec(Model):
     not_called: Any = key("Calls that were not made.")
     max_calls: dict[str, Limit] = key("A tool's name to its maximum number of calls.", {})
     steps: Json = key("A step's path to its status, or to `{status, output}`.", {})
+    handoffs: Names = key("All the agents that took the conversation over, in order.", [])
+    blocked: Stages = key("`input` or `output` for each text that a guard blocked, in order.", [])
     max_turns: Limit | None = key("The maximum model replies of the whole run.")
     max_tokens: Limit | None = key("The maximum tokens of the whole run.")
     max_cost: Annotated[float, Field(ge=0)] | None = key("The maximum cost in USD.")

@@ -80,35 +80,22 @@ class CaseStubs(Stubs):
         steps = outline(plan)
         self._named = {*rules, *scripted, *(name for step in steps for name in step.tools)}
         self._named |= {step.detail or "" for step in steps if step.kind == "call"}
-        self.unneeded = self._unneeded(plan)
 
     def _runs(self, rule: Rule | None) -> bool:
         return bool(rule and (rule.kind == "real" or (rule.kind == "live" and self._is_live)))
 
-    def replaces(self, tool: Tool) -> bool:
-        return not self._is_reached(tool)
-
-    def _is_reached(self, tool: Tool) -> bool:
-        if tool.definitions is None and self._is_live:  # A live model needs real descriptions.
+    def is_reached(self, tool: Tool) -> bool:
+        if tool.is_a_server and self._is_live:  # A live model needs real descriptions.
             return True
         rules = (r for name, r in self._rules.items() if f"{name}__".startswith(f"{tool.name}__"))
         return tool.workflow is not None or any(map(self._runs, rules))
 
-    def _unneeded(self, plan: Plan) -> set[str]:
-        needed: list[YamlNode] = []
-        idle: list[YamlNode] = []
-        for workflow in plan.workflows:
-            (needed if self._is_live else idle).append(workflow.node / "providers")
-            for tool in workflow.tools.values():
-                (needed if self._is_reached(tool) else idle).append(tool.node)
-        needed_text, idle_text = (as_text([node.value for node in s]) for s in (needed, idle))
-        variables = [name for name in plan.env if name in idle_text]
-        return {name for name in (*plan.secrets, *variables) if name not in needed_text}
-
     def definitions(self, tool: Tool) -> list[Definition] | None:
-        if self._is_reached(tool):
+        if self.is_reached(tool):
             return None
         names = sorted(name for name in self._named if name.startswith(f"{tool.name}__"))
+        if tool.kind == "function":
+            return [Definition(tool.name, tool.spec.description or "A stub.", {"type": "object"})]
         return [Definition(name, "A stub.", {"type": "object"}) for name in names]
 
     def result(self, tool: Tool, call: ToolStarted) -> ToolResult | None:

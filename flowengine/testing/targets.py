@@ -4,7 +4,17 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from flowengine.compiler.plan import Agent, Call, Graph, Group, Plan, Step, SubWorkflow, Tool
+from flowengine.compiler.plan import (
+    TRANSFER,
+    Agent,
+    Call,
+    Graph,
+    Group,
+    Plan,
+    Step,
+    SubWorkflow,
+    Tool,
+)
 from flowengine.compiler.shapes import ANY, Shape, shape_of
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
@@ -14,7 +24,7 @@ from flowengine.testing.patterns import matches
 from flowengine.text import suggest
 from flowengine.trace.events import ToolStarted
 
-_COUNTED = re.compile(r"(round|turn|call)\d+")
+_COUNTED = re.compile(r"(round|turn|call|message|guard)\d+")
 _ITEM = re.compile(r"\[\d+\]$")
 
 
@@ -53,14 +63,25 @@ class Targets:
     def __init__(self, plan: Plan, problems: Diagnostics) -> None:
         self.plan, self.problems = plan, problems
         self.bindings = [tool for flow in plan.workflows for tool in flow.tools.values()]
+        self._targets = {name: None for agent in plan.agents for name in agent.handoffs}
 
     def tools(self, name: str, place: Place) -> list[Tool]:
         """The bindings that have this name or give a tool of it. Reports it if there are none."""
         found = [tool for tool in self.bindings if _gives(tool, name)]
-        if not found:
+        if not (found or self._is_transfer(name)):
             known = dict.fromkeys(known for tool in self.bindings for known in _names(tool))
             self.problems.error(place, f"unknown tool `{name}`", suggest(name, known, "tools"))
         return found
+
+    def _is_transfer(self, name: str) -> bool:
+        return name.startswith(TRANSFER) and name.removeprefix(TRANSFER) in self._targets
+
+    def agent(self, name: str, place: Place) -> bool:
+        """Whether a conversation can be handed to it. Reports it if not."""
+        if name not in self._targets:
+            hint = suggest(name, self._targets, "agents") if self._targets else None
+            self.problems.error(place, f"no agent hands off to `{name}`", hint)
+        return name in self._targets
 
     def arguments(self, name: str) -> Shape:
         found = [d for tool in self.bindings for d in tool.definitions or () if d.name == name]
@@ -76,7 +97,8 @@ class Targets:
             hint = "write `NAME`, or `NAME: {ARGUMENT: VALUE}`, and several calls as a list"
             self.problems.error(node.place, "this is not a tool call", hint)
             return None
-        return CallPattern(name, arguments, place) if self.tools(name, place) else None
+        is_known = self.tools(name, place) or self._is_transfer(name)
+        return CallPattern(name, arguments, place) if is_known else None
 
     def step(self, path: str, place: Place, kind: str | None = None) -> None:
         """Report an error unless a path such as `refine/round2/draft` names a step."""
@@ -108,7 +130,7 @@ def _names(tool: Tool) -> list[str]:
 
 def _gives(tool: Tool, name: str) -> bool:
     """Only a server can tell the names of its tools."""
-    return name in _names(tool) or (tool.definitions is None and name.startswith(f"{tool.name}__"))
+    return name in _names(tool) or (tool.is_a_server and name.startswith(f"{tool.name}__"))
 
 
 def _inside(outer: Step | Graph) -> dict[str, Step | Graph]:

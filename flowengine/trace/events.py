@@ -87,6 +87,7 @@ class RunStarted(BaseEvent):
     forked_file: str | None = None  # its path, if it was named by that
     forked_at: str | None = None
     forked_edited: bool = False  # the fork changed the workflow
+    has_deps: bool = False  # A Python program gave it `deps`, which are never recorded.
     labels: dict[str, str] = field(default_factory=dict)  # such as the batch and its row
     batch_budgets: list[str] = field(default_factory=list)  # the keys of those around the run
 
@@ -369,6 +370,15 @@ class Answered(BaseEvent):
 
 
 @dataclass(kw_only=True)
+class AnswerRejected(BaseEvent):
+    """By the validators of a Python program's `output` type, which a replay does not have."""
+
+    type = "answer_rejected"
+    digest: str  # of the answer
+    problem: str
+
+
+@dataclass(kw_only=True)
 class GuardChecked(BaseEvent):
     type = "guard_checked"
     stage: Literal["input", "output"]
@@ -389,7 +399,7 @@ Event = (
     (RunStarted | RunResumed | RunFinished | StepStarted | StepRetried | StepFinished)
     | (ToolsDefined | PartStored | FileAttached | ModelRequested | ModelReply | ModelFailed)
     | (ToolStarted | ToolFinished | Waiting | Decided | WaitEnded | UserSaid | ContextFull)
-    | (MessageQueued | Answered | GuardChecked | HandedOff | Notified)
+    | (MessageQueued | Answered | AnswerRejected | GuardChecked | HandedOff | Notified)
 )
 EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
 #: The time before one of these is not the run's: no process ran it, or a person was thinking.

@@ -104,11 +104,12 @@ class Journal:
         """Wait until the events so far are durable. Callers that come together share a sync."""
         import asyncio
 
+        from flowengine.threads import in_thread
+
         wanted = self._seq
         while self._writer and self._synced < wanted and not self._broken:
             if self._syncing is None or self._syncing.done():
-                loop = asyncio.get_running_loop()
-                self._syncing = loop.run_in_executor(None, self._sync, self._writer, self._seq)
+                self._syncing = asyncio.create_task(in_thread(self._sync, self._writer, self._seq))
             await asyncio.shield(self._syncing)
         if self._broken:
             raise self._broken
@@ -119,6 +120,8 @@ class Journal:
             self._synced = covered
         except TraceError as error:
             self._broken = error
+        except ValueError:  # The run was cancelled meanwhile, and has closed its trace.
+            self._broken = TraceError(f"cannot write {writer.location}: the run has ended")
 
     def close(self) -> None:
         if self._writer:

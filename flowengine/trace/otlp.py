@@ -6,11 +6,12 @@ import re
 import sys
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from flowengine import host
 from flowengine.errors import Invalid
 from flowengine.extras import require_extra
 from flowengine.settings import otlp_setting
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _BATCH, _MAX_QUEUED = 256, 50_000
 _PAUSE_SECONDS = 1.0  # between batches while a run goes on
+_LAST_RUN_SECONDS = 0.25
 _PATIENCE_SECONDS, _MAX_WAITS = 2.0, 5  # at exit: for any progress, and how often
 
 
@@ -75,7 +77,6 @@ class Collector:
         from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
         self.complaints = _Complaints(logging.WARNING)
-        logging.getLogger("opentelemetry.exporter").addHandler(self.complaints)
         try:
             self._exporter = OTLPSpanExporter(endpoint=url)
             self._resource = Resource.create()
@@ -89,14 +90,20 @@ class Collector:
         """Raises ConnectionError."""
         for start in range(0, len(spans), _BATCH):
             batch = [self._readable(span) for span in spans[start : start + _BATCH]]
-            self.complaints.first = ""
+            self.complaints.first, logger = "", logging.getLogger("opentelemetry.exporter")
+            logger.addHandler(self.complaints)
             try:
                 if self._exporter.export(batch).name == "SUCCESS":
                     continue
                 cause = self.complaints.first
             except Exception as error:
                 cause = one_line(str(error), 300)
+            finally:
+                logger.removeHandler(self.complaints)
             raise ConnectionError(f"The collector took {start:,} of {len(spans):,} spans. {cause}")
+
+    def close(self) -> None:
+        self._exporter.shutdown()  # type: ignore[no-untyped-call]
 
     def _readable(self, span: Span) -> "ReadableSpan":
         from opentelemetry.sdk.trace import ReadableSpan
@@ -155,6 +162,15 @@ class Sender:
                     self._sent.set()
                 except ConnectionError as error:
                     self._lose(str(error))
+        if not host.owns_process:
+            self._collector.close()
+            atexit.unregister(self.close)
+
+    def release(self) -> Callable[[], None]:
+        """Its thread ends once all is sent. A slow collector holds up no caller for that."""
+        self._is_closing = True
+        self._wake.set()
+        return partial(self._thread.join, _LAST_RUN_SECONDS)
 
     def close(self) -> None:
         self._is_closing = True
@@ -178,11 +194,22 @@ def _warn(message: str) -> None:
         print(f"OpenTelemetry: {message}", file=sys.stderr)
 
 
-@cache
+_senders: dict[tuple[str, int], Sender | None] = {}
+
+
 def shared_sender(endpoint: str, process: int) -> Sender | None:
     """One for all runs. The arguments only tell senders apart: no thread outlives a fork."""
-    try:
-        return Sender(Collector())
-    except (Invalid, ImportError) as error:
-        _warn(f"No spans are sent. {error}")
-        return None
+    if (key := (endpoint, process)) not in _senders:
+        host.release_when_idle(_release_senders)
+        try:
+            _senders[key] = Sender(Collector())
+        except (Invalid, ImportError) as error:
+            _warn(f"No spans are sent. {error}")
+            _senders[key] = None
+    return _senders[key]
+
+
+def _release_senders() -> Callable[[], object]:
+    senders = [_senders.pop(key) for key, sender in list(_senders.items()) if sender]
+    waits = [sender.release() for sender in senders if sender]
+    return lambda: [wait() for wait in waits]

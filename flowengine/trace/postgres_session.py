@@ -13,6 +13,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import ReadOnlySqlTransaction, UntranslatableCharacter
 
+from flowengine import host
 from flowengine.errors import Invalid
 from flowengine.text import one_line
 
@@ -55,10 +56,10 @@ class Address:
             self.options: dict[str, Any] = conninfo_to_dict(url.strip())
         except (psycopg.Error, UnicodeError):  # Its message quotes the URL.
             raise Invalid(_BAD_URL) from None
-        host, port, name = (str(self.options.get(key, "")) for key in ("host", "port", "dbname"))
-        if "@" in host + port + name:  # The rest of a password that was not escaped.
+        server, port, name = (str(self.options.get(key, "")) for key in ("host", "port", "dbname"))
+        if "@" in server + port + name:  # The rest of a password that was not escaped.
             raise Invalid(_BAD_URL)
-        self._shown = f"postgresql://{host}{':' * bool(port)}{port}/{name}"
+        self._shown = f"postgresql://{server}{':' * bool(port)}{port}/{name}"
 
     def __str__(self) -> str:
         return self._shown
@@ -76,6 +77,8 @@ class Session:
         self._down_since: float | None = None
         self._held: set[int] = set()
         self._keeper: threading.Thread | None = None
+        self._look_now = threading.Event()
+        host.release_when_idle(lambda: self._rest)
 
     def rows(self, statement: str, values: Mapping[str, Any] | None = None) -> list[Any]:
         """Raises DatabaseError."""
@@ -178,10 +181,22 @@ class Session:
                 self._held.remove(key)
                 self._once("SELECT pg_advisory_unlock_shared(%(key)s::bigint)", {"key": key})
 
+    def _rest(self) -> None:
+        """End the connection and its thread. The next statement connects again."""
+        with self._turn:
+            if self._held or self._connection is None:
+                return
+            self._connection.close()
+            keeper = self._keeper
+        if keeper:
+            self._look_now.set()
+            keeper.join(0.5)
+
     def _keep(self) -> None:
         """Notice a restart even while a run writes nothing, as during a long tool call."""
         while True:
-            time.sleep(0.5)
+            self._look_now.wait(0.5)
+            self._look_now.clear()
             with self._turn, suppress(psycopg.Error):
                 if not self._held:
                     self._keeper = None

@@ -114,7 +114,9 @@ class Spans(Observer):
                 pass
             case e.Waiting() | e.Decided() | e.WaitEnded() | e.UserSaid() | e.MessageQueued():
                 pass
-            case e.Answered() | e.GuardChecked() | e.HandedOff() | e.Notified():
+            case (
+                e.Answered() | e.AnswerRejected() | e.GuardChecked() | e.HandedOff() | e.Notified()
+            ):
                 pass
             case _:
                 assert_never(event)

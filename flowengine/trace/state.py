@@ -62,6 +62,7 @@ class Entry:
     is_reopened = False  # its call had no known outcome, and a retry or a resume came back to it
     said: e.UserSaid | None = None
     is_answered = is_handed_off = False
+    rejected: e.AnswerRejected | None = None
     guard: e.GuardChecked | None = None
     is_notified = False  # of what now waits here
     full: Mapping[str, e.ContextFull] = {}  # by the digest of the request that did not fit
@@ -201,6 +202,8 @@ class RunState:
                 self.messages[event.key] = self.queued[event.key] = event
             case e.Answered():
                 entry.is_answered = True
+            case e.AnswerRejected():
+                entry.rejected = event
             case e.GuardChecked():
                 entry.guard = event
             case e.HandedOff():

@@ -180,6 +180,8 @@ class Tree:
                 self._end(node, "completed")
             case e.StepRetried() | e.ToolsDefined() | e.FileAttached() | e.WaitEnded():
                 pass
+            case e.AnswerRejected():
+                pass
             case e.MessageQueued() | e.Answered() | e.GuardChecked() | e.HandedOff() | e.Notified():
                 pass
             case _:

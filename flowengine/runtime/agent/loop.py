@@ -183,9 +183,12 @@ class _Loop:
     def _read_answer(self, parts: list[ModelReply], turn: str) -> StepResult | None:
         """The answer; None after telling the model where it does not fit the schema."""
         try:
-            return StepResult(read_answer(parts, self.agent.output))
+            answer = read_answer(parts, self.agent.output)
         except ValueError as error:
-            problem = str(error)
+            problem: str | None = str(error)
+        else:
+            if not (problem := self.gate.problem_with(self.scope, turn, answer)):
+                return StepResult(answer)
         self._corrections += 1
         if self._corrections > _MAX_CORRECTIONS:
             message = f"the answer still misses `output` after {_MAX_CORRECTIONS} corrections"

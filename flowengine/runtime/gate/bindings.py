@@ -21,15 +21,15 @@ class Bindings:
         self._definitions: dict[Tool, list[Definition]] = {}
         self._listed: dict[Tool, list[Definition]] = {}  # by servers, before the run began
 
-    def context(self, tool: Tool, inputs: Json, **call: Any) -> ToolContext:
+    def context(self, tool: Tool, inputs: Json, at: str = "", **call: Any) -> ToolContext:
         session, environment = self._session, self._session.environment
         if inputs is session.started.inputs:
             inputs = environment.tool_inputs
         known = {"inputs": inputs, "env": environment.tool_env, "secrets": environment.secrets}
         call |= {"now": session.now}
         directory, resources = session.plan.files.directory, session.connections.resources
-        scrub = environment.scrub.text
-        return ToolContext(known | call, directory, tool.spec.timeout, resources, scrub)
+        of_run = environment.scrub.text, session.started.run, at, environment.deps
+        return ToolContext(known | call, directory, tool.spec.timeout, resources, *of_run)
 
     async def reach_servers(self) -> None:
         session, mode = self._session, self._session.mode
@@ -39,7 +39,7 @@ class Bindings:
             if tool.binding and is_remote and is_new and mode.live_models:
                 self._listed[tool] = await self._connect(tool, session.started.inputs, "")
         for tool in session.plan.used_tools:
-            if mode.live_tools and not mode.stubs.replaces(tool):
+            if mode.live_tools and mode.stubs.is_reached(tool):
                 await self._prepare(tool)
 
     async def _prepare(self, tool: Tool) -> None:

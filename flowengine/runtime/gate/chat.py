@@ -8,7 +8,7 @@ from flowengine.runtime.gate.people import People
 from flowengine.runtime.gate.session import Session
 from flowengine.runtime.tool_call import ToolCall
 from flowengine.trace import events as e
-from flowengine.values import digest
+from flowengine.values import digest, encode
 
 
 def _turn_number(at: str) -> int:
@@ -59,6 +59,24 @@ class Chat:
     def _take(self, queued: e.MessageQueued, at: str, before: str | None) -> str:
         said = e.UserSaid(at=at, text=queued.text, key=queued.key, before=before)
         return self._session.record(said).text
+
+    def problem_with(self, scope: LimitScope, turn: str, answer: Any) -> str | None:
+        """What the program's `output` type finds wrong with an answer that fits its schema."""
+        session, key = self._session, digest(encode(answer))
+        if scope.at != session.chat:
+            return None
+        own, other = session.state[turn], session.source_entry(turn)
+        if own.rejected and own.rejected.digest == key:
+            return own.rejected.problem
+        problem, check = None, session.plan.files.program.check_answer
+        if other.rejected and other.rejected.digest == key:
+            problem = other.rejected.problem
+        elif check and session.mode.live_models and not own.is_answered:
+            problem = check(answer)
+        if problem:
+            problem = session.environment.scrub.text(problem)
+            session.record(e.AnswerRejected(at=turn, digest=key, problem=problem))
+        return problem
 
     def answered(self, scope: LimitScope, answer: e.Answered) -> None:
         session, entry = self._session, self._session.state[answer.at]

@@ -55,6 +55,8 @@ class Connections:
 class Environment:
     """A run's variables, secrets and providers. Raises Invalid if one that it needs is missing."""
 
+    deps: object = None  # of a Python program, for its tools
+
     def __init__(
         self,
         plan: Plan,

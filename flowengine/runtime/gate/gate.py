@@ -232,6 +232,9 @@ class Gate:
     def message_before(self, scope: LimitScope, number: int, turn: str) -> str | None:
         return self._chat.message_before(scope, number, turn)
 
+    def problem_with(self, scope: LimitScope, turn: str, answer: Any) -> str | None:
+        return self._chat.problem_with(scope, turn, answer)
+
     def answered(self, scope: LimitScope, answer: e.Answered) -> None:
         self._chat.answered(scope, answer)
 

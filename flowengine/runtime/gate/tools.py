@@ -109,7 +109,9 @@ class ToolCalls:
         """Raises ToolError."""
         arguments = _meant(offered, record.real_arguments())
         known = {"args": _accept(offered, arguments), base.IDEMPOTENCY_KEY: record.started.key}
-        context = self._bindings.context(offered.tool, record.caller.inputs, **known)
+        context = self._bindings.context(
+            offered.tool, record.caller.inputs, record.call.at, **known
+        )
         return Admitted(record, offered, arguments, context)
 
     async def perform_unrecorded(self, record: CallRecord) -> tuple[Outcome, ToolResult]:

@@ -12,7 +12,7 @@ from flowengine.errors import Invalid
 from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.spec.credentials import restored_sources
 from flowengine.spec.overrides import is_outdated, parse_override
-from flowengine.spec.source import Files
+from flowengine.spec.source import MAPPING, Files
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import RunStarted
 from flowengine.trace.files import LooseFile
@@ -111,7 +111,8 @@ def inputs_for(plan: Plan, source: RecordedRun) -> Json:
 def directory_of(started: RunStarted, store: TraceStore) -> Path:
     """Where the run was started, if its workflow is still there; else here."""
     recorded = Path(os.path.normpath(store.home.resolve() / started.directory))
-    return recorded if os.path.exists(recorded / started.workflow) else Path.cwd()
+    workflow = "" if started.workflow == MAPPING else started.workflow
+    return recorded if os.path.exists(recorded / workflow) else Path.cwd()
 
 
 def folder_of(started: RunStarted, store: TraceStore) -> Path:
