@@ -23,8 +23,8 @@ def _workflows_of(step: Step) -> Iterator[Workflow]:
             yield workflow
         case plan.Call(use=use) if use.tool.workflow:
             yield use.tool.workflow
-        case Agent(tools=uses):
-            yield from (use.tool.workflow for use in uses if use.tool.workflow)
+        case Agent() as agent:
+            yield from (use.tool.workflow for use in agent.team_tools if use.tool.workflow)
 
 
 def _limit(limits: Limits, key: str) -> float:
@@ -35,7 +35,7 @@ def _agents_of(step: Step, seen: set[Workflow]) -> Iterator[Agent]:
     """The agents that may run inside a step, at any depth."""
     graphs = [step.action.graph] if isinstance(step.action, Group) else []
     if isinstance(step.action, Agent):
-        yield step.action
+        yield from step.action.team
     for workflow in _workflows_of(step):
         if workflow not in seen:
             seen.add(workflow)
@@ -78,7 +78,8 @@ def check_budgets(
             if isinstance(step.action, Group):
                 check_graph(step.action.graph, in_force)
             elif isinstance(step.action, Agent) and in_force:
-                _check_agent(step.action, priced and "cost_budget" in in_force, problems)
+                for agent in step.action.team:
+                    _check_agent(agent, priced and "cost_budget" in in_force, problems)
             for workflow in _workflows_of(step):
                 check_workflow(workflow, in_force)
 
@@ -185,6 +186,24 @@ def worst_case(root: Workflow) -> WorstCase:
             total = total.plus(one)
         return total
 
+    def of_conversation(first: Agent, name: str, turns: int, covered: bool) -> WorstCase:
+        """For one message. A guard's agent runs once for it, and a model's at the model's will."""
+        team, total = first.team, WorstCase()
+        called = dict.fromkeys(use.tool for agent in team for use in agent.tools)
+        guards = {guard.node.place: guard.use for agent in team for guard in agent.guards}
+        uses = [(tool, math.inf) for tool in called]
+        for tool, count in [*uses, *((use.tool, 1) for use in guards.values() if use)]:
+            if tool.workflow:
+                one = of_workflow(tool.workflow, default_turns, covered, fixed_turns=False)
+                why = f"`{name}` may call a sub-agent any number of times"
+                total = total.plus(one.times(count, why))
+        max_price = max(
+            max(price.under(agent.params).ceiling(math.inf)) if price else math.inf
+            for agent in team
+            for price in [agent.model.price]
+        )
+        return total.plus(WorstCase(turns, math.inf, math.inf if max_price else 0, max_price))
+
     def of_step(step: Step, turns: int, covered: bool) -> WorstCase:
         action, total = step.action, WorstCase()
         for workflow in _workflows_of(step):
@@ -196,10 +215,7 @@ def worst_case(root: Workflow) -> WorstCase:
             rounds = action.rounds.value if action.rounds else 1
             total = of_graph(action.graph, turns, covered).times(rounds)
         elif isinstance(action, Agent):
-            price = action.model.price
-            max_price = max(price.under(action.params).ceiling(math.inf)) if price else math.inf
-            total = total.times(math.inf, f"`{step.name}` may call a sub-agent any number of times")
-            total = total.plus(WorstCase(turns, math.inf, math.inf if max_price else 0, max_price))
+            total = of_conversation(action, step.name, turns, covered)
         # A retry repeats only the calls that failed, at most one per agent.
         if step.retry and total.calls:
             again = 1 if isinstance(action, Agent) else total.calls
