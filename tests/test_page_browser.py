@@ -196,7 +196,7 @@ def test_a_crash_its_resume_and_a_fork(view, flow):
     flow.write("", "go")
     flow("resume", "last", "--rerun")
     page = view(trace)
-    expect(page.locator(".call")).to_contain_text("A person said to run it again")
+    expect(page.locator(".call")).to_contain_text("said to run it again")
     expect(row(page, "main").locator(".pause")).to_have_count(2)
     page = view(flow.json("fork", "last", "--at", "main/turn2")["trace"])
     expect(row(page, "main/turn1")).to_contain_text("reused")

@@ -117,10 +117,11 @@ def test_a_decided_call_no_longer_waits_while_its_run_is_queued(view, flow, verd
     story.add(asked := e.Waiting(at=at, kind="approval", digest="d", tool="refund", arguments={}))
     story.end(status="waiting", settled=False, reason="approval")
     story.finish("waiting", reason="approval", pending=[asked.pending()])
-    story.add(e.Decided(at=at, verdict=verdict)).save(flow.folder)
+    story.add(e.Decided(at=at, verdict=verdict, by="ada")).save(flow.folder)
     page = view("r1", at=f"#{at}")
     expect(page.locator("h1")).to_have_text("Queued")
     expect(page.locator(".title .badge")).to_have_text(status)
+    expect(page.locator(".call")).to_contain_text(re.compile("ada (denied|approved) it"))
     expect(page.locator(".panes")).not_to_contain_text(re.compile("wait|needs approval"))
     assert [node["status"] for node in flow.json("trace", "show")["nodes"]][::2] == [
         "queued",

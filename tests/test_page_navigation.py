@@ -98,7 +98,7 @@ def test_search_reaches_the_system_prompt_and_the_tools(view, flow):
 @pytest.mark.parametrize(
     ("arguments", "note"),
     [
-        ((), "The workflow does not set `max_turns`, so its default applies."),
+        ((), "No `max_turns` is set for it, so the default applies."),
         (
             ("--set", "stop.max_turns=2", "--set", "max_tokens=99"),
             "It comes from `--set stop.max_turns=2`.",

@@ -61,6 +61,8 @@ class Change:
 
     def diff(self) -> list[DiffLine]:
         a, b = (text.split("\n") if text else [] for text in self.texts())
+        if a[-1:] == b[-1:] == [""]:  # Both end their last line.
+            del a[-1], b[-1]
         return list(diff_lines(a, b))
 
 

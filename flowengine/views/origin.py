@@ -44,7 +44,7 @@ def origin_of(tree: Tree) -> Origin:
     key = finished.reason if finished.status == "stopped" else None
     written = "".join(text.split("\n")[line - 1 : line])[max(0, column - 1) :]
     if key in _DEFAULTED and not re.match(rf"\W{{0,2}}{key}\b", written):
-        return Origin(note=f"The workflow does not set `{key}`, so its default applies.")
+        return Origin(note=f"No `{key}` is set for it, so the default applies.")
     return Origin(file, line)
 
 

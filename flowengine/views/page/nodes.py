@@ -11,14 +11,14 @@ from flowengine.views.page.content import block_data, bounded, shown
 from flowengine.views.page.timeline import Timeline
 from flowengine.views.tree import Node
 from flowengine.views.tries import Unpaid, lost_tries, repeated_tries, tries_of
-from flowengine.views.wording import context_full
+from flowengine.views.wording import context_full, pairs
 
 _VERDICTS = {
-    "approve": "A person approved it",
-    "deny": "A person denied it",
-    "answer": "A person answered",
-    "rerun": "A person said to run it again",
-    "skip": "A person said to go on without it",
+    "approve": "approved it",
+    "deny": "denied it",
+    "answer": "answered",
+    "rerun": "said to run it again",
+    "skip": "said to go on without it",
 }
 WAITS = {
     "approval": "needs approval to call `{tool}`.",
@@ -163,6 +163,13 @@ def _tries(node: Node, timeline: Timeline) -> list[tuple[float, float, str]] | N
     return spans
 
 
+def _decision(decided: e.Decided) -> str:
+    text = f"{decided.by or 'A person'} {_VERDICTS[decided.verdict]}"
+    if decided.arguments:
+        text += f", and changed its arguments: {pairs(decided.arguments)}"
+    return text + (f": {decided.text}" if decided.text else ".")
+
+
 def _history(node: Node) -> Iterator[tuple[str, str]]:
     """What happened at an address apart from its final try, each with a tone (its colour)."""
     lost = [one.start for one in (lost_tries if node.kind == "turn" else repeated_tries)(node)]
@@ -194,7 +201,7 @@ def _history(node: Node) -> Iterator[tuple[str, str]]:
             case e.Waiting():
                 yield "wait", f"It {WAITS[event.kind].format_map(vars(event))}"
             case e.Decided():
-                yield "wait", _VERDICTS[event.verdict] + (f": {event.text}" if event.text else ".")
+                yield "wait", _decision(event)
             case e.FileAttached():
                 yield "idle", f"Attached: `{event.path}`"
     if node.request and node.request.wrap_up:

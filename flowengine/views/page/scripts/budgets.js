@@ -8,7 +8,8 @@ const BUDGETS = {
 /** The file's, and the budget that stopped the run, which may be a default or a sub-workflow's. */
 function limitsOf(node) {
   const { run } = node;
-  const own = node.kind === "run" ? run.limits : node.items == null && run.steps.get(node.step)?.limits;
+  const own =
+    node.kind === "run" ? run.limits : node.items == null && run.steps.get(node.step)?.limits;
   return { ...own, ...(run.budget?.owner === node.at && { [run.budget.key]: run.budget.limit }) };
 }
 

@@ -24,7 +24,8 @@ function turnColumns(turns, key, width, describe) {
   const { figure, label, name } = BUDGETS[key];
   const size = (turn) => turn[figure] + turn.reserved[figure];
   const tallest = largest(turns.map(size));
-  const limit = figure === "tokens" ? turns.findLast((turn) => turn.node.limit)?.node.limit : undefined;
+  const limit =
+    figure === "tokens" ? turns.findLast((turn) => turn.node.limit)?.node.limit : undefined;
   const showsLimit = limit <= 2 * tallest; // A far one would flatten the columns.
   const top = showsLimit ? Math.max(limit, tallest) : tallest;
   const { y, draw, room } = plot(width, top, label, turns.length);
@@ -89,7 +90,7 @@ function runningTotal(scope, turns, key, width) {
   const line = `M${x(0)} ${y(first)}${points.join("")}`;
   const title = `${name} so far`;
   const share = Math.round((100 * charged(scope, figure)) / budget);
-  const used = budget ? `: ${share}% of the budget` : `, with no ${key}`;
+  const used = budget ? `: ${share}% of the budget` : `, with no ${key} set`;
   return [
     h("figcaption", null, title + used),
     draw(
@@ -111,10 +112,19 @@ function ownShare(turn) {
   const usage = COUNTERS.map(([counter]) => [counter, own((node) => node.usage?.[counter])]);
   const figures = (of) => ({
     tokens: own((node) => of(node)?.tokens),
-    cost: Math.max(0, own((node) => of(node)?.cost)),
+    cost: Math.max(
+      0,
+      own((node) => of(node)?.cost),
+    ),
   });
   const reserved = figures((node) => node.reserved);
-  return { ...figures((node) => node), reserved, usage: Object.fromEntries(usage), node: turn, at: turn.at };
+  return {
+    ...figures((node) => node),
+    reserved,
+    usage: Object.fromEntries(usage),
+    node: turn,
+    at: turn.at,
+  };
 }
 
 function chartView(run) {

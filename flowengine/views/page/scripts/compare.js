@@ -19,7 +19,14 @@ function itemNamesView(at) {
     runs.map(
       ({ side }, index) =>
         names[index] &&
-        h(`span.item-name.side-${side}`, null, h("i", null, side.toUpperCase()), " ", h("bdi", null, names[index]), " "),
+        h(
+          `span.item-name.side-${side}`,
+          null,
+          h("i", null, side.toUpperCase()),
+          " ",
+          h("bdi", null, names[index]),
+          " ",
+        ),
     ),
     from && `(${from.slice(from.lastIndexOf("["))} in A)`,
   ];
@@ -28,7 +35,9 @@ function itemNamesView(at) {
 function itemNote(at) {
   const node = runs.map((run) => run.byAddress.get(at)).find(Boolean);
   const item = lineage(node).findLast((outer) => runs.some((run) => run.itemNames.has(outer.at)));
-  return item && h("p.item-note", null, h("code", null, labelOf(item)), " ", itemNamesView(item.at));
+  return (
+    item && h("p.item-note", null, h("code", null, labelOf(item)), " ", itemNamesView(item.at))
+  );
 }
 
 function changesView(at) {
@@ -131,7 +140,10 @@ function comparisonView() {
         `.cell.${toneOf(each?.status)}`,
         { title: each?.status },
         each
-          ? [icon(toneOf(each.status)), h("small", null, wholeTokens(each) && compact(wholeTokens(each)))]
+          ? [
+              icon(toneOf(each.status)),
+              h("small", null, wholeTokens(each) && compact(wholeTokens(each))),
+            ]
           : "–",
       );
     const what =

@@ -118,7 +118,9 @@ function graphView(run) {
     const anchor = link("", run, node?.at ?? "", label, { place });
     const ending = nodes.length > 1 ? caption : (node?.status ?? "not started");
     anchor.setAttribute("aria-label", printable(`${step.name}: ${ending}`));
-    anchor.title = printable([step.name, caption, step.detail, step.when].filter(Boolean).join("\n"));
+    anchor.title = printable(
+      [step.name, caption, step.detail, step.when].filter(Boolean).join("\n"),
+    );
     const style = { left: px(x), top: px(y), width: px(width), height: px(height) };
     const look = `${inner ? "frame" : "leaf"}.${node && node.status !== "skipped" ? "" : "unrun"}`;
     const element = h(`.box.${tone}.${look}`, { style }, anchor, inner && drawing(inner));

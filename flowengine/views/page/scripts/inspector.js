@@ -103,7 +103,8 @@ function scrollToSelection(panel) {
   const chosen = panel.querySelector(".selected, .target");
   // A system prompt and the tools belong to the first turn, but stand above it.
   const isFirst = chosen && chosen === panel.querySelector(".turn");
-  const match = chosen?.querySelector("mark") ?? ((!chosen || isFirst) && panel.querySelector("mark"));
+  const match =
+    chosen?.querySelector("mark") ?? ((!chosen || isFirst) && panel.querySelector("mark"));
   const target = match || chosen;
   if (!target) return;
   const [outer, inner] = [panel.getBoundingClientRect(), target.getBoundingClientRect()];

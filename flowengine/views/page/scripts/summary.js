@@ -20,11 +20,12 @@ function pendingView(run, wait) {
 }
 
 function outcomeView(run) {
-  const { status, reason, error, inherited } = run.root;
+  const { status, reason, error, output, inherited } = run.root;
   const tone = toneOf(status);
   const place = run.place;
   const line = place && run.sources.get(place.file)?.split("\n")[place.line - 1];
-  const answer = status === "completed" && plainText(run.root.output);
+  const json = output?.json && indented(output.json.slice(0, 600));
+  const answer = status === "completed" && (json || plainText(output));
   return h(
     `section.outcome.${tone}`,
     { "aria-label": "Outcome" },

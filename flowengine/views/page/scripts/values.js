@@ -26,12 +26,15 @@ function message(text) {
   return tagged(parts.flatMap((part, index) => (index % 2 ? [["code", part]] : byDirection(part))));
 }
 
-const clipped = (line) => (line.length > FOLD.lastWidth ? `${line.slice(0, FOLD.lastWidth)}…` : line);
+const clipped = (line) =>
+  line.length > FOLD.lastWidth ? `${line.slice(0, FOLD.lastWidth)}…` : line;
 
 /** An error's first line and its last, where a traceback has its cause. */
 function gist(text) {
   const lines = text.trim().split("\n");
-  return (lines.length > 2 ? [`${clipped(lines[0])} …`, clipped(lines.at(-1))] : lines.map(clipped)).join("\n");
+  return (
+    lines.length > 2 ? [`${clipped(lines[0])} …`, clipped(lines.at(-1))] : lines.map(clipped)
+  ).join("\n");
 }
 
 function indented(json) {
@@ -104,7 +107,11 @@ function shownTexts(value) {
 
 function fieldTexts([name, inner]) {
   const [text] = shownTexts(inner);
-  return [`${name} ${text}`, `${name}: ${text}`, `"${name}": ${inner.json ? text : JSON.stringify(text)}`];
+  return [
+    `${name} ${text}`,
+    `${name}: ${text}`,
+    `"${name}": ${inner.json ? text : JSON.stringify(text)}`,
+  ];
 }
 
 const holdsMatch = (value) => Boolean(state.query) && shownTexts(value).some(isFound);

@@ -7,7 +7,7 @@ function hintOf(node) {
   if (node.kind === "call") return plainText(node.arguments);
   if (node.kind === "turn") return node.content?.find((block) => !block.label)?.value ?? "";
   if (node.kind === "message") return node.output ?? "";
-  if (node.run.itemNames.has(node.at)) return node.run.itemNames.get(node.at);
+  if (node.run.itemNames.has(node.at)) return "";
   return node.children.find((child) => child.said)?.said[0].text ?? "";
 }
 
@@ -26,7 +26,9 @@ function waterfallView(run) {
   });
   // A narrow window has room for one of tokens and cost.
   const keepsCost = run.root.cost > 0 && run.root.reason !== "token_budget";
-  const [tokensCell, costCell] = keepsCost ? [".figure.wide", ".figure"] : [".figure", ".figure.wide"];
+  const [tokensCell, costCell] = keepsCost
+    ? [".figure.wide", ".figure"]
+    : [".figure", ".figure.wide"];
   const left = (time) => percent((time - from) / length);
   const span = (start, end) => ({ left: left(start), width: percent((end - start) / length) });
   const gridLines = () => [
@@ -80,11 +82,18 @@ function waterfallView(run) {
         h("span.twist", hasChildren ? { onclick } : null, hasChildren && icon("chevron")),
         kindIcon(node),
         h("b", null, labelOf(node)),
-        tone !== "good" && h(`span.tag.${tone}`, null, node.status),
+        tone !== "good" &&
+          h(
+            `span.tag.status.${tone}`,
+            { title: node.status },
+            icon(tone),
+            h("span", null, node.status),
+          ),
         node.reused && h("span.tag.idle", null, "reused"),
         node.rerun && h("span.tag.warn", null, "run again"),
         node.findings.length > 0 &&
           h("span.flag", { title: node.findings[0].title }, icon("finding")),
+        run.itemNames.has(node.at) && h("bdi.item-names", null, run.itemNames.get(node.at)),
         h("small", null, hintOf(node).slice(0, 120)),
       ),
       h(tokensCell, null, node.tokens && compact(node.tokens)),
