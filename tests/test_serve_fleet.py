@@ -5,7 +5,8 @@ import time
 import pytest
 from support.driver import wait_for
 from support.fleet import database, fleet, postgres, temporal  # noqa: F401
-from support.served import Served, write_workflows
+from support.served import Served, texts_of, write_workflows
+from support.standin import call, say, turn, use, words
 
 pytestmark = pytest.mark.servers
 
@@ -38,6 +39,33 @@ def test_workers_run_what_a_server_with_no_key_accepts(flow, fleet):  # noqa: F8
     assert server.status(kept)["status"] == "completed"
     assert sorted(flow.effects()) == ["cancelled", "g1", "g2", "kept", "kept-after"]
     assert flow.api.calls == 1
+    server.stop()
+
+
+def test_a_conversation_is_held_on_workers(flow, fleet):  # noqa: F811
+    def script(request):
+        if turn(request) == 1:
+            return call(use("block", word="held"), use("mark", word="much"))
+        return say(f"Re: {words(request['messages'][-1]['content'])}")
+
+    flow.api.script = script
+    flow.write(
+        "tools: {block: {python: kit.py:block}, mark: {python: kit.py:mark, approval: required}}"
+    )
+    server = Served(flow, "w.yaml", *fleet.flag)
+    run = server.chat("w", "one", wait=0).json()
+    fleet.worker()
+    assert server.status(run)["output"] == "Re: one"
+    server.say(run, "two", wait=0)
+    wait_for(flow.effects)
+    at = server.status(run, wait=0)["pending"][0]["at"]
+    assert server.say(run, "three", key="k", wait=0).json()["status"] == "running"
+    changed = server.decide(run, "approve", wait=0, at=at, arguments={"word": "little"})
+    assert changed.json()["pending"] == []
+    (flow.folder / "go").touch()
+    assert server.say(run, "three", key="k").json()["output"] == "Re: three"
+    assert (flow.effects(), flow.api.calls) == (["held", "little"], 3)
+    assert texts_of(server.events(run, "?deltas=true")) == ["Re: one", "Re: three"]
     server.stop()
 
 

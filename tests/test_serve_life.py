@@ -127,7 +127,7 @@ def test_queued_runs_and_streams_have_limits(flow):
 
     address = server.http.base_url.host, server.http.base_url.port
     with ExitStack() as streams:
-        for _ in range(200):
+        for _ in range(1000):
             stream = streams.enter_context(socket.create_connection(address))
             stream.sendall(f"GET /runs/{last}/events HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
             assert stream.recv(12) == b"HTTP/1.1 200"
@@ -195,7 +195,7 @@ def test_what_cannot_be_served_is_reported_at_the_start(flow):
     flow.write("prompt: Hello", "other/w.yaml")
     flow.write("system: Chat", "chat.yaml")
     assert "another `name`" in flow("serve", "w.yaml", "other/w.yaml", exit=2).stderr
-    assert "no `prompt`" in flow("serve", "chat.yaml", exit=2).stderr
+    assert "no `prompt`" in flow("serve", "chat.yaml", "--mcp", exit=2).stderr
     assert "for HTTP" in flow("serve", "w.yaml", "--mcp", "--port", 0, exit=2).stderr
     del flow.env["ANTHROPIC_API_KEY"]
     assert "ANTHROPIC_API_KEY" in flow("serve", "w.yaml", "--port", 0, exit=2).stderr

@@ -1,9 +1,7 @@
 """`flow serve --tokens`: what each role may do, and what it sees."""
 
-import copy
 import json
 
-import httpx
 import pytest
 from support.driver import Flow
 from support.served import Served, refusal, write_workflows
@@ -59,16 +57,7 @@ def as_(site):
     files = "desk.yaml", "peek.yaml", *write_workflows(site, "typed", "gated")
     server = Served(site, *files, "--tokens", "tokens.yaml")
 
-    def reach(name):
-        seen = copy.copy(server)
-        headers = {"Authorization": f"Bearer {token(name)}"} if name else {}
-        seen.http = httpx.Client(
-            base_url=server.url, headers=headers, trust_env=False, verify=False
-        )
-        seen.get, seen.post = seen.http.get, seen.http.post
-        return seen
-
-    yield reach
+    yield lambda name: server.with_token(name and token(name))
     server.stop()
     assert "token-of" not in server.log
     assert b"token-of" not in site.stored()

@@ -1,7 +1,6 @@
 """The rows that are due, run side by side under the batch's budgets."""
 
 import asyncio
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from flowengine.batch.rows import Row
 from flowengine.batch.survey import UNFINISHED, RowState, Survey
 from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
+from flowengine.open_files import allow_open_files
 from flowengine.providers.retries import PatientRateLimiter
 from flowengine.runs import Budget, Connections, flag_of
 from flowengine.runs.budgets import batch_budgets, count_earlier_starts
@@ -30,18 +30,6 @@ from flowengine.values import Json
 
 _FILES_A_ROW, _SPARE_FILES = 8, 256
 OnResult = Callable[[Row, Result], None]
-
-
-def _allow_open_files(wanted: int) -> None:
-    """Each running row holds a trace, a lock and a socket, and macOS allows 256 at first."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < wanted:
-            with suppress(ValueError, OSError):
-                allowed = wanted if hard < 0 else min(wanted, hard)
-                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
 class Batch:
@@ -120,7 +108,7 @@ class Batch:
     async def run(self, executor: Executor, concurrency: int, on_result: OnResult | None) -> None:
         """Afterwards every row has a result, however far it came."""
         self._executor = executor
-        _allow_open_files(concurrency * _FILES_A_ROW + _SPARE_FILES)
+        allow_open_files(concurrency * _FILES_A_ROW + _SPARE_FILES)
         self._marker.write_text(self.record.id, "utf-8")
         # Rows that have begun come first, so that a tight budget finishes what it has paid for.
         queue = iter(sorted(self.due, key=lambda index: self.results.get(index) is None))

@@ -2,6 +2,8 @@ import click
 
 from flowengine.cli import options
 
+_FILES_A_RUN, _FILES_FOR_CALLERS = 8, 4096
+
 
 @click.command("serve")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.FILE)
@@ -33,7 +35,7 @@ from flowengine.cli import options
     type=options.FILE,
     help="Callers and their roles, as YAML of NAME: {env: VARIABLE, may: [run, read, decide]}.",
 )
-@options.concurrency(32, None, "The most runs at work at one time.")
+@options.concurrency(256, None, "The most runs at work at one time.")
 @click.option(
     "--max-waiting",
     default=1000,
@@ -41,6 +43,14 @@ from flowengine.cli import options
     type=click.IntRange(1),
     metavar="N",
     help="Refuse new runs while this many are queued.",
+)
+@click.option(
+    "--message-rate",
+    default=60,
+    show_default=True,
+    type=click.IntRange(1),
+    metavar="N",
+    help="The most messages a minute from one user. A token may send 100 times as many.",
 )
 @options.model
 @options.overrides
@@ -57,6 +67,7 @@ def command(
     tokens: str | None,
     concurrency: int,
     max_waiting: int,
+    message_rate: int,
     model: str | None,
     overrides: tuple[str, ...],
     env_files: tuple[str, ...],
@@ -71,11 +82,13 @@ def command(
 
     from flowengine.cli import running
     from flowengine.compiler.workflows import compile_file
+    from flowengine.errors import Invalid
     from flowengine.extras import require_extra
+    from flowengine.open_files import allow_open_files
     from flowengine.runs.opening import check_environment
     from flowengine.serving.access import Access
     from flowengine.serving.archive import Archive
-    from flowengine.serving.catalog import catalog_of
+    from flowengine.serving.catalog import catalog_of, needs_message
     from flowengine.serving.runs import Runs
     from flowengine.serving.tokens import take_tokens
     from flowengine.trace.locate import default_store
@@ -96,6 +109,8 @@ def command(
     access = None if mcp else Access(host, names, callers)
     catalog = catalog_of([compile_file(file, model, overrides) for file in files])
     for plan in catalog.values():
+        if mcp and needs_message(plan):
+            raise Invalid(f"{plan.root.file} has no `prompt`. Add one, or serve it over HTTP.")
         running.show_warnings(plan)
         if temporal is None:  # A missing key or secret is reported now, and not by every run.
             check_environment(plan)
@@ -104,7 +119,7 @@ def command(
         store, stop = default_store(), asyncio.Event()
         executor = await running.open_executor(store, temporal)
         archive = Archive(store, catalog, "mcp" if mcp else "http")
-        runs = Runs(archive, executor, concurrency, max_waiting)
+        runs = Runs(archive, executor, concurrency, max_waiting, message_rate)
         try:
             with running.interrupting(stop.set):
                 if access:
@@ -118,5 +133,6 @@ def command(
         finally:
             await executor.aclose()
 
+    allow_open_files(concurrency * _FILES_A_RUN + _FILES_FOR_CALLERS)
     running.run_to_end(serve())
     running.exit_with(0)

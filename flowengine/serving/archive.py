@@ -10,6 +10,7 @@ from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
 from flowengine.runs import stored
 from flowengine.runs.listing import Listing
+from flowengine.runs.messages import Message
 from flowengine.runs.opening import checked_inputs, recorded_inputs
 from flowengine.runs.results import Result
 from flowengine.serving.access import ANYONE, OPERATOR, Caller
@@ -60,11 +61,13 @@ class Archive:
         by_name = digest(encode([plan.root.name, key]))
         return in_format_1 if self.store.exists(in_format_1) else by_name
 
-    def enroll(self, plan: Plan, inputs: Json, run: str | None, caller: Caller) -> tuple[str, bool]:
+    def enroll(
+        self, plan: Plan, inputs: Json, run: str | None, caller: Caller, message: Message | None
+    ) -> tuple[str, bool]:
         """Write a run's first event. Gives its id, and whether it is new."""
         labels = {SERVED: self._protocol} | caller.labels
         try:
-            return stored.create(self.store, plan, inputs, run, labels).run, True
+            return stored.create(self.store, plan, inputs, run, labels, message).run, True
         except (RunExists, RunBusy):
             if run and self.is_enrolled(run, plan, inputs):
                 return run, False
@@ -100,6 +103,12 @@ class Archive:
         if "read" in caller.may and caller.reaches(started.labels, "read"):
             raise RequestError("forbidden", f"Another caller than `{caller.name}` started the run.")
         raise _no_such_run(run)
+
+    def is_chat(self, started: RunStarted) -> bool:
+        """Whether it is a single agent's run, as it was started and as its file now stands."""
+        plan = self.catalog.get(self._name(started) or "")
+        steps = [step.name for step in started.outline if step.file == started.workflow]
+        return bool(plan and plan.root.single_agent) and steps == ["main"]
 
     def trace(self, run: str) -> Trace:
         self.opening(run)

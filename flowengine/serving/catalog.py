@@ -37,9 +37,23 @@ def catalog_of(plans: Sequence[Plan]) -> Catalog:
     return catalog
 
 
+def needs_message(plan: Plan) -> bool:
+    """Whether a caller's message begins a run, in place of a prompt."""
+    return (agent := plan.root.single_agent) is not None and agent.prompt is None
+
+
+def check_first_message(plan: Plan, is_given: bool) -> None:
+    """Raises RequestError."""
+    if needs_message(plan) and not is_given:
+        raise invalid(("message", "`message` is missing: give the user's first message"))
+    if is_given and plan.root.single_agent is None:
+        raise invalid(("message", "`message` is for a single agent, and this workflow has `steps`"))
+    if is_given and not needs_message(plan):
+        fix = "leave `message` out, and send it to /runs/RUN/messages"
+        raise invalid(("message", f"this agent begins with its `prompt`: {fix}"))
+
+
 def _check_servable(plan: Plan) -> None:
-    if (agent := plan.root.single_agent) and agent.prompt is None:
-        raise Invalid(f"{plan.root.file} has no `prompt`, so it is for `flow chat` only. Add one.")
     problems = Diagnostics()
     # A path that a model or a tool gives can be steered by the inputs too.
     for template in (found for agent in plan.agents for found in agent.attach):

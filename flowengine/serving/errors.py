@@ -19,6 +19,7 @@ STATUS_OF = {
     "not_json": 415,
     "invalid": 422,
     "busy": 429,
+    "rate_limited": 429,
     "internal": 500,
     "unavailable": 503,
 }

@@ -14,7 +14,7 @@ from flowengine.serving.routes import HEADERS, application
 from flowengine.serving.runs import Runs, log
 from flowengine.text import listed
 
-MAX_CONNECTIONS = 500
+MAX_CONNECTIONS = 2000
 
 
 class _Server(uvicorn.Server):

@@ -7,7 +7,7 @@ from typing import Any
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.plan import Plan
 from flowengine.serving import requests
-from flowengine.serving.catalog import Catalog, result_schema
+from flowengine.serving.catalog import Catalog, needs_message, result_schema
 from flowengine.serving.errors import STATUS_OF
 from flowengine.serving.status import STATUSES, status_schema
 from flowengine.values import Json
@@ -69,7 +69,7 @@ _USER = _parameter(
 _KEY = _parameter(
     "Idempotency-Key",
     "header",
-    "A request that repeats this key gets the same run",
+    "A request that repeats this key starts no second run, and sends no second message",
     {"type": "string", "minLength": 1, "maxLength": requests.MAX_KEY_CHARACTERS},
 )
 
@@ -99,11 +99,13 @@ def _workflow_schemas(name: str, plan: Plan) -> Json:
 
 
 def _start(name: str, plan: Plan) -> Json:
-    body = {
-        **requests.START_BODY,
-        "properties": requests.START_BODY["properties"] | {"inputs": _ref(f"{name}.Inputs")},
-        "required": ["inputs"] if inputs_schema(plan.root.inputs)["required"] else [],
-    }
+    properties = requests.START_BODY["properties"] | {"inputs": _ref(f"{name}.Inputs")}
+    required = ["inputs"] if inputs_schema(plan.root.inputs)["required"] else []
+    if needs_message(plan):
+        required.append("message")
+    else:
+        del properties["message"]
+    body = requests.START_BODY | {"properties": properties, "required": required}
     responses = {
         "202": _content("The run is recorded, and will not be lost", _ref(f"{name}.Run")),
         "200": _content("The run that this key started before", _ref(f"{name}.Run")),
@@ -135,6 +137,17 @@ def _run_paths() -> Json:
     status = {"200": _content("The run as it stands", _ref("Run"))}
     after = "The `seq` of the last event that the caller has", {"type": "integer", "minimum": 0}
     positions = [_parameter("seq", "query", *after), _parameter("Last-Event-ID", "header", *after)]
+    deltas = _parameter(
+        "deltas", "query", "Also send `text_delta` and `text_reset`", {"type": "boolean"}
+    )
+    reply = {"200": _content("The message is recorded. `output` is its answer", _ref("Run"))}
+    say = _operation(
+        "send_message",
+        "Say more to a single agent",
+        [_RUN, _KEY, _WAIT],
+        reply,
+        requests.MESSAGE_BODY,
+    )
     events = {
         "200": _content("Trace events, until the run ends or waits", _TEXT, "text/event-stream"),
         "204": {"description": "The run is over, and the caller has all of its events"},
@@ -142,7 +155,10 @@ def _run_paths() -> Json:
     page = {"200": _content("A page that loads nothing else", _TEXT, "text/html")}
     paths = {
         "": {"get": _operation("get_run", "Get a run's status", [_RUN, _WAIT], status)},
-        "/events": {"get": _operation("follow_run", "Follow a run", [_RUN, *positions], events)},
+        "/events": {
+            "get": _operation("follow_run", "Follow a run", [_RUN, *positions, deltas], events)
+        },
+        "/messages": {"post": say},
         "/trace": {"get": _operation("view_run", "Open a run's trace page", [_RUN], page)},
         "/cancel": {
             "post": _operation("cancel", "Cancel a run", [_RUN], status, requests.CANCEL_BODY)

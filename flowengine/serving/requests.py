@@ -14,7 +14,7 @@ from flowengine.serving.catalog import MAX_BODY_BYTES
 from flowengine.serving.errors import RequestError, invalid
 from flowengine.serving.status import STATUSES
 from flowengine.spec.document import MAX_DEPTH
-from flowengine.text import one_line, suggest
+from flowengine.text import listed, nearest, one_line, suggest
 from flowengine.trace.events import Verdict
 from flowengine.values import Json, decode, encode
 
@@ -51,7 +51,9 @@ def _decision(*required: str, **more: Json) -> Json:
     return _body(["at", *required], at=at, **more, seq=seq)
 
 
-START_BODY = _body([], inputs={"type": "object"})
+_MESSAGE = {"type": "string", "description": "what the user says"}
+START_BODY = _body([], inputs={"type": "object"}, message=_MESSAGE)
+MESSAGE_BODY = _body(["message"], message=_MESSAGE)
 CANCEL_BODY = _body([])
 DECISION_BODIES: Mapping[Verdict, Json] = {
     "approve": _decision(
@@ -100,11 +102,11 @@ async def body_of(request: Request, schema: Json) -> Json:
         raise RequestError("bad_request", f"Send JSON in UTF-8, {limits}. Here: {cause}.") from None
     fields = schema["properties"]
     if not isinstance(body, dict):
-        raise invalid(("", f"the body must be an object with {' and '.join(fields)}"))
+        raise invalid(("", f"the body must be an object with {listed(fields)}"))
     if (unknown := next((name for name in body if name not in fields), None)) is not None:
         name = one_line(unknown)
         hint = suggest(name, fields, "fields")
-        if "inputs" in fields:
+        if "inputs" in fields and not nearest(name, fields, cutoff=0.8):
             hint = 'a caller gives inputs only, as {"inputs": {"NAME": VALUE}}'
         raise invalid((name, f"unknown field `{name}`: {hint}"))
     problems = [
@@ -156,13 +158,20 @@ def wait_of(request: Request) -> float:
 
 def seq_of(request: Request) -> tuple[str, int]:
     """The last event that the caller has, and the field that says so."""
-    check_query(request, "seq")
+    check_query(request, "seq", "deltas")
     # A client that reconnects repeats its first URL, so the header is the newer of the two.
     header = request.headers.get("last-event-id")
     field, text = ("Last-Event-ID", header) if header else ("seq", request.query_params.get("seq"))
     if text is not None and not re.fullmatch(r"[0-9]{1,15}", text):
         raise invalid((field, f"`{field}` takes the `seq` of the last event that you have"))
     return field, int(text or 0)
+
+
+def deltas_of(request: Request) -> bool:
+    text = request.query_params.get("deltas", "false").lower()
+    if text not in ("true", "false", "1", "0"):
+        raise invalid(("deltas", "`deltas` takes `true` or `false`"))
+    return text in ("true", "1")
 
 
 def _several(request: Request, name: str, known: Collection[str], plural: str) -> list[str]:

@@ -1,10 +1,9 @@
 """The HTTP routes."""
 
-import json
 import re
-import time
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -15,19 +14,21 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from flowengine.runs.decisions import Decision
+from flowengine.runs.messages import Message
 from flowengine.serving import requests
 from flowengine.serving.access import Access, Caller
+from flowengine.serving.answers import status_and_answer, with_answer
 from flowengine.serving.errors import RequestError, invalid
+from flowengine.serving.event_stream import EventStream
 from flowengine.serving.openapi import document
 from flowengine.serving.runs import Runs, store_errors
-from flowengine.serving.visibility import visible_event, visible_status
+from flowengine.serving.visibility import EventFilter, visible_status
 from flowengine.threads import in_thread
 from flowengine.trace.events import RunStarted, Verdict
 from flowengine.trace.status import ACTIVE
 from flowengine.values import Json, encode
 
-MAX_HELD = 200  # event streams, and requests with `wait`
-_QUIET_SECONDS = 15
+MAX_HELD = 1000  # event streams, and requests with `wait`
 _PAGE = re.compile(r"/runs/[^/]+/trace")
 HEADERS = {
     "Cache-Control": "no-store",
@@ -53,19 +54,11 @@ def _refused(request: Request | None, error: Exception) -> Response:
     return _json(error.body(), error.status, error.headers)
 
 
-def _frame(line: bytes, caller: Caller) -> bytes:
-    event = json.loads(line)
-    if (shown := visible_event(event, caller)) is None:
-        return b""
-    head = f"id: {event['seq']}\nevent: {event['type']}\ndata: "
-    return head.encode() + (line.rstrip() if shown is event else encode(shown)) + b"\n\n"
-
-
 def _is_browser(headers: Mapping[str, str]) -> bool:
     return "text/html" in headers.get("accept", "")
 
 
-class _EventStream(StreamingResponse):
+class _HeldStream(StreamingResponse):
     """Keeps its place among the held requests until it ends, however that comes about."""
 
     def __init__(self, content: AsyncIterator[bytes], place: ExitStack) -> None:
@@ -85,7 +78,7 @@ class _Routes:
     @contextmanager
     def _holding(self, is_held: bool = True) -> Iterator[None]:
         if is_held and self._held >= MAX_HELD:
-            limit = f"its limit of {MAX_HELD} event streams and requests with `wait`"
+            limit = f"its limit of {MAX_HELD:,} event streams and requests with `wait`"
             raise RequestError(
                 "busy", f"The server is at {limit}. Close one, or ask without `wait`."
             )
@@ -114,15 +107,39 @@ class _Routes:
     async def openapi(self) -> Response:
         return _json(self._document)
 
+    async def _reply(self, run: str, caller: Caller, message: Message, wait: float) -> Json:
+        status, answer = await status_and_answer(self._runs, run, message, wait)
+        return with_answer(visible_status(status, caller), answer)
+
     async def start(self, workflow: str, request: Request) -> Response:
         request.state.caller.require("run")
         wait, key = requests.wait_of(request), requests.key_of(request)
         body = await requests.body_of(request, requests.START_BODY)
+        caller, inputs, message = requests.caller_of(request, body), body.get("inputs", {}), None
+        with self._holding(wait > 0):
+            if "message" in body:
+                self._runs.rates.admit(caller, None)
+                message = Message(body["message"], "first", caller.by)
+            run, is_new = await self._runs.start(workflow, inputs, key, caller, message)
+            if message:
+                status = await self._reply(run, caller, message, wait)
+            else:
+                status = await self._status(run, caller, wait)
+        return _json(status, 202 if is_new else 200, {"Location": f"/runs/{run}"})
+
+    async def message(self, run: str, request: Request) -> Response:
+        request.state.caller.require("run")
+        wait, key = requests.wait_of(request), requests.key_of(request) or uuid.uuid4().hex
+        body = await requests.body_of(request, requests.MESSAGE_BODY)
         caller = requests.caller_of(request, body)
         with self._holding(wait > 0):
-            run, is_new = await self._runs.start(workflow, body.get("inputs", {}), key, caller)
-            status = await self._status(run, caller, wait)
-        return _json(status, 202 if is_new else 200, {"Location": f"/runs/{run}"})
+            self._runs.rates.admit(caller, run)
+            if not self._runs.archive.is_chat(await self._reach(run, caller, "run")):
+                problem = "A message is for a single agent, and this run's workflow has `steps`."
+                raise RequestError("conflict", problem)
+            message = Message(body["message"], f"{caller.name}:{key}", caller.by)
+            await self._runs.say(run, message)
+            return _json(await self._reply(run, caller, message, wait))
 
     async def listing(self, request: Request) -> Response:
         query = requests.list_query_of(request, self._runs.archive.catalog)
@@ -171,7 +188,10 @@ class _Routes:
     async def events(self, run: str, request: Request) -> Response:
         (field, after), caller = requests.seq_of(request), requests.caller_of(request)
         caller.require("run", "read")
-        await self._reach(run, caller, "read")
+        is_chat = self._runs.archive.is_chat(await self._reach(run, caller, "read"))
+        stream = EventStream(
+            self._runs, run, EventFilter(caller, is_chat), requests.deltas_of(request)
+        )
         with ExitStack() as place:
             place.enter_context(self._holding())
             status = await self._runs.status(run)
@@ -179,16 +199,7 @@ class _Routes:
                 raise invalid((field, f"`{field}` lies beyond the last event, {status['seq']}"))
             if after == status["seq"] and status["status"] not in ("waiting", *ACTIVE):
                 return Response(status_code=204)  # It tells an EventSource not to reconnect.
-            return _EventStream(self._frames(run, after, caller), place.pop_all())
-
-    async def _frames(self, run: str, after: int, caller: Caller) -> AsyncIterator[bytes]:
-        last_sent = time.monotonic()
-        with suppress(RequestError):  # A caller who reconnects gets the cause.
-            async for update in self._runs.follow(run, after):
-                frames = b"".join(_frame(line, caller) for line in update.lines)
-                if frames or time.monotonic() > last_sent + _QUIET_SECONDS:
-                    yield frames or b": still here\n\n"
-                    last_sent = time.monotonic()
+            return _HeldStream(stream.frames(after), place.pop_all())
 
     async def page(self, run: str, request: Request) -> Response:
         from flowengine.views.page import render_page
@@ -227,6 +238,7 @@ def application(runs: Runs, access: Access, console: APIRouter) -> ASGIApp:
     app.get("/runs/{run}")(routes.status)
     app.get("/runs/{run}/events")(routes.events)
     app.get("/runs/{run}/trace")(routes.page)
+    app.post("/runs/{run}/messages")(routes.message)
     app.post("/runs/{run}/cancel")(routes.cancel)
     for verdict in requests.DECISION_BODIES:
         app.post(f"/runs/{{run}}/{verdict}")(routes.decision(verdict))

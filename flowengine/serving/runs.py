@@ -22,15 +22,18 @@ from flowengine.runs.decisions import (
     decide,
 )
 from flowengine.runs.executor import CANCELLED, GRACE_SECONDS, Executor, Job
-from flowengine.runs.opening import recorded_inputs
+from flowengine.runs.messages import BadMessage, Message, TooMany, send
 from flowengine.runs.results import Result
 from flowengine.serving.access import ANYONE, Caller
 from flowengine.serving.archive import Archive
-from flowengine.serving.catalog import accepted_inputs
+from flowengine.serving.catalog import accepted_inputs, check_first_message
 from flowengine.serving.errors import RequestError, invalid
+from flowengine.serving.feed import Feed
+from flowengine.serving.hidden_inputs import HiddenInputs
+from flowengine.serving.rates import DEFAULT_RATE, MessageRates
 from flowengine.text import counted, one_line, printable, suggest
 from flowengine.threads import in_thread
-from flowengine.trace.follow import Notifier, Update, follow
+from flowengine.trace.follow import Update, follow
 from flowengine.trace.store import RunBusy
 from flowengine.values import Json
 
@@ -56,6 +59,10 @@ def store_errors() -> Iterator[None]:
         raise RequestError("conflict", str(error)) from None
     except BadAnswer as error:
         raise invalid(("text", str(error))) from None
+    except BadMessage as error:
+        raise invalid(("message", str(error))) from None
+    except TooMany as error:
+        raise RequestError("busy", f"{error} Send this one again when it has.") from None
     except BadArguments as error:
         raise invalid(("arguments", str(error))) from None
     except (Invalid, TraceError) as error:
@@ -72,22 +79,28 @@ def _log_ending(result: Result) -> None:
 
 class Runs:
     def __init__(
-        self, archive: Archive, executor: Executor, concurrency: int, waiting: int
+        self,
+        archive: Archive,
+        executor: Executor,
+        concurrency: int,
+        waiting: int,
+        message_rate: int = DEFAULT_RATE,
     ) -> None:
         self.archive, self.is_closing = archive, False
+        self.rates = MessageRates(message_rate)
         self._store, self._executor = archive.store, executor
         self._concurrency, self._max_waiting = concurrency, waiting
         self._slots = asyncio.Semaphore(concurrency)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._advancing: set[str] = set()
-        self._decided: set[str] = set()  # since their tasks last looked at their traces
-        self._credentials: dict[str, Json] = {}  # the inputs that a run's trace hides
+        self._nudged: set[str] = set()  # written to since their tasks last looked
+        self._credentials = HiddenInputs()
         self._enrolling = 0
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._notifiers: WeakValueDictionary[str, Notifier] = WeakValueDictionary()
+        self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
 
-    def _notifier(self, run: str) -> Notifier:
-        return self._notifiers.setdefault(run, Notifier())
+    def feed(self, run: str) -> Feed:
+        return self._feeds.setdefault(run, Feed())
 
     @asynccontextmanager
     async def _alone(self, run: str | None) -> AsyncIterator[None]:
@@ -102,7 +115,12 @@ class Runs:
             self._schedule(run)
 
     async def start(
-        self, workflow: str, given: Json, key: str | None = None, caller: Caller = ANYONE
+        self,
+        workflow: str,
+        given: Json,
+        key: str | None = None,
+        caller: Caller = ANYONE,
+        message: Message | None = None,
     ) -> tuple[str, bool]:
         """The run's id, and whether this request started it."""
         if (plan := self.archive.catalog.get(workflow)) is None:
@@ -110,6 +128,7 @@ class Runs:
             hint = suggest(name, self.archive.catalog, "workflows")
             raise RequestError("not_found", f"There is no workflow `{name}`: {hint}.")
         inputs = accepted_inputs(plan, given)
+        check_first_message(plan, message is not None)
         with store_errors():
             run = None if key is None else await in_thread(self.archive.keyed_id, plan, key, caller)
         async with self._alone(run):
@@ -119,14 +138,16 @@ class Runs:
                 self._check_room()
                 self._enrolling += 1
                 try:
-                    run, is_new = await in_thread(self.archive.enroll, plan, inputs, run, caller)
+                    run, is_new = await in_thread(
+                        self.archive.enroll, plan, inputs, run, caller, message
+                    )
                 finally:
                     self._enrolling -= 1
             if is_new:
-                shown = recorded_inputs(plan, inputs)
-                if hidden := {name: inputs[name] for name in inputs if shown[name] != inputs[name]}:
-                    self._credentials[run] = hidden
+                self._credentials.keep(run, plan, inputs)
                 log(f"run {run}: {workflow}")
+            elif message:  # A crash may have come between the run's first line and its message.
+                await self._send(run, message)
             # Also for a repeat: the first request may have failed after its line was written.
             if is_new or (await self.status(run))["status"] == "queued":
                 self._schedule(run)
@@ -151,7 +172,7 @@ class Runs:
         """Until there has been news, and the run ends or waits."""
         has_news = False
         with store_errors():
-            async for update in follow(self._store, run, after, self._notifier(run)):
+            async for update in follow(self._store, run, after, self.feed(run)):
                 yield update
                 has_news |= bool(update.lines)
                 if self.is_closing or (has_news and update.is_at_rest and run not in self._tasks):
@@ -162,9 +183,26 @@ class Runs:
             await in_thread(self.archive.opening, run)
             try:
                 await decide(self._store, run, lambda pending: decisions)
-            finally:  # Even a request that fails may have written its decision.
-                self._decided.add(run)
-                self._schedule(run)
+            finally:
+                self._nudge(run)
+
+    async def say(self, run: str, message: Message) -> None:
+        if run not in self._tasks:
+            self._check_room()
+        async with self._alone(run):
+            await self._send(run, message)
+
+    async def _send(self, run: str, message: Message) -> None:
+        try:
+            await send(self._store, run, message, self._executor)
+        finally:
+            self._nudge(run)
+
+    def _nudge(self, run: str) -> None:
+        """After a request that may have written to the trace, as even one that failed may have."""
+        self._nudged.add(run)
+        self._schedule(run)
+        self.feed(run).notify()
 
     async def cancel(self, run: str) -> None:
         async with self._alone(run):
@@ -184,8 +222,8 @@ class Runs:
             except (Invalid, TraceError):
                 self._schedule(run)  # It is not cancelled, so it must not be forgotten.
                 raise
-            self._credentials.pop(run, None)
-            self._notifier(run).notify()
+            self._credentials.forget(run)
+            self.feed(run).notify()
             status = await self.status(run)
         if status["reason"] != CANCELLED:
             raise RequestError("conflict", f"The run has already ended as `{status['status']}`.")
@@ -196,25 +234,27 @@ class Runs:
             task.add_done_callback(lambda _: self._forget(run))
 
     def _forget(self, run: str) -> None:
-        if not self._tasks.pop(run).cancelled() and run in self._decided:
+        if not self._tasks.pop(run).cancelled() and run in self._nudged:
             self._schedule(run)
-        self._notifier(run).notify()
+        self.feed(run).notify()
 
     async def _ending(self, run: str) -> Result | None:
-        self._decided.discard(run)
+        self._nudged.discard(run)
         return await in_thread(self.archive.ending, run)
 
     async def _drive(self, run: str) -> None:
         """Until the trace holds an ending: a store that is down, or a busy run, is tried again."""
-        pause = 0.25
+        pause, feed = 0.25, self.feed(run)
         while True:
+            is_nudged = False
             try:
                 if (result := await self._ending(run)) is None:
                     async with self._slots:
                         await self._advance(run)
+                    is_nudged = run in self._nudged
                     if result := await self._ending(run):
                         _log_ending(result)
-                if result and run not in self._decided:
+                if result and run not in self._nudged:
                     break
                 if self.is_closing:
                     return
@@ -226,19 +266,23 @@ class Runs:
                 log(f"run {run}: {error}")
                 if await in_thread(self.archive.is_damaged, run):
                     return
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, _MAX_RETRY_SECONDS)
+            if not (is_nudged or run in self._nudged):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(feed.next.wait(), pause)
+                pause = min(pause * 2, _MAX_RETRY_SECONDS)
         if result.status != "waiting":
-            self._credentials.pop(run, None)
+            self._credentials.note_end(run)
 
     async def _advance(self, run: str) -> None:
         name, started = await in_thread(self.archive.opening, run)
         plan = self.archive.catalog[name]
-        inputs = started.inputs | self._credentials.get(run, {})
+        inputs = started.inputs | self._credentials.of(run)
         job = Job(plan=plan, run=run, inputs=inputs, labels=started.labels)
         self._advancing.add(run)
+        feed = self.feed(run)
+        feed.hears_all = True
         try:
-            await self._executor.advance(job, [self._notifier(run)])
+            await self._executor.advance(job, [feed])
             return
         except (RunBusy, TraceError):
             raise
@@ -249,14 +293,15 @@ class Runs:
             problem = "The run met a bug in flowengine. The server's log has it."
         finally:
             self._advancing.discard(run)
+            feed.detach()
         await in_thread(lambda: stored.end(self._store, run, "failed", None, problem))
 
     async def aclose(self) -> None:
         """Leave every run for the next server to go on with."""
         self.is_closing = True
         self._executor.let_go()
-        for notifier in list(self._notifiers.values()):
-            notifier.notify()
+        for feed in list(self._feeds.values()):
+            feed.notify()
         is_patient = self._executor.wind_down()
         for run, task in self._tasks.items():
             if not (is_patient and run in self._advancing):

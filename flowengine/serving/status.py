@@ -44,6 +44,8 @@ def status_schema(output: Json) -> Json:
         "seq": {"type": "integer", "description": "The number of the run's last event."},
     }
     required = [name for name in properties if name != "output"]
+    about = "In the reply to a message: whether `output` is its answer."
+    properties["answered"] = {"type": "boolean", "description": about}
     return {"type": "object", "properties": properties, "required": required}
 
 

@@ -33,7 +33,7 @@ def _lock(trace: Path, patience: float) -> "BaseFileLock":
 
     lock = FileLock(f"{trace}.lock", mode=0o600, thread_local=False)
     try:
-        lock.acquire(timeout=patience)
+        lock.acquire(timeout=patience, poll_interval=0.002)
     except Timeout:
         raise busy(str(trace)) from None
     return lock

@@ -14,8 +14,8 @@ from flowengine.trace.journal import Observer
 from flowengine.trace.status import ACTIVE
 from flowengine.trace.store import TraceStore
 
-_MIN_PAUSE, _MAX_PAUSE = 0.02, 0.5
-_PAGE_BYTES = 4_000_000
+_MIN_PAUSE, _MAX_PAUSE, _NOTIFIED_PAUSE = 0.05, 0.5, 5.0
+_PAGE_BYTES = 1_000_000
 
 
 class Notifier(Observer):
@@ -23,6 +23,7 @@ class Notifier(Observer):
 
     def __init__(self) -> None:
         self.next = asyncio.Event()
+        self.hears_all = False  # It observes whoever writes the run, so nobody needs to poll.
 
     def event(self, event: Event) -> None:
         self.notify()
@@ -45,18 +46,25 @@ class Update(NamedTuple):
         return events
 
 
-def _read(store: TraceStore, run: str, after: int) -> tuple[list[bytes], bool]:
-    """The next lines, and whether more may come."""
+class _Look(NamedTuple):
+    lines: list[bytes]
+    is_active: bool  # more may come
+    is_cut: bool = False  # more are there already
+    seconds: float = 0.0  # of the processor
+
+
+def _read(store: TraceStore, run: str, after: int, is_written: bool) -> _Look:
     if not (after or store.exists(run)):  # No worker has begun yet.
-        return [], True
+        return _Look([], True)
+    began = time.thread_time()
     # First, or the last lines of a run that ends could be missed.
-    is_active = store.holder(run) == "process" or store.summary(run).status in ACTIVE
+    is_active = is_written or store.holder(run) == "process" or store.summary(run).status in ACTIVE
     lines, size = list[bytes](), 0
     for line in store.lines(run, after):
         lines.append(line)
         if (size := size + len(line)) > _PAGE_BYTES:
             break
-    return lines, is_active
+    return _Look(lines, is_active, size > _PAGE_BYTES, time.thread_time() - began)
 
 
 async def follow(
@@ -65,16 +73,17 @@ async def follow(
     """What each look at the store finds, which may be nothing. It never ends. Raises Invalid."""
     notifier, pause = notifier or Notifier(), _MIN_PAUSE
     while True:
-        notified, began = notifier.next, time.monotonic()
-        lines, is_active = await in_thread(_read, store, run, after)
-        after, took = after + len(lines), time.monotonic() - began
-        yield Update(lines, not (lines or is_active))
-        if is_active or not lines:
+        notified = notifier.next
+        look = await in_thread(_read, store, run, after, notifier.hears_all)
+        after += len(look.lines)
+        yield Update(look.lines, not (look.lines or look.is_active))
+        if not look.is_cut and (look.is_active or not look.lines):
             # A look at a long trace costs more, so it is taken less often.
-            await asyncio.sleep(min(max(_MIN_PAUSE, 4 * took), 2.0))
-            pause = 4 * _MIN_PAUSE if lines else min(pause * 1.5, _MAX_PAUSE)
+            await asyncio.sleep(min(4 * look.seconds, 2.0))
+            pause = 2 * _MIN_PAUSE if look.lines else min(pause * 1.5, _MAX_PAUSE)
             with suppress(TimeoutError):
-                await asyncio.wait_for(notified.wait(), pause)
+                async with asyncio.timeout(_NOTIFIED_PAUSE if notifier.hears_all else pause):
+                    await notified.wait()
 
 
 class Relay:

@@ -1,5 +1,6 @@
 """A `flow serve` process on loopback, and a client for it."""
 
+import copy
 import itertools
 import json
 import re
@@ -17,8 +18,18 @@ class Served:
         with self._log.open("wb") as log:
             self.process = flow.start("serve", *arguments, "--port", 0, stderr=log)
         self.url = wait_for(self._address, 60)
+        self._connect()
+
+    def _connect(self):
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False)
         self.get, self.post = self.http.get, self.http.post
+
+    def with_token(self, token):
+        """The same server, as another caller reaches it."""
+        other = copy.copy(self)
+        other._connect()
+        other.http.headers.update({"Authorization": f"Bearer {token}"} if token else {})
+        return other
 
     def _address(self):
         assert self.process.poll() is None, self.log
@@ -45,6 +56,17 @@ class Served:
 
     def decide(self, run, verdict, wait=30, **body):
         return self.post(f"/runs/{run['run']}/{verdict}?wait={wait}", json=body)
+
+    def chat(self, workflow, message, key=None, wait=30, **body):
+        """The response to a conversation's first message."""
+        return self._message(f"/workflows/{workflow}/runs", message, key, wait, body)
+
+    def say(self, run, message, key=None, wait=30, **body):
+        return self._message(f"/runs/{run['run']}/messages", message, key, wait, body)
+
+    def _message(self, path, message, key, wait, body):
+        headers = {} if key is None else {"Idempotency-Key": key}
+        return self.post(f"{path}?wait={wait}", json={"message": message, **body}, headers=headers)
 
     def listed(self, query=""):
         """The ids."""
@@ -78,9 +100,21 @@ def events_of(response):
             frame[name] = value
         elif "data" in frame:
             event = json.loads(frame["data"])
-            assert (frame["id"], frame["event"]) == (str(event["seq"]), event["type"])
+            assert frame["event"] == event["type"]
+            assert frame.get("id") == (str(event["seq"]) if "seq" in event else None)
             frame = {}
             yield event
+
+
+def texts_of(events):
+    """What a reader shows of each turn."""
+    texts = {}
+    for event in events:
+        if event["type"] == "text_delta":
+            texts[event["at"]] = texts.get(event["at"], "") + event["text"]
+        elif event["type"] == "text_reset":
+            texts.pop(event["at"], None)
+    return list(texts.values())
 
 
 def refusal(response, status, code):
