@@ -9,6 +9,8 @@ from support.driver import wait_for
 from support.served import WORKFLOWS, Served, refusal, write_workflows
 from support.standin import call, say, turn, use
 
+from flowengine.open_files import allow_open_files
+
 TOKEN = "a-token-for-tests-0123456789"
 BY_SIGTERM = pytest.param(
     "terminate",
@@ -125,6 +127,7 @@ def test_queued_runs_and_streams_have_limits(flow):
     server.cancel(queued)
     last = server.run("slow", wait=0, word="d")["run"]
 
+    allow_open_files(2048)
     address = server.http.base_url.host, server.http.base_url.port
     with ExitStack() as streams:
         for _ in range(1000):
@@ -138,6 +141,8 @@ def test_queued_runs_and_streams_have_limits(flow):
     assert flow.effects() == ["a"]
     with server.stream({"run": last}):
         server.process.terminate()
+        wait_for(lambda: "calls in flight" in server.log)
+        (flow.folder / "go").touch()
         server.process.wait(30)
     server.stop()
 

@@ -1,6 +1,7 @@
 """What this process hears of a run, for those who follow it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from flowengine.trace.events import Event, ModelFailed, ModelReply, ModelRequested
@@ -36,7 +37,13 @@ class Feed(Notifier):
             for wake in self.on_text:
                 wake()
 
-    def detach(self) -> None:
-        self.hears_all = False
-        self.replies.clear()
-        self.notify()
+    @contextmanager
+    def hearing_all(self) -> Iterator[None]:
+        """While the run waits for its turn here, or is at work."""
+        self.hears_all = True
+        try:
+            yield
+        finally:
+            self.hears_all = False
+            self.replies.clear()
+            self.notify()

@@ -249,8 +249,9 @@ class Runs:
             is_nudged = False
             try:
                 if (result := await self._ending(run)) is None:
-                    async with self._slots:
-                        await self._advance(run)
+                    with feed.hearing_all():
+                        async with self._slots:
+                            await self._advance(run)
                     is_nudged = run in self._nudged
                     if result := await self._ending(run):
                         _log_ending(result)
@@ -279,10 +280,8 @@ class Runs:
         inputs = started.inputs | self._credentials.of(run)
         job = Job(plan=plan, run=run, inputs=inputs, labels=started.labels)
         self._advancing.add(run)
-        feed = self.feed(run)
-        feed.hears_all = True
         try:
-            await self._executor.advance(job, [feed])
+            await self._executor.advance(job, [self.feed(run)])
             return
         except (RunBusy, TraceError):
             raise
@@ -293,7 +292,6 @@ class Runs:
             problem = "The run met a bug in flowengine. The server's log has it."
         finally:
             self._advancing.discard(run)
-            feed.detach()
         await in_thread(lambda: stored.end(self._store, run, "failed", None, problem))
 
     async def aclose(self) -> None:

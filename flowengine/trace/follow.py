@@ -14,7 +14,7 @@ from flowengine.trace.journal import Observer
 from flowengine.trace.status import ACTIVE
 from flowengine.trace.store import TraceStore
 
-_MIN_PAUSE, _MAX_PAUSE, _NOTIFIED_PAUSE = 0.05, 0.5, 5.0
+_MIN_PAUSE, _MAX_PAUSE, _MAX_PAUSE_IF_NOTIFIED = 0.05, 0.5, 3.0
 _PAGE_BYTES = 1_000_000
 
 
@@ -53,12 +53,13 @@ class _Look(NamedTuple):
     seconds: float = 0.0  # of the processor
 
 
-def _read(store: TraceStore, run: str, after: int, is_written: bool) -> _Look:
+def _read(store: TraceStore, run: str, after: int, is_active: bool | None) -> _Look:
+    """`is_active`: what is known of that already."""
     if not (after or store.exists(run)):  # No worker has begun yet.
         return _Look([], True)
     began = time.thread_time()
-    # First, or the last lines of a run that ends could be missed.
-    is_active = is_written or store.holder(run) == "process" or store.summary(run).status in ACTIVE
+    if is_active is None:  # First, or the last lines of a run that ends could be missed.
+        is_active = store.holder(run) == "process" or store.summary(run).status in ACTIVE
     lines, size = list[bytes](), 0
     for line in store.lines(run, after):
         lines.append(line)
@@ -71,18 +72,21 @@ async def follow(
     store: TraceStore, run: str, after: int = 0, notifier: Notifier | None = None
 ) -> AsyncIterator[Update]:
     """What each look at the store finds, which may be nothing. It never ends. Raises Invalid."""
-    notifier, pause = notifier or Notifier(), _MIN_PAUSE
+    longest = _MAX_PAUSE if notifier is None else _MAX_PAUSE_IF_NOTIFIED
+    notifier, pause, is_at_rest = notifier or Notifier(), _MIN_PAUSE, False
     while True:
         notified = notifier.next
-        look = await in_thread(_read, store, run, after, notifier.hears_all)
-        after += len(look.lines)
-        yield Update(look.lines, not (look.lines or look.is_active))
+        # Whoever takes up a run at rest writes to it, so the lines alone tell of that.
+        is_active = True if notifier.hears_all else False if is_at_rest else None
+        look = await in_thread(_read, store, run, after, is_active)
+        after, is_at_rest = after + len(look.lines), not (look.lines or look.is_active)
+        yield Update(look.lines, is_at_rest)
         if not look.is_cut and (look.is_active or not look.lines):
             # A look at a long trace costs more, so it is taken less often.
             await asyncio.sleep(min(4 * look.seconds, 2.0))
-            pause = 2 * _MIN_PAUSE if look.lines else min(pause * 1.5, _MAX_PAUSE)
+            pause = 2 * _MIN_PAUSE if look.lines else min(pause * 1.5, longest)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_NOTIFIED_PAUSE if notifier.hears_all else pause):
+                async with asyncio.timeout(longest if notifier.hears_all else pause):
                     await notified.wait()
 
 
