@@ -17,7 +17,7 @@ from flowengine.providers.retries import PatientRateLimiter
 from flowengine.runs import Budget, Connections, flag_of
 from flowengine.runs.budgets import batch_budgets, count_earlier_starts
 from flowengine.runs.executor import GRACE_SECONDS, Executor, Job
-from flowengine.runs.opening import check_environment, check_files, recorded_env
+from flowengine.runs.opening import check_environment, check_files, checked_inputs, recorded_env
 from flowengine.runs.results import Result
 from flowengine.runs.stored import result_so_far
 from flowengine.trace.batches import BatchRecord, Line, Spent, State
@@ -67,18 +67,21 @@ class Batch:
                 self.due[index] = row_state._replace(result=None)
         if is_local and self.due:  # Else the keys and files are on the workers.
             check_environment(self.plan)
-            self._check_files()
+        if is_local or self.plan.root.quotas:
+            self._check_rows(is_local)
         new = [run for run in survey.new_runs if self.record.runs.get(run.run) != run]
         spent = reduce(Spend.plus, survey.spent.values(), Spend())
         count_earlier_starts(self.record, limits, spent)
         self.record.write([survey.today, *new, State(list(limits), is_finished=False)])
         self._limits = limits
 
-    def _check_files(self) -> None:
-        env = recorded_env(self.plan)
+    def _check_rows(self, is_local: bool) -> None:
+        env = recorded_env(self.plan) if is_local and self.due else {}
         for index, row_state in self.due.items():
             try:
-                if not (self.results.get(index) or row_state.supersedes):
+                if not is_local or row_state.supersedes:
+                    checked_inputs(self.plan, self.rows[index].inputs)
+                elif not self.results.get(index):
                     check_files(self.plan, self.rows[index].inputs, env)
             except Invalid as error:
                 raise Invalid(f"In row {self.rows[index].number}:\n{error}") from None

@@ -1,5 +1,6 @@
 """The `quotas` of a file, and the value of `by` that a run has in each."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -101,9 +102,17 @@ def by_value(quota: Quota, variables: Variables) -> str | None:
     raise RenderError(quota.by.place, message)
 
 
-def check_by_values(root: Workflow, variables: Variables, problems: Diagnostics) -> None:
+def by_errors(root: Workflow, variables: Variables) -> Iterator[RenderError]:
+    """Without `env`, as before a worker has the run, a `by` that reads it is left for later."""
     for quota in root.quotas:
+        if "env" not in variables and quota.by and re.search(r"(?<!\.)\benv\b", quota.by.source):
+            continue
         try:
             by_value(quota, variables)
         except RenderError as error:
-            problems.error(error.place, error.message, "give what `by` reads a value")
+            yield error
+
+
+def check_by_values(root: Workflow, variables: Variables, problems: Diagnostics) -> None:
+    for error in by_errors(root, variables):
+        problems.error(error.place, error.message, "give what `by` reads a value")

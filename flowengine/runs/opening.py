@@ -34,7 +34,10 @@ def checked_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
             hint = f"pass `-i {name}=VALUE`, or give it a `default`" if name not in given else None
             problems.error((plan.root.node / "inputs" / name).key, message, hint)
     problems.raise_errors()
-    return {name: given.get(name, schema.get("default")) for name, schema in declared.items()}
+    inputs = {name: given.get(name, schema.get("default")) for name, schema in declared.items()}
+    check_by_values(plan.root, {"inputs": inputs}, problems)
+    problems.raise_errors()
+    return inputs
 
 
 def recorded_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
