@@ -9,7 +9,9 @@ import pytest
 from support import branching, released
 from support.fleet import postgres  # noqa: F401
 from support.served import Served
+from support.servers import sql
 
+from flowengine.runs.pools import batch_pool
 from flowengine.trace.events import EVENT_TYPES
 
 FORMATS = sorted((Path(__file__).parent / "released").glob("format-*"))
@@ -101,6 +103,26 @@ def test_an_unfinished_batch_goes_on(flow, api, runs):
     results = batch(flow, "unfinished", "--retry-failed", exit=1)
     assert [result["reason"] for result in results] == [None, None, "in_doubt", None]
     assert (api.calls, new_effects(flow)) == (2, ["dee"])
+
+
+def test_an_unfinished_batch_keeps_what_it_has_spent(flow, api, runs):
+    flow.write("", "fixed")
+    options = ("--retry-failed", "--token-budget", 60)  # `cy` has spent over half of it.
+    assert "token_budget" in [row["reason"] for row in batch(flow, "unfinished", *options, exit=1)]
+    assert api.calls == 0
+
+
+@pytest.mark.servers
+def test_what_workers_spent_of_a_batchs_budget_is_migrated(flow, postgres):  # noqa: F811
+    flow.env["FLOW_DATABASE_URL"] = url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute((FORMATS[0] / "postgres" / "dump.sql").read_text())
+    share = "SELECT flow_share('b', 'token_budget', %s, %s, %s, 0, 9000, NULL, NULL)"
+    for run, spent, reserved in [("done", 100, 0), ("cut off", 20, 500)]:
+        sql(url, share, (run, spent, reserved))
+    flow("trace", "list")
+    pool = batch_pool("b", "token_budget", 9000)
+    assert sql(url, "SELECT id, spent FROM flow_ledger") == [(pool.id, 620)]
 
 
 def test_an_idempotency_key_still_finds_its_run(flow, runs):

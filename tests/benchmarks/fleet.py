@@ -29,19 +29,23 @@ WORKERS = 3
 RUN_BUDGET = 10_000
 # A run uses about 1,500 tokens, so the first batch budget runs out midway and the second suffices.
 BATCH_BUDGETS_A_RUN = (1_000, 4_000)
+# Every sixth order is one customer's, whose quota has room for about half of them.
+BIG_CUSTOMER, QUOTA_AN_ORDER = "big", 800
 PAUSE_SECONDS = 12  # longer than the fleet takes to hand a silent worker's runs to another
 FAULTS = (
     *("kill", "pause", "restart_postgres", "kill_submitter", "kill"),
     *("pause", "restart_temporal", "kill", "pause", "kill"),
 )
 WORKFLOW = f"""
-    inputs: {{order: {{type: string}}}}
+    inputs: {{order: {{type: string}}, customer: {{type: string}}}}
     prompt: "{{{{ inputs.order }}}}"
     max_tokens: 200
     tools:
       look_up: {{python: "shop.py:look_up", idempotent: true}}
       charge: {{python: "shop.py:charge"}}
     stop: {{token_budget: {RUN_BUDGET}}}
+    quotas:
+      customer: {{per: month, by: "{{{{ inputs.customer }}}}", token_budget: QUOTA}}
 """
 TOOLS = '''
     import time
@@ -161,7 +165,7 @@ def ending(result):
     return result["status"] + (f" ({result['reason']})" if result.get("reason") else "")
 
 
-def judge(orders, flow, database, model, bills):
+def judge(orders, flow, database, model, bills, quota):
     """Each check as (whether it holds, what was seen)."""
     out = [json.loads(line) for line in (flow.folder / "out.jsonl").read_text().splitlines()]
     events, charges = database.events(), Counter(flow.effects())
@@ -173,9 +177,12 @@ def judge(orders, flow, database, model, bills):
     unpaid = [o for o in orders if rows[o]["status"] == "completed" and not charges[o]]
     endings, twice = Counter(map(ending, out)), [o for o in orders if charges[o] > 1]
     resumes, most = sum(event["type"] == "run_resumed" for event in events), model.bills.most_common
+    big = [order for order, customer in orders.items() if customer == BIG_CUSTOMER]
+    big_bill = sum(model.bills[order] for order in big)
+    stopped = {order for order in orders if rows[order]["reason"] == "quota"}
     return {
-        "every run completes or waits in doubt": (
-            endings.keys() <= {"completed", "waiting (in_doubt)"},
+        "every run completes, waits in doubt or meets its quota": (
+            endings.keys() <= {"completed", "waiting (in_doubt)", "stopped (quota)"},
             ", ".join(f"{count} {name}" for name, count in endings.most_common()),
         ),
         "none is lost": (
@@ -190,15 +197,22 @@ def judge(orders, flow, database, model, bills):
             + ", then ".join(f"{billed:,} of {budget:,}" for billed, budget in bills)
             + f" tokens; dearest run {most(1)[0][1]:,} of {RUN_BUDGET:,}",
         ),
+        "the quota is met, and not exceeded": (
+            big_bill <= quota and bool(stopped) and stopped <= set(big),
+            f"{big_bill:,} of {quota:,} tokens, {len(stopped)} of {len(big)} orders stopped",
+        ),
     }
 
 
 def chaos_run(runs, flow, model, postgres, temporal):
     database = Database(postgres.new_database())
     flow.env["FLOW_DATABASE_URL"] = database.url
-    orders = [f"order-{number}" for number in range(runs)]
-    flow.write("".join(json.dumps({"order": order}) + "\n" for order in orders), "rows.jsonl")
-    flow.write(WORKFLOW)
+    orders = {f"order-{n}": BIG_CUSTOMER if n % 6 == 0 else f"c{n}" for n in range(runs)}
+    orders[f"order-{runs - 1}"] = "last"  # The faults wait for its call.
+    rows = ({"order": order, "customer": customer} for order, customer in orders.items())
+    flow.write("".join(json.dumps(row) + "\n" for row in rows), "rows.jsonl")
+    quota = QUOTA_AN_ORDER * runs // 6
+    flow.write(WORKFLOW.replace("QUOTA", str(quota)))
     flow.write(TOOLS, "shop.py")
     chaos, bills, began = Chaos(runs, flow, postgres, temporal), [], time.monotonic()
     for tokens in BATCH_BUDGETS_A_RUN:
@@ -209,7 +223,7 @@ def chaos_run(runs, flow, model, postgres, temporal):
     bills[-1] = model.billed, bills[-1][1]
     made = ", ".join(f"{count} {name}" for name, count in chaos.made.items())
     faults = chaos.made == Counter(FAULTS), f"{made}, in {seconds:.0f} s"
-    return {"every fault was made": faults, **judge(orders, flow, database, model, bills)}
+    return {"every fault was made": faults, **judge(orders, flow, database, model, bills, quota)}
 
 
 def main():

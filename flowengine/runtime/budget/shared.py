@@ -108,9 +108,10 @@ class SharedBudget(Budget):
         if self.is_outdated:
             self._past.append(self.own)
             self._begin_period()
-        for share in [share for share in self._past if not share.calls]:
-            self._past.remove(share)  # Once its row is gone, a second word would count twice.
-            await self._leave(share)
+        ended = [share for share in self._past if not share.calls]
+        # Once a share's row is gone, a second word of it would count twice.
+        self._past = [share for share in self._past if share.calls]
+        await self._leave(ended)
         share, fits = self.own, False
         amounts = self._amounts()
         is_due = time.monotonic() - share.told_at >= _RENEW_SECONDS and any(amounts[1:])
@@ -134,10 +135,15 @@ class SharedBudget(Budget):
     def _in_ledger(self, work: Callable[[], T]) -> "asyncio.Future[T]":
         return asyncio.wrap_future(self._ledger.submit(work))
 
-    async def _leave(self, share: _PoolShare) -> None:
-        if share.is_stored:
-            last = Amounts(share.spent, share.reserved)
-            await self._in_ledger(partial(self._ledger.leave, share.pool, share.holder, last))
+    def _leave(self, shares: list[_PoolShare]) -> "asyncio.Future[list[None]]":
+        """It is no coroutine, so that a cancellation cannot keep it from starting."""
+        leave = self._ledger.leave
+        last_words = (
+            partial(leave, share.pool, share.holder, Amounts(share.spent, share.reserved))
+            for share in shares
+            if share.is_stored
+        )
+        return asyncio.gather(*map(self._in_ledger, last_words))
 
     async def flush(self) -> None:
         if self._amounts() != self.own.told or self._past:
@@ -146,7 +152,7 @@ class SharedBudget(Budget):
     async def close(self) -> None:
         if self._keeper:
             self._keeper.cancel()
-        await asyncio.gather(*map(self._leave, [*self._past, self.own]))
+        await self._leave([*self._past, self.own])
 
 
 _in_use: dict[Hashable, SharedBudget] = {}

@@ -85,7 +85,7 @@ class History:
         self.entry.go_on(result, **decision)
 
     def raise_limits(self, key):
-        limits = [limit for limit in self.plan.limits if limit.key == key]
+        limits = [limit for limit in self.plan.limits if limit.reason == key]
         assert limits, f"the run stopped on {key}, which nothing sets"
         for limit in limits:
             limit.amount, limit.raised = round(limit.amount * 3, 6), True

@@ -156,9 +156,9 @@ class Model(StandIn):
         self.recorded.update(id for id in ids if id.encode() in stored)
 
     def begin_fork(self):
-        """A fork has the workflow's budgets afresh, but not a batch's."""
+        """A fork has the workflow's budgets afresh, but not a batch's, nor a quota."""
         for setting, scope in list(self.spent):
-            if setting:
+            if setting and not setting.startswith("quotas."):
                 del self.spent[setting, scope]
 
     def process_request(self, request, client_address):

@@ -32,6 +32,11 @@ class Limit:
     scopes: list  # each has the whole amount
     setting: str | None  # its path for --set; None for a batch's
     raised: bool = False
+    is_quota: bool = False
+
+    @property
+    def reason(self):
+        return "quota" if self.is_quota else self.key
 
 
 @dataclass

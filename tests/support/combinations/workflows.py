@@ -254,6 +254,14 @@ MISTAKES = [
 ]
 
 
+def quota(draw, is_for_each_row):
+    (key, amount), name = draw.budget(), "each" if is_for_each_row else "all"
+    spec = {"per": "month", key: amount} | ({"by": "{{ inputs.word }}"} if is_for_each_row else {})
+    draw.plan.files[MAIN].setdefault("quotas", {})[name] = spec
+    scopes = draw.plan.rows if is_for_each_row else [""]
+    draw.plan.limits.append(Limit(key, amount, scopes, f"quotas.{name}.{key}", is_quota=True))
+
+
 def draw_plan(chance, is_batch):
     draw = Draw(chance, ["r1", "r2", "r3"] if is_batch else ["r1"])
     top = draw.file(MAIN, draw.plan.rows, depth=0)
@@ -270,4 +278,7 @@ def draw_plan(chance, is_batch):
         main.setdefault("stop", {})["on_limit"] = "wrap_up"
     if is_batch and draw.maybe(0.6):
         draw.plan.limits.append(Limit(*draw.budget(), scopes=[""], setting=None))
+    for is_for_each_row in (False, True):
+        if draw.maybe(0.2):
+            quota(draw, is_for_each_row)
     return draw.plan
