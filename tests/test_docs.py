@@ -11,6 +11,7 @@ import textwrap
 import click
 import pytest
 from support.driver import ROOT
+from support.guide import guide_files
 
 import flowengine
 from flowengine.cli import main
@@ -79,6 +80,9 @@ def test_a_command_has_only_flags_that_exist(block):
 @pytest.mark.parametrize("block", blocks("python"))
 def test_a_python_example_runs(project, block):
     names = {}
+    if re.match(r"# \S+\.py\n", block):  # test_python_guide.py runs these files together.
+        assert block in guide_files().values()
+        return
     exec(compile(block, "example", "exec"), names)
     assert getattr(names.get("result"), "status", "completed") == "completed"
 

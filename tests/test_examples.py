@@ -32,9 +32,11 @@ def refunding(*requests):
     """A model that asks for these refunds, one a turn, and answers with the last result."""
 
     def script(request):
-        if turn(request) == len(requests):
+        if not turn(request):
+            return call(use("transfer_to_billing"))
+        if turn(request) > len(requests):
             return say(words(results(request)[0]["content"]))
-        order, amount = requests[turn(request)]
+        order, amount = requests[turn(request) - 1]
         return call(use("refund_order", order_id=order, amount=amount, reason="asked for"))
 
     return script
@@ -68,7 +70,7 @@ def test_a_large_refund_waits_and_is_paid_once_even_across_a_crash(examples):
 
     trace = examples.folder / waiting["trace"]
     lines = trace.read_bytes().splitlines(keepends=True)
-    cut = next(at for at, line in enumerate(lines) if b'"tool_finished"' in line)
+    cut = next(at for at, line in enumerate(lines) if b"Refunded $" in line)
     trace.write_bytes(b"".join(lines[:cut]))
     assert examples.json("resume", "last")["output"] == "Refunded $46.50 on order A-1003."
     assert refunds(examples) == [("A-1003", 4650)]

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 
 from flowengine.compiler.names import Names, Reads
 from flowengine.compiler.plan import DeclaredProvider, Model
+from flowengine.compiler.providers import compile_provider
 from flowengine.compiler.values import Values
 from flowengine.providers.prices import Price, Rates
 from flowengine.providers.routes import BUILT_IN, route
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
+from flowengine.spec.providers import PriceSpec
 from flowengine.spec.source import Files
-from flowengine.spec.workflow import PriceSpec, ProviderSpec
 from flowengine.text import nearest
 
 _FAMILIES = ("opus", "sonnet", "haiku", "fable", "mythos")
@@ -40,33 +41,12 @@ class Models:
         """A copy that includes what the file at `root` declares."""
         providers, prices = dict(self.providers), dict(self.prices)
         for name, node in (root / "providers").entries():
-            providers[name] = self._provider(node, values, names, replace(names, reads=key_reads))
+            providers[name] = compile_provider(node, values, names, replace(names, reads=key_reads))
         for name, node in (root / "prices").entries():
             if price := parse(PriceSpec, node, self.problems):
                 prices[name] = Price(((0, Rates.of(**price.model_dump())),))
         default = root / "model" if (root / "model").value is not None else self.default
         return replace(self, default=default, providers=providers, prices=prices)
-
-    def _provider(
-        self, node: YamlNode, values: Values, names: Names, key_names: Names
-    ) -> DeclaredProvider | None:
-        spec = parse(ProviderSpec, node, self.problems)
-        if spec is None:
-            return None
-        key = values.template(spec.api_key, node / "api_key", key_names) if spec.api_key else None
-        url = values.template(spec.base_url, node / "base_url", names) if spec.base_url else None
-        if key and key.is_literal and len(key.source) >= 16:
-            message = "a key written here goes into version control"
-            hint = 'list its variable under `secrets`, and write "{{ secrets.NAME }}"'
-            self.problems.warn((node / "api_key").key, message, hint)
-        if url and url.is_literal and not re.match("https?://", url.source):
-            hint = "begin it with `http://` or `https://`"
-            self.problems.error(url.place, "this is not a URL", hint)
-        headers = {
-            name: values.template(text, node / "headers" / name, key_names)
-            for name, text in spec.headers.items()
-        }
-        return DeclaredProvider(spec.api, url, key, headers)
 
     def resolve(self, own: YamlNode | None, agent: YamlNode) -> Model | None:
         node = self.forced or own or self.default

@@ -50,6 +50,7 @@ class DeclaredProvider(NamedTuple):
     base_url: Template | None
     api_key: Template | None
     headers: dict[str, Template]
+    max_retries: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,3 +273,7 @@ class Plan:
     secrets: dict[str, Place]
     key_env: dict[str, Place | None]  # those that providers' keys and headers read; not recorded
     warnings: list[Diagnostic]
+
+    @property
+    def models(self) -> list[Model]:
+        return [agent.model for agent in self.agents]

@@ -5,12 +5,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from flowengine.spec.fields import Condition, Count, Duration, Model, Names, Prompt, key
+from flowengine.spec.providers import Retries
 from flowengine.values import Json
 
 VERSION = 1
-Retries = Annotated[int, Field(ge=0, le=100)]
 Stage = Literal["input", "output"]
-Rate = Annotated[float, Field(ge=0)]
 
 
 class Stop(Model):
@@ -137,20 +136,6 @@ STEP_KINDS: dict[str, type[StepSpec]] = {
     "prompt": AgentStep,
     "agent": AgentStep,
 }
-
-
-class ProviderSpec(Model):
-    api: Literal["anthropic", "openai-chat", "openai-responses"] = key("The wire protocol.", ...)
-    base_url: str | None = key("The API's URL: with `/v1` for OpenAI, without for Anthropic.")
-    api_key: str | None = key("The key, such as `{{ secrets.GATEWAY_KEY }}`.")
-    headers: dict[str, str] = key("Additional request headers.", {})
-
-
-class PriceSpec(Model):
-    input: Rate = key("US dollars per million input tokens.", ...)
-    output: Rate = key("US dollars per million output tokens.", ...)
-    cache_read: Rate | None = key("For cache reads; by default the same as `input`.")
-    cache_write: Rate | None = key("For cache writes; by default 1.25 times `input`.")
 
 
 class WorkflowSpec(AgentKeys):

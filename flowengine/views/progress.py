@@ -63,7 +63,13 @@ def plain_line(event: e.Event) -> str | None:
         case e.Waiting():
             return f"waits for a person: {event.kind}"
         case e.Decided():
-            return f"a person decided: {event.verdict}"
+            return f"{one_line(event.by or 'a person')} decided: {event.verdict}"
+        case e.HandedOff():
+            return f"hands off to {one_line(event.to)}"
+        case e.GuardChecked(blocked=True):
+            return f"the guard at {one_line(event.place)} blocks it"
+        case e.Notified(error=str(error)):
+            return f"warning: `on_wait` failed: {one_line(error, 300)}"
         case e.StepFinished() if event.at != "main":
             return event.status + (f": {one_line(event.error)}" if event.error else "")
     return None

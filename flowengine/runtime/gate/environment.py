@@ -146,11 +146,11 @@ def _hidden_input(plan: Plan, name: str, problems: Diagnostics) -> str:
 def _providers_for(plan: Plan, variables: Mapping[str, Any]) -> dict[Model, "Provider"]:
     problems, providers = Diagnostics(), {}
     shared: dict[object, Provider] = {}
-    for agent in plan.agents:
-        kind = agent.model.route, id(agent.model.provider)
+    for model in plan.models:
+        kind = model.route, id(model.provider)
         try:
-            shared[kind] = shared.get(kind) or provider_for(_endpoint(agent.model, variables))
-            providers[agent.model] = shared[kind]
+            shared[kind] = shared.get(kind) or provider_for(_endpoint(model, variables))
+            providers[model] = shared[kind]
         except RenderError as error:
             problems.error(error.place, error.message, "set the variable that it reads")
     problems.raise_errors()

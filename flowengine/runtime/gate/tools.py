@@ -251,7 +251,8 @@ def _accept(offered: Offered, arguments: Json) -> Json:
         raise bad_arguments(definition, [f"they must be one JSON object, but were {text}"])
     if tool.binding:
         return tool.binding.accept(definition, arguments)
-    assert tool.workflow
+    if tool.workflow is None:  # A test's stub stands for a program's function.
+        return arguments
     if problems := input_errors(tool.workflow.inputs, arguments):
         raise bad_arguments(definition, [message for _, message in problems])
     return with_defaults(tool.workflow.inputs, arguments)

@@ -1,0 +1,142 @@
+"""`guards` on messages and answers."""
+
+import asyncio
+import json
+
+import pytest
+from support.standin import call, prompt, say, text, use, words
+
+import flowengine
+
+RUDE = """{block_when: "{{ 'RUDE' in text }}", reply: Be kind.}"""
+SECRET = """{block_when: "{{ 'SECRET' in text }}", reply: One moment.}"""
+JUDGED = """
+    prompt: RUDE words
+    system: Help.
+    agents:
+      judge:
+        description: Judges a message.
+        output: {type: object, properties: {bad: {type: boolean}}}
+    tools: {screen: {agent: judge}}
+    guards: {input: [{call: screen, block_when: "{{ verdict.bad }}", reply: Be kind.}]}
+"""
+
+
+def deltas(events):
+    async def collect():
+        return [event["text"] async for event in events if event["type"] == "text_delta"]
+
+    return asyncio.run(collect())
+
+
+def judging(request):
+    if request.get("system"):
+        return say("Helped.")
+    return say(json.dumps({"bad": "RUDE" in prompt(request)}))
+
+
+def test_an_agent_judges_each_message_once_and_its_words_reach_no_reader(here, api):
+    api.script = judging
+    here.write(JUDGED)
+    assert deltas(flowengine.stream("w.yaml")) == ["Be kind."]
+    assert "".join(deltas(flowengine.stream_resume("last", say="Sorry"))) == "Helped."
+    done = here.json("resume", "last")
+    assert (done["reason"], done["turns"], api.calls) == (None, 3, 3)
+    assert "RUDE" not in json.dumps(api.requests[-1]) and "tools" not in api.requests[-1]
+    assert [event.get("blocked") for event in here.events(done, "guard_checked")] == [True, None]
+    assert here.json("replay", "last", "--workflow", "w.yaml")["output"] == "Helped."
+    assert here.json("validate", "w.yaml")["files"][0]["worst_case"]["model_calls"] == 40
+
+
+def test_a_blocked_answer_is_replaced_in_the_conversation(here, api):
+    api.play(call(text("SECRET plan"), use("mark", word="a")), say("It is SECRET."), say("Fine."))
+    here.write(
+        f"prompt: go\ntools: {{mark: {{python: kit.py:mark}}}}\nguards: {{output: [{SECRET}]}}"
+    )
+    assert deltas(flowengine.stream("w.yaml")) == ["One moment."]
+    assert here.json("resume", "last")["reason"] == "guard"
+    assert deltas(flowengine.stream_resume("last", say="Well?")) == ["Fine."]
+    sent = api.requests[2]["messages"]
+    assert words(sent[3]["content"]) == "One moment." and "It is" not in json.dumps(sent)
+    assert here.json("trace", "show", "last", "--at", "main/turn3")["request"]["messages"] == sent
+    here("replay", "last")
+
+
+def test_a_run_that_stops_gives_no_unchecked_text(flow, api):
+    api.play(say("The SECRET is", stop_reason="max_tokens"))
+    stopped = flow.run(f"prompt: go\nguards: {{output: [{SECRET}]}}", exit=3)
+    assert "SECRET" not in json.dumps(stopped)
+
+
+@pytest.mark.parametrize(("where", "blocked"), [("top", True), ("first", False), ("second", True)])
+def test_the_top_level_covers_every_agent_and_an_entry_only_itself(flow, api, where, blocked):
+    api.play(call(use("transfer_to_second")), say("SECRET"))
+    keys = dict.fromkeys(("top", "first", "second"), "x-none: 0")
+    keys[where] = f"guards: {{output: [{SECRET}]}}"
+    done = flow.run(f"""
+        prompt: go
+        start: first
+        {keys["top"]}
+        agents:
+          first: {{handoffs: [second], {keys["first"]}}}
+          second: {{description: Answers., {keys["second"]}}}
+    """)
+    assert done["output"] == ("One moment." if blocked else "SECRET")
+
+
+def test_a_guard_that_fails_blocks_and_a_resume_asks_it_again(flow, api):
+    flow.write("import kit\ndef screen(text: str) -> str:\n    return kit.flaky(text)", "check.py")
+    failed = flow.run(
+        """
+        prompt: hello
+        tools: {screen: {python: check.py:screen}}
+        guards: {input: [{call: screen, block_when: "{{ verdict == 'bad' }}", reply: No.}]}
+        """,
+        exit=1,
+    )
+    assert "the guard `screen` gave no verdict" in failed["error"] and api.calls == 0
+    assert flow.json("resume", "last")["output"] == "done"
+    flow("replay", "last")
+
+
+def test_a_guards_agent_that_fails_is_asked_again_too(flow, api):
+    api.play(*[say("no JSON")] * 3, say('{"bad": true}'))
+    flow.run(JUDGED, exit=1)
+    assert flow.json("resume", "last")["output"] == "Be kind."
+
+
+def test_each_item_of_a_step_is_guarded_and_a_reply_fits_the_output(flow, api):
+    api.play(say('{"label": "fine"}'))
+    done = flow.run("""
+        steps:
+          sort:
+            for_each: [RUDE, polite]
+            prompt: "{{ item }}"
+            output: {type: object, properties: {label: {type: string}}}
+            guards:
+              input: [{block_when: "{{ 'RUDE' in text }}", reply: {label: "item {{ index }}"}}]
+    """)
+    assert (done["output"], done["reason"]) == ([{"label": "item 0"}, {"label": "fine"}], "guard")
+
+
+TOOLS = "tools: {mark: {python: kit.py:mark}, ship: {python: two.py:two}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("guards: {input: [{block_when: '{{ verdict }}', reply: a}]}", "`verdict`"),
+        ("guards: {input: [{block_when: '{{ text }}', reply: a}]}", "must be a boolean"),
+        ("guards: {input: [{block_when: true}]}", "`reply` is missing"),
+        ("guards: {inputs: []}", "did you mean `input`?"),
+        (
+            TOOLS + "guards: {input: [{call: mark, block_when: true, reply: a}]}",
+            "takes no such text",
+        ),
+        (TOOLS + "guards: {input: [{call: ship, block_when: true, reply: a}]}", "needs `town` too"),
+        (f"output: {{type: object}}\nguards: {{output: [{RUDE}]}}", "does not fit its `output`"),
+    ],
+)
+def test_a_wrong_guard_is_refused(flow, text, said):
+    flow.write("def two(text: str, town: str): ...", "two.py")
+    assert said in flow.refuses(f"prompt: go\n{text}")
