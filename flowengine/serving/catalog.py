@@ -6,8 +6,9 @@ from itertools import islice
 from typing import Any
 
 from flowengine.compiler.folder_choices import check_folder_choices
-from flowengine.compiler.inputs import input_errors
+from flowengine.compiler.inputs import input_errors, with_defaults
 from flowengine.compiler.plan import Graph, Group, Plan, Step
+from flowengine.compiler.quotas import by_errors
 from flowengine.compiler.shapes import Shape
 from flowengine.errors import Invalid
 from flowengine.serving.errors import invalid
@@ -86,6 +87,8 @@ def accepted_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
     checked = decode(text) | {name[:100]: None for name in unknown}
     if problems := input_errors(declared, checked):
         raise invalid(*((f"inputs.{one_line(name)}", message) for name, message in problems))
+    for error in by_errors(plan.root, {"inputs": with_defaults(declared, checked)}):
+        raise invalid(("inputs", error.message))
     return dict(checked)
 
 
