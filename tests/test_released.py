@@ -58,6 +58,7 @@ def test_the_fixtures_hold_every_type_of_event_of_format_1():
         "handed_off",
         "notified",
         "answer_rejected",
+        "fell_back",
     }
     assert {json.loads(line)["type"] for line in lines} == set(EVENT_TYPES) - later
 

@@ -1,6 +1,7 @@
 # flow run workflows/compliance.yaml -i report=@workflows/data/structural_report.md
 description: Checks each claim of a structural report against an invented sample building code.
-model: claude-sonnet-4-6
+import: lib/models.yaml
+model: standard
 inputs:
   report: {type: string, description: The text of the report.}
 tools:

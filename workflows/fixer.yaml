@@ -1,6 +1,7 @@
 # flow run workflows/fixer.yaml -i repo=../shop -i venv=../shop/.venv
 description: Runs a repository's tests, and lets an agent fix the code until they pass.
-model: claude-sonnet-4-6
+import: lib/models.yaml
+model: standard
 inputs:
   repo: {type: string}
   tests: {type: string, default: python3 -m pytest -q}

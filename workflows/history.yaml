@@ -1,6 +1,7 @@
 # Needs flowengine's extra `mcp`, and the server on PATH: uv tool install mcp-server-git
 description: Answers a question about a git repository, through the public server mcp-server-git.
-model: claude-sonnet-4-6
+import: lib/models.yaml
+model: standard
 inputs:
   question: {type: string, default: What do the last three commits change?}
   repository: {type: string, default: .}

@@ -1,5 +1,6 @@
 description: Reviews what a branch changes, file by file, and fails on a blocking finding.
-model: claude-sonnet-4-6
+import: lib/models.yaml
+model: standard
 inputs:
   base:
     type: string

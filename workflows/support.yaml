@@ -2,7 +2,8 @@
 # flow chat workflows/support.yaml
 # docs/support-desk.md puts it behind a web site.
 description: Answers a food delivery customer, over a SQLite database of sample orders.
-model: claude-sonnet-4-6
+import: [lib/models.yaml, lib/orders.yaml]
+model: standard
 inputs:
   customer_id: {type: string, default: C-1, description: The customer who is signed in.}
   message: {type: string, default: The spring rolls were missing from order A-1002.}
@@ -28,20 +29,8 @@ guards:
       block_when: "{{ verdict }}"
       reply: Please send that again without your card number. We never need it.
 
-# `with` pins the customer and hides the argument, so no message can reach another's orders.
-x-own-orders: &own_orders
-  with: {customer_id: "{{ inputs.customer_id }}"}
-
 tools:
   holds_card_number: {python: ../tools/cards.py:holds_card_number, idempotent: true}
-  list_orders: {<<: *own_orders, python: ../tools/orders.py:list_orders, idempotent: true}
-  get_order: {<<: *own_orders, python: ../tools/orders.py:get_order, idempotent: true}
-  refund_order:
-    <<: *own_orders
-    python: ../tools/orders.py:refund_order
-    approval: {when: "{{ args.amount > 20 }}"}
-    # The function takes `idempotency_key`, so a second try after a crash pays nothing more.
-    idempotent: true
 
 stop: {max_turns: 8, cost_budget: 0.50}
 quotas:

@@ -1,6 +1,7 @@
 # flow run workflows/writer.yaml -i brief="The office is closed on Monday for repairs."
 description: Writes a short announcement, and revises it until a critic approves.
-model: claude-sonnet-4-6
+import: lib/models.yaml
+model: standard
 inputs:
   brief:
     type: string

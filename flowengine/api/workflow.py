@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 
 from flowengine.api.output import OutputType
 from flowengine.bindings.python_values import jsonable
+from flowengine.compiler.model_flags import ModelFlags
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan, root_name
 from flowengine.errors import Invalid
@@ -23,7 +24,7 @@ Tools = Mapping[str, Callable[..., Any]]
 
 
 class LoadOptions(TypedDict, total=False):
-    model: str | None
+    model: str | Mapping[str, str] | None
     set: Mapping[str, Any] | None
     tools: Tools | None
 
@@ -107,7 +108,9 @@ def load(
         files.sources[name := MAPPING] = Source(MAPPING, as_document(path, MAPPING))
     else:
         name = root_name(files, path)
-    return _compiled(files, name, options.get("model"), overrides_of(options.get("set")), kind)
+    model = options.get("model")
+    model = ModelFlags(None, dict(model)).text if isinstance(model, Mapping) else model
+    return _compiled(files, name, model, overrides_of(options.get("set")), kind)
 
 
 def check_keywords(function: str, given: Mapping[str, object], known: type) -> None:

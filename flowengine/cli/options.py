@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from flowengine.cli import completion
+from flowengine.compiler.model_flags import joined
 from flowengine.errors import Invalid
 from flowengine.settings import env_files, variable
 
@@ -39,7 +40,13 @@ run_reference = click.argument("run", shell_complete=completion.runs)
 run_or_last = click.argument("run", default="last", shell_complete=completion.runs)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
-model = click.option("--model", metavar="MODEL", help="Use this model for every agent.")
+model = click.option(
+    "--model",
+    metavar="[NAME=]MODEL",
+    multiple=True,
+    callback=lambda context, option, values: joined(values),
+    help="Use this model for every agent, or in place of an entry of `models`.",
+)
 overrides = click.option(
     "--set",
     "overrides",

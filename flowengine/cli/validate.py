@@ -44,7 +44,7 @@ def command(
         raise click.UsageError("-i gives an input to an MCP server's settings. Add --connect.")
     from flowengine.cli.running import exit_with, reserve_stdout, say, write_result
     from flowengine.compiler.budgets import worst_case
-    from flowengine.compiler.workflows import compile_file, is_test_file
+    from flowengine.compiler.workflows import check_library, compile_file, is_test_file
     from flowengine.errors import Invalid
     from flowengine.spec.diagnostics import Diagnostics, InvalidFile
     from flowengine.text import counted
@@ -72,6 +72,11 @@ def command(
                 if not as_json:
                     write_result(out, f"{file} is valid: {cases}.")
                 continue
+            if model is None and not overrides and check_library(file):
+                report["valid"] = True
+                if not as_json:
+                    write_result(out, f"{file} is valid as a library, for a workflow to import.")
+                continue
             plan, problems, reached = compile_file(file, model, overrides), Diagnostics(), []
             if connect:
                 from flowengine.cli.connecting import with_connections
@@ -91,7 +96,8 @@ def command(
             elif not as_json:
                 say(str(error))
             continue
-        users |= {os.path.abspath(workflow.file): file for workflow in plan.workflows}
+        parts = [name for workflow in plan.workflows for name in (workflow.file, *workflow.imports)]
+        users |= {os.path.abspath(name): file for name in parts}
         worst = worst_case(plan.root)
         report |= {"valid": True, "worst_case": worst.as_json()}
         report["diagnostics"] = [warning.as_json() for warning in warnings]

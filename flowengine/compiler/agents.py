@@ -16,7 +16,7 @@ from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Place, Unreadable
 from flowengine.spec.workflow import AgentKeys, AgentSpec
-from flowengine.templates import Template
+from flowengine.templates import Joined, Template
 from flowengine.values import Json
 
 _SET_ELSEWHERE = {
@@ -63,20 +63,14 @@ class AgentDraft:
         if value is None:
             return None
         node = self.nodes[key]
-        if not isinstance(value, dict | list):
-            text = value if isinstance(value, str) else str(node.parsed.written)
-            return Template(text, node.place)
-        if isinstance(value, dict) and list(value) == ["file"]:
-            if source := unit.read(node / "file"):
-                return Template(source.text, Place(source, 0, len(source.text)))
-        else:
-            hint = "quote text that begins with `{` or `[`, or holds `: `"
-            unit.problems.error(node.place, f"`{key}` must be text or `{{file: PATH}}`", hint)
-        return Template("?", node.place)
+        if isinstance(value, list) and value:
+            return Joined([_piece(key, child, unit) for child in node.children()], node.place)
+        return _piece(key, node, unit)
 
     @property
     def templates(self) -> list[Template]:
-        return [template for template in (self.prompt, self.system, *self.attach) if template]
+        whole = filter(None, (self.prompt, self.system, *self.attach))
+        return [part for template in whole for part in template.parts]
 
     def output(self, unit: CompilationUnit) -> tuple[Json | None, Shape]:
         if self.keys["output"] is None:
@@ -106,17 +100,17 @@ class AgentDraft:
             if tool.workflow:
                 check_folder_choices(tool.workflow, "a model", tool.pinned, problems)
         output = self.output(unit)[0]
-        model = unit.model(nodes["model"] if keys["model"] else None, self.node)
-        self._check_attachments(unit, model.name if model else "")
+        models = unit.model(None if keys["model"] in (None, "") else nodes["model"], self.node)
+        self._check_attachments(unit, models[0].name if models else "")
         if keys["params"]:
-            _check_params(keys, nodes["params"], model, problems)
+            _check_params(keys, nodes["params"], models, problems)
             if "context" in nodes and _server_manages_context(keys["params"]):
                 message = "`context` has no effect, since `params` leave that to the server"
                 problems.warn(nodes["context"].key, message, "remove one of them")
-        if model is None:
+        if not models:
             return None
         agent = Agent(
-            model=model,
+            models=models,
             prompt=self.prompt,
             system=self.system,
             tools=tools,
@@ -135,12 +129,15 @@ class AgentDraft:
         )
         unit.agents.append(agent)
         check_tool_sizes(agent, problems)
+        _check_fallbacks(agent, problems)
         return agent
 
     def _warn_of_typos(self, unit: CompilationUnit) -> None:
         for key in self.nodes.keys() & {"params", "output", "betas", "context"}:
             unit.values.warn_of_markup(self.nodes[key], key)
-        for template in filter(None, (self.prompt, self.system)):
+        for template in (
+            part for text in (self.prompt, self.system) if text for part in text.parts
+        ):
             if re.fullmatch(r"[\w./-]+\.(md|txt|j2|jinja)", template.source):
                 message = "this is sent as it is, and no file is read"
                 unit.problems.warn(template.place, message, f"write `{{file: {template.source}}}`")
@@ -152,7 +149,7 @@ class AgentDraft:
         for template in self.attach:
             if not template.is_literal:
                 continue
-            name = files.beside(unit.file, template.source)
+            name = files.beside(unit.file_of(template.place), template.source)
             if not files.path(name).is_file():
                 hint = files.hint_for_missing(name) or "a path is relative to the file it is in"
                 unit.problems.error(template.place, f"there is no file `{name}` to attach", hint)
@@ -163,13 +160,41 @@ class AgentDraft:
                 unit.problems.error(template.place, f"cannot attach `{name}`: {cause}")
 
 
+def _piece(key: str, node: YamlNode, unit: CompilationUnit) -> Template:
+    value = node.value
+    if not isinstance(value, dict | list | None):
+        return Template(value if isinstance(value, str) else str(node.parsed.written), node.place)
+    if isinstance(value, dict) and list(value) == ["file"]:
+        if source := unit.read(node / "file"):
+            return Template(source.text, Place(source, 0, len(source.text)))
+    else:
+        hint = "quote text that begins with `{` or `[`, or holds `: `"
+        message = f"`{key}` must be text or `{{file: PATH}}`, or a list of those"
+        unit.problems.error(node.place, message, hint)
+    return Template("?", node.place)
+
+
+def _check_fallbacks(agent: Agent, problems: Diagnostics) -> None:
+    for model in agent.models:
+        if model.protocol == agent.model.protocol:
+            continue
+        if agent.params:
+            message = f"`params` are not sent to {model.name}, whose API is not that of the first"
+            problems.warn(agent.nodes["params"].key, message, "check that it can do without them")
+        for tool, _ in agent.tools:
+            if tool.kind == "server":
+                message = f"{model.name} cannot take over, since its API has no `{tool.name}`"
+                problems.error(model.place, message, "fall back to a model of the same API")
+
+
 def _server_manages_context(params: Json) -> bool:
     is_given = any(params.get(name) for name in ("context_management", "compaction", "transforms"))
     return is_given or params.get("truncation") == "auto"
 
 
-def _check_params(keys: Json, node: YamlNode, model: Model | None, problems: Diagnostics) -> None:
-    params = keys["params"]
+def _check_params(keys: Json, node: YamlNode, models: list[Model], problems: Diagnostics) -> None:
+    params, alike = keys["params"], [m for m in models if m.protocol == models[0].protocol]
+    model = next((model for model in alike if _NO_SAMPLING.match(model.route.model)), None)
 
     def inner(name: str, key: str) -> Any:
         return params[name].get(key) if isinstance(params.get(name), dict) else None
@@ -183,7 +208,7 @@ def _check_params(keys: Json, node: YamlNode, model: Model | None, problems: Dia
             problems.error(place, f"`params` cannot set `{name}`: the engine does", "remove it")
         elif name == "output_config" and not isinstance(params[name], dict):
             problems.error(place, "`output_config` must be a mapping", "such as `{effort: low}`")
-        elif name in _SAMPLING and model and _NO_SAMPLING.match(model.route.model):
+        elif name in _SAMPLING and model:
             problems.error(place, f"{model.name} refuses `{name}`", "remove it")
     if inner("output_config", "format") and keys["output"] is not None:
         place = (node / "output_config" / "format").key

@@ -50,7 +50,7 @@ def default_budget(step: Step, around: Limits, has_budget: bool) -> Limits:
     is_given = "cost_budget" in {**around, **step.limits} or _budgets(step.limits)
     if has_budget or is_given or not isinstance(step.action, Agent):
         return {}
-    priced = {agent.model.price is not None for agent in _agents_of(step, set())}
+    priced = {m.price is not None for agent in _agents_of(step, set()) for m in agent.models}
     limits = {}
     if True in priced:
         limits["cost_budget"] = Limit(DEFAULT_DOLLARS, None, f"{step.setting}stop.cost_budget")
@@ -87,8 +87,7 @@ def check_budgets(
 
 
 def _check_agent(agent: Agent, needs_price: bool, problems: Diagnostics) -> None:
-    model = agent.model
-    if needs_price and model.price is None:
+    for model in (model for model in agent.models if needs_price and model.price is None):
         message = f"`cost_budget` cannot be enforced: the price of `{model.name}` is unknown"
         example = f"prices: {{{model.name}: {{input: …, output: …}}}}"
         problems.error(model.place, message, f"add `{example}`, in dollars per million tokens")
@@ -200,7 +199,7 @@ def worst_case(root: Workflow) -> WorstCase:
         max_price = max(
             max(price.under(agent.params).ceiling(math.inf)) if price else math.inf
             for agent in team
-            for price in [agent.model.price]
+            for price in (model.price for model in agent.models)
         )
         return total.plus(WorstCase(turns, math.inf, math.inf if max_price else 0, max_price))
 

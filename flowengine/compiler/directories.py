@@ -71,7 +71,7 @@ def check_directories(
                 _check_workspace(tool, files, problems, variables)
                 continue
             path = cwd.text(variables or {})
-            name = files.beside(tool.id.rpartition("#")[0] or next(iter(files.sources)), path)
+            name = files.beside(tool.file, path)
             if not os.path.isdir(files.path(name)):
                 hint = "create it, or correct the path, which is relative to the workflow file"
                 report = problems.error if variables else problems.warn

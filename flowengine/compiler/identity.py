@@ -56,14 +56,16 @@ def identity_of(
 def identity_before_move(tool: Tool, plan: Plan, old_folder: Path) -> bytes:
     """The identity, with paths written as if the root file were in `old_folder`."""
     root = plan.files.path(plan.root.file).parent
-    folder = plan.files.path(tool.id.rpartition("#")[0] or plan.root.file).parent
+    folder = plan.files.path(tool.file).parent
+    # A binding that has moved from a workflow into a library is still the same.
+    user = plan.files.path(tool.id.rpartition("#")[0] or plan.root.file).parent
 
     def rewrite(key: str, text: str) -> str:
         path, colon, function = text.rpartition(":") if key == "python" else (text, "", "")
         exists = os.path.isdir if key in ("cwd", "skills") else os.path.isfile
         if not os.path.isabs(path) and exists(folder / path):
             with suppress(ValueError):  # There is no relative path to another drive.
-                before = old_folder / os.path.relpath(folder, root)
+                before = old_folder / os.path.relpath(user, root)
                 path = Path(os.path.relpath(folder / path, before)).as_posix()
         return path + colon + function
 

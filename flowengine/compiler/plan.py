@@ -33,6 +33,8 @@ CREDENTIALS = (
 #: With the name of an agent, the tool that hands the conversation to it.
 TRANSFER = "transfer_to_"
 
+_PROTOCOLS = {"openai": "openai-responses", "ollama": "openai-chat", "local": "openai-chat"}
+
 Condition = Template | bool
 
 
@@ -62,6 +64,12 @@ class Model:
     place: Place
 
     @property
+    def protocol(self) -> str:
+        """The API whose request fields it takes. The clouds take Anthropic's."""
+        api = self.provider.api if self.provider else self.route.provider
+        return _PROTOCOLS.get(api, "anthropic" if not api.startswith("openai") else api)
+
+    @property
     def price(self) -> Price | None:
         if self.own_price:
             return self.own_price
@@ -82,6 +90,7 @@ class Tool:
     kind: str
     spec: ToolSpec
     node: YamlNode
+    file: str  # in which it is written, and to which its paths are relative
     identity: bytes  # what it is bound to
     binding: Binding | None  # None for a workflow, and in a plan made only for a replay
     workflow: "Workflow | None"
@@ -114,7 +123,7 @@ class Guard(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Agent:
-    model: Model
+    models: Sequence[Model]  # in the order of fallback
     prompt: Template | None
     system: Template | None
     tools: list[ToolUse]
@@ -131,6 +140,14 @@ class Agent:
     description: str | None = None
     guards: Sequence[Guard] = ()
     handoffs: dict[str, "Agent"] = field(default_factory=dict, repr=False)  # They may form a cycle.
+
+    @property
+    def model(self) -> Model:
+        return self.models[0]
+
+    def params_for(self, model: Model) -> Json:
+        """They are written for the API of the first model, and another would refuse them."""
+        return self.params if model.protocol == self.model.protocol else {}
 
     @property
     def team(self) -> list["Agent"]:
@@ -253,6 +270,7 @@ class Workflow:
     node: YamlNode
     quotas: Sequence[Quota] = ()
     on_wait: OnWait | None = None
+    imports: Sequence[str] = ()  # its library files, at any depth
 
     @property
     def single_agent(self) -> Agent | None:
@@ -276,4 +294,4 @@ class Plan:
 
     @property
     def models(self) -> list[Model]:
-        return [agent.model for agent in self.agents]
+        return [model for agent in self.agents for model in agent.models]

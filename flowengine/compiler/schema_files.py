@@ -41,11 +41,14 @@ class SchemaFiles:
 
         return load(node.value, ())
 
+    def _name(self, node: YamlNode) -> str:
+        return self.files.beside(self.files.written_in(node.place, self.chain[-1]), str(node.value))
+
     def _names_a_file(self, node: YamlNode, is_alone: bool) -> bool:
         if not (node.exists and (is_alone or isinstance(node.value, str))):
             return False
         # A run that was recorded without the file never enforced it, and must go on as it began.
-        name = self.files.beside(self.chain[-1], str(node.value))
+        name = self._name(node)
         return self.files.is_recorded(name) or not self.files.is_recorded(node.place.source.name)
 
     def _content(self, node: YamlNode) -> YamlNode | None:
@@ -53,7 +56,7 @@ class SchemaFiles:
             hint = "write `{file: PATH}`; a field named `file` belongs under `properties`"
             self.problems.error(node.place, "`file` must be the path of a JSON Schema", hint)
             return None
-        name = self.files.beside(self.chain[-1], node.value)
+        name = self._name(node)
         if name in self.chain or len(self.chain) > _MAX_NESTED_FILES:
             problem = "include each other in a cycle" if name in self.chain else "nest too deeply"
             message = f"schema files {problem}: {' -> '.join([*self.chain, name])}"

@@ -30,7 +30,7 @@ _MANY_TOOLS = ("mcp", "openapi", "workspace")
 class _BindContext:
     def __init__(self, name: str, node: YamlNode, unit: CompilationUnit, names: Names) -> None:
         self.name, self.node, self.unit, self.names = name, node, unit, names
-        self.file, self.files, self.problems = unit.file, unit.files, unit.problems
+        self.file, self.files, self.problems = unit.file_of(node.key), unit.files, unit.problems
 
     def with_args(self, args: Json | None) -> Names:
         if args is None:
@@ -92,6 +92,7 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
         kind=kind,
         spec=spec,
         node=node,
+        file=context.file,
         identity=identity_of(_written_kind(node), redacted_value(node.value, node.path)),
         binding=binding,
         workflow=workflow,

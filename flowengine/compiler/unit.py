@@ -10,7 +10,7 @@ from flowengine.compiler.schema_files import SchemaFiles
 from flowengine.compiler.values import Values
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
-from flowengine.spec.source import Files, Source, Unreadable
+from flowengine.spec.source import Files, Place, Source, Unreadable
 from flowengine.spec.workflow import AgentSpec, Stop
 from flowengine.text import nearest, suggest
 
@@ -31,20 +31,25 @@ class CompilationUnit:
     load: Callable[[YamlNode], Workflow | None]  # the sub-workflow whose path the node holds
     #: The entry of `agents` that the node names, as a workflow.
     load_agent: Callable[[YamlNode], Workflow | None]
-    model: Callable[[YamlNode | None, YamlNode], Model | None]  # by its `model` key, for an agent
+    model: Callable[[YamlNode | None, YamlNode], list[Model]]  # by an agent's `model` key
     agents: list[Agent]  # of all files, as is `used_tools`
     used_tools: dict[Tool, None]
     tools: dict[str, Tool | None] = field(default_factory=dict)  # None: invalid, and reported
     named_agents: dict[str, tuple[AgentSpec, YamlNode] | None] = field(default_factory=dict)
+    #: Imported, and named by nothing but another import's tool or agent.
+    implied_tools: set[str] = field(default_factory=set)
     used_agents: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         # The path of a schema's file is relative to this one.
         self.values = Values(self.problems, SchemaFiles(self.files, self.problems, (self.file,)))
 
+    def file_of(self, place: Place) -> str:
+        return self.files.written_in(place, self.file)
+
     def read(self, node: YamlNode) -> Source | None:
         """Read the file whose path `node` holds."""
-        name = self.files.beside(self.file, str(node.value))
+        name = self.files.beside(self.file_of(node.place), str(node.value))
         try:
             return self.files.read(name)
         except Unreadable as cause:

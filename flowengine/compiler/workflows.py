@@ -1,6 +1,7 @@
 """Compiles a workflow file, and the files that it uses, to a plan."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -11,6 +12,8 @@ from flowengine.compiler.budgets import check_budgets
 from flowengine.compiler.directories import check_directories
 from flowengine.compiler.drafts import draft_steps
 from flowengine.compiler.hooks import compile_on_wait, guards_in
+from flowengine.compiler.imports import Importer, Library, Name, is_library, without_unused
+from flowengine.compiler.model_flags import ModelFlags
 from flowengine.compiler.models import Models
 from flowengine.compiler.names import Names, Reads, StepFacts
 from flowengine.compiler.plan import CREDENTIALS, Agent, Limits, Plan, Step, Tool, ToolUse, Workflow
@@ -27,13 +30,13 @@ from flowengine.providers.routes import route
 from flowengine.schemas import schema_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
-from flowengine.spec.nodes import Parsed, YamlNode
+from flowengine.spec.nodes import YamlNode
 from flowengine.spec.overrides import apply_override, parse_override
 from flowengine.spec.parse import parse
 from flowengine.spec.source import MAPPING, Files, Place, Source, Unreadable
 from flowengine.spec.workflow import VERSION, AgentKeys, AgentSpec, WorkflowSpec
 from flowengine.text import nearest, suggest
-from flowengine.values import Json
+from flowengine.values import Json, as_text
 
 MAX_NESTED_WORKFLOWS = 16
 
@@ -48,6 +51,22 @@ def compile_file(
     """Raises Invalid, or InvalidFile with all the errors in the files."""
     files = Files(Path.cwd())
     return compile_plan(files, root_name(files, path), model, overrides)
+
+
+def check_library(path: str | os.PathLike[str]) -> bool:
+    """False if the file is none. Raises InvalidFile if its keys are wrong."""
+    files, problems = Files(Path.cwd()), Diagnostics()
+    try:
+        source = files.read(files.name_of(path))
+    except Unreadable:
+        return False
+    if re.search(r"(?m)^(steps|prompt|model):", source.text):  # Most files need no second reading.
+        return False
+    if not ((parsed := read_document(source, Diagnostics())) and is_library(parsed.value)):
+        return False
+    Importer(files, problems).library(source, (source.name,))
+    problems.raise_errors()
+    return True
 
 
 def root_name(files: Files, path: str | os.PathLike[str]) -> str:
@@ -78,13 +97,15 @@ class _Compiler:
         self.used_tools: dict[Tool, None] = {}
         self.secrets: dict[str, Place] = {}
         self.env_reads: list[tuple[str, Place, bool]] = []
+        self.importer = Importer(files, self.problems)
+        self.listed_secrets: set[str] = set()  # also those of imports that nothing reads
         self.key_reads = Reads()  # by providers' keys and headers
 
     def plan(self, source: Source, model: str | None) -> Plan:
-        forced = None
-        if model is not None:
-            forced = YamlNode.root(Parsed(model, Place(Source("--model", model), 0, len(model))))
-        root = self.workflow(source, Models(self.files, self.problems, forced))
+        models = Models(self.files, self.problems, ModelFlags.of(model))
+        root = self.workflow(source, models)
+        if not self.problems.errors:
+            models.check_flags()
         for override in self.overrides:
             if override.file and override.file not in self.workflows and not self.problems.errors:
                 hint = suggest(override.file, self.workflows, "files")
@@ -112,35 +133,43 @@ class _Compiler:
     def check_env(self) -> None:
         keys = {name for name, _, _ in self.key_reads.env}
         for name, place, _ in self.env_reads:
-            if name in self.secrets or name in CREDENTIALS or name in keys:
+            if name in self.listed_secrets or name in CREDENTIALS or name in keys:
                 hint = f"list it under `secrets`, and read `secrets.{name}` inside `tools`"
                 message = f"`{name}` is a secret, and what `env` reads is recorded in the trace"
                 self.problems.error(place, message, hint)
 
-    def document(self, source: Source) -> YamlNode | None:
+    def document(self, source: Source) -> tuple[YamlNode, Library] | None:
         parsed = read_document(source, self.problems)
         if parsed is None:
             return None
         if parsed.value is None:
             self.problems.error(parsed.place, "the file is empty", "`flow init` writes a starter")
             return None
+        library = Library()
         if isinstance(parsed.value, dict):
-            for override in self.overrides:
-                if override.file == source.name or (override.file is None and not self.open):
-                    parsed = apply_override(parsed, override, self.problems)
+            own = [o for o in self.overrides if o.file == source.name or not (o.file or self.open)]
+            for override in (o for o in own if o.path[0] == "import"):
+                parsed = apply_override(parsed, override, self.problems)
+            errors = self.problems.errors
+            parsed, library = self.importer.merged(parsed, source.name)
+            if self.problems.errors > errors:  # Every name that it would give would be reported.
+                return None
+            for override in (o for o in own if o.path[0] != "import"):
+                parsed = apply_override(parsed, override, self.problems)
+            parsed = without_unused(parsed, library)
         root = YamlNode.root(parsed)
         version = (root / "version").value
         if isinstance(version, int | float) and version != VERSION:
             message = f"this file is in format version {version}; this flowengine reads {VERSION}"
             self.problems.error((root / "version").place, message, "upgrade flowengine")
             return None
-        return root
+        return root, library
 
     def workflow(self, source: Source, inherited: Models) -> Workflow | None:
-        root = self.document(source)
-        spec = root and parse(WorkflowSpec, root, self.problems)
+        found, workflow = self.document(source), None
         self.open.append(source.name)
-        workflow = self.compile(source.name, spec, root, inherited) if root and spec else None
+        if found and (spec := parse(WorkflowSpec, found[0], self.problems)):
+            workflow = self.compile(source.name, spec, *found, inherited)
         self.workflows[self.open.pop()] = workflow
         return workflow
 
@@ -161,12 +190,18 @@ class _Compiler:
             self.problems.error(node.place, f"`{source.name}` has no prompt", "add `prompt` to it")
         return workflow
 
-    def compile(self, file: str, spec: WorkflowSpec, root: YamlNode, inherited: Models) -> Workflow:
-        errors, reads, secrets = self.problems.errors, Reads(), tuple(spec.secrets)
-        self.secrets |= {name: (root / "secrets" / at).place for at, name in enumerate(secrets)}
+    def compile(
+        self, file: str, spec: WorkflowSpec, root: YamlNode, library: Library, inherited: Models
+    ) -> Workflow:
+        errors, reads, secrets = self.problems.errors, Reads(), (*spec.secrets, *library.secrets)
+        self.listed_secrets.update(secrets)
+        self.secrets |= {
+            name: (root / "secrets" / at).place for at, name in enumerate(spec.secrets)
+        }
         warn_of_shell_variables(root, secrets, self.problems)
         provider_names = Names(reads, {}, secrets=secrets)
-        models = inherited.within(root, self.values, provider_names, self.key_reads)
+        imported = {name for section, name in library.entries if section == "providers"}
+        models = inherited.within(root, self.values, provider_names, self.key_reads, imported)
         unit = CompilationUnit(
             file=file,
             is_root=len(self.open) == 1,
@@ -187,14 +222,19 @@ class _Compiler:
             agent = parse(AgentSpec, node, self.problems)
             unit.named_agents[name] = (agent, node) if agent else None
         unit.tools = {name: None for name, _ in (root / "tools").entries()}
+        for section, name in library.entries:  # An unused one is still a hint for a typo.
+            if section in ("tools", "agents"):
+                (unit.tools if section == "tools" else unit.named_agents).setdefault(name, None)
+        unit.implied_tools = {name for section, name in library.implied if section == "tools"}
         for name, node in in_order_of_use(root, unit):
             unit.tools[name] = compile_tool(node, unit, replace(names, secrets=secrets))
         compiled = (_steps if (root / "steps").exists else _single_agent)(spec, root, names, unit)
         quotas = compile_quotas(root, unit, names)
         on_wait = compile_on_wait(spec, root, unit, names)
         self.env_reads += reads.env
+        self.secrets |= _secrets_read(library, root, imported - models.used_providers)
         if self.problems.errors == errors:
-            _warn_of_unused(root, reads, unit)
+            _warn_of_unused(root, reads, unit, library)
         return Workflow(
             name=spec.name or ("workflow" if file == MAPPING else PurePosixPath(file).stem),
             file=file,
@@ -207,7 +247,19 @@ class _Compiler:
             node=root,
             quotas=quotas,
             on_wait=on_wait,
+            imports=list(library.files),
         )
+
+
+def _secrets_read(library: Library, root: YamlNode, idle_providers: set[str]) -> dict[str, Place]:
+    """Of a library's secrets, those that the workflow's tools and providers name."""
+    if not library.secrets:
+        return {}
+    providers = [
+        n.value for name, n in (root / "providers").entries() if name not in idle_providers
+    ]
+    words = set(re.findall(r"\w+", as_text([(root / "tools").value, providers])))
+    return {name: place for name, place in library.secrets.items() if name in words}
 
 
 def _first_required_reads(reads: list[tuple[str, Place, bool]]) -> dict[str, Place | None]:
@@ -265,17 +317,20 @@ def _tools_for_a_model(spec: WorkflowSpec, root: YamlNode, unit: CompilationUnit
     """All of the file's, but for those that its guards and its `on_wait` call."""
     guarded = [(spec, root), *filter(None, unit.named_agents.values())]
     called = {guard.call for keys, node in guarded for _, guard, _ in guards_in(keys.guards, node)}
+    called |= unit.implied_tools
     called.add(spec.on_wait.call if spec.on_wait else None)
     tools = [tool for tool in unit.tools.values() if tool and tool.name not in called]
     unit.used_tools |= dict.fromkeys(tools)
     return [ToolUse(tool, None) for tool in tools]
 
 
-def _warn_of_unused(root: YamlNode, reads: Reads, unit: CompilationUnit) -> None:
-    models = {agent.model for agent in unit.agents}
+def _warn_of_unused(root: YamlNode, reads: Reads, unit: CompilationUnit, library: Library) -> None:
+    models = {model for agent in unit.agents for model in agent.models}
     priced = {name for model in models for name in (model.name, model.route.model)}
     unpriced = sorted(model.name for model in models if not model.own_price)
     for name, node in (root / "prices").entries():
+        if Name("prices", name) in library.entries:
+            continue
         if name not in priced and (close := nearest(name, unpriced, cutoff=0.8)):
             if (other := route(name, ())) and listed_price(other, other.provider):
                 continue  # It is another real model, perhaps for --model.
@@ -289,7 +344,7 @@ def _warn_of_unused(root: YamlNode, reads: Reads, unit: CompilationUnit) -> None
     ]
     for section, used, how in sections:
         for name, node in (root / section).entries():
-            if name not in used:
+            if name not in used and Name(section, name) not in library.entries:
                 message = f"the {section[:-1]} `{name}` is unused"
                 hint = f"{how.replace('NAME', name)}, or remove it"
                 unit.problems.warn(node.key, message, hint)

@@ -78,9 +78,9 @@ def fingerprint(plan: Plan) -> dict[str, str]:
     for workflow in plan.workflows:
         for tool in workflow.tools.values():
             if isinstance(tool.spec, PythonTool):
-                texts |= _python_files(tool.spec.python, workflow.file, plan.files)
+                texts |= _python_files(tool.spec.python, tool.file, plan.files)
             elif isinstance(tool.spec, SkillsTool):
-                texts |= _skill_texts(tool.spec.skills, workflow.file, plan.files)
+                texts |= _skill_texts(tool.spec.skills, tool.file, plan.files)
     return {name: _digest(text) for name, text in texts.items()}
 
 

@@ -80,3 +80,4 @@ class ProviderError(Exception):
         self.retryable, self.status, self.retry_after = retryable, status, retry_after
         #: Set if the request is too long for the model: its window, or 0 if the server names none.
         self.window: int | None = None
+        self.is_out_of_quota = False

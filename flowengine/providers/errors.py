@@ -155,6 +155,7 @@ def api_error(
     found = ProviderError(message, retryable=retryable, status=status, retry_after=wait)
     if status != 429 and _TOO_LONG.search(" ".join([*codes, text])):
         found.window = int(named[1]) if (named := _WINDOW.search(text)) else 0
+    found.is_out_of_quota = is_spent or status == 402
     found.retryable &= not is_spent and found.window is None
     return found
 

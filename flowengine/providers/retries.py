@@ -60,16 +60,18 @@ class RateLimiter:
         if error is None and self._refusals:
             self._refusals.pop(asyncio.current_task(), None)
 
-    def delay(self, error: ProviderError, failures: int) -> float | None:
+    def delay(self, error: ProviderError, failures: int, max_retries: int | None) -> float | None:
         """Seconds until the next try of a call that has failed this often; None to give up."""
         task = asyncio.current_task() or self
         refusals = self._refusals.pop(task, 0) + (error.status == 429)
-        if not error.retryable or self._gives_up(failures, refusals):
+        if not error.retryable or (max_retries is None and self._gives_up(failures, refusals)):
+            return None
+        seconds = _backoff(error, refusals if error.status == 429 else failures - refusals)
+        if error.status == 429:  # also for the calls that follow one that gives up
+            self._hold(seconds)
+        if max_retries is not None and failures > max_retries:
             return None
         self._refusals[task] = refusals
-        if error.status != 429:
-            return _backoff(error, failures - refusals)
-        self._hold(seconds := _backoff(error, refusals))
         return seconds
 
     def _gives_up(self, failures: int, refusals: int) -> bool:

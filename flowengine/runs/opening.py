@@ -82,7 +82,8 @@ def check_deps(plan: Plan, started: RunStarted, deps: object) -> None:
 
 def recorded_sources(plan: Plan) -> dict[str, str]:
     texts = {name: source.text for name, source in plan.files.sources.items()}
-    return texts | {flow.file: redacted_source(texts[flow.file]) for flow in plan.workflows}
+    names = [name for flow in plan.workflows for name in (flow.file, *flow.imports)]
+    return texts | {name: redacted_source(texts[name]) for name in names}
 
 
 def first_event(

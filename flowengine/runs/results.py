@@ -35,6 +35,7 @@ class Result(Generic[Output]):
     error: str | None = None
     pending: list[Json] = field(default_factory=list)
     citations: list[Json] = field(default_factory=list)
+    models: dict[str, int] = field(default_factory=dict)
     turns: int = 0
     usage: dict[str, int] = field(default_factory=lambda: Tally().usage)
     cost_usd: float | None = 0.0
@@ -44,7 +45,7 @@ class Result(Generic[Output]):
 def result_of(finished: RunFinished, run: str, trace: str, reference: str | None) -> Result:
     """`reference` names the run in the advice to its operator. With None there is no advice."""
     shared = ("status", "reason", "output", "pending", "citations", "turns", "usage", "cost_usd")
-    fields = {name: getattr(finished, name) for name in shared}
+    fields = {name: getattr(finished, name) for name in (*shared, "models")}
     error = with_advice(finished, reference) if reference else finished.error
     return Result(run=run, trace=trace, error=error, **fields)
 

@@ -31,7 +31,8 @@ def files_of(agent: Agent, template: Template, variables: Variables) -> list[Fil
 
 def _locate(file: File, plan: Plan, inputs: Json) -> Path:
     (path, template, agent), files = file, plan.files
-    beside, here = files.path(files.beside(agent.file, path)), files.path(path)
+    written_in = files.written_in(template.place, agent.file)
+    beside, here = files.path(files.beside(written_in, path)), files.path(path)
     if template.is_literal:
         return beside
     if path in texts_in(inputs):  # The caller typed it, from the caller's directory.

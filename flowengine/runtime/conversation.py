@@ -47,6 +47,7 @@ class Segment:
 
     def __init__(self, number: int, agent: Agent, system: str | None, tools: list[Json]) -> None:
         self.number, self.agent, self.system, self.tools = number, agent, system, tools
+        self.model = agent.model  # A fallback lasts until the agent has answered.
         self.format = None if agent.output is None else enforceable(agent.output)
         given = {"system": system, "tools": tools}
         self._parts: Json = {name: part for name, part in given.items() if part}
@@ -80,7 +81,8 @@ class Segment:
 
     def _settings(self, model: Model) -> Json:
         agent = self.agent
-        settings: Json = {"model": model.name, "max_tokens": agent.max_tokens, **agent.params}
+        settings: Json = {"model": model.name, "max_tokens": agent.max_tokens}
+        settings |= agent.params_for(model)
         settings.pop("cache_control", None)
         if agent.betas:
             settings["betas"] = agent.betas
@@ -114,7 +116,7 @@ class Segment:
         then, asking = next(f for f in self.fitted if f.messages == covered), copy(self)
         asking.messages, asking._encoded = self.messages[:covered], self._encoded[:covered]
         asking.digest, asking._size, asking.added = then.digest, then.size, []
-        counted = self._counted.keys() & {self.agent.model.name}
+        counted = self._counted.keys() & {self.model.name}
         asking._counted = dict.fromkeys(counted, (then.tokens, then.size))
         asking.summary_of, asking.forbids_tools = covered, forbids_tools
         asking.format = asking._output = None
@@ -211,10 +213,10 @@ class Segment:
             output=self.format,
             full_output=self._output,
             correcting=self.correcting,
-            params=agent.params,
+            params=agent.params_for(model),
             betas=agent.betas,
             cache=agent.cache,
-            container=self._container,
+            container=self._container if model is agent.model else None,
         )
 
 

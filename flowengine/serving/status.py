@@ -38,6 +38,7 @@ def status_schema(output: Json) -> Json:
         "error": text,
         "pending": {"type": "array", "items": pending},
         "citations": {"type": "array", "items": {"type": "object", "properties": source}},
+        "models": {"type": "object", "additionalProperties": {"type": "integer"}},
         "turns": {"type": "integer"},
         "usage": {"type": "object", "properties": counters},
         "cost_usd": {"type": ["number", "null"]},

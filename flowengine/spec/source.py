@@ -125,6 +125,12 @@ class Files:
             return path
         return posixpath.normpath(posixpath.join(posixpath.dirname(file), path))
 
+    def written_in(self, place: Place, otherwise: str) -> str:
+        """The file that a path at this place is relative to. A flag's is `otherwise`."""
+        return (
+            place.source.name if self.sources.get(place.source.name) is place.source else otherwise
+        )
+
     def path(self, name: str) -> Path:
         return self.directory / name
 

@@ -4,7 +4,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from flowengine.spec.fields import Condition, Count, Duration, Model, Names, Prompt, key
+from flowengine.spec.fields import (
+    Condition,
+    Count,
+    Duration,
+    Imports,
+    Model,
+    ModelChoice,
+    Names,
+    Prompt,
+    key,
+)
 from flowengine.spec.providers import Retries
 from flowengine.values import Json
 
@@ -51,9 +61,11 @@ class OnWaitSpec(Model):
 
 
 class AgentKeys(Model):
-    prompt: Prompt = key("The first user message: a template, or `{file: PATH}`.")
-    system: Prompt = key("The system prompt: a template, or `{file: PATH}`.")
-    model: str | None = key("`claude-…`, `local`, `openai/…`, `ollama/…` or `PROVIDER/MODEL`.")
+    prompt: Prompt = key("The first user message: a template, `{file: PATH}`, or a list of them.")
+    system: Prompt = key("The system prompt: a template, `{file: PATH}`, or a list of them.")
+    model: ModelChoice = key(
+        "`claude-…`, `local`, `PROVIDER/MODEL` or an entry of `models`; or a list, to fall back."
+    )
     max_tokens: Count = key("Maximum tokens of one reply.", 8192)
     output: Json | None = key("The answer's JSON Schema, or `{file: PATH}`. By default it is text.")
     attach: Names = key("Paths of images, PDFs and text files to send with the prompt.", [])
@@ -138,12 +150,30 @@ STEP_KINDS: dict[str, type[StepSpec]] = {
 }
 
 
+class ImportSpec(Model):
+    file: str = key("The path of a library file.", ...)
+    only: Names | None = key("The names to take, with what those need; by default all.")
+
+
+class LibrarySpec(Model):
+    version: int = key("The version of the file format.", VERSION)
+    import_: Imports = key("Further library files.", alias="import")
+    tools: Json = key("Name to binding.", {})
+    agents: Json = key("Name to agent keys.", {})
+    models: Json = key("Name to a model, or to a list of them.", {})
+    providers: Json = key("Name to API endpoint.", {})
+    prices: Json = key("Model to its prices.", {})
+    secrets: Names = key("Environment variables that these read as `secrets.NAME`.", [])
+
+
 class WorkflowSpec(AgentKeys):
     """The top level. Entries of its mappings are checked one by one, so all errors are found."""
 
     version: int = key("The version of the file format.", VERSION)
     name: str | None = key("The workflow's name; by default the file's stem.")
     description: str | None = key("What the workflow does. A model reads it if it is a tool.")
+    import_: Imports = key("Library files: paths, or `{file: PATH, only: NAMES}`.", alias="import")
+    models: Json = key("Name to a model, or to a list of them in the order of fallback.", {})
     inputs: Json = key("Name to JSON Schema. An input is required unless it has a `default`.", {})
     tools: Json = key("Name to binding. A single agent gets all; a step, those that it lists.", {})
     stop: Stop | None = key("Budgets and `timeout` cover the run; other keys are agent defaults.")

@@ -1,6 +1,6 @@
 """Templates over JSON values. Only what the author wrote is ever rendered."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from flowengine.spec.source import Place
@@ -40,6 +40,10 @@ class Template:
     def text(self, variables: Variables) -> str:
         return as_text(self._render(variables, typed=False))
 
+    @property
+    def parts(self) -> "Sequence[Template]":
+        return [self]
+
     def condition(self, variables: Variables) -> bool:
         value = self.value(variables)
         if not isinstance(value, bool):
@@ -62,6 +66,24 @@ class Template:
 
         kind = Absent if isinstance(error, UndefinedError) else RenderError
         return kind(self.place, f"the template failed: {error}")
+
+
+class Joined(Template):
+    """A prompt that is written as a list. Its parts are joined by blank lines."""
+
+    __slots__ = ("_parts",)
+
+    def __init__(self, parts: Sequence[Template], place: Place) -> None:
+        super().__init__("\n\n".join(part.source for part in parts), place)
+        self._parts = parts
+
+    @property
+    def parts(self) -> Sequence[Template]:
+        return self._parts
+
+    def _render(self, variables: Variables, typed: bool) -> str:
+        texts = (part.text(variables).strip("\n") for part in self._parts)
+        return "\n\n".join(text for text in texts if text.strip())
 
 
 def holds(condition: Template | bool, variables: Variables) -> bool:

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from flowengine.compiler.model_flags import ModelFlags
 from flowengine.errors import Invalid
 from flowengine.runs import launch
 from flowengine.runs.results import Result
@@ -149,7 +150,9 @@ class CaseRunner:
 
 def _outdated(case: Case, found: Difference) -> Failure:
     command = ["flow", "test", case.file, "-k", case.name, "--record"]
-    command += ["--model", case.plan.model] if case.plan.model else []
+    command += [
+        word for flag in ModelFlags.of(case.plan.model).values for word in ("--model", flag)
+    ]
     hint = f"if the change is meant, record it again: {shlex.join(command)}"
     message = f"the recording is outdated {found.headline}"
     return Failure(str(found.place), message, found.diff, hint)

@@ -127,6 +127,7 @@ class RunFinished(BaseEvent):
     cause: Cause | None = None
     pending: list[Json] = field(default_factory=list)
     citations: list[Json] = field(default_factory=list)
+    models: dict[str, int] = field(default_factory=dict)  # replies; the last to answer is last
     turns: int
     usage: dict[str, int]
     cost_usd: float | None
@@ -214,6 +215,7 @@ class ModelRequested(BaseEvent):
     forbids_tools: bool = False  # in a summary; a wrap-up always does
     agent: str | None = None  # its entry of `agents`, in a conversation with hand-offs
     carries_on: bool = False  # After a hand-off, its segment begins with the messages of the last.
+    fell_from: str | None = None  # the agent's first model, if this is a later one
     withheld: bool = False  # A guard has yet to pass its text, or it is a guard's own call.
 
 
@@ -260,6 +262,16 @@ class ModelFailed(BaseEvent):
     usage: dict[str, int] = field(default_factory=dict)
     cost_usd: float | None = 0.0
     retry_in: float | None = None
+
+
+@dataclass(kw_only=True)
+class FellBack(BaseEvent):
+    """The turn gives up `model`, and goes `to` the next."""
+
+    type = "fell_back"
+    model: str
+    to: str
+    why: str
 
 
 @dataclass(kw_only=True)
@@ -399,7 +411,7 @@ Event = (
     (RunStarted | RunResumed | RunFinished | StepStarted | StepRetried | StepFinished)
     | (ToolsDefined | PartStored | FileAttached | ModelRequested | ModelReply | ModelFailed)
     | (ToolStarted | ToolFinished | Waiting | Decided | WaitEnded | UserSaid | ContextFull)
-    | (MessageQueued | Answered | AnswerRejected | GuardChecked | HandedOff | Notified)
+    | (MessageQueued | Answered | AnswerRejected | GuardChecked | HandedOff | Notified | FellBack)
 )
 EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
 #: The time before one of these is not the run's: no process ran it, or a person was thinking.

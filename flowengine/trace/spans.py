@@ -110,7 +110,13 @@ class Spans(Observer):
                 self._tool_started(event)
             case e.ToolFinished():
                 self._tool_finished(event)
-            case e.StepRetried() | e.ToolsDefined() | e.FileAttached() | e.ContextFull():
+            case (
+                e.StepRetried()
+                | e.ToolsDefined()
+                | e.FileAttached()
+                | e.ContextFull()
+                | e.FellBack()
+            ):
                 pass
             case e.Waiting() | e.Decided() | e.WaitEnded() | e.UserSaid() | e.MessageQueued():
                 pass

@@ -113,6 +113,7 @@ class RunState:
         self.finished: e.RunFinished | None = None  # since the last resume
         self.used = Tally()
         self.last_text: str | None = None
+        self.models: dict[str, int] = {}
         self.citations: dict[str, Json] = {}
         #: By address, the calls that are not known to have succeeded or failed.
         self.unknown: dict[str, e.ToolStarted] = {}
@@ -208,7 +209,7 @@ class RunState:
                 entry.guard = event
             case e.HandedOff():
                 entry.is_handed_off = True
-            case e.PartStored() | e.FileAttached() | e.WaitEnded():
+            case e.PartStored() | e.FileAttached() | e.WaitEnded() | e.FellBack():
                 pass
             case _:
                 assert_never(event)
@@ -233,6 +234,7 @@ class RunState:
         self._spend(event.at, charge.plus(_reservation(entry.asked), -1))
         if isinstance(event, e.ModelReply):
             entry.turn = Turn(entry.asked, event)
+            self.models[entry.asked.model] = self.models.pop(entry.asked.model, 0) + 1
             if not (entry.asked.summary_of or entry.asked.withheld):
                 self.last_text = reply_text(event.content) or self.last_text
             for source in event.citations:

@@ -64,6 +64,8 @@ def plain_line(event: e.Event) -> str | None:
             return f"waits for a person: {event.kind}"
         case e.Decided():
             return f"{one_line(event.by or 'a person')} decided: {event.verdict}"
+        case e.FellBack():
+            return f"{one_line(event.why, 200)}; falling back to {one_line(event.to)}"
         case e.HandedOff():
             return f"hands off to {one_line(event.to)}"
         case e.GuardChecked(blocked=True):

@@ -180,7 +180,7 @@ class Tree:
                 self._end(node, "completed")
             case e.StepRetried() | e.ToolsDefined() | e.FileAttached() | e.WaitEnded():
                 pass
-            case e.AnswerRejected():
+            case e.AnswerRejected() | e.FellBack():
                 pass
             case e.MessageQueued() | e.Answered() | e.GuardChecked() | e.HandedOff() | e.Notified():
                 pass

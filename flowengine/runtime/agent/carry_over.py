@@ -106,5 +106,5 @@ class CarryOver:
         self._size = min(room, for_images + sum(min(len(piece.text), share) for piece in pieces))
         segment = conversation.start_segment(old.agent, old.system, old.tools)
         segment.longest_reply, segment.surcharge = old.longest_reply, old.surcharge
-        segment.correcting = old.correcting
+        segment.correcting, segment.model = old.correcting, old.model
         segment.say("\n\n".join(texts), [*files, *((store(image), image) for image in images)])

@@ -46,7 +46,7 @@ class ContextKeeper:
             conversation,
         )
         self._carry_over = CarryOver(conversation)
-        self._window: int | None = None  # as a server has named it
+        self._windows: dict[str, int | None] = {}
         self._refusal: str | None = None  # of the request that is due
         self._failed_summaries = self._refused_summaries = 0
 
@@ -62,9 +62,14 @@ class ContextKeeper:
     def _settings(self) -> Context | None:
         return self._agent.context
 
-    def forget_window(self) -> None:
-        """Another agent has taken over, whose model may be another."""
-        self._window = None
+    @property
+    def _window(self) -> int | None:
+        """As a server has named it, for the model that is due."""
+        return self._windows.get(self._segment.model.name)
+
+    @_window.setter
+    def _window(self, tokens: int | None) -> None:
+        self._windows[self._segment.model.name] = tokens
 
     @property
     def next_turn(self) -> str:
@@ -72,7 +77,7 @@ class ContextKeeper:
 
     @property
     def _known_window(self) -> int | None:
-        price = self._agent.model.price
+        price = self._segment.model.price
         return self._window or (price.context_window if price else None)
 
     @property
@@ -187,6 +192,8 @@ class ContextKeeper:
                 if halt.status == "stopped" and halt.reason in OUT_OF_BUDGET:
                     return await self._wrap_up(halt.reason, halt)
                 raise
+            finally:
+                self._segment.model = asking.model
             self._conversation.turns += 1
             if (summary := _summary_in(turn)) is None:
                 self._failed_summaries += 1
@@ -213,7 +220,7 @@ class ContextKeeper:
 
     async def _excess(self) -> int | None:
         """The tokens of the request that is due, if they exceed the limit."""
-        segment, limit, model = self._segment, self._limit, self._agent.model
+        segment, limit, model = self._segment, self._limit, self._segment.model
         if limit is None or segment.input_bound(model)[0] <= limit:
             return None
         tokens = await self._models.count(segment) or segment.estimate(model)

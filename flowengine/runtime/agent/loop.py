@@ -92,6 +92,7 @@ class _Loop:
         """Take turns until the user's last message is answered."""
         wraps, wrap_up, takes_messages = self.scope.wraps_up, None, True
         self._repeats = self._corrections = 0
+        self.segment.model = self.agent.model
         parts: list[ModelReply] = []  # one reply, with its parts before a pause
         for turns_left in reversed(range(self.limits["max_turns"].value)):
             if wraps and not turns_left:
@@ -170,7 +171,6 @@ class _Loop:
         self.briefing = await brief(self.gate, self.caller, agent, self.variables)
         self.conversation.hand_off(agent, self.briefing.system, self.briefing.definitions)
         self.scope.withholds = bool(agent.guards_of("output"))
-        self.context.forget_window()
 
     def _is_stuck(self, results: list[ToolFinished]) -> bool:
         in_order = sorted(results, key=lambda result: result.digest)

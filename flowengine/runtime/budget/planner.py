@@ -32,7 +32,7 @@ class ModelTry(NamedTuple):
 
     @property
     def price(self) -> Price | None:
-        price, params = self.model.price, self.segment.agent.params
+        price, params = self.model.price, self.segment.agent.params_for(self.model)
         return price.under(params) if price and params else price
 
     def _attempt_prices(self) -> list[Price]:

@@ -3,23 +3,26 @@
 from typing import Any
 
 from flowengine.compiler.identity import identity_of
+from flowengine.compiler.imports import Importer
 from flowengine.compiler.plan import Condition, Plan, Tool
 from flowengine.spec.diagnostics import Diagnostics, InvalidFile
 from flowengine.spec.document import read_document
 from flowengine.spec.nodes import YamlNode
-from flowengine.spec.source import Source, read_text
+from flowengine.spec.source import Files, Unreadable
 from flowengine.templates import Template
 
 
 def added_approvals(plan: Plan) -> dict[Tool, list[Condition]]:
     """For a plan that was compiled from recorded text. Nothing of today's files is imported."""
-    edited = plan.files.edited_since_recorded()
+    edited = set(plan.files.edited_since_recorded())
     added: dict[Tool, list[Condition]] = {}
+    texts = {name: source.text for name, source in plan.files.sources.items()}
     for workflow in plan.workflows:
-        if workflow.file not in edited:
+        if not edited & {workflow.file, *workflow.imports}:
             continue
-        recorded = _tools_in(plan.files.sources[workflow.file]) or {}
-        today = _tools_in(Source(workflow.file, read_text(plan.files.path(workflow.file))))
+        unchanged = {name: text for name, text in texts.items() if name not in edited}
+        recorded = _tools_in(Files(plan.files.directory, texts), workflow.file) or {}
+        today = _tools_in(Files(plan.files.directory, unchanged), workflow.file)
         for tool in workflow.tools.values():
             if today is None:  # Nobody can tell what a broken file asks for.
                 added[tool] = [not tool.spec.idempotent]
@@ -34,12 +37,17 @@ def added_approvals(plan: Plan) -> dict[Tool, list[Condition]]:
     return added
 
 
-def _tools_in(source: Source) -> dict[str, YamlNode] | None:
+def _tools_in(files: Files, name: str) -> dict[str, YamlNode] | None:
+    problems = Diagnostics()
     try:
-        parsed = read_document(source, Diagnostics())
-    except InvalidFile:
+        if (parsed := read_document(files.read(name), problems)) is None:
+            return None
+        errors = problems.errors
+        if isinstance(parsed.value, dict):
+            parsed = Importer(files, problems).merged(parsed, name)[0]
+    except (InvalidFile, Unreadable):
         return None
-    return dict((YamlNode.root(parsed) / "tools").entries()) if parsed else None
+    return dict((YamlNode.root(parsed) / "tools").entries()) if problems.errors == errors else None
 
 
 def _written_approval(node: YamlNode | None) -> Any:

@@ -87,6 +87,7 @@ class Gate:
             self._notices.close()
         finished = self._state.used.finished(status, **fields)
         finished.citations = list(self._state.citations.values())
+        finished.models = dict(self._state.models)
         if status in ("failed", "stopped"):
             finished.pending = self.ask_about_doubts("")
         if status == "stopped" and finished.output is None:

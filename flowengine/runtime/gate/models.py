@@ -17,10 +17,19 @@ from flowengine.runtime.budget.ledger import Account
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.budget.planner import Admission, BudgetPlanner, ModelTry
 from flowengine.runtime.conversation import Segment
+from flowengine.runtime.gate import fallback
 from flowengine.runtime.gate.session import Session, changed_request
 from flowengine.runtime.halts import failure
 from flowengine.runtime.replay.difference import Difference
-from flowengine.trace.events import FORMAT, ContextFull, ModelFailed, ModelReply, ModelRequested
+from flowengine.runtime.replay.recorded_run import model_of
+from flowengine.trace.events import (
+    FORMAT,
+    ContextFull,
+    FellBack,
+    ModelFailed,
+    ModelReply,
+    ModelRequested,
+)
 from flowengine.trace.requests import reply_text
 from flowengine.trace.state import RunState, Spend, Turn, charge_for
 from flowengine.trace.tally import total_tokens
@@ -87,7 +96,7 @@ class ModelCalls:
 
     async def count(self, segment: Segment) -> int | None:
         """Its input tokens, if the server can tell."""
-        return await self._count(segment, segment.agent.model)
+        return await self._count(segment, segment.model)
 
     async def ask_model(self, at: str, segment: Segment, wrap_up: str | None) -> Turn:
         """The reply at this turn's address. Raises ContextRefused if the segment can shrink.
@@ -100,6 +109,7 @@ class ModelCalls:
         turn = turn or self._from_source(at, segment, wrap_up)
         while True:
             if turn:
+                segment.model = model_of(turn.request, segment.agent)
                 if segment.summary_of:  # One that was cut short is asked for at the next address.
                     return turn
                 self._scope.note_text(reply_text(turn.reply.content))
@@ -116,7 +126,9 @@ class ModelCalls:
             if self._mode.live_models:
                 return None
             raise source.differs_in_request(turn.request, segment, wrap_up)
-        request = self._record(replace(turn.request), segment, segment.agent.model)
+        request = self._record(
+            replace(turn.request), segment, model_of(turn.request, segment.agent)
+        )
         reply = replace(turn.reply, reused=self._mode.live_models or turn.reply.reused)
         self._session.record(reply)
         # A fork's steps count what they reuse, so that they end as before. Its run does not.
@@ -158,22 +170,53 @@ class ModelCalls:
         session.check_approved(at)
         scripted = RateLimiter() if self._mode.script else None
         while True:
-            model, tries = segment.agent.model, tries + 1
+            model, tries = segment.model, tries + 1
             attempt = ModelTry(at, segment, model, partial(self._count, segment, model))
             limiter = scripted or session.connections.limiter(
                 session.environment.provider(model), model
             )
+            if limiter.held_for > fallback.MAX_WAIT_SECONDS and _next_model(segment):
+                self._fall_back(at, segment, "it has asked for a wait")
+                tries = 0
+                continue
             admission = await self._planner.admit(attempt, wrap_up, cut)
             wrap_up = admission.wrap_up
             outcome = await self._try(attempt, admission, limiter, tries)
             if isinstance(outcome, Turn):
                 return outcome
-            if outcome.retry_in is None:
+            if segment.model is not model:
+                tries = 0
+            elif outcome.retry_in is None:
                 message = outcome.error if tries == 1 else f"{outcome.error} ({tries} tries)"
+                if model is not segment.agent.model:
+                    message = f"after a fallback to {model.name}, {message}"
                 raise failure(message, scope.at, model.place, at, external=True)
-            with self._held_by(limiter) if outcome.status == 429 else nullcontext():
-                await scope.sleep(outcome.retry_in)
+            else:
+                with self._held_by(limiter) if outcome.status == 429 else nullcontext():
+                    await scope.sleep(outcome.retry_in)
             scope.check()
+
+    def _fall_back(self, at: str, segment: Segment, why: str) -> None:
+        before, segment.model = segment.model, _next_model(segment) or segment.model
+        self._session.record(FellBack(at=at, model=before.name, to=segment.model.name, why=why))
+
+    def _record_failure(
+        self,
+        attempt: ModelTry,
+        failed: ModelFailed,
+        error: ProviderError,
+        limiter: RateLimiter,
+        tries: int,
+    ) -> None:
+        """With what follows from it: another try, the next model, or neither."""
+        has_next = _next_model(attempt.segment) is not None
+        delay = limiter.delay(error, tries, fallback.max_retries(attempt.model, has_next))
+        if has_next and (error.retry_after or 0) > fallback.MAX_WAIT_SECONDS:
+            delay = None
+        failed.status, failed.retry_in = error.status, delay
+        self._session.record(failed)
+        if has_next and delay is None and fallback.may_fall_back(error):
+            self._fall_back(attempt.at, attempt.segment, failed.error)
 
     def _held_by(self, limiter: RateLimiter) -> AbstractContextManager[None]:
         """In a batch, the other rows make the rate limit, so it costs this one no time."""
@@ -205,9 +248,8 @@ class ModelCalls:
                     reply = await self._send(attempt, asked, stream)
                 except ProviderError as caught:
                     error, failed = caught, self._failed(attempt, str(caught), stream)
-                    failed.status, failed.retry_in = error.status, limiter.delay(error, tries)
                     spent = charge_for(asked, failed)
-                    record(failed)
+                    self._record_failure(attempt, failed, error, limiter, tries)
                     # With a reply that was cut short, this address can hold no summary.
                     is_free = self._session.state[attempt.at].turn is None
                     if error.window is not None and attempt.segment.can_shrink and is_free:
@@ -227,11 +269,12 @@ class ModelCalls:
             self._planner.account.settle(admission.grant, spent)
 
     def _requested(self, attempt: ModelTry, admission: Admission) -> ModelRequested:
-        grant, worst_case, wrap_up = admission
+        (grant, worst_case, wrap_up), first = admission, attempt.segment.agent.model
         return ModelRequested(
             at=attempt.at,
             model=attempt.model.name,
             provider=self._vendor(attempt.model),
+            fell_from=None if attempt.model is first else first.name,
             segment=attempt.segment.number,
             parts={},
             digest=attempt.segment.digest,
@@ -274,6 +317,11 @@ class ModelCalls:
                 cost_of(stream.usage, attempt.price),
             )
         return failed
+
+
+def _next_model(segment: Segment) -> Model | None:
+    models = segment.agent.models
+    return next(iter(models[models.index(segment.model) + 1 :]), None)
 
 
 def _is_as_resumed(source: RunState, under: Json) -> bool:

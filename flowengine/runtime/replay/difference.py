@@ -51,10 +51,8 @@ def diff(recorded: Any, now: Any) -> str:
     return "\n".join([*lines[:_MAX_LINES], *(["…"] if lines[_MAX_LINES:] else [])])
 
 
-def _edited_line(template: Template | None, recorded: str | None, fallback: Place) -> Place:
+def _edited_line(template: Template, recorded: str | None) -> Place | None:
     """The first line of a template that the recorded file does not hold."""
-    if template is None:
-        return fallback
     source, start, end = template.place
     known = set((recorded or "").split("\n"))
     line_start = source.text.rfind("\n", 0, start) + 1
@@ -63,7 +61,7 @@ def _edited_line(template: Template | None, recorded: str | None, fallback: Plac
         if source.text[line_start:line_end] not in known:
             return Place(source, max(start, line_start), line_end)
         line_start = line_end + 1
-    return template.place
+    return None
 
 
 def request_difference(
@@ -87,8 +85,9 @@ def request_difference(
         what = "the system prompt differs" if key == "system" else "the prompt differs"
         if key == "messages" and recorded.get(key, [])[:1] == now[key][:1]:
             template, what = None, "a later message, such as a tool's result, differs"
-        file = template.place.source.name if template else ""
-        root = next(iter(sources.values())) if file == agent.file else None
-        earlier = sources.get(file) or root
-        place = _edited_line(template, earlier, nodes.get("tools", nodes[""]).key)
+        place = template.place if template else nodes.get("tools", nodes[""]).key
+        for part in reversed(template.parts if template else ()):
+            file = part.place.source.name
+            root = next(iter(sources.values())) if file == agent.file else None
+            place = _edited_line(part, sources.get(file) or root) or place
     return Difference(at, seq, place, what, diff(recorded, now))

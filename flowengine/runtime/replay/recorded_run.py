@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from flowengine.compiler.plan import BUDGETS, Step
+from flowengine.compiler.plan import BUDGETS, Agent, Model, Step
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.conversation import Segment
 from flowengine.runtime.halts import OUT_OF_BUDGET, QUOTA, Halt
@@ -105,7 +105,7 @@ class RecordedRun:
         at, agent = request.at, now.agent
         before = self.requests.request(at) or {}
         after = whole_request(
-            now.parts(agent.model), now.messages, bool(wrap_up or now.forbids_tools)
+            now.parts(model_of(request, agent)), now.messages, bool(wrap_up or now.forbids_tools)
         )
         sources = self.state.sources
         return self.differs(request_difference(at, request.seq, before, after, agent, sources))
@@ -129,7 +129,7 @@ class RecordedRun:
             ends_alike = wraps and (is_alike or request.wrap_up == QUOTA)  # Other runs decided.
         else:
             ends_alike = request.wrap_up == wrap_up
-        settings = segment.part_keys(segment.agent.model)["settings"]
+        settings = segment.part_keys(model_of(request, segment.agent))["settings"]
         is_as_resumed = self.state.was_changed and settings in self.state.parts
         return ends_alike and (request.parts.get("settings") == settings or is_as_resumed)
 
@@ -203,6 +203,12 @@ class RecordedRun:
                     message = "the recorded run made this call, and this workflow does not"
                     found.append(Difference(at, call.seq, place_of(at), message, is_gap=True))
         return min(found, key=lambda difference: (difference.seq, difference.at), default=None)
+
+
+def model_of(request: e.ModelRequested, agent: Agent) -> Model:
+    """The model that this agent would have asked, had the same servers been down."""
+    later = agent.models[1:] if request.fell_from == agent.model.name else ()
+    return next((model for model in later if model.name == request.model), agent.model)
 
 
 def _numbered(segment: str) -> tuple[str, int]:

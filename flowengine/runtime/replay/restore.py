@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from flowengine.compiler.model_flags import ModelFlags
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
@@ -18,7 +19,7 @@ from flowengine.trace.events import RunStarted
 from flowengine.trace.files import LooseFile
 from flowengine.trace.state import RunState
 from flowengine.trace.store import TraceStore
-from flowengine.values import Json
+from flowengine.values import Json, as_text
 
 
 def fork_source(
@@ -72,25 +73,33 @@ def plan_for(
         files, source.folder = Files(Path.cwd()), folder_of(started, store)
         name = files.name_of(workflow)
         earlier = [t for t in earlier if not is_outdated(t, sources, started.workflow, files, name)]
-    model = model or forced_model(started, source.state, overrides)
+    if model:
+        given = ModelFlags.of(model)
+        model = given._replace(named=ModelFlags.of(started.model).named | given.named).text
+    else:
+        model = forced_model(started, source.state, overrides)
     return compile_plan(files, name, model, [*earlier, *overrides])
 
 
 def forced_model(started: RunStarted, before: RunState, overrides: Sequence[str]) -> str | None:
     """The run's --model, which a later `--set model=` replaces, since it would have no effect."""
-    model = started.model
-    if not model:
+    if not started.model:
         return None
+    model, named = ModelFlags.of(started.model)
     for text in [*before.overrides[len(started.overrides) :], *overrides]:
         override = parse_override(text)
-        if override.path == ["model"] and override.file is None:
-            model = str(override.value.value)
+        if override.path[0] == "models" and override.file is None:
+            named.pop("".join(override.path[1:2]), None)
+        elif model is None:
+            continue
+        elif override.path == ["model"] and override.file is None:
+            model = as_text(override.value.value)
         elif re.fullmatch(r"((steps|agents)\.[^.]+\.)*model", ".".join(override.path)):
             raise Invalid(
                 f"--set {text} would do nothing, since the run's --model holds for every agent. "
                 "Change that with `--set model=NAME`."
             )
-    return model
+    return ModelFlags(model, named).text
 
 
 def inputs_for(plan: Plan, source: RecordedRun) -> Json:
