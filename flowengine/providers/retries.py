@@ -60,7 +60,9 @@ class RateLimiter:
         if error is None and self._refusals:
             self._refusals.pop(asyncio.current_task(), None)
 
-    def delay(self, error: ProviderError, failures: int, max_retries: int | None) -> float | None:
+    def delay(
+        self, error: ProviderError, failures: int, max_retries: int | None = None
+    ) -> float | None:
         """Seconds until the next try of a call that has failed this often; None to give up."""
         task = asyncio.current_task() or self
         refusals = self._refusals.pop(task, 0) + (error.status == 429)
