@@ -179,6 +179,19 @@ async def resume_here(
     return run
 
 
+def resumable_plan(store: TraceStore, trace: Trace) -> Plan:
+    """The recorded workflow, if this process has all that a resume would need. Raises Invalid."""
+    started, before = _real(trace.whole()).start, RunState(trace.events)
+    files, model = (
+        restore.recorded_files(started, before, store),
+        restore.forced_model(started, before, ()),
+    )
+    plan = compile_plan(files, started.workflow, model, before.overrides)
+    check_deps(plan, started, None)
+    Live().environment(plan, started.inputs, before.env)
+    return plan
+
+
 def replay(reference: str, setup: Setup, workflow: str | None = None) -> Run:
     store, run_id = locate(reference, setup.store)
     source = RecordedRun(store.read(run_id).whole(), edited=workflow is not None)

@@ -274,11 +274,14 @@ class Runs:
         if result.status != "waiting":
             self._credentials.note_end(run)
 
-    async def _advance(self, run: str) -> None:
+    async def _job(self, run: str) -> Job:
         name, started = await in_thread(self.archive.opening, run)
         plan = self.archive.catalog[name]
         inputs = started.inputs | self._credentials.of(run)
-        job = Job(plan=plan, run=run, inputs=inputs, labels=started.labels)
+        return Job(plan=plan, run=run, inputs=inputs, labels=started.labels)
+
+    async def _advance(self, run: str) -> None:
+        job = await self._job(run)
         self._advancing.add(run)
         try:
             await self._executor.advance(job, [self.feed(run)])
