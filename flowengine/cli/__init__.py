@@ -32,6 +32,7 @@ _COMMANDS = (
     "tools",
     "batch",
     "serve",
+    "ui",
     "worker",
 )
 

@@ -6,10 +6,11 @@ import socket
 from contextlib import AbstractContextManager, nullcontext
 
 import uvicorn
-from fastapi import APIRouter
 
 from flowengine.errors import Invalid
 from flowengine.serving.access import Access
+from flowengine.serving.console.routes import console_routes
+from flowengine.serving.console.sessions import OneTimeLink
 from flowengine.serving.routes import HEADERS, application
 from flowengine.serving.runs import Runs, log
 from flowengine.text import listed
@@ -37,10 +38,17 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def serve_http(runs: Runs, access: Access, host: str, port: int, stop: asyncio.Event) -> None:
-    """Until `stop` is set. Raises Invalid."""
+async def serve_http(
+    runs: Runs,
+    access: Access,
+    host: str,
+    port: int,
+    stop: asyncio.Event,
+    link: OneTimeLink | None = None,
+) -> None:
+    """Until `stop` is set. With a `link`, it is the console of `flow ui`. Raises Invalid."""
     config = uvicorn.Config(
-        application(runs, access, APIRouter()),
+        application(runs, access, console_routes(runs.archive, access, link)),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -57,8 +65,11 @@ async def serve_http(runs: Runs, access: Access, host: str, port: int, stop: asy
     serving = asyncio.create_task(server.serve([listener]))
     serving.add_done_callback(lambda _: stop.set())
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    log(f"Serving {listed(runs.archive.catalog)} at {url}")
-    log(f"The routes are described at {url}/openapi.json")
+    if link:
+        link.announce(url)
+    else:
+        log(f"Serving {listed(runs.archive.catalog)} at {url}")
+        log(f"The console is at {url}/ui, and the routes are described at {url}/openapi.json")
     await stop.wait()
     server.should_exit = True
     await runs.aclose()
