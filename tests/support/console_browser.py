@@ -1,9 +1,15 @@
-"""The console in Chromium, against a real `flow serve` or `flow ui`."""
+"""The console in Chromium, against a real `flow serve` or `flow ui`.
+
+`PYTHONPATH=tests python -m support.console_browser` makes docs/console.png again. Shrink it with
+`pngquant` before it is committed.
+"""
 
 import re
 
-from support.console_desk import token
-from support.driver import wait_for
+from support.console_desk import start, token, write_desk
+from support.driver import ROOT, wait_for
+from support.page_browser import chromium, scratch_flow
+from support.served import Served
 
 
 class Tabs:
@@ -70,3 +76,19 @@ def button(page, name):
 
 def link(page, name):
     return page.get_by_role("link", name=name, exact=True)
+
+
+def take_screenshot():
+    with scratch_flow() as flow, chromium() as browser:
+        server = Served(flow, *write_desk(flow), "--tokens", "tokens.yaml")
+        start(server, "support", "My order never arrived. Can I get a refund?", customer="C-3391")
+        start(server, "notice", topic="late deliveries in the storm")
+        start(server, "support", "Two hours, and the pizza never arrived.", customer="C-2210")
+        page = Tabs(browser).open(f"{server.url}/ui/inbox", "support-lead")
+        page.wait_for_selector(".exact")
+        page.screenshot(path=ROOT / "docs" / "console.png")
+        server.stop()
+
+
+if __name__ == "__main__":
+    take_screenshot()
