@@ -20,6 +20,10 @@ def wheel(folder):
     names = zipfile.ZipFile(built).namelist()
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"flowengine"}
     assert "flowengine/py.typed" in names
+    assets = (
+        path for kind in ("js", "css", "html") for path in ROOT.glob(f"flowengine/**/*.{kind}")
+    )
+    assert {path.relative_to(ROOT).as_posix() for path in assets} <= set(names)
     return built
 
 
@@ -42,6 +46,7 @@ def test_init_and_run_work_with_no_extra(flow, tmp_path_factory, source):
     for needs_an_extra in (
         ["run", "workflow.yaml", "--model", "local"],
         ["serve", "workflow.yaml"],
+        ["ui"],
     ):
         refused = installed(*needs_an_extra)
         assert refused.returncode == 2 and "--extra" in refused.stderr
