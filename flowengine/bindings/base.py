@@ -90,6 +90,10 @@ class BindContext(Protocol):
     files: Files
     problems: Diagnostics
 
+    @property
+    def workflow_file(self) -> str:
+        """The workflow that has the binding, wherever that is written."""
+
     def template(self, text: str, node: YamlNode, args: Json | None = None) -> Template:
         """Check a template. With the schema of `args`, it may read them and `idempotency_key`."""
 

@@ -47,6 +47,10 @@ class _BindContext:
     def schema(self, schema: Json, node: YamlNode) -> Json:
         return as_draft_2020(self.unit.values.schema(schema, node))
 
+    @property
+    def workflow_file(self) -> str:
+        return self.unit.file
+
 
 def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | None:
     name, problems = str(node.path[-1]), unit.problems
