@@ -99,6 +99,16 @@ def test_a_guard_that_fails_blocks_and_a_resume_asks_it_again(flow, api):
     flow("replay", "last")
 
 
+def test_a_guard_in_doubt_is_repeated_only_on_a_persons_word(flow, api):
+    body = "    kit.mark(text)\n    raise TimeoutError"
+    flow.write(f"import kit\ndef screen(text: str):\n{body}", "check.py")
+    guards = "guards: {input: [{call: screen, block_when: false, reply: No.}]}"
+    flow.run(f"prompt: a\ntools: {{screen: {{python: check.py:screen}}}}\n{guards}", exit=1)
+    flow("resume", "last", "--skip", exit=1)
+    assert flow.json("resume", "last", exit=4)["reason"] == "in_doubt"
+    assert (flow.effects(), api.calls) == (["a"], 0)
+
+
 def test_a_guards_agent_that_fails_is_asked_again_too(flow, api):
     api.play(*[say("no JSON")] * 3, say('{"bad": true}'))
     flow.run(JUDGED, exit=1)

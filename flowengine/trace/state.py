@@ -293,7 +293,9 @@ class RunState:
                 if (caller := self[at]).tool_started and caller.decided:  # of a workflow as a tool
                     caller.tool_started = caller.waiting = caller.decided = None
         # A call with no answer may have had its effect, so it stays started: it is in doubt.
-        entry.tool_started = started if finished.outcome in ("timeout", "lost") else None
+        entry.tool_started = started if finished.outcome in e.UNKNOWN_OUTCOMES else None
+        if finished.outcome == "skipped":  # A guard cannot do without it, so the doubt is back.
+            entry.doubt = entry.doubt_decided = None
         entry.tool_finished, entry.is_reopened = None, True
 
     def drop_inside(self, at: str) -> None:

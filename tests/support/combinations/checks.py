@@ -21,6 +21,8 @@ def at_rest(world):
     approved_first(world)
     in_order(world)
     no_secret(world)
+    told_once(world)
+    said_once(world)
 
 
 def nothing_twice(world):
@@ -68,6 +70,24 @@ def no_secret(world):
         assert KEY.encode() not in data, f"the key is in {place}"
 
 
+def told_once(world):
+    for place, times in Counter(world.words("told")).items():
+        decisions = world.words("decided").count(place.partition("@")[2])
+        assert times <= 1 + decisions, f"somebody was told again of {place}"
+
+
+def somebody_was_told(world, result):
+    if world.plan.tells and result["run"] and not world.words("died"):
+        for item in result.get("pending") or ():
+            assert f"{result['run']}@{item['at']}" in world.words("told"), f"nobody knows of {item}"
+
+
+def said_once(world):
+    for request in map(json.dumps, world.model.requests):
+        assert not any(text in request for text in world.plan.hidden), "a blocked text was sent"
+        assert request.count('"aside"') <= len(world.words("said")), "a message was sent twice"
+
+
 def may_be_missing(world, word):
     """Whether the word lies in a scope that had a cause to end early while the run went on."""
     causes = world.words(*TROUBLES)
@@ -86,6 +106,9 @@ def all_done(world, rows):
             assert was_denied or may_be_missing(world, word), f"{word} never happened"
         if tool in UNSAFE and word in world.words("killed"):
             assert word in decided, f"{word} was cut off, and nobody was asked about it"
+    for word in world.words("changed"):
+        assert word in world.words("memo") or may_be_missing(world, word), f"{word} ran unchanged"
+    assert not world.words("said") or "aside" in json.dumps(world.model.requests), "a lost message"
     if not world.words("died", "rejected") and world.model.replies:
         assert world.model.recorded, "the test cannot find replies in the store by their ids"
 

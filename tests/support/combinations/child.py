@@ -1,5 +1,6 @@
 """What runs in a process that the driver's fork server has started."""
 
+import asyncio
 import json
 import os
 import runpy
@@ -29,5 +30,17 @@ def command(words):
 def function(name, arguments, options):
     import flowengine
 
-    result = getattr(flowengine, name)(*arguments, **options)
-    print(json.dumps({field: getattr(result, field) for field in FIELDS}))
+    async def last_of(events):
+        return [event async for event in events][-1]
+
+    if "tools" in options:
+        act = runpy.run_path(os.path.abspath("tools.py"))["act"]
+
+        def given(word: str, context: flowengine.Context, memo: str = "") -> str:
+            """Have an effect."""
+            return context.deps(word, memo)
+
+        options |= {"tools": dict.fromkeys(options["tools"], given), "deps": act}
+    found = getattr(flowengine, name)(*arguments, **options)
+    result = asyncio.run(last_of(found)) if name.startswith("stream") else vars(found)
+    print(json.dumps({field: result[field] for field in FIELDS}))

@@ -19,6 +19,8 @@ def cut_off(run=None):
 class Run:
     """`flow run` and `flow resume`."""
 
+    gives_functions = False
+
     def __init__(self, world, chance):
         self.world, self.chance, self.file = world, chance, MAIN
         self.rows, self.results = world.plan.rows[:1], []
@@ -46,6 +48,8 @@ class Run:
         self.results = [self.command("run", self.file, "-i", f"word={self.rows[0]}")]
 
     def resumed(self, result, **options):
+        for name, value in options.pop("arguments", {}).items():
+            options["with"] = f"{name}={value}"
         flags = [f"--{k}" if value is True else f"--{k}={value}" for k, value in options.items()]
         return self.command("resume", result["run"] or "last", *flags, *self.set_flags())
 
@@ -68,10 +72,18 @@ class Run:
 
 
 class Python(Run):
-    """`flowengine.run` and `flowengine.resume`."""
+    """`flowengine.run` and `flowengine.resume`, or their streams, and the program's functions."""
 
-    def _call(self, *arguments, **options):
-        process = self.world.python(*arguments, **options)
+    def __init__(self, world, chance):
+        super().__init__(world, chance)
+        self.gives_functions = chance.random() < 0.4
+
+    def _call(self, name, *arguments, **options):
+        if self.chance.random() < 0.5:
+            name = {"run": "stream", "resume": "stream_resume"}[name]
+        if self.gives_functions:
+            options["tools"] = ["note", "pay"]
+        process = self.world.python(name, *arguments, **options)
         return cut_off() if process.killed else json.loads(process.out)
 
     def start(self):
@@ -164,7 +176,8 @@ class Serve(Run):
     def _send(self, method, path, body=None):
         if self.port is None:
             raise ConnectionRefusedError
-        headers = {"Content-Type": "application/json", "Idempotency-Key": "the-key"}
+        key = (body or {}).get("message", "the-key")
+        headers = {"Content-Type": "application/json", "Idempotency-Key": key}
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request(method, path, body and json.dumps(body), headers)
             response = connection.getresponse()
@@ -178,6 +191,7 @@ class Serve(Run):
                 if item["kind"] == "approval" and word_of(item["arguments"]) not in self.unwanted:
                     self.world.tell(f"approved while it runs: {item['at']}")
                     self.world.log("approved", word_of(item["arguments"]))
+                    self.world.log("decided", item["at"])
                     body = {"at": item["at"], "seq": seen["seq"]}
                     code, answer = self._send("POST", f"/runs/{path.name}/approve", body)
                     assert code in (200, 409), answer  # It may have failed meanwhile.
@@ -242,13 +256,25 @@ class Serve(Run):
             self.restart()
         elif result["status"] == "waiting":
             self._decide(result, **options)
+        elif "say" in options and not self.settings():  # The server has the file's own limits.
+            self._say(options["say"])
         else:
             super().go_on(result, **options)
 
-    def _decide(self, result, at=None, all=False, **decision):
+    def _say(self, message):
+        if not self.server.ended:
+            self._request("POST", f"/runs/{self.run}/messages", {"message": message}, (200, 202))
+
+    def say_aside(self):
+        if not (self.server.ended or self.world.words("said")):
+            self.world.log("said", "aside")
+        self._say("aside")
+
+    def _decide(self, result, at=None, all=False, arguments=None, **decision):
         ((verdict, text),) = decision.items()
         body = {"at": at or [pending["at"] for pending in result["pending"]]}
         body |= {} if text is True else {"text": text}
+        body |= {"arguments": arguments} if arguments else {}
         self._request("POST", f"/runs/{self.run}/{verdict}", body)
 
 

@@ -33,6 +33,10 @@ class History:
         for word, turn in chance.sample(requests, min(len(requests), chance.randint(0, 2))):
             fault = self.world.model.faults[word, turn] = chance.choice(FAULTS)
             self.world.tell(f"fault: {fault}, in turn {turn + 1} of {word}")
+        for outage in requests if plan.has_fallback else ():
+            if chance.random() < 0.3:
+                self.world.model.outages.add(outage)
+                self.world.tell(f"fault: an outage, in turn {outage[1] + 1} of {outage[0]}")
         for word, turns in plan.turns.items():
             if len(turns) > 1 and chance.random() < 0.7:
                 self.world.model.faults[word, 2] = "too long"
@@ -75,6 +79,7 @@ class History:
         checks.at_rest(self.world)
         for result in self.entry.results:
             assert result["status"] in (*checks.ENDED, "interrupted"), result
+            checks.somebody_was_told(self.world, result)
             if result["status"] == "failed":
                 assert self.world.words(*checks.TROUBLES), "the run failed with no cause"
 
@@ -82,6 +87,9 @@ class History:
         if result["status"] == "stopped":
             self.raise_limits(result["reason"])
         decision = self.decide(result["pending"]) if result["status"] == "waiting" else {}
+        for item in result["pending"] if decision else ():
+            if decision.get("at") in (None, item["at"]):
+                self.world.log("decided", item["at"])
         self.entry.go_on(result, **decision)
 
     def raise_limits(self, key):
@@ -106,6 +114,10 @@ class History:
             self.world.log("denied", word)
             return at | {"deny": "Not this one"}
         words = [word_of(other["arguments"]) for other in pending if other["kind"] == "approval"]
+        if one["tool"] == "pay" and self.chance.random() < 0.3:
+            self.world.log("approved", word)
+            self.world.log("changed", word)
+            return at | {"approve": True, "arguments": {"memo": "checked"}}
         if len(words) < len(pending) or self.unwanted.intersection(words):
             self.world.log("approved", word)
             return at | {"approve": True}
@@ -167,7 +179,8 @@ def resume(history):
 
 def fork(history):
     # A fork has room for more turns than a wrap-up left, which would move a chat's later calls.
-    if not (history.plan.messages and history.world.words("wrapped")):
+    is_moved = history.plan.messages and history.world.words("wrapped")
+    if not (is_moved or history.entry.gives_functions):
         history.world.log("forked", "-")
         history.entry.fork()
 
@@ -191,6 +204,13 @@ def send_again(history):
     history.entry.send_again()
 
 
+def say_aside(history):
+    """To a single agent that waits."""
+    (result,) = history.entry.results
+    if result["status"] == "waiting" and "steps" not in history.plan.files[MAIN]:
+        history.entry.say_aside()
+
+
 def restart(history):
     history.entry.restart()
 
@@ -207,6 +227,8 @@ MOVES = [
     (swap_row, [Batch]),
     (send_again, [Serve]),
     (restart, [Serve]),
+    (say_aside, [Serve]),
+    (say_aside, [Serve]),
 ]
 
 

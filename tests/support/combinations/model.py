@@ -7,7 +7,7 @@ import threading
 from collections import Counter, defaultdict
 
 from support.combinations.plan import arguments_for, within, word_of
-from support.combinations.workflows import MAX_TOKENS, PRICES, TOOLS
+from support.combinations.workflows import MAX_TOKENS, PRICES, SPARE, SPARE_PRICES, TOOLS
 from support.standin import Error, StandIn, blocks, call, say, text, use, words
 
 OUTPUT_TOKENS = MAX_TOKENS - 10  # Near what is reserved, so that an overrun shows.
@@ -40,6 +40,7 @@ def _unfolded(opening):
 def _since_prompt(plan, request):
     """The last prompt, and the blocks of each message after it."""
     messages = [blocks(message["content"]) for message in request["messages"]]
+    messages = [message for message in messages if words(message) != "aside"]
     for at in reversed(range(len(messages))):
         for block in reversed(messages[at]):
             if block.get("text") in plan.turns:
@@ -60,7 +61,10 @@ def reply_to(plan, request):
     if "the summary alone" in words(request["messages"][-1]["content"]):
         return say(_summary(prompt, messages), output_tokens=OUTPUT_TOKENS)
     uses = {b["id"]: b for message in messages for b in message if b["type"] == "tool_use"}
-    asked = Counter(word_of(block["input"]) for block in uses.values())
+    transfers = [t["name"] for t in request.get("tools", ()) if t["name"].startswith("transfer_to")]
+    if transfers and not _is_wrap_up(request):
+        return call(use(transfers[0]) | {"id": "toolu_transfer"}, output_tokens=OUTPUT_TOKENS)
+    asked = Counter(word_of(block["input"]) for block in uses.values() if block["input"])
     errors = [uses[b["tool_use_id"]] for m in messages[-1:] for b in m if b.get("is_error")]
     again = [(block["name"], word_of(block["input"])) for block in errors]
     again = [(tool, word) for tool, word in again if tool in TOOLS and asked[word] == 1]
@@ -85,6 +89,7 @@ class Model(StandIn):
         super().__init__(self._answer)
         self.plan, self.world = plan, None
         self.faults = {}  # (prompt, replies so far): one of FAULTS
+        self.outages = set()  # as those, for as long as the first model is asked
         self.broken = []  # promises, since an assertion in a handler's thread would be lost
         self.spent = defaultdict(Counter)  # (a limit's setting, scope): the bill by its key
         self.replies = defaultdict(list)  # request: the ids of its whole replies
@@ -105,6 +110,8 @@ class Model(StandIn):
             if applies and turn >= limit.amount + _is_wrap_up(request):
                 self.broken.append(f"{prompt} took turn {turn + 1} under {limit}")
         reply = reply_to(self.plan, request)
+        if (prompt, turn) in self.outages and request["model"] != SPARE:
+            return Error(529, "overloaded_error", "Try again in 1ms.")
         match self.faults.pop((prompt, turn), None):
             case "400":
                 self.world.log("rejected", prompt)
@@ -129,11 +136,12 @@ class Model(StandIn):
     def bill(self, request, reply):
         message = super().bill(request, reply)
         usage, (prompt, _) = message["usage"], _since_prompt(self.plan, request)
+        prices = SPARE_PRICES if request["model"] == SPARE else PRICES
         dollars = (
-            usage["input_tokens"] * PRICES["input"]
-            + usage["output_tokens"] * PRICES["output"]
-            + usage["cache_read_input_tokens"] * PRICES["cache_read"]
-            + usage["cache_creation_input_tokens"] * PRICES["cache_write"]
+            usage["input_tokens"] * prices["input"]
+            + usage["output_tokens"] * prices["output"]
+            + usage["cache_read_input_tokens"] * prices["cache_read"]
+            + usage["cache_creation_input_tokens"] * prices["cache_write"]
         ) / 1e6
         charge = {"token_budget": sum(usage.values()), "cost_budget": dollars}
         with self.lock:

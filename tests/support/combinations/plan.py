@@ -11,7 +11,9 @@ MAIN = "w.yaml"
 
 def word_of(arguments):
     """Of a call, whatever its tool names the argument."""
-    (text,) = arguments.values()
+    if "text" in arguments:
+        return f"{arguments['text']}.g"
+    (text,) = (value for name, value in arguments.items() if name != "memo")
     return text.split()[2] if "command" in arguments else text
 
 
@@ -49,6 +51,9 @@ class Plan:
     tolerant: list = field(default_factory=list)  # scopes that may end early while the run goes on
     limits: list = field(default_factory=list)
     messages: list = field(default_factory=list)  # of a chat, after its prompt
+    hidden: list = field(default_factory=list)  # texts that a guard keeps from every request
+    has_fallback: bool = False
+    tells: bool = False  # it has `on_wait`
 
     def asked_by_model(self, word):
         return any(word == w for turns in self.turns.values() for t in turns for _, w in t)

@@ -14,7 +14,7 @@ def log(what, word):
         file.write(f"{what} {word}\n")
 
 
-def act(word: str) -> str:
+def act(word: str, memo: str = "") -> str:
     """Have an effect."""
     planted, fault = FOLDER / "faults" / word, None
     if planted.exists():
@@ -22,6 +22,8 @@ def act(word: str) -> str:
         planted.unlink()
     if fault == "slow":  # A call that should wait for this one gets the chance to overtake it.
         time.sleep(float(pause.read_text()) if (pause := FOLDER / "pause").exists() else 0.02)
+    if memo:
+        log("memo", word)
     if fault == "refuse":
         log("refused", word)
         raise ValueError("not today")
@@ -39,3 +41,16 @@ def act(word: str) -> str:
 def reveal(word: str) -> str:
     """Have an effect, and return the secret."""
     return f"{act(word)} with {os.environ['SHOP_TOKEN']}"
+
+
+def screen(text: str) -> bool:
+    """Have an effect for a prompt, and tell whether a message is rude."""
+    if text not in ("rude", "aside"):
+        act(f"{text}.g")
+    return text == "rude"
+
+
+def tell(run: str, pending: list) -> None:
+    """Note what waits."""
+    for item in pending:
+        log("told", f"{run}@{item['at']}")

@@ -12,6 +12,7 @@ from support.combinations.plan import MAIN, Limit, Plan, arguments_for
 
 PRICES = {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
 MODEL = "claude-sonnet-4-6"
+SPARE, SPARE_PRICES = "claude-haiku-4-5", {name: 1.5 * price for name, price in PRICES.items()}
 MAX_TOKENS = 120
 TOOLS = {
     "note": {"python": "tools.py:act"},
@@ -43,6 +44,7 @@ class Draw:
     def __init__(self, chance, rows):
         self.chance, self.plan = chance, Plan(rows)
         letters = string.ascii_lowercase
+        self.heirs = []  # the entries to which a single agent hands off, with their files
         self.names = (f"{letter}{n or ''}" for n in itertools.count() for letter in letters)
 
     def maybe(self, odds):
@@ -141,7 +143,34 @@ def agent(draw, place):
         draw.limit(spec, place, "max_turns", draw.chance.randint(1, 2))
     if draw.maybe(0.2):
         spec.setdefault("stop", {})["on_limit"] = "wrap_up"
+    if draw.maybe(0.25):
+        guard(draw, place, spec)
+    if draw.maybe(0.25):
+        hand_off(draw, place, spec)
     return spec
+
+
+def guard(draw, place, spec):
+    screen = {"python": "tools.py:screen", "idempotent": True}
+    draw.plan.files[place.file]["tools"]["screen"] = screen
+    spec["guards"] = {
+        "input": [{"call": "screen", "block_when": "{{ verdict }}", "reply": "Be kind."}],
+        "output": [{"block_when": "{{ text[-3:] in ('.m2', '.i2') }}", "reply": "One moment."}],
+    }
+    note_guarded(draw, place)
+
+
+def note_guarded(draw, place):
+    draw.plan.effects |= {f"{word}.g": "screen" for word in place.words}
+    draw.plan.order += [(f"{word}.g", f"{word}.t1") for word in place.words]
+
+
+def hand_off(draw, place, spec):
+    """The model hands off as soon as it can, so the next agent does the work."""
+    name = f"heir_{next(draw.names)}"
+    heir = {"description": "Does the work.", "max_tokens": MAX_TOKENS, "tools": spec["tools"]}
+    draw.plan.files[place.file].setdefault("agents", {})[name] = heir
+    spec["handoffs"], spec["tools"] = [name], []
 
 
 def ask(draw, place):
@@ -191,6 +220,8 @@ def named_agent(draw, place):
 def single_agent(draw, place):
     spec = agent(draw, place)
     del spec["tools"]
+    spec["prompt"] = [spec["prompt"]]
+    draw.heirs += [(draw.plan.files[place.file], name) for name in spec.get("handoffs", ())]
     draw.plan.files[place.file] |= spec
 
 
@@ -201,6 +232,10 @@ def chat(draw, top):
     for message in messages[1:]:
         draw.conversation(top.inside([message]))
         draw.plan.messages.append(f"{row}.{message}")
+    if "guards" in draw.plan.files[MAIN]:
+        note_guarded(draw, top.inside(messages[1:]))
+        draw.plan.messages.insert(draw.chance.randint(0, 1), "rude")
+        draw.plan.hidden += ['"rude"', f"done with {row}.m2"]
     for earlier, later in itertools.pairwise(messages):
         draw.in_order(top, earlier, later)
     for limit in draw.plan.limits:
@@ -262,6 +297,25 @@ def quota(draw, is_for_each_row):
     draw.plan.limits.append(Limit(key, amount, scopes, f"quotas.{name}.{key}", is_quota=True))
 
 
+def on_wait(draw):
+    main, draw.plan.tells = draw.plan.files[MAIN], True
+    main["tools"]["tell"] = {"python": "tools.py:tell"}
+    main["on_wait"] = {"call": "tell", "with": {"run": "{{ run }}", "pending": "{{ pending }}"}}
+
+
+def library(draw):
+    """All files take their models from it, with a fallback, and the main one some tools."""
+    tools, draw.plan.has_fallback = draw.plan.files[MAIN]["tools"], True
+    for spec in draw.plan.files.values():
+        spec |= {"import": [{"file": "lib.yaml", "only": ["both"]}], "model": "both"}
+    draw.plan.files[MAIN]["import"] = ["lib.yaml"]
+    draw.plan.files["lib.yaml"] = {
+        "models": {"both": [MODEL, SPARE]},
+        "prices": {SPARE: SPARE_PRICES},
+        "tools": {name: tools.pop(name) for name in ("note", "pay", "peek") if name in tools},
+    }
+
+
 def draw_plan(chance, is_batch):
     draw = Draw(chance, ["r1", "r2", "r3"] if is_batch else ["r1"])
     top = draw.file(MAIN, draw.plan.rows, depth=0)
@@ -281,4 +335,10 @@ def draw_plan(chance, is_batch):
     for is_for_each_row in (False, True):
         if draw.maybe(0.2):
             quota(draw, is_for_each_row)
+    for file, name in draw.heirs:
+        tools = (tool for tool in file["tools"] if tool != "screen")
+        file["agents"][name]["tools"] = list(tools)
+    for feature, odds in ((on_wait, 0.3), (library, 0.35)):
+        if draw.maybe(odds):
+            feature(draw)
     return draw.plan
