@@ -3,10 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
-from flowengine.compiler.plan import Agent, Call, Graph, Group, Limits, Plan, Step, SubWorkflow
+from flowengine.compiler.plan import (
+    Agent,
+    Call,
+    Graph,
+    Group,
+    Limits,
+    Plan,
+    Step,
+    SubWorkflow,
+    ToolUse,
+)
 from flowengine.spec.source import Place
 from flowengine.templates import Template
-from flowengine.trace.events import StepOutline
+from flowengine.trace.events import AgentOutline, GuardOutline, StepOutline
 from flowengine.values import Json, as_text
 
 
@@ -34,14 +44,42 @@ def _steps(graph: Graph, file: str, parent: str | None) -> Iterator[StepOutline]
             parent=parent,
             needs=list(step.needs),
             detail=_detail(step),
-            tools=[use.only or use.tool.name for use in tools],
+            tools=[_name(use) for use in tools],
             when=None if step.when is True else _written(step.when),
             for_each=_written(items) if step.for_each else None,
             max_rounds=action.rounds.value if isinstance(action, Group) and action.rounds else None,
             limits=limit_values(step.limits),
+            agents=_agents(action) if isinstance(action, Agent) else [],
         )
         if isinstance(action, Group):
             yield from _steps(action.graph, file, step.id)
+
+
+def _agents(first: Agent) -> list[AgentOutline]:
+    if not (first.handoffs or first.guards):
+        return []
+    return [
+        AgentOutline(
+            name=agent.name,
+            model=agent.model.name,
+            tools=[_name(use) for use in agent.tools],
+            handoffs=list(agent.handoffs),
+            guards=[
+                GuardOutline(
+                    stage=guard.stage,
+                    place=str(guard.node.place),
+                    call=_name(guard.use) if guard.use else None,
+                    block_when=_written(guard.block_when),
+                )
+                for guard in agent.guards
+            ],
+        )
+        for agent in first.team
+    ]
+
+
+def _name(use: ToolUse) -> str:
+    return use.only or use.tool.name
 
 
 def _written(value: Any) -> str:
@@ -61,7 +99,7 @@ def _detail(step: Step) -> str | None:
         case Agent(model=model):
             return model.name
         case Call(use=use):
-            return use.only or use.tool.name
+            return _name(use)
         case SubWorkflow(workflow=workflow):
             return workflow.file
     return None

@@ -47,6 +47,23 @@ class BaseEvent:
 
 
 @dataclass(kw_only=True)
+class GuardOutline:
+    stage: Literal["input", "output"]
+    place: str  # as in its `guard_checked`
+    call: str | None = None
+    block_when: str
+
+
+@dataclass(kw_only=True)
+class AgentOutline:
+    name: str | None = None  # its entry of `agents`, in a conversation with hand-offs
+    model: str
+    tools: list[str] = field(default_factory=list)
+    handoffs: list[str] = field(default_factory=list)
+    guards: list[GuardOutline] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
 class StepOutline:
     """A step as the file declares it, so that a view needs no compiler."""
 
@@ -63,6 +80,7 @@ class StepOutline:
     for_each: str | None = None
     max_rounds: int | None = None
     limits: Json = field(default_factory=dict)
+    agents: list[AgentOutline] = field(default_factory=list)  # if it has hand-offs or guards
 
 
 @dataclass(kw_only=True)
@@ -147,6 +165,7 @@ class StepStarted(BaseEvent):
     step: str  # StepOutline.id
     kind: str
     items: int | None = None  # set on a `for_each` as a whole
+    item: str | None = None  # the beginning of an item's value, to name it by
 
 
 @dataclass(kw_only=True)

@@ -16,8 +16,11 @@ from flowengine.runtime.gate.gate import Gate
 from flowengine.runtime.halts import Halt, combined, failure, waiting
 from flowengine.spec.workflow import Stop
 from flowengine.templates import RenderError, Template, Variables, holds, render_tree
+from flowengine.text import one_line
 from flowengine.trace.events import StepFinished, StepRetried, StepStarted
-from flowengine.values import Json, type_name
+from flowengine.values import Json, as_text, type_name
+
+_MAX_ITEM_NAME = 120
 
 Work = Callable[[LimitScope], Awaitable[StepResult]]
 Perform = Callable[["Scheduler", Step, LimitScope, Variables], Awaitable[StepResult]]
@@ -128,7 +131,9 @@ class Scheduler:
             if settled := self.gate.settled(at):
                 return settled
             self.gate.allow_step(scope, at, step)
-            return await self._one(step, scope, at, {**variables, fan.name: item, "index": index})
+            own = {**variables, fan.name: item, "index": index}
+            name = one_line(self.gate.scrubbed(as_text(item)), _MAX_ITEM_NAME)
+            return await self._one(step, scope, at, own, name)
 
         parts = await map_concurrently(self.gate, run, items, fan.concurrency)
         errors = [
@@ -140,9 +145,9 @@ class Scheduler:
         return _gathered(outputs, parts)._replace(errors=errors or None)
 
     async def _one(
-        self, step: Step, parent: LimitScope, at: str, variables: Variables
+        self, step: Step, parent: LimitScope, at: str, variables: Variables, item: str | None = None
     ) -> StepFinished:
-        started = StepStarted(at=at, step=step.id, kind=step.kind)
+        started = StepStarted(at=at, step=step.id, kind=step.kind, item=item)
         work = partial(self._tries, step, variables)
         limits = {**default_budget(step, parent.limits, bool(parent.budgets)), **step.limits}
         return await self.unit(started, parent, limits, work, tolerant=step.tolerant)

@@ -1,6 +1,7 @@
 """One run as the page's data: how it ended, what it was given, and what the trace lacks."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from flowengine.text import listed
 from flowengine.trace.events import COUNTERS, RunStarted
@@ -76,7 +77,7 @@ def run_data(timeline: Timeline) -> Json:
             for finding in found
         ],
         "focus": tree.nearest(focus).at,
-        "outline": [vars(step) for step in tree.outline.values()],
+        "outline": [asdict(step) for step in tree.outline.values()],
         "sources": list(sources_of(tree).items()),
         "parts": {key: part_data(value) for key, value in tree.parts.items()},
         "nodes": nodes,
