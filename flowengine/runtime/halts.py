@@ -48,15 +48,15 @@ def failure(
 
 
 def limit_reached(
-    key: str, limit: Limit, message: str, at: str, owner: str, place: Place, enough: float = 0
+    key: str, limit: Limit, message: str, at: str, owner: str, enough: float = 0
 ) -> Halt:
-    """`place` stands in for that of a default. It suggests twice the limit, or else `enough`."""
+    """It suggests twice the limit, or else `enough`. A default has no place."""
     is_number = isinstance(limit.value, int | float)
     doubled = f"{max(limit.value * 2, enough):.12g}" if is_number else None
     cause = Cause(
         at=at,
         owner=owner,
-        place=str(limit.place or place),
+        place=str(limit.place) if limit.place else None,
         setting=f"{limit.setting}={doubled}" if doubled and limit.setting else None,
         limit=limit.value,
         external=key in (*OUT_OF_BUDGET, "timeout"),

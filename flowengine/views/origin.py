@@ -28,10 +28,12 @@ def sources_of(tree: Tree) -> dict[str, str]:
 def origin_of(tree: Tree) -> Origin:
     finished = tree.finished
     cause = finished and finished.cause
-    if not (finished and cause and (place := _PLACE.fullmatch(cause.place or ""))):
+    if not (finished and cause) or finished.met_batch_budget:
         return Origin()
-    if finished.met_batch_budget:
-        return Origin()
+    key = finished.reason if finished.status == "stopped" else None
+    default = Origin(note=f"No `{key}` is set for it, so the default applies.")
+    if not (place := _PLACE.fullmatch(cause.place or "")):
+        return default if key in _DEFAULTED else Origin()
     file, line, column = place[1], int(place[2]), int(place[3])
     if file == "--set":
         given = " ".join(f"--set {pair}" for pair in _overrides_behind(cause, tree.overrides))
@@ -40,11 +42,10 @@ def origin_of(tree: Tree) -> Origin:
         return Origin(note=f"It comes from `--model {tree.start.model}`.")
     if (text := sources_of(tree).get(file)) is None:
         return Origin(note=f"It comes from `{file}:{line}`, of which the trace holds no copy.")
-    # A default is recorded with the place of its step, where its key does not stand.
-    key = finished.reason if finished.status == "stopped" else None
+    # An older trace gives a default the place of its step, where its key does not stand.
     written = "".join(text.split("\n")[line - 1 : line])[max(0, column - 1) :]
     if key in _DEFAULTED and not re.match(rf"\W{{0,2}}{key}\b", written):
-        return Origin(note=f"No `{key}` is set for it, so the default applies.")
+        return default
     return Origin(file, line)
 
 
@@ -57,4 +58,4 @@ def _overrides_behind(cause: Cause, overrides: list[str]) -> list[str]:
 
 def error_without_place(tree: Tree) -> str:
     cause, error = tree.finished and tree.finished.cause, tree.root.error or ""
-    return error.removeprefix(f"{cause.place}: ") if cause else error
+    return error.removeprefix(f"{cause.place}: ") if cause and cause.place else error

@@ -248,6 +248,6 @@ class ContextKeeper:
         setting = next(
             (f"{file}{node.dotted}.{key}={value}" for key, value in changes.items()), None
         )
-        place = nodes.get("context", nodes[""]).key
-        cause = Cause(at=at, owner=step, place=str(place), setting=setting, external=True)
+        place = str(node.key) if "context" in nodes else None
+        cause = Cause(at=at, owner=step, place=place, setting=setting, external=True)
         return Halt("stopped", message, cause, reason="context")

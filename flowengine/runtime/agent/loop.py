@@ -213,4 +213,4 @@ class _Loop:
             same = f"the same calls gave the same results {counted(limit.value, 'turn')} in a row"
             message = f"`{step}` reached `max_repeats`: {same}"
         owner = next((b.owner for b in reversed(self.scope.budgets) if b.key == key), step)
-        return limit_reached(key, limit, message, reply.at, owner, self.place)
+        return limit_reached(key, limit, message, reply.at, owner)

@@ -46,7 +46,7 @@ def check_allowed(reply: ModelReply, agent: Agent, scope: LimitScope, root_file:
     details = reply.details.get("stop_details")
     if isinstance(details, dict) and (why := details.get("explanation") or details.get("category")):
         message += f". The API says: {one_line(str(why), 300)}"
-    halt = limit_reached(key, allowed, message, reply.at, scope.at, agent.nodes[""].key)
+    halt = limit_reached(key, allowed, message, reply.at, scope.at)
     if reason == "max_tokens" and halt.cause:
         path = (agent.nodes.get("max_tokens") or agent.nodes[""] / "max_tokens").dotted
         file = "" if agent.file == root_file else f"{agent.file}:"

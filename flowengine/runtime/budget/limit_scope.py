@@ -100,7 +100,7 @@ class LimitScope:
         assert limit and limit.place
         whose = f"`{self.at}`" if self.at else "the run"
         message = f"{whose} reached its `timeout` of {limit.value:g} s"
-        return limit_reached("timeout", limit, message, self.at, self.at, limit.place)
+        return limit_reached("timeout", limit, message, self.at, self.at)
 
     @asynccontextmanager
     async def timed(self) -> AsyncIterator[None]:

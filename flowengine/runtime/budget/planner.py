@@ -195,8 +195,7 @@ def _exhausted(budget: Budget, attempt: ModelTry, need: Need) -> Halt:
     message = f"{budget.title} has no room for a whole reply at `{at}`, with {spent} spent"
     if not limit:
         message = f"`{at}` is paid from {budget.title}, which only `flow batch` can spend"
-    place = attempt.segment.agent.nodes[""].key
-    halt = limit_reached(budget.key, budget.limit, message, at, budget.owner, place, enough)
+    halt = limit_reached(budget.key, budget.limit, message, at, budget.owner, enough)
     if budget.key == QUOTA and budget.ends and halt.cause:
         if budget.amount(need.fixed.plus(need.each, need.min_tokens)) > limit:
             halt.message = f"{message}. The call needs more than the whole quota"

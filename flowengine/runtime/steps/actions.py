@@ -102,7 +102,7 @@ async def _group(
         return outcome._replace(reason="max_rounds")
     rounds = counted(group.rounds.value, "round")
     message = f"`{scope.at}` reached `repeat.max`: `until` was still false after {rounds}"
-    halt = limit_reached("max_rounds", group.rounds, message, at, scope.at, step.node.key)
+    halt = limit_reached("max_rounds", group.rounds, message, at, scope.at)
     halt.output = outcome.output
     raise halt
 
