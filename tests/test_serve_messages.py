@@ -4,6 +4,7 @@ import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import jsonschema_rs
 import pytest
 from support.driver import Flow, wait_for
 from support.served import Served, events_of, refusal, texts_of, write_workflows
@@ -20,6 +21,11 @@ CHAT = """
     agents:
       helper: {description: Looks things up., system: You look up.}
 """
+GUARDS = """
+    guards:
+      input: [{block_when: "{{ 'RUDE' in text }}", reply: Be kind.}]
+      output: [{block_when: "{{ 'HIDDEN' in text }}", reply: One moment.}]
+"""
 LONG = " ".join(f"word{number}\u2028" for number in range(100))
 SHOP, LEAD = "token-of-the-shop-0123", "token-of-the-lead-0123"
 
@@ -31,6 +37,8 @@ def script(request):
         return say("HIDDEN findings")
     if verb in ("block", "pay", "helper") and not results(request):
         return call(use(verb, **{"task" if verb == "helper" else "word": word}))
+    if verb == "leak":
+        return say("The HIDDEN code is 7.")
     if verb == "trickle":
         return say(LONG, fault="trickle")
     return say(f"Re: {said}", delay=1 if verb == "ponder" else 0)
@@ -47,12 +55,13 @@ def site(tmp_path_factory):
 @pytest.fixture(scope="module")
 def lead(site):
     site.write(CHAT, "chat.yaml")
+    site.write(CHAT + GUARDS, "guarded.yaml")
     site.write(
         "prompt: go\nsystem: S\nmax_tokens: 500\nquotas: {q: {per: month, token_budget: 1000}}"
     )
     site.write("shop: {env: SHOP, may: run}", "tokens.yaml", head="")
     site.env |= {"SHOP": SHOP, "FLOW_SERVE_TOKEN": LEAD}
-    files = "chat.yaml", "w.yaml", *write_workflows(site, "typed")
+    files = "chat.yaml", "guarded.yaml", "w.yaml", *write_workflows(site, "typed")
     server = Served(site, *files, "--tokens", "tokens.yaml")
     yield server.with_token(LEAD)
     server.stop()
@@ -173,6 +182,25 @@ def test_a_sub_agent_is_streamed_only_to_those_who_may_read(shop, lead):
     events = shop.events(run, "?deltas=true")
     assert texts_of(events) == ["Re: "]
     assert "HIDDEN" not in json.dumps(events)
+
+
+def test_a_guard_answers_its_own_message_and_no_blocked_answer_is_shown(site, shop, lead, word):
+    run = shop.chat("guarded", f"block {word}", key=word, wait=0).json()
+    wait_for(lambda: word in site.effects())
+    shop.say(run, "RUDE", key="k", wait=0)
+    (site.folder / "go").touch()
+    answers = [
+        shop.chat("guarded", f"block {word}", key=word).json(),
+        shop.say(run, "RUDE", key="k").json(),
+        shop.say(run, "leak").json(),
+    ]
+    expected = [("Re: ", None), ("Be kind.", "guard"), ("One moment.", "guard")]
+    assert [(answer["output"], answer["reason"]) for answer in answers] == expected
+    events = shop.events(run, "?deltas=true")
+    assert texts_of(events) == ["Be kind.", "Re: ", "One moment."]
+    assert "HIDDEN" not in json.dumps([answers, events, shop.get("/runs").json()])
+    schema = shop.get("/openapi.json").json() | {"$ref": "#/components/schemas/guarded.Run"}
+    assert all(jsonschema_rs.is_valid(schema, answer) for answer in answers)
 
 
 def test_a_kill_loses_no_message_and_the_broken_reply_is_taken_back(flow):

@@ -152,6 +152,19 @@ def test_keys_and_runs_belong_to_a_caller_and_its_user(as_):
     assert shop.get(f"/runs/{ann}").json()["status"] == "waiting"
 
 
+def test_a_run_with_no_owner_belongs_to_the_token_that_has_every_role(site, as_):
+    operator = as_("operator")
+    run = operator.run("gated", key="old", word="old")
+    trace = site.folder / f".flow/runs/{run['run']}/trace.jsonl"
+    first, rest = trace.read_bytes().split(b"\n", 1)
+    as_released = json.loads(first) | {"labels": {"served": "http"}}
+    trace.write_bytes(json.dumps(as_released, separators=(",", ":")).encode() + b"\n" + rest)
+    assert operator.start("gated", key="old", word="old").json() == run
+    assert as_("auditor").status(run) == run
+    refusal(as_("shop").get(f"/runs/{run['run']}"), 404, "not_found")
+    assert operator.decide(run, "deny", at="first/call1").json()["status"] == "failed"
+
+
 def test_no_tool_finds_a_token(as_):
     assert "KeyError" in as_("lead").run("peek", name="SHOP")["error"]
 

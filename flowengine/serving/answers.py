@@ -11,7 +11,7 @@ from flowengine.serving.runs import Runs, store_errors
 from flowengine.serving.visibility import is_of_chat
 from flowengine.threads import in_thread
 from flowengine.trace.codec import from_line
-from flowengine.trace.events import Answered, MessageQueued, UserSaid
+from flowengine.trace.events import Answered, Event, MessageQueued, UserSaid
 from flowengine.values import Json
 
 _OF_INTEREST = re.compile(rb'\{[^{]*?"type":"(message_queued|user_said|answered)"')
@@ -19,16 +19,16 @@ _OF_INTEREST = re.compile(rb'\{[^{]*?"type":"(message_queued|user_said|answered)
 
 class _Search:
     def __init__(self, key: str) -> None:
-        self._key, self._is_taken = key, False
+        self._key = key
         self._unread: set[str | None] = set()
-        self._is_at_work = False
+        self._unanswered: dict[str, str | None] = {}  # the key of each, by its address
         self.answer: Answered | None = None
         self.seen = 0
 
     @property
     def is_overtaken(self) -> bool:
         """It has its answer, and the run goes on for later messages."""
-        return self.answer is not None and (self._is_at_work or bool(self._unread))
+        return self.answer is not None and bool(self._unread or self._unanswered)
 
     def read(self, lines: Iterable[bytes]) -> None:
         for line in lines:
@@ -37,17 +37,17 @@ class _Search:
                 if _OF_INTEREST.match(line, 0, 120):
                     self._add(from_line(line))
 
-    def _add(self, event: object) -> None:
+    def _add(self, event: Event) -> None:
         match event:
             case MessageQueued():
                 self._unread.add(event.key)
             case UserSaid():
                 self._unread.discard(event.key)
-                self._is_taken |= event.key == self._key
-                self._is_at_work = True
+                self._unanswered[event.at] = event.key
             case Answered() if is_of_chat(event.at):
-                self._is_at_work = False
-                if self._is_taken and self.answer is None:
+                # A guard answers the message that it blocks, and the agent all that it has read.
+                answered = [event.at] if event.at in self._unanswered else list(self._unanswered)
+                if self._key in [self._unanswered.pop(at) for at in answered]:
                     self.answer = event
 
 

@@ -129,7 +129,7 @@ class Archive:
         self, statuses: Sequence[str], names: Iterable[str], labels: Mapping[str, str]
     ) -> Selection:
         workflows = [self.catalog[name].root.name for name in names]
-        served = {SERVED: self._protocol, **labels}
+        served = {**self.labels, **labels}
         return Selection(statuses=statuses, workflows=workflows, labels=served)
 
     def page(self, query: ListQuery, caller: Caller) -> list[Json]:

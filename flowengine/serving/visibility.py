@@ -10,7 +10,8 @@ from flowengine.serving.access import Caller
 from flowengine.trace.events import parent_of
 from flowengine.values import Json
 
-_STATUS_FIELDS = ("run", "workflow", "status", "reason", "turns", "usage", "cost_usd", "seq")
+_FIGURES = ("models", "turns", "usage", "cost_usd")
+_STATUS_FIELDS = ("run", "workflow", "status", "reason", *_FIGURES, "seq")
 _EVENT_FIELDS = {
     "run_started": ("run",),
     "run_finished": _STATUS_FIELDS,

@@ -75,7 +75,7 @@ class Model(StandIn):
         with self.lock:
             self.heard.update(said)
             self.heard_twice.update(text for text, times in Counter(said).items() if times > 1)
-        return say(answer_to(said[-1]), output_tokens=request["max_tokens"])
+        return say(answer_to(said[-1]), output_tokens=3500)
 
     def bill(self, request, reply):
         message = super().bill(request, reply)
@@ -342,8 +342,13 @@ async def audit(server, api, conversation):
         figures["lost"] += message not in queued or not (is_held or message in api.heard)
         is_repeated = max(queued.count(message), said.count(message)) > 1
         figures["delivered twice"] += is_repeated or message in api.heard_twice
-    answers = [event["output"] for event in trace if event["type"] == "answered"]
-    figures["with wrong text"] += list(conversation.texts.values()) != answers
+    replies = {}  # One that a quota cut short is shown too, until it is asked for again.
+    for event in trace:
+        if event["type"] == "model_requested":
+            replies.pop(event["at"], None)
+        elif event["type"] == "model_reply":
+            replies[event["at"]] = words(event["content"])
+    figures["with wrong text"] += conversation.texts != replies
     return figures
 
 
