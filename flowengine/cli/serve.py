@@ -88,7 +88,7 @@ def command(
     from flowengine.runs.opening import check_environment
     from flowengine.serving.access import Access
     from flowengine.serving.archive import Archive
-    from flowengine.serving.catalog import catalog_of, needs_message
+    from flowengine.serving.catalog import catalog_of, needs_message, warm_up
     from flowengine.serving.runs import Runs
     from flowengine.serving.tokens import take_tokens
     from flowengine.trace.locate import default_store
@@ -114,6 +114,7 @@ def command(
         running.show_warnings(plan)
         if temporal is None:  # A missing key or secret is reported now, and not by every run.
             check_environment(plan)
+            warm_up(plan)
 
     async def serve() -> None:
         store, stop = default_store(), asyncio.Event()

@@ -38,6 +38,12 @@ def catalog_of(plans: Sequence[Plan]) -> Catalog:
     return catalog
 
 
+def warm_up(plan: Plan) -> None:
+    """Load the table of prices, for which the first caller would else wait."""
+    for agent in plan.agents:
+        _ = agent.model.price
+
+
 def needs_message(plan: Plan) -> bool:
     """Whether a caller's message begins a run, in place of a prompt."""
     return (agent := plan.root.single_agent) is not None and agent.prompt is None
