@@ -45,6 +45,10 @@ def is_test_file(path: str | os.PathLike[str]) -> bool:
     return os.fspath(path).lower().endswith((".test.yaml", ".test.yml"))
 
 
+def is_eval_file(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith((".eval.yaml", ".eval.yml"))
+
+
 def compile_file(
     path: str | os.PathLike[str], model: str | None = None, overrides: Sequence[str] = ()
 ) -> Plan:
@@ -72,6 +76,8 @@ def check_library(path: str | os.PathLike[str]) -> bool:
 def root_name(files: Files, path: str | os.PathLike[str]) -> str:
     if is_test_file(path):
         raise Invalid(f"{path} holds tests, not a workflow. Run it with `flow test`.")
+    if is_eval_file(path):
+        raise Invalid(f"{path} is an evaluation, not a workflow. Run it with `flow eval`.")
     return files.name_of(path)
 
 

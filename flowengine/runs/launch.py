@@ -28,7 +28,7 @@ from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.gate.credentials import is_hidden
 from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.gate.modes import Fork, Live, Mode, Replay, Script
+from flowengine.runtime.gate.modes import Fork, Live, Mode, Replay, Script, Stubs
 from flowengine.runtime.gate.people import Human
 from flowengine.runtime.replay import restore
 from flowengine.runtime.replay.recorded_run import RecordedRun
@@ -59,6 +59,7 @@ class Setup:
     #: For a resume: the inputs and the --set as they were given, with what the trace hides of them.
     given_inputs: Mapping[str, Any] = field(default_factory=dict)
     given_overrides: Sequence[str] = ()
+    stubs: Stubs | None = None  # in the place of tools; with them, a test's run may go on
     #: Of a Python program. A resume's plan is made here, so it is given its functions and checks.
     deps: object = None
     script: Callable[[Plan, RunState], Script] | None = None
@@ -81,6 +82,7 @@ def start(
         raise Invalid(f"{plan.root.file} has no `prompt`. Add one, or use `flow chat`.")
     queued = [] if say is None else [Message(say, after_answer=True).event()]
     mode = mode or Live(script=setup.script(plan, RunState()) if setup.script else None)
+    mode.stubs = setup.stubs or mode.stubs
     return _begin(plan, inputs, setup, mode, queued=queued)
 
 
@@ -128,7 +130,7 @@ async def resume_here(
 ) -> Run:
     trace, writer = store.reopen(run_id)
     try:
-        started, before = _real(trace).start, RunState(trace.events)
+        started, before = (trace if setup.stubs else _real(trace)).start, RunState(trace.events)
         finished, setup = before.finished, replace(setup, store=store)
         if finished and finished.reason == SUPERSEDED:
             raise Invalid(f"{finished.error} Resume that one, or run the batch's command again.")
@@ -151,11 +153,12 @@ async def resume_here(
         if not is_over:
             check_deps(plan, started, setup.deps)
             mode.script = setup.script(plan, before) if setup.script else None
+            mode.stubs = setup.stubs or mode.stubs
         given = setup.given_inputs
         hidden = {name: given[name] for name in given if is_hidden(name, started.inputs.get(name))}
         environment = mode.environment(plan, started.inputs | hidden, before.env)
         if not before[""].inside:  # It was only queued.
-            check_files(plan, started.inputs, environment.env)
+            check_files(plan, started.inputs, environment.env, runs_tools=not setup.stubs)
         if overrides and not is_over:
             await _check_overrides(plan, trace)
         if "batch" in started.labels and "batch" not in setup.labels:
@@ -304,5 +307,6 @@ def check_message(say: str, plan: Plan, waits: bool) -> None:
 
 def _real(trace: Trace) -> Trace:
     if "test" in trace.start.labels:
-        raise Invalid("This is a test's run, and going on would use real tools. Use `flow test`.")
+        by = "eval" if "eval" in trace.start.labels else "test"
+        raise Invalid(f"This is a test's run, and going on would use real tools. Use `flow {by}`.")
     return trace

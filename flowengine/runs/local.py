@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from flowengine.runs import launch, stored
 from flowengine.runs.executor import CANCELLED, Executor, Job
@@ -19,7 +20,14 @@ from flowengine.trace.store import RunExists, TraceStore
 class LocalExecutor(Executor):
     """Cancelling a call of `advance` interrupts its run."""
 
-    def __init__(self, store: TraceStore, connections: Connections | None = None) -> None:
+    def __init__(
+        self,
+        store: TraceStore,
+        connections: Connections | None = None,
+        setup: launch.Setup | None = None,
+    ) -> None:
+        """`setup` is what every run is given besides its job."""
+        self._setup = setup
         self._store, self._connections = store, connections or Connections()
         self._running: dict[str, Run] = {}
 
@@ -27,7 +35,8 @@ class LocalExecutor(Executor):
         self, job: Job, observers: Sequence[Observer] = (), budgets: Sequence[Budget] = ()
     ) -> Result:
         store, run = self._store, None
-        setup = launch.Setup(
+        setup = replace(
+            self._setup or launch.Setup(),
             store=store,
             observers=observers,
             connections=self._connections,

@@ -17,6 +17,7 @@ from flowengine.errors import Invalid
 from flowengine.runtime.attachments import Attachments
 from flowengine.runtime.gate.credentials import is_hidden, without_credentials
 from flowengine.runtime.gate.environment import Environment
+from flowengine.runtime.gate.modes import Live, Stubs
 from flowengine.spec.credentials import redacted_override, redacted_source
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import seen_from
@@ -50,9 +51,12 @@ def recorded_env(plan: Plan) -> Json:
     return without_credentials(plan, "env", found)
 
 
-def check_environment(plan: Plan) -> None:
+def check_environment(plan: Plan, stubs: Stubs | None = None) -> None:
     """For whoever starts many runs, so that a missing key is one error. Raises Invalid."""
-    Environment(plan, {})
+    if stubs:
+        Live(stubs=stubs).environment(plan, {})
+    else:
+        Environment(plan, {})
 
 
 def attachments_of(plan: Plan) -> Attachments:
