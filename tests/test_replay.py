@@ -342,3 +342,16 @@ def test_a_later_set_replaces_the_model_flag(flow, api):
         flow(command, failed, "--set", "model=claude-haiku-4-5")
         assert api.requests[-1]["model"] == "claude-haiku-4-5"
     assert flow.json("fork", failed)["output"] == "fine" and api.calls == 3
+
+
+@pytest.mark.parametrize(
+    "step", ["{call: flaky, with: {word: a}}", "{prompt: go, output: {type: integer}}"]
+)
+def test_a_fork_that_has_reused_a_failure_can_try_again(flow, api, step):
+    api.play(*[say("no number")] * 3, say("1"))
+    failed = flow.run(f"tools: {{flaky: {{python: kit.py:flaky}}}}\nsteps: {{a: {step}}}", exit=1)
+    trace = flow.folder / failed["trace"]
+    trace.write_bytes(b"".join(trace.read_bytes().splitlines(keepends=True)[:-2]))  # as by a kill
+    flow("fork", "last", exit=1)
+    flow("resume", "last")
+    flow("replay", "last")

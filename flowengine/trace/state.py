@@ -60,6 +60,7 @@ class Entry:
     doubt: e.Waiting | None = None  # once a person has been asked about it
     doubt_decided: e.Decided | None = None
     is_reopened = False  # its call had no known outcome, and a retry or a resume came back to it
+    is_tried_again = False  # Its failure was forgotten, so a fork must not take its source's.
     said: e.UserSaid | None = None
     is_answered = is_handed_off = False
     rejected: e.AnswerRejected | None = None
@@ -284,6 +285,7 @@ class RunState:
         if at is None or at not in self.entries:
             return
         entry = self.entries[at]
+        entry.is_tried_again = True
         started, finished, entry.turn = entry.tool_started, entry.tool_finished, None
         if finished is None:
             return

@@ -120,7 +120,8 @@ class ModelCalls:
 
     def _from_source(self, at: str, segment: Segment, wrap_up: str | None) -> Turn | None:
         source, turn = self._mode.source, self._session.source_entry(at).turn
-        if source is None or turn is None:
+        is_tried_again = self._mode.live_models and self._session.state[at].is_tried_again
+        if source is None or turn is None or is_tried_again:
             return None
         if not source.matches(turn.request, segment, self._scope, wrap_up):
             if self._mode.live_models:

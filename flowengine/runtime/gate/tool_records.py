@@ -99,6 +99,9 @@ class CallRecord:
         if (source := mode.source) is None:
             return None
         entry = source[call.at]
+        has_failed = entry.tool_finished and entry.tool_finished.outcome != "ok"
+        if has_failed and mode.live_models and session.state[call.at].is_tried_again:
+            return None
         earlier = entry.tool_finished or entry.tool_started or entry.waiting
         matches = earlier and self.is_same(earlier.digest, source.holder_of(call.at).folder)
         if source.keeps_effects and (entry.had_effect or not matches):
