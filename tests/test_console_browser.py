@@ -90,6 +90,8 @@ def test_runs_are_filtered_searched_added_up_and_compared(visit, desk):
     expect(listed(page).locator("code")).to_have_text([failed, second, first])
     spent = sum(status(desk, run)["cost_usd"] for run in (first, second))
     expect(page.locator(".list-totals")).to_have_text(f"3 runs · ${spent:.4f}")
+    listed(page).get_by_role("link").first.press("ArrowDown")
+    expect(page.get_by_role("link", name=second)).to_be_focused()
     button(page, "Failed 1").click()
     expect(listed(page).locator("code")).to_have_text([failed])
     page.reload()

@@ -87,3 +87,13 @@ def test_a_run_that_the_server_did_not_start_is_not_shown(desk):
 def test_a_bad_query_is_refused_by_name(desk, query):
     error = refusal(desk.get(f"/ui/api/runs?{query}", headers=auth("auditor")), 422, "invalid")
     assert error["faults"][0]["field"] == query.partition("=")[0]
+
+
+def test_a_server_with_no_token_needs_no_sign_in_and_shows_a_prompt_once(flow):
+    server = Served(flow, flow.write("prompt: Hello").name)
+    run = server.run("w")["run"]
+    assert server.post(f"/runs/{run}/messages?wait=30", json={"message": "Hello"}).is_success
+    entries = server.get(f"/ui/api/runs/{run}/chat").json()["entries"]
+    assert [entry["text"] for entry in entries] == ["Hello", "done", "Hello", "done"]
+    assert '"signIn":null,"caller"' in server.get("/ui").text
+    server.stop()

@@ -1,13 +1,17 @@
 """`flow ui`: the console over runs that other commands started."""
 
+import os
 import re
+import sys
 
 import httpx
+import psutil
 import pytest
 from support.console_browser import Tabs, Ui, button, link
 from support.console_desk import ORDER, lose_a_call, write_desk
 from support.driver import wait_for
 from support.page_view import browser, expect  # noqa: F401
+from support.standin import call, say, use
 
 GATED = """
     inputs: {word: {type: string}}
@@ -19,6 +23,15 @@ FORKED = """
     steps:
       hold: {call: block, with: {word: held}}
       write: {call: mark, with: {word: beside}}
+"""
+HANDING_OFF = """
+    prompt: A refund, please.
+    start: triage
+    agents:
+      triage: {system: Route., handoffs: [billing]}
+      billing: {description: Refunds., system: Refund.}
+    guards:
+      input: [{block_when: "{{ 'card' in text }}", reply: Leave your card out.}]
 """
 
 
@@ -105,6 +118,29 @@ def test_runs_of_other_commands_go_on_from_a_decision_and_from_nothing_else(flow
     ]
 
 
+@pytest.mark.browser
+def test_a_chat_shows_hand_offs_and_guards(flow, tabs):
+    flow.api.play(call(use("transfer_to_billing")), say("Billing here."))
+    run = flow.run(HANDING_OFF)["run"]
+    ui = Ui(flow)
+    page = tabs.open(ui.link)
+    page.get_by_role("link", name=run).click()
+    link(page, "Chat").click()
+    page.get_by_label("Message").fill("My card is 4242.")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("log").locator("> *")).to_have_text(
+        [
+            "UserA refund, please.",
+            "Handed over to billing",
+            "billingBilling here.",
+            "UserMy card is 4242.",
+            "A guard blocked this message",
+            "AgentLeave your card out.",
+        ]
+    )
+    ui.stop()
+
+
 @pytest.mark.slow
 def test_a_run_at_work_elsewhere_takes_a_decision_and_is_never_taken_over(flow):
     flow.write(FORKED)
@@ -140,6 +176,39 @@ def test_a_run_that_cannot_go_on_here_keeps_waiting_and_says_why(flow):
     assert refused.status_code == 409 and "DEPOT_KEY" in refused.json()["error"]["message"]
     assert not flow.events(run, "decided") and statuses(flow) == {run["run"]: "waiting"}
     ui.stop()
+
+
+@pytest.mark.slow
+def test_a_damaged_run_is_listed_and_says_where_to_look(flow):
+    flow.write("garbage\n", ".flow/runs/0123456789ab/trace.jsonl")
+    ui = Ui(flow)
+    client = signed_in(ui)
+    assert [run["status"] for run in client.get("/ui/api/runs").json()["runs"]] == ["damaged"]
+    assert "flow trace view 0123456789ab" in client.get("/ui/runs/0123456789ab").text
+    ui.stop()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="It needs a pseudo-terminal.")
+def test_at_a_terminal_a_browser_opens_and_outlives_the_console(flow):
+    write_desk(flow)
+    program = flow.write(
+        '#!/bin/sh\necho "$$ $1" > opened.tmp\nmv opened.tmp opened\nexec sleep 60\n', "browser"
+    )
+    program.chmod(0o700)
+    flow.env["BROWSER"] = str(program)
+    terminal, device = os.openpty()
+    ui = Ui(flow, "support.yaml", stdin=device, stdout=device)
+    wait_for((flow.folder / "opened").exists)
+    pid, url = (flow.folder / "opened").read_text().split()
+    opened = psutil.Process(int(pid))
+    body = {"inputs": {"customer": "C-1"}, "message": "Hello"}
+    assert signed_in(ui).post("/workflows/support/runs?wait=30", json=body).is_success
+    ui.stop()
+    assert url == ui.link and opened.status() != psutil.STATUS_ZOMBIE
+    opened.kill()
+    for descriptor in (terminal, device):
+        os.close(descriptor)
 
 
 def test_options_for_workflows_need_a_file(flow):

@@ -1,8 +1,32 @@
+from collections.abc import Callable
+
 import click
 
 from flowengine.cli import options
 
 _CONCURRENCY, _MAX_QUEUED = 32, 1000
+_OPEN = "import sys, webbrowser; (link := sys.stdin.read()) and webbrowser.open(link)"
+
+
+def _browser_opener() -> Callable[[str], None]:
+    """It starts before any tool is loaded, since what starts later is ended with this process."""
+    import subprocess
+    import sys
+
+    opener = subprocess.Popen(
+        [sys.executable, "-I", "-c", _OPEN],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C is for the console, and not for the person's other tabs.
+    )
+
+    def open_link(link: str) -> None:
+        assert opener.stdin
+        with opener.stdin as pipe:
+            pipe.write(link.encode())
+
+    return open_link
 
 
 @click.command("ui")
@@ -34,8 +58,6 @@ def command(
     import asyncio
     import secrets
     import sys
-    import threading
-    import webbrowser
 
     from flowengine.cli import running
     from flowengine.extras import require_extra
@@ -56,6 +78,7 @@ def command(
     from flowengine.trace.locate import default_store
 
     opens = not no_open and sys.stdin.isatty() and sys.stdout.isatty()
+    open_link = _browser_opener() if opens else None
     running.reserve_stdout()
     options.load_env_files(env_files)
     catalog = catalog_of([compile_file(file, model, overrides) for file in files])
@@ -65,8 +88,8 @@ def command(
 
     def show(link: str) -> None:
         running.say(f"The console is at {link}\nThe link works once. Ctrl-C ends the console.")
-        if opens:  # Some browsers do not return until they are closed.
-            threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
+        if open_link:
+            open_link(link)
 
     host, caller = "127.0.0.1", Caller(login() or "console", frozenset(ROLES))
     # Nobody is told this token, so the link is the only way in.

@@ -50,10 +50,10 @@ class Tabs:
 class Ui:
     """A `flow ui` process."""
 
-    def __init__(self, flow, *arguments):
+    def __init__(self, flow, *arguments, **streams):
         self._log = flow.folder / f"ui{len(flow.children)}.log"
         with self._log.open("wb") as log:
-            self.process = flow.start("ui", *arguments, stderr=log)
+            self.process = flow.start("ui", *arguments, stderr=log, **streams)
         self.link = wait_for(self.links, 60)[0]
         self.url = self.link.partition("/ui")[0]
 

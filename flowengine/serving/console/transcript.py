@@ -1,6 +1,7 @@
 """An agent's conversation as a list of entries for people: messages, answers, calls and notes."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from flowengine.trace import events as e
@@ -63,7 +64,9 @@ def messages_and_answers(events: Sequence[e.Event], agent: str) -> list[Json]:
 
 
 def conversation(events: Sequence[e.Event], tree: Tree, agent: Node) -> list[Json]:
-    said = {event.text for event in events if isinstance(event, e.UserSaid)}
+    # The workflow's `prompt` has no event of its own, and is known only from the first request.
+    before = takewhile(lambda child: not child.request, agent.children)
+    said = [message.output for message in before if message.kind == "message"]
     first = next((turn.prompts for turn in agent.children if turn.request), [])
     prompts = [entry["text"] for entry in first[:1] if entry["text"] not in said]
     opening = [{"id": "prompt", "kind": "user"} | _content(text) for text in prompts]

@@ -40,6 +40,15 @@ class StoreArchive(Archive):
     def _name(self, run: RunStarted | RunSummary) -> str | None:
         return super()._name(run) or run.name or run.run
 
+    def opening(self, run: str) -> tuple[str, RunStarted]:
+        try:
+            return super().opening(run)
+        except RequestError:
+            if run not in self.store.ids(run):
+                raise
+        problem = f"The run's first line is damaged. `flow trace view {run}` shows what is left."
+        raise RequestError("not_found", problem)
+
     def is_chat(self, started: RunStarted) -> bool:
         steps = [
             (step.name, step.kind) for step in started.outline if step.file == started.workflow

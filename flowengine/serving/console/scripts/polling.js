@@ -26,7 +26,7 @@ function poll(seconds, work, onRefusal = () => {}) {
     } catch (error) {
       if (!(error instanceof Refusal)) reportError(error);
       else if (error.code !== "unauthorized") onRefusal(error);
-      if (["unreachable", "unavailable"].includes(error.code)) failing.add(work);
+      if (["unreachable", "unavailable", "internal"].includes(error.code)) failing.add(work);
     }
     if (life.signal.aborted) failing.delete(work);
     offline.hidden = !failing.size;
