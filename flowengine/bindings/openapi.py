@@ -152,7 +152,7 @@ def bind(spec: OpenApiTool, context: BindContext) -> OpenApiBinding | None:
         context.problems.error(place, "`spec` is a path, and is never fetched", hint)
         return None
     try:
-        document = read_document(context.files.path(name))  # not `files.read`, which records it
+        document = read_document(context.files, name)
         definitions = _definitions(spec, document, context)
     except (Unreadable, Unsupported) as cause:
         hint_for_missing = context.files.hint_for_missing(name)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Set
-from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -12,7 +11,7 @@ from ruamel.yaml.error import YAMLError
 from flowengine.bindings.adapt import items, mapping, without_invalid_keywords
 from flowengine.schemas import pointed_at
 from flowengine.spec.document import plain_value
-from flowengine.spec.source import Unreadable, read_text
+from flowengine.spec.source import Files, Unreadable
 from flowengine.spec.yaml_events import yaml_events
 from flowengine.values import Json, decode, digest, encode
 
@@ -98,9 +97,9 @@ class _Yaml:
         return found
 
 
-def read_document(path: Path) -> Json:
+def read_document(files: Files, name: str) -> Json:
     """Raises Unreadable."""
-    text = read_text(path, MAX_DOCUMENT_BYTES)
+    text = files.text_of(name, MAX_DOCUMENT_BYTES)
     try:
         document = decode(text)
     except ValueError:

@@ -76,8 +76,7 @@ def compile_tool(node: YamlNode, unit: CompilationUnit, names: Names) -> Tool | 
         if (workflow := load(node / kind)) is None:
             return None
         definitions = [Definition(name, workflow.description or "", inputs_schema(workflow.inputs))]
-    # Binding may import code, which a replay must never do.
-    elif not unit.files.offline and (is_given or kind != "function"):
+    elif unit.files.may_bind(kind, name) and (is_given or kind != "function"):
         if (binding := bindings.bind(kind, spec, context)) is None:
             return None
         definitions = binding.definitions

@@ -199,7 +199,7 @@ def replay(reference: str, setup: Setup, workflow: str | None = None) -> Run:
     store, run_id = locate(reference, setup.store)
     source = RecordedRun(store.read(run_id).whole(), edited=workflow is not None)
     plan = restore.plan_for(source, store, workflow, None, (), offline=True)
-    run = _replay_of(plan, source, setup.observers)
+    run = replay_of(plan, source, setup.observers)
     run.reference, run.location = run_id, source.trace.location
     return run
 
@@ -263,7 +263,7 @@ def _assemble(
     return run
 
 
-def _replay_of(plan: Plan, source: RecordedRun, observers: Sequence[Observer]) -> Run:
+def replay_of(plan: Plan, source: RecordedRun, observers: Sequence[Observer]) -> Run:
     mode, inputs = Replay(source), checked_inputs(plan, restore.inputs_for(plan, source))
     started = replace(source.trace.start, inputs=inputs, outline=outline(plan))
     setup = Setup(observers=observers)
@@ -273,7 +273,7 @@ def _replay_of(plan: Plan, source: RecordedRun, observers: Sequence[Observer]) -
 async def _check_overrides(plan: Plan, trace: Trace) -> None:
     """A resume may change what is to come, never a call that is recorded."""
     source, ended = restore.fork_source(trace, edited=False, at=None), _SettledSteps()
-    await _replay_of(plan, source, [ended]).execute()
+    await replay_of(plan, source, [ended]).execute()
     changes = [(d.seq, d.at, f"{d.message}\n{d.diff}") for d in source.differences if not d.is_gap]
     for now in ended.steps:
         before = source.state[now.at].finished

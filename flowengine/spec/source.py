@@ -142,9 +142,17 @@ class Files:
             elif self.offline:
                 raise Unreadable("the trace does not hold it")
             else:
-                text = read_text(self.path(name))
+                text = self.text_of(name)
             self.sources[name] = Source(name, text)
         return self.sources[name]
+
+    def text_of(self, name: str, limit: int = MAX_FILE_BYTES) -> str:
+        """Raises Unreadable. It does not go into the trace."""
+        return read_text(self.path(name), limit)
+
+    def may_bind(self, kind: str, tool: str) -> bool:
+        """Binding may import code, which a replay must never do."""
+        return not self.offline
 
     def is_recorded(self, name: str) -> bool:
         return name in self._recorded
