@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from flowengine.bindings import adapt, pins
 from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
+from flowengine.bindings.mcp_oauth_settings import OAuthSettings, SignIn, checked_oauth
 from flowengine.bindings.mcp_results import tool_result
 from flowengine.bindings.outcomes import once_sent
 from flowengine.bindings.urls import checked_headers, checked_url, header_values, render_url
 from flowengine.errors import Invalid
 from flowengine.extras import require_extra
 from flowengine.spec.tools import McpTool
-from flowengine.templates import Template
+from flowengine.templates import Template, Variables
 from flowengine.text import suggest
 from flowengine.values import Json
 
@@ -49,6 +50,18 @@ class McpBinding(pins.PinnedBinding):
     cwd: Template | None
     url: Template | None
     headers: dict[str, Template]
+    oauth: OAuthSettings | None
+
+    def sign_in(self, variables: Variables) -> SignIn | None:
+        if not (self.oauth and self.url):
+            return None
+        return self.oauth.sign_in(render_url(self.url, variables), variables)
+
+    async def prepare(self, context: ToolContext) -> None:
+        if sign_in := self.sign_in(context.variables):
+            from flowengine.bindings.mcp_oauth import check_signed_in
+
+            await check_signed_in(sign_in)
 
     def _server(self, context: ToolContext) -> "Server":
         """Runs whose settings render to the same values share one server."""
@@ -59,7 +72,8 @@ class McpBinding(pins.PinnedBinding):
         variables = context.variables
         if self.url:
             headers = header_values({key: t.text(variables) for key, t in self.headers.items()})
-            return shared_server(Remote(render_url(self.url, variables), headers), context)
+            remote = Remote(render_url(self.url, variables), headers, self.sign_in(variables))
+            return shared_server(remote, context)
         env = {name: value.text(variables) for name, value in self.env.items()}
         cwd = self.folder / self.cwd.text(variables) if self.cwd else context.directory
         launch = locate([word.text(variables) for word in self.argv], env, self.folder, cwd)
@@ -98,8 +112,8 @@ def bind(spec: McpTool, context: BindContext) -> McpBinding | None:
         hint = "write `command: [PROGRAM, …]` to start one, or `url:` for one that runs"
         context.problems.error(node.key, "an MCP server needs either `command` or `url`", hint)
         return None
-    transport, misplaced = ("url", ("env", "cwd")) if server.url else ("command", ("headers",))
-    for key in misplaced:
+    transport = "url" if server.url else "command"
+    for key in ("env", "cwd") if server.url else ("headers", "oauth"):
         if (node / key).exists:
             message = f"`{key}` does not go with `{transport}`"
             context.problems.error((node / key).key, message, "remove it")
@@ -118,4 +132,5 @@ def bind(spec: McpTool, context: BindContext) -> McpBinding | None:
         env={key: context.template(text, node / "env" / key) for key, text in server.env.items()},
         url=None if server.url is None else checked_url(server.url, node / "url", context),
         headers=checked_headers(server.headers, node / "headers", context),
+        oauth=checked_oauth(server, node, context),
     )

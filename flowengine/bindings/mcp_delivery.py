@@ -1,7 +1,8 @@
 """Tracks one MCP request over HTTP, as the SDK raises one error for very different outcomes."""
 
+import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -25,6 +26,37 @@ class Delivery:
     problem: str | None = None
     network_error: Exception | None = None
     end_of_answer: bytearray = field(default_factory=bytearray)
+    #: Ends a wait for a token at this time of the loop, while it is known that nothing was done.
+    token_timer: tuple[asyncio.Timeout, float] | None = None
+    is_given_up: bool = False
+
+    @property
+    def has_sent_nothing(self) -> bool:
+        """Nothing that the server may have acted on."""
+        return self.requests == sum(status in (307, 308) for status in self.statuses)
+
+    def forget_last_request(self) -> None:
+        """The server refused its token, and so did not act on it."""
+        if self.statuses:
+            self.requests -= 1
+            self.statuses.pop()
+            self.problem = None
+
+    @contextmanager
+    def waiting_for_token(self) -> Iterator[None]:
+        if not (self.token_timer and self.has_sent_nothing):
+            yield
+            return
+        timer, deadline = self.token_timer
+        with suppress(RuntimeError):  # The caller has left.
+            timer.reschedule(deadline)
+        try:
+            yield
+        finally:
+            try:
+                timer.reschedule(None)
+            except RuntimeError:
+                self.is_given_up = True
 
     def keep(self, chunk: bytes) -> None:
         self.end_of_answer += chunk

@@ -7,7 +7,7 @@ headers go nowhere else.
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import httpx2
@@ -18,25 +18,32 @@ from pydantic import ValidationError
 
 from flowengine.bindings.mcp_delivery import Delivery, current_delivery
 from flowengine.bindings.mcp_messages import TOO_LARGE, Inbox, TransportState, well_formed
+from flowengine.bindings.mcp_oauth import NoToken, TokenAuth, quiet_sdk
+from flowengine.bindings.mcp_oauth_settings import SignIn
 from flowengine.bindings.output import MAX_OUTPUT_BYTES
 from flowengine.net.pool import mcp_client
 from flowengine.values import as_text
 
 _ENDPOINT_SECONDS = 10.0
+_SHORTEST_UNIQUE_TOKEN = 16
 _Client = httpx2.AsyncClient  # noqa: TID251 (only as a type)
 
 
 class Remote(NamedTuple):
     url: str
     headers: dict[bytes, bytes]
+    sign_in: SignIn | None
 
 
 class _Body(httpx2.AsyncByteStream):
     """A response's body: decompressed, limited in size, and in well-formed whole lines."""
 
-    def __init__(self, response: httpx2.Response, delivery: Delivery | None) -> None:
+    def __init__(
+        self, response: httpx2.Response, delivery: Delivery | None, token: str | None
+    ) -> None:
         self._raw = httpx2.Response(200, headers=response.headers.copy(), stream=response.stream)
         self._delivery = delivery
+        self._token = token if token and len(token) >= _SHORTEST_UNIQUE_TOKEN else None
         # A GET carries any number of events, each of which the SDK limits.
         self._is_endless = response.request.method == "GET"
         response.headers.pop("content-encoding", None)
@@ -55,6 +62,8 @@ class _Body(httpx2.AsyncByteStream):
 
     def _passed_on(self, lines: bytearray) -> bytes:
         data = well_formed(lines).encode()
+        if self._token:  # The gate scrubs too, but by then the SDK has logged the message.
+            data = data.replace(self._token.encode(), b"[secret access_token]")
         if self._delivery:
             self._delivery.keep(data)
         return data
@@ -72,15 +81,20 @@ def _client(remote: Remote, state: TransportState, has_endpoint: bool = False) -
     async def note(response: httpx2.Response) -> None:
         status = f"it answered HTTP {response.status_code} {response.reason_phrase}".strip()
         problem = status if response.is_error else None
+        wants_sign_in = "resource_metadata" in response.headers.get("www-authenticate", "")
+        if problem and wants_sign_in and "authorization" not in response.request.headers:
+            problem += " (add `oauth: true` beside `url`)"
         if delivery := current_delivery.get():
             delivery.statuses.append(response.status_code)
             delivery.problem = problem
         elif response.request.method == "POST" and not state.is_gone:
             state.problem, state.status = problem, response.status_code
-        response.stream = _Body(response, delivery)
+        token = response.request.headers["authorization"].partition(" ")[2] if auth else None
+        response.stream = _Body(response, delivery, token)
 
+    auth = TokenAuth(remote.sign_in) if remote.sign_in else None
     hooks = {"request": [count], "response": [note]}
-    client = mcp_client(remote.url, headers=remote.headers, event_hooks=hooks)
+    client = mcp_client(remote.url, headers=remote.headers, event_hooks=hooks, auth=auth)
     client.headers["accept-encoding"] = "identity"
     return client
 
@@ -94,8 +108,9 @@ async def streamable_http(remote: Remote, state: TransportState) -> AsyncIterato
         max_sse_event_size=MAX_OUTPUT_BYTES,
         keep_open_on_network_error=True,
     )
-    async with client, transport as streams:
-        yield streams
+    with quiet_sdk() if remote.sign_in else nullcontext():
+        async with client, transport as streams:
+            yield streams
 
 
 def _is_followed(response: httpx2.Response) -> bool:
@@ -118,7 +133,7 @@ def _report_failed_posts(client: _Client, inbox: Inbox) -> None:
                 return response
             await response.aread()
             problem = response.text.strip() or f"HTTP {response.status_code}"
-        except httpx2.RequestError as error:
+        except (httpx2.RequestError, NoToken) as error:
             problem = str(error) or type(error).__name__
             if delivery := current_delivery.get():
                 delivery.network_error = error
@@ -151,6 +166,7 @@ async def http_with_sse(remote: Remote, state: TransportState) -> AsyncIterator[
         max_sse_event_size=MAX_OUTPUT_BYTES,
     )
     async with AsyncExitStack() as stack:
+        stack.enter_context(quiet_sdk() if remote.sign_in else nullcontext())
         stack.enter_context(inbox)
         try:
             async with asyncio.timeout(_ENDPOINT_SECONDS):

@@ -18,6 +18,7 @@ from flowengine.bindings.base import MAY_HAVE_HAPPENED, ResultLost, ToolContext,
 from flowengine.bindings.mcp_delivery import Delivery, tracked
 from flowengine.bindings.mcp_http import Remote, http_with_sse, streamable_http
 from flowengine.bindings.mcp_messages import TransportState
+from flowengine.bindings.mcp_oauth import no_token_in
 from flowengine.bindings.mcp_stdio import stdio
 from flowengine.bindings.processes import Launch, watchdog_of
 from flowengine.values import Json
@@ -27,6 +28,8 @@ MAX_OPEN_SERVERS = 64
 #: However short a call's `timeout`. The SDK waits 10 s for a server that ignores its probe.
 MIN_START_SECONDS = 12.0
 _CLOSING_SECONDS = 5.0
+#: Of a call's `timeout`. If that itself ran out, the call would be in doubt.
+_SHARE_FOR_TOKEN = 0.9
 #: The statuses at which the specification has a client try the HTTP+SSE transport.
 _MAY_BE_SSE = (400, 404, 405)
 _Connect = Callable[[TransportState], Any]
@@ -175,6 +178,8 @@ class Server:
             session = self._session = self._session or self._new_session()
         await session.settled.wait()
         if session.client is None:
+            if no_token := no_token_in(session.failure):
+                raise ToolError(f"{no_token}.")
             cause = _cause(session.failure) if session.failure else "it was closed"
             raise ToolError(f"no connection to the server: {session.explained(cause, context)}")
         return session, session.client
@@ -208,6 +213,8 @@ class Server:
                 with tracked() as delivery:
                     page = await client.list_tools(cursor=cursor)
             except Exception as error:
+                if no_token := no_token_in(error):
+                    raise ToolError(f"{no_token}.") from None
                 cause = session.explained(_request_cause(error, delivery), context)
                 if delivery.is_session_unknown:
                     session.abandon()
@@ -219,24 +226,34 @@ class Server:
         raise ToolError(f"its list exceeds the limit of {MAX_TOOLS:,} tools")
 
     async def call(self, name: str, arguments: Json, context: ToolContext) -> Json:
+        token_deadline = asyncio.get_running_loop().time() + _SHARE_FOR_TOKEN * context.timeout
         async with self._in_use(context):
             with suppress(SessionNotFoundError):  # It refused the request unread: it has restarted.
-                return await self._call(name, arguments, context)
+                return await self._call(name, arguments, context, token_deadline)
             try:
-                return await self._call(name, arguments, context)
+                return await self._call(name, arguments, context, token_deadline)
             except SessionNotFoundError as error:
                 raise ToolError(f"The server refused the call: {_cause(error)}.") from None
 
-    async def _call(self, name: str, arguments: Json, context: ToolContext) -> Json:
+    async def _call(
+        self, name: str, arguments: Json, context: ToolContext, token_deadline: float
+    ) -> Json:
         session, client = await self._open(context)
         try:
             with tracked() as delivery:
-                result = await client.call_tool(name, arguments)
+                async with asyncio.timeout(None) as timer:
+                    delivery.token_timer = timer, token_deadline
+                    result = await client.call_tool(name, arguments)
         except SessionNotFoundError:
             session.state.is_gone = True
             raise
         except Exception as error:
             cause = _request_cause(error, delivery)
+            if timer.expired():
+                raise ToolError("The call was not made: no token came in time.") from None
+            no_token = no_token_in(delivery.network_error or error)
+            if no_token and delivery.has_sent_nothing:
+                raise ToolError(f"The call was not made: {no_token}.") from None
             if delivery.was_never_sent(error):
                 problem = f"Cannot connect to the server: {cause}. Nothing was sent."
                 raise ToolError(problem) from None

@@ -30,6 +30,7 @@ _COMMANDS = (
     "test",
     "trace",
     "tools",
+    "login",
     "batch",
     "serve",
     "ui",

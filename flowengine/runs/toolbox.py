@@ -46,6 +46,26 @@ def _missing_inputs(workflow: Workflow, tool: Tool, given: Json) -> list[str]:
     return [name for name in needed if name not in given and "default" not in workflow.inputs[name]]
 
 
+def environment_for(
+    plan: Plan, workflow: Workflow, tool: Tool, given: Json, uses_it: bool = True
+) -> tuple[Environment, Json]:
+    """With the inputs. Only the inputs, variables and secrets that the tool reads must be there."""
+    declared, problems = workflow.inputs, Diagnostics()
+    for name in _missing_inputs(workflow, tool, given) if uses_it else []:
+        message = f"`{tool.name}` reads the input `{name}`"
+        problems.error(tool.node.key, message, f"pass `-i {name}=VALUE`")
+    for name in given.keys() & declared.keys():
+        for mismatch in schema_errors(given[name], declared[name]):
+            problems.error((workflow.node / "inputs" / name).key, f"`{name}`: {mismatch}")
+    problems.raise_errors()
+    variables = _named_by(tool, "env", plan.env) if uses_it else []
+    needed = _named_by(tool, "secrets", plan.secrets) if uses_it else []
+    secrets = {n: place for n, place in plan.secrets.items() if n in needed or os.getenv(n)}
+    needs = replace(plan, env={name: plan.env[name] for name in variables}, secrets=secrets)
+    inputs = {name: s["default"] for name, s in declared.items() if "default" in s} | given
+    return Environment(needs, {}, inputs, models=False), inputs
+
+
 class Toolbox:
     """Calls pass the gate as those of a run do, but nothing is stored."""
 
@@ -54,23 +74,8 @@ class Toolbox:
         self._given = given
 
     def _gate(self, tool: Tool, *, uses_it: bool) -> tuple[Gate, Caller]:
-        """Only the inputs, variables and secrets that this tool reads must be there."""
-        plan, declared, problems = self._plan, self._workflow.inputs, Diagnostics()
-        missing = _missing_inputs(self._workflow, tool, self._given) if uses_it else []
-        for name in missing:
-            message = f"`{tool.name}` reads the input `{name}`"
-            problems.error(tool.node.key, message, f"pass `-i {name}=VALUE`")
-        for name in self._given.keys() & declared.keys():
-            for mismatch in schema_errors(self._given[name], declared[name]):
-                problems.error((self._workflow.node / "inputs" / name).key, f"`{name}`: {mismatch}")
-        problems.raise_errors()
-        variables = _named_by(tool, "env", plan.env) if uses_it else []
-        needed = _named_by(tool, "secrets", plan.secrets) if uses_it else []
-        secrets = {n: place for n, place in plan.secrets.items() if n in needed or os.getenv(n)}
-        needs = replace(plan, env={name: plan.env[name] for name in variables}, secrets=secrets)
-        inputs = {name: s["default"] for name, s in declared.items() if "default" in s}
-        inputs |= self._given
-        run, environment = os.urandom(6).hex(), Environment(needs, {}, inputs, models=False)
+        plan, run = self._plan, os.urandom(6).hex()
+        environment, inputs = environment_for(plan, self._workflow, tool, self._given, uses_it)
         started = RunStarted(
             format=FORMAT, run=run, name="", workflow="", inputs=inputs, sources={}
         )

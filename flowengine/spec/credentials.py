@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -29,6 +30,33 @@ _FOR_THE_MODEL = ("description", "input_schema", "server")
 Path = tuple[Key, ...]
 
 
+class ObtainedSecrets:
+    """Secrets that this process learns as it runs, such as OAuth tokens.
+
+    Runs share connections, so what one of them obtains is a secret in all.
+    """
+
+    _KEPT_PER_SOURCE = 32  # Older tokens have been replaced many times over.
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._by_source: dict[str, dict[str, str]] = {}
+        #: Each text with its name. It is replaced and never changed, so any thread may read it.
+        self.named: tuple[tuple[str, str], ...] = ()
+
+    def add(self, source: str, by_name: Mapping[str, object]) -> None:
+        found = {text: name for name, text in by_name.items() if text and isinstance(text, str)}
+        with self._lock:
+            known = self._by_source.get(source, {})
+            if not found.keys() <= known.keys():
+                older = [item for item in known.items() if item[0] not in found]
+                self._by_source[source] = dict([*older, *found.items()][-self._KEPT_PER_SOURCE :])
+                self.named = tuple(it for kept in self._by_source.values() for it in kept.items())
+
+
+obtained_secrets = ObtainedSecrets()
+
+
 class Setting(NamedTuple):
     """A string value under `tools` or `providers`."""
 
@@ -41,16 +69,23 @@ class Setting(NamedTuple):
             return False
         parent, key = map(str, self.path[-2:])
         is_named = parent in ("headers", "env") and _IN_HEADERS_AND_ENV.fullmatch(key)
-        return bool(is_named or _CREDENTIAL_KEY.fullmatch(key))
+        return bool(is_named or self._is_client_secret or _CREDENTIAL_KEY.fullmatch(key))
+
+    @property
+    def _is_client_secret(self) -> bool:
+        return self.path[-3:] == ("mcp", "oauth", "client_secret")
 
     def literals(self) -> list[str]:
         found = [login[2] for login in LOGIN.finditer(self.text) if "{{" not in login[2]]
         if self.is_credential:
             if "{{" in self.text or "{%" in self.text:
                 keys = [default[2] for default in _DEFAULT.finditer(self.text)]
+            elif self._is_client_secret:
+                keys = [self.text.strip()]
             else:
                 keys = [re.sub(r"^[A-Za-z-]+ +", "", self.text.strip())]  # after `Bearer`
-            found += [key for key in keys if len(key) >= SHORTEST_REAL_KEY]
+            shortest = 1 if self._is_client_secret else SHORTEST_REAL_KEY
+            found += [key for key in keys if len(key) >= shortest]
         return found
 
     def redacted(self, spelling: str | None = None) -> str:

@@ -82,12 +82,32 @@ class HttpTool(ToolSpec):
     input_schema: Json | None = key("A JSON Schema for `args`, or `{file: PATH}`.")
 
 
+class OAuth(Model):
+    client_id: str | None = key("A client that you have registered; by default one is made.")
+    client_secret: str | None = key("That client's secret, if it has one.")
+    scopes: Names = key("The scopes to ask for; by default those that the server suggests.", [])
+
+
+def _oauth(value: Any) -> Any:
+    if isinstance(value, bool):
+        return {} if value else None
+    if isinstance(value, dict):
+        return value
+    raise ValueError("be `true`, or hold `client_id`, `client_secret` and `scopes`")
+
+
+OptionalOAuth = Annotated[
+    OAuth | None, BeforeValidator(_oauth, json_schema_input_type=bool | OAuth)
+]
+
+
 class McpServer(Model):
     command: Argv | None = key("The server's program and arguments, for stdio.")
     env: dict[str, str] = key("Variables on top of a minimal environment.", {})
     cwd: str | None = key("Where the server runs; by default in the caller's directory.")
     url: str | None = key("The server's URL, for streamable HTTP.")
     headers: dict[str, str] = key("Request headers.", {})
+    oauth: OptionalOAuth = key("`true`, or a client and scopes: sign in with `flow login`.")
     only: Names | None = key("The same as `only` beside `mcp`.")
 
 
