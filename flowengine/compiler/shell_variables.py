@@ -9,7 +9,7 @@ from flowengine.spec.credentials import Setting, settings_in
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
 
-_SETTINGS = {"command", "cwd", "env", "headers", "url", "query", "base_url", "api_key"}
+_SETTINGS = {"command", "cwd", "env", "headers", "url", "query", "base_url", "api_key", "oauth"}
 #: These hold any data, so only a value that is nothing but a variable is taken for one.
 _DATA = {"with", "json"}
 _VARIABLE = re.compile(
