@@ -53,6 +53,8 @@ class DeclaredProvider(NamedTuple):
     api_key: Template | None
     headers: dict[str, Template]
     max_retries: int | None = None
+    region: Template | None = None
+    project: Template | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +79,10 @@ class Model:
             return FREE
         if self.provider is None:
             return listed_price(self.route, self.route.provider)
-        url = self.provider.base_url
-        return listed_price(self.route, self.provider.api, url.source if url else None)
+        url, region = (
+            t.source if t else None for t in (self.provider.base_url, self.provider.region)
+        )
+        return listed_price(self.route, self.provider.api, url, region)
 
 
 @dataclass(frozen=True, eq=False)

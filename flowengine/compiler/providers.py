@@ -9,6 +9,8 @@ from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
 from flowengine.spec.providers import ProviderSpec
 
+_CLOUD_KEYS = {"region": ("bedrock", "vertex"), "project": ("vertex",)}
+
 
 def compile_provider(
     node: YamlNode, values: Values, names: Names, key_names: Names
@@ -29,4 +31,11 @@ def compile_provider(
         name: values.template(text, node / "headers" / name, key_names)
         for name, text in spec.headers.items()
     }
-    return DeclaredProvider(spec.api, url, key, headers, spec.max_retries)
+    located = {}
+    for name, apis in _CLOUD_KEYS.items():
+        if text := getattr(spec, name):
+            located[name] = values.template(text, node / name, names)
+            if spec.api not in apis:
+                hint = f"remove it, or use `api: {apis[0]}`"
+                values.problems.error((node / name).key, f"`{spec.api}` takes no `{name}`", hint)
+    return DeclaredProvider(spec.api, url, key, headers, spec.max_retries, **located)

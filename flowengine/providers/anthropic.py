@@ -146,8 +146,13 @@ class Messages(Provider):
         self._path = "/messages" if has_version else "/v1/messages"
 
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
+        post = self._post(self._path, {**request_fields(request), "stream": True}, request)
+        return await self._receive(transport, post, request, stream)
+
+    async def _receive(
+        self, transport: Transport, post: Post, request: Request, stream: StreamState
+    ) -> Reply:
         builder = MessageBuilder(self.endpoint, stream)
-        post = self._post(self._path, {**_fields(request), "stream": True}, request)
         await transport.stream(post, stream, builder.add)
         reply = checked_reply(builder.reply)
         for at, block in enumerate(reply.content):
@@ -157,29 +162,39 @@ class Messages(Provider):
         return reply
 
     async def count(self, transport: Transport, request: Request) -> int | None:
-        fields = {name: value for name, value in _fields(request).items() if name in _COUNTED}
-        # The API counts no request that lists a server tool.
-        fields["tools"] = [tool for tool in request.tools if "input_schema" in tool]
-        if not fields["tools"]:
-            fields = {name: fields[name] for name in fields if name not in ("tools", "tool_choice")}
-        return await transport.count(self._post(f"{self._path}/count_tokens", fields, request))
+        post = self._post(f"{self._path}/count_tokens", counted_fields(request), request)
+        return await transport.count(post)
+
+    def _messages(self, request: Request) -> list[bytes]:
+        if not any(ENCODED_KEY in message for message in request.encoded_messages):
+            return request.encoded_messages
+        origin = origin_of(self.endpoint, request.model)
+        kept = (without_native(message, origin) for message in request.messages)
+        return [encode(message) for message in kept if message["content"]]
 
     def _post(self, path: str, fields: Json, request: Request) -> Post:
-        messages = b",".join(request.encoded_messages)
-        if ENCODED_KEY in messages:
-            origin = origin_of(self.endpoint, request.model)
-            kept = (without_native(message, origin) for message in request.messages)
-            messages = b",".join(encode(message) for message in kept if message["content"])
-        body = b'%b,"messages":[%b]}' % (encode(fields)[:-1], messages)
         headers = {"anthropic-version": API_VERSION}
         if self.endpoint.api_key:
             headers["x-api-key"] = self.endpoint.api_key
         if request.betas:
             headers["anthropic-beta"] = ",".join(request.betas)
-        return Post(self.endpoint, path, headers, body)
+        return Post(self.endpoint, path, headers, body_of(fields, self._messages(request)))
 
 
-def _fields(request: Request) -> Json:
+def body_of(fields: Json, messages: list[bytes]) -> bytes:
+    return b'%b,"messages":[%b]}' % (encode(fields)[:-1], b",".join(messages))
+
+
+def counted_fields(request: Request) -> Json:
+    fields = {name: value for name, value in request_fields(request).items() if name in _COUNTED}
+    # The API counts no request that lists a server tool.
+    fields["tools"] = [tool for tool in request.tools if "input_schema" in tool]
+    if not fields["tools"]:
+        fields = {name: fields[name] for name in fields if name not in ("tools", "tool_choice")}
+    return fields
+
+
+def request_fields(request: Request) -> Json:
     fields: Json = {"model": request.model, "max_tokens": request.max_tokens}
     marker = request.params.get("cache_control", _EPHEMERAL) if request.cache else None
     if marker:

@@ -26,6 +26,8 @@ class Endpoint:
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     key_source: str = "`api_key`"  # what to check when the key is refused
     server: str = ""  # `ollama` or `embedded`, where it is known
+    region: str = ""
+    project: str = ""
 
 
 @dataclass

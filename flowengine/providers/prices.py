@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from flowengine.providers.cloud_names import claude_name, is_global_profile
 from flowengine.providers.routes import Route
 from flowengine.providers.usage import billed_parts, count_of, reported_cost
 from flowengine.trace.events import COUNTERS
 from flowengine.values import Json
 
-_US_ONLY_FACTOR = 1.1
+_US_ONLY_FACTOR = _REGIONAL_PREMIUM = 1.1
 #: The fields, of a request and of its usage, by which the table picks a price.
 _SELECTORS = ("speed", "service_tier")
 #: No price in the table changes within such a period.
@@ -58,6 +59,7 @@ class Price:
     web_search: float = 0.01
     request: float = 0.0  # a fee for each call
     factor: float = 1.0
+    premium: float = 1.0  # for a cloud's regional endpoint, where the rates do not include it
     long_cache: bool = False
     context_window: int | None = None  # the most input tokens that one call can be billed for
     #: If set, `tiers` are all that may apply in the next day, and only bound a call's cost.
@@ -71,7 +73,7 @@ class Price:
             price = _for_a_day(self.listing, selectors, _period())
         long_cache = isinstance(marker, dict) and marker.get("ttl") == "1h"
         factor = _US_ONLY_FACTOR if params.get("inference_geo") == "us" else 1.0
-        return replace(price, factor=factor, long_cache=long_cache)
+        return replace(price, factor=factor, premium=self.premium, long_cache=long_cache)
 
     @property
     def is_free(self) -> bool:
@@ -82,7 +84,7 @@ class Price:
 
     def ceiling(self, input_tokens: float) -> tuple[float, float]:
         """The highest price of one input and one output token, for up to this much input."""
-        reached, scale = self._reached(input_tokens), self.factor / 1e6
+        reached, scale = self._reached(input_tokens), self.factor * self.premium / 1e6
         highest = max(
             max(r.input, r.cache_read, r.cache_write_1h if self.long_cache else r.cache_write)
             for r in reached
@@ -93,6 +95,8 @@ class Price:
         """`usage` is as the API reports it. The tier that it names beats the one asked for."""
         selectors, total = _selectors(dict(self.selectors) | usage), 0.0
         factor = _US_ONLY_FACTOR if usage.get("inference_geo") == "us" else self.factor
+        if usage.get("region") != "global":
+            factor *= self.premium
         for model, part in billed_parts(usage):
             price = (model and listed_price(Route("anthropic", model), "anthropic")) or self
             total += price._now(selectors)._of_tokens(part) * factor
@@ -149,28 +153,50 @@ def vendor_at(url: str) -> str | None:
         return None
 
 
-def listed_price(route: Route, api: str, url: str | None = None) -> Price | None:
+def listed_price(
+    route: Route, api: str, url: str | None = None, region: str | None = None
+) -> Price | None:
     """An unknown model is never taken as free."""
+    if api == "bedrock" or "//bedrock-mantle." in (url or ""):
+        own = _listed_by("aws", route.model)
+        return own or _makers_price(route.model, is_global_profile(route.model))
+    if api == "vertex":
+        return _makers_price(route.model, region == "global", "google")
     listing = _find(route, api, url)
     return listing and _for_a_day(listing, (), _period())
 
 
+def _listed_by(vendor: str, model: str) -> Price | None:
+    listing = _listing(vendor, model)
+    return listing and _for_a_day(listing, (), _period())
+
+
+def _makers_price(model: str, is_global: bool, vendor: str = "anthropic") -> Price | None:
+    """A cloud charges Anthropic's price on its global endpoint, and more on the others."""
+    price = _listed_by(vendor, claude_name(model) or model)
+    return price if is_global or not price else replace(price, premium=_REGIONAL_PREMIUM)
+
+
 @lru_cache(256)
 def _find(route: Route, api: str, url: str | None) -> Listing | None:
-    from genai_prices import Usage, calc_price
-
     vendors: list[str | None] = [vendor] if url and (vendor := vendor_at(url)) else []
     vendors.append(route.provider)
     if route.provider != "openai":
         vendors.append("anthropic" if api == "anthropic" else None)
-    for vendor in vendors:
-        try:
-            found = calc_price(Usage(), route.model, provider_id=vendor)
-        except LookupError:
-            continue
-        if found.model_price.input_mtok is not None and found.model_price.output_mtok is not None:
-            return Listing(found.provider.id, route.model)
-    return None
+    return next(filter(None, (_listing(vendor, route.model) for vendor in vendors)), None)
+
+
+@lru_cache(256)
+def _listing(vendor: str | None, model: str) -> Listing | None:
+    from genai_prices import Usage, calc_price
+
+    try:
+        found = calc_price(Usage(), model, provider_id=vendor)
+    except LookupError:
+        return None
+    if found.model_price.input_mtok is None or found.model_price.output_mtok is None:
+        return None
+    return Listing(found.provider.id, model)
 
 
 @lru_cache(256)

@@ -1,6 +1,7 @@
 """What every wire protocol implements."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from flowengine.providers.base import Endpoint, Reply, Request, StreamState
 from flowengine.providers.transport import Transport
@@ -9,6 +10,11 @@ from flowengine.providers.transport import Transport
 class Provider(ABC):
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        """Credentials that it has fetched itself, each with its name."""
+        return {}
 
     @abstractmethod
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:

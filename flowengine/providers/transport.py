@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager, suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import httpx
 
@@ -29,8 +29,14 @@ _GATEWAY_STATUSES = (
     502,
     504,
     *range(520, 529),
-)  #: With these, an error inside a stream turns the request away, unless output has begun.
+)
+#: With these, an error inside a stream turns the request away, unless output has begun.
 _UNBILLED_STATUSES = (400, 401, 402, 403, 404, 413, 429, 503, 529)
+
+
+class Decoder(Protocol):
+    def feed(self, chunk: bytes) -> Iterator[str]:
+        """The data of each event that this chunk completes."""
 
 
 class Post(NamedTuple):
@@ -38,9 +44,15 @@ class Post(NamedTuple):
     path: str
     headers: Mapping[str, str]
     body: bytes
+    new_decoder: Callable[[], Decoder] = EventStream
+    read_error: Callable[[Any, Endpoint, int, Mapping[str, str]], ProviderError] = api_error
+
+    @property
+    def url(self) -> httpx.URL:
+        return _url(self.endpoint.base_url, self.path)
 
     def request(self, timeout: Mapping[str, float | None]) -> httpx.Request:
-        url = _url(self.endpoint.base_url, self.path)
+        url = self.url
         head = _headers(url, (*self.headers.items(), *self.endpoint.headers.items())).copy()
         head["content-length"] = str(len(self.body))
         body, extensions = httpx.ByteStream(self.body), {"timeout": timeout}
@@ -115,7 +127,7 @@ class Transport:
             try:
                 async with asyncio.timeout(None) as timeout:
                     with closing(_Deadline(timeout, seconds)) as deadline:
-                        await _exchange(connection, request, endpoint, stream, on_data, deadline)
+                        await _exchange(connection, request, post, stream, on_data, deadline)
             except TimeoutError:
                 hint = "If the model needs longer, raise FLOW_IDLE_TIMEOUT"
                 cause = f"stalled: it made no progress for {seconds:g} s. {hint}"
@@ -129,7 +141,8 @@ class Transport:
                 response = await connection.handle_async_request(post.request({}))
                 async with aclosing(response):
                     answer = await _body(response)
-            tokens = answer.get("input_tokens") if isinstance(answer, dict) else None
+            counts = answer if isinstance(answer, dict) else {}
+            tokens = counts.get("input_tokens") or counts.get("inputTokens")
             if response.status_code == 200 and tokens and is_count(tokens):
                 return int(tokens)
         return None
@@ -157,7 +170,7 @@ def _url(base: str, path: str) -> httpx.URL:
 async def _exchange(
     connection: httpx.AsyncBaseTransport,
     request: httpx.Request,
-    endpoint: Endpoint,
+    post: Post,
     stream: StreamState,
     on_data: Callable[[str], bool],
     deadline: _Deadline,
@@ -172,13 +185,14 @@ async def _exchange(
     try:
         if response.status_code != 200:
             stream.billable = response.status_code in _GATEWAY_STATUSES
-            raise api_error(await _body(response), endpoint, response.status_code, response.headers)
+            body = await _body(response)
+            raise post.read_error(body, post.endpoint, response.status_code, response.headers)
         if "json" in response.headers.get("content-type", "").partition(";")[0][-5:]:
             if isinstance(body := await _body(response), dict) and body.get("error"):
-                raise api_error(body, endpoint)
+                raise post.read_error(body, post.endpoint, 0, {})
             message = "the server did not stream its reply. Check the base URL"
             raise ProviderError(message, retryable=False)
-        await _read_events(response, on_data, deadline)
+        await _read_events(response, post.new_decoder(), on_data, deadline)
     except ProviderError as error:
         if error.status in _UNBILLED_STATUSES and not stream.has_output:
             stream.billable, stream.usage = False, {}
@@ -190,9 +204,9 @@ async def _exchange(
 
 
 async def _read_events(
-    response: httpx.Response, on_data: Callable[[str], bool], deadline: _Deadline
+    response: httpx.Response, events: Decoder, on_data: Callable[[str], bool], deadline: _Deadline
 ) -> None:
-    events, size = EventStream(), 0
+    size = 0
 
     def feed(chunk: bytes) -> None:
         try:

@@ -17,7 +17,9 @@ _NAMES = {
 
 def well_known_name(alias: str, endpoint: Endpoint) -> str:
     """By its URL, else by the entry's name, else by the protocol that it speaks."""
-    if "aiplatform." in endpoint.base_url:
+    if endpoint.api == "bedrock" or "//bedrock-mantle." in endpoint.base_url:
+        return "aws.bedrock"
+    if endpoint.api == "vertex" or "aiplatform." in endpoint.base_url:
         return "gcp.vertex_ai"
     vendor = vendor_at(endpoint.base_url)
     return _NAMES.get(vendor or alias, vendor) or endpoint.api.partition("-")[0]

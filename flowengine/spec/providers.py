@@ -7,14 +7,17 @@ from pydantic import Field
 from flowengine.spec.fields import Model, key
 
 Rate = Annotated[float, Field(ge=0)]
+Api = Literal["anthropic", "openai-chat", "openai-responses", "bedrock", "vertex"]
 Retries = Annotated[int, Field(ge=0, le=100)]
 
 
 class ProviderSpec(Model):
-    api: Literal["anthropic", "openai-chat", "openai-responses"] = key("The wire protocol.", ...)
+    api: Api = key("The wire protocol.", ...)
     base_url: str | None = key("The API's URL: with `/v1` for OpenAI, without for Anthropic.")
     api_key: str | None = key("The key, such as `{{ secrets.GATEWAY_KEY }}`.")
     headers: dict[str, str] = key("Additional request headers.", {})
+    region: str | None = key("For `bedrock` and `vertex`: the cloud's region.")
+    project: str | None = key("For `vertex`: the id of the Google Cloud project.")
     max_retries: Retries | None = key("Further tries of a request after a transient error.")
 
 

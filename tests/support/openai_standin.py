@@ -178,6 +178,7 @@ class OpenAIStandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.requests, self.headers, self.refused, self.counted = [], [], [], []
         self.answers, self.was_proxy = [], False
+        self.routes = {}  # from a cloud's paths to OpenAI's
 
     def play(self, *answers):
         """Answer with these in order, then repeat the last."""
@@ -200,6 +201,7 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         path = re.sub(r"^http://[^/]+", "", self.path)  # A proxy is sent the whole URL.
+        path = server.routes.get(path, path)
         check = chat_faults if path == "/v1/chat/completions" else responses_faults
         if path not in ("/v1/chat/completions", "/v1/responses", "/v1/responses/input_tokens"):
             faults = [f"no route {path}"]

@@ -9,14 +9,20 @@ from flowengine.compiler.plan import CREDENTIALS, Model, Plan
 from flowengine.errors import Invalid
 from flowengine.providers import provider_for
 from flowengine.providers.base import Endpoint
+from flowengine.providers.cloud_names import CLOUDS
 from flowengine.providers.retries import RateLimiter
-from flowengine.providers.routes import DEFAULT_URLS, built_in_endpoint, check_endpoint
+from flowengine.providers.routes import (
+    DEFAULT_URLS,
+    built_in_endpoint,
+    check_endpoint,
+    with_cloud_variables,
+)
 from flowengine.runtime.gate.credentials import find_credentials, is_hidden, without_credentials
 from flowengine.runtime.gate.scrub import Scrubber, placeholder
 from flowengine.settings import idle_timeout
 from flowengine.spec.credentials import REDACTED, Setting
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.templates import RenderError
+from flowengine.templates import RenderError, Template
 from flowengine.values import Json
 
 if TYPE_CHECKING:
@@ -30,7 +36,7 @@ class Connections:
     def __init__(self, new_limiter: Callable[[], RateLimiter] = RateLimiter) -> None:
         self.resources = Resources()
         self._new_limiter = new_limiter
-        self.limiters: dict[tuple[str, str], RateLimiter] = {}  # by URL and model
+        self.limiters: dict[tuple[str, ...], RateLimiter] = {}  # by endpoint and model
         self._transport: Transport | None = None
 
     @property
@@ -42,7 +48,8 @@ class Connections:
         return self._transport
 
     def limiter(self, provider: "Provider", model: Model) -> RateLimiter:
-        if (key := (provider.endpoint.base_url, model.route.model)) not in self.limiters:
+        at = provider.endpoint
+        if (key := (at.base_url, at.region, at.project, model.route.model)) not in self.limiters:
             self.limiters[key] = self._new_limiter()
         return self.limiters[key]
 
@@ -127,8 +134,18 @@ class Environment:
                 for literal in Setting(("providers", "headers", name), value).literals():
                     found.add(name, literal)
         found.secrets.pop(REDACTED, None)
-        self.scrub = Scrubber(found.secrets | {text: name for name, text in self.secrets.items()})
+        self._known = found.secrets | {text: name for name, text in self.secrets.items()}
+        self._scrub = Scrubber(self._known)
         self.secrets |= {name: placeholder(name) for name in unneeded if name in plan.secrets}
+
+    @property
+    def scrub(self) -> Scrubber:
+        """It also knows the credentials that providers have fetched so far."""
+        for provider in self.providers:
+            if not (fetched := provider.secrets).keys() <= self._known.keys():
+                self._known = {**fetched, **self._known}
+                self._scrub = Scrubber(self._known)
+        return self._scrub
 
     def provider(self, model: Model) -> "Provider":
         return self._providers[model]
@@ -149,7 +166,7 @@ def _providers_for(plan: Plan, variables: Mapping[str, Any]) -> dict[Model, "Pro
     for model in plan.models:
         kind = model.route, id(model.provider)
         try:
-            shared[kind] = shared.get(kind) or provider_for(_endpoint(model, variables))
+            shared[kind] = shared.get(kind) or _provider(model, variables)
             providers[model] = shared[kind]
         except RenderError as error:
             problems.error(error.place, error.message, "set the variable that it reads")
@@ -157,20 +174,38 @@ def _providers_for(plan: Plan, variables: Mapping[str, Any]) -> dict[Model, "Pro
     return providers
 
 
+def _provider(model: Model, variables: Mapping[str, Any]) -> "Provider":
+    endpoint = _endpoint(model, variables)
+    try:
+        return provider_for(endpoint)
+    except Invalid as error:
+        if endpoint.api not in CLOUDS:
+            raise
+        raise Invalid(f"Cannot use {model.name}: {error}") from None
+
+
 def _read(names: Collection[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _endpoint(model: Model, variables: Mapping[str, Any]) -> Endpoint:
+    def text(template: Template | None) -> str:
+        return template.text(variables).strip() if template else ""
+
     if (declared := model.provider) is None:
         endpoint = built_in_endpoint(model.route, os.environ)
     else:
+        default_url = DEFAULT_URLS.get(declared.api, "")
         endpoint = Endpoint(
             declared.api,
-            declared.base_url.text(variables) if declared.base_url else DEFAULT_URLS[declared.api],
-            declared.api_key.text(variables).strip() if declared.api_key else None,
-            {name: value.text(variables).strip() for name, value in declared.headers.items()},
+            declared.base_url.text(variables) if declared.base_url else default_url,
+            text(declared.api_key) or None,
+            {name: text(value) for name, value in declared.headers.items()},
             f"`providers.{model.route.provider}.api_key`",
+            region=text(declared.region),
+            project=text(declared.project),
         )
+        if declared.api in CLOUDS:
+            endpoint = with_cloud_variables(endpoint, os.environ)
     check_endpoint(endpoint)
     return endpoint
