@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 """The clouds' credentials: shared, refreshed, and kept out of traces."""
 
 import asyncio
@@ -25,11 +26,11 @@ def tokens(cloud):
 
 
 def test_runs_share_one_fetch_and_the_loop_goes_on_meanwhile(cloud, here):
-    workflow = flowengine.load(here.write("prompt: Go.", head=f"model: {VERTEX}\n"))
+    workflow = here.write("prompt: Go.", head=f"model: {VERTEX}\n")
     cloud.issuing.clear()
 
     async def main():
-        runs = [asyncio.create_task(workflow.arun()) for _ in range(6)]
+        runs = [asyncio.create_task(flowengine.arun(workflow)) for _ in range(6)]
         while not cloud.asked_to_issue:
             await asyncio.sleep(0.01)
         assert not cloud.issued

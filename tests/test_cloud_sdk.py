@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 """Our requests beside those of Anthropic's SDK, and the docs' table of other cloud services."""
 
 import re
@@ -7,7 +8,7 @@ import pytest
 from support.cloud_standin import BEARER, SONNET
 from support.clouds import cloud, run  # noqa: F401
 from support.driver import ROOT
-from support.openai_standin import OpenAIStandIn, chat_says, message, responds
+from support.openai_standin import OpenAIStandIn, chat_says, message, response
 from support.standin import say
 
 from flowengine.providers import provider_for
@@ -36,7 +37,7 @@ FIELDS = {
     "system": [{"type": "text", "text": "Be brief.", **MARKER}],
     "thinking": {"type": "enabled", "budget_tokens": 2000},
     "output_config": {"format": {"type": "json_schema", "schema": SCHEMA}},
-    "betas": BETAS,
+    "extra_headers": {"anthropic-beta": ",".join(BETAS)},
 }
 
 
@@ -72,7 +73,7 @@ def test_a_call_and_a_count_are_the_sdk_s(run, cloud, model, variables):
     assert run(model, WORKFLOW).output == {"town": "Ulm"}
     api, _, name = model.partition("/")
     with {"bedrock": anthropic.AnthropicBedrock, "vertex": anthropic.AnthropicVertex}[api]() as sdk:
-        messages = sdk.beta.messages
+        messages = sdk.messages
         events = messages.create(
             model=name, messages=asking(**MARKER), max_tokens=3000, stream=True, **FIELDS
         )
@@ -156,6 +157,6 @@ def test_azure_openai_gets_its_path_and_key(run, cloud, service):
     path, is_chat = AZURE_PATHS[service], "deployment" in service
     with OpenAIStandIn() as server:
         server.routes = {path: "/v1/chat/completions" if is_chat else "/v1/responses"}
-        server.play(chat_says("ok") if is_chat else responds(message("ok")))
+        server.play(chat_says("ok") if is_chat else response(message("ok")))
         assert run("it/gpt-5", from_row(service, server)[1]).output == "ok"
     assert server.headers[0]["api-key"] == BEARER and "authorization" not in server.headers[0]

@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 """Bedrock and Vertex, against a strict stand-in."""
 
 import json
@@ -18,6 +19,7 @@ from support.clouds import BEDROCK, MARK, VERTEX, cloud, run  # noqa: F401
 from support.standin import Error, call, say, thinking, use
 
 import flowengine
+from flowengine.errors import Invalid
 
 slow = pytest.mark.slow
 both = pytest.mark.parametrize("model", [BEDROCK, VERTEX])
@@ -34,7 +36,7 @@ def test_a_conversation_keeps_its_thinking_and_moves_its_cache_marker(run, cloud
     cloud.play(call(thinking(), use("mark", word="é")), OK)
     result = run(model, f"{MARK}system: Be brief.")
     assert (result.output, here.effects()) == ("ok", ["é"])
-    assert sum(result.usage.values()) == cloud.billed
+    assert result.usage["total_tokens"] == cloud.billed
     first, second = (seen.body for seen in cloud.seen)
     signed = here.events(vars(result), "model_reply")[0]["content"][0]
     assert signed["signature"] and second["messages"][1]["content"][0] == signed
@@ -77,12 +79,17 @@ def test_a_budget_is_kept_by_the_cloud_s_count(run, cloud, model):
         ("bedrock/eu.anthropic.claude-sonnet-4-6", "", "claude-sonnet-4-6", 1.1),
         ("bedrock/global.anthropic.claude-sonnet-5-6", "", "claude-sonnet-5-6", 1),
         ("bedrock/us.anthropic.claude-opus-5-6-v1:0", "", "claude-opus-5-6", 1.1),
-        (f"bedrock/arn:aws:bedrock:eu-west-1:1:inference-profile/{SONNET}", "", "claude-sonnet-4-6", 1),
+        (
+            f"bedrock/arn:aws:bedrock:eu-west-1:1:inference-profile/{SONNET}",
+            "",
+            "claude-sonnet-4-6",
+            1,
+        ),
         (VERTEX, "global", "claude-sonnet-4-6", 1),
         ("vertex/claude-sonnet-5-6", "eu", "claude-sonnet-5-6", 1.1),
         ("vertex/claude-haiku-4-5@20251001", "us-east5", "claude-haiku-4-5", 1.1),
     ],
-)  # fmt: skip
+)
 def test_a_regional_endpoint_costs_more(run, cloud, here, model, region, maker, factor):
     cloud.set(CLOUD_ML_REGION=region)
     workflow = "prompt: Go.\ncache: false\nstop: {cost_budget: 5}\nparams: {service_tier: auto}"
@@ -129,17 +136,42 @@ def test_a_transient_error_is_retried(run, cloud, here, model, answer, status, i
 @pytest.mark.parametrize(
     ("model", "answer", "said", "falls_back"),
     [
-        (BEDROCK, aws_error(400, "ValidationException", "Bad id"), "400 ValidationException: Bad id (request aws-1)", False),
-        (BEDROCK, aws_error(403, "AccessDeniedException", "No"), "Check the AWS credentials", False),
-        (BEDROCK, aws_error(403, "ExpiredTokenException", "Old"), "Check the AWS credentials", False),
+        (
+            BEDROCK,
+            aws_error(400, "ValidationException", "Bad id"),
+            "400 ValidationException: Bad id (request aws-1)",
+            False,
+        ),
+        (
+            BEDROCK,
+            aws_error(403, "AccessDeniedException", "No"),
+            "Check the AWS credentials",
+            False,
+        ),
+        (
+            BEDROCK,
+            aws_error(403, "ExpiredTokenException", "Old"),
+            "Check the AWS credentials",
+            False,
+        ),
         (BEDROCK, exception("validationException", "Bad"), "400 ValidationException: Bad", False),
         (BEDROCK, exception("modelStreamErrorException", originalStatusCode=400), "424", False),
-        (BEDROCK, aws_error(429, "ThrottlingException", "Too many tokens per day"), "used up", True),
+        (
+            BEDROCK,
+            aws_error(429, "ThrottlingException", "Too many tokens per day"),
+            "used up",
+            True,
+        ),
         (BEDROCK, aws_error(400, "ServiceQuotaExceededException", "Over"), "used up", True),
-        (VERTEX, google_error(403, "PERMISSION_DENIED", "No"), "Check the Google credentials", False),
+        (
+            VERTEX,
+            google_error(403, "PERMISSION_DENIED", "No"),
+            "Check the Google credentials",
+            False,
+        ),
         (VERTEX, google_error(404, "NOT_FOUND", "No such model"), "Check the model's name", False),
     ],
-)  # fmt: skip
+)
 def test_a_lasting_error_is_not_retried(run, cloud, model, answer, said, falls_back):
     cloud.play(answer)
     assert said in run(model, status="failed").error
@@ -163,10 +195,13 @@ def test_thinking_goes_unchanged_from_one_cloud_to_the_other(run, cloud, here):
     ("model", "answer"),
     [
         (BEDROCK, aws_error(400, "ValidationException", "Input is too long for requested model.")),
-        (BEDROCK, exception("validationException", "prompt is too long: 9000 tokens > 8000 maximum")),
+        (
+            BEDROCK,
+            exception("validationException", "prompt is too long: 9000 tokens > 8000 maximum"),
+        ),
         (VERTEX, Error(413, "invalid_request_error", "Prompt is too long")),
     ],
-)  # fmt: skip
+)
 def test_a_context_that_overflows_is_summarized(run, cloud, here, model, answer):
     turns = [call(use("mark", word=letter * 3000)) for letter in "abc"]
     cloud.play(*turns, answer, say("A summary."), OK)
@@ -219,22 +254,24 @@ def test_what_is_missing_is_named_before_any_call(cloud, flow, model, variables,
 
 
 @slow
-@pytest.mark.parametrize(("model", "extra"), [(BEDROCK, "aws"), (VERTEX, "google")])
-def test_only_a_live_run_needs_the_extra_and_the_variables(run, cloud, flow, model, extra):
-    run(model)
+@pytest.mark.parametrize(
+    ("model", "module", "extra"), [(BEDROCK, "botocore", "aws"), (VERTEX, "google.auth", "google")]
+)
+def test_a_missing_extra_is_named(run, monkeypatch, model, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    error = run(model, status="invalid").error
+    assert model in error and f"extra `{extra}`" in error
+
+
+@slow
+def test_only_a_live_run_needs_the_extras_and_the_variables(run, cloud, flow):
+    run(f"[{BEDROCK}, {VERTEX}]")
     flow.write("cases: {a: {script: [ok], expect: {output: ok}}}", "w.test.yaml", head="")
-    hide = "import sys; sys.modules.update(botocore=None, google=None)"
-
-    def without_extras(*arguments):
-        command = [sys.executable, "-c", f"{hide}; import flowengine.cli as c; c.main()"]
-        options = {"cwd": flow.folder, "env": flow.env, "capture_output": True, "text": True}
-        return subprocess.run([*command, *arguments], **options)
-
-    refused = without_extras("run", "w.yaml")
-    assert refused.returncode == 2 and f"extra `{extra}`" in refused.stderr
     cloud.set(AWS_REGION=None, CLOUD_ML_REGION=None, **NO_KEYS)
-    for arguments in (["validate", "w.yaml"], ["replay", "last"], ["test", "w.test.yaml"]):
-        done = without_extras(*arguments)
+    hide = "import sys; sys.modules.update(botocore=None, google=None)"
+    command = [sys.executable, "-c", f"{hide}; import flowengine.cli as c; c.main()"]
+    for words in (["validate", "w.yaml"], ["replay", "last"], ["test", "w.test.yaml"]):
+        done = subprocess.run(command + words, cwd=flow.folder, env=flow.env, capture_output=True)
         assert done.returncode == 0, done.stderr
     assert len(cloud.seen) == 1
 
@@ -258,5 +295,5 @@ def test_an_unused_extra_is_not_imported(flow):
     ],
 )
 def test_a_wrong_file_is_refused(here, workflow, said):
-    with pytest.raises(flowengine.Invalid, match=said):
+    with pytest.raises(Invalid, match=said):
         flowengine.load(here.write(f"{workflow}\nprompt: Go.", head=f"model: {BEDROCK}\n"))

@@ -37,7 +37,8 @@ def bedrock_error(
     error = {"type": kind, "message": message}
     if kind == "ServiceQuotaExceededException" or _DAILY_QUOTA.search(message):
         error["error_code"] = "insufficient_quota"
-    headers = {"request-id": headers.get("x-amzn-requestid", ""), **headers}
+    if request_id := headers.get("x-amzn-requestid"):
+        headers = {**headers, "request-id": request_id}
     found = api_error(error, endpoint, status or _STATUSES.get(kind, 500), headers)
     if found.status == 424 and found.window is None and not found.is_out_of_quota:
         behind = body["originalStatusCode"] if is_count(body.get("originalStatusCode")) else 500

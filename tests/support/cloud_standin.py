@@ -178,7 +178,9 @@ class _CloudHandler(_Handler):
         if is_count and on_aws and model.startswith("us."):
             return self.send_json(400, {"message": "The model doesn't support counting tokens."})
         if is_count:
-            return self.send_json(200, {"inputTokens" if on_aws else "input_tokens": count(request)})
+            return self.send_json(
+                200, {"inputTokens" if on_aws else "input_tokens": count(request)}
+            )
         return self.answer(request, bool(on_aws))
 
     def as_anthropic(self, path, body):
@@ -214,7 +216,9 @@ class _CloudHandler(_Handler):
         self.wfile.write(b"0\r\n\r\n")
 
     def google_faults(self, body, is_count):
-        if self.headers["authorization"] not in [f"Bearer {t}" for t in (BEARER, *self.server.issued)]:
+        if self.headers["authorization"] not in [
+            f"Bearer {t}" for t in (BEARER, *self.server.issued)
+        ]:
             yield "the token is unknown"
         if ("model" in body, body.get("stream", False)) != (is_count, not is_count):
             yield "a count has `model`, and a call has `stream`"
