@@ -307,3 +307,18 @@ def test_a_bad_setup_is_refused_before_anything_is_submitted(fleet, flow):
     assert "TEMPORAL_NAMESPACE" in flow.refuses("prompt: Hello.", *fleet.flag)
     del flow.env["FLOW_DATABASE_URL"]
     assert "Set FLOW_DATABASE_URL" in flow.refuses("prompt: Hello.", *fleet.flag)
+
+
+def test_a_worker_takes_say_with_a_hand_off_a_guard_and_an_import(fleet, flow, api):
+    api.play(call(use("transfer_to_billing")), say("first"), say("second"))
+    flow.write("agents: {billing: {description: Refunds., system: You bill.}}", "lib.yaml", head="")
+    shutil.copytree(flow.folder, copy := flow.folder.with_name(f"{flow.folder.name}-copy"))
+    guards = """guards: {input: [{block_when: "{{ text == 'RUDE' }}", reply: Be kind.}]}"""
+    shutil.copy(flow.write(f"import: lib.yaml\nprompt: go\nhandoffs: billing\n{guards}"), copy)
+    fleet.worker(cwd=copy)
+    assert flow.json("run", "w.yaml", *fleet.flag)["output"] == "first"
+    answers = [flow.json("resume", "last", "--say", text, *fleet.flag) for text in ("RUDE", "more")]
+    assert [answer["output"] for answer in answers] == ["Be kind.", "second"]
+    assert api.requests[2]["system"] == api.requests[1]["system"]
+    flow.write("agents: {billing: {description: Refunds., system: You pay.}}", "lib.yaml", head="")
+    assert "`lib.yaml` differs" in flow("run", "w.yaml", *fleet.flag, exit=2).stderr

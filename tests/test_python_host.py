@@ -7,7 +7,9 @@ import textwrap
 
 import pytest
 from support.driver import ROOT
+from support.fleet import database, postgres  # noqa: F401
 from support.standin import call, say, use
+from test_otel import collector  # noqa: F401
 
 import flowengine
 
@@ -68,10 +70,17 @@ def test_nothing_is_changed_or_left_over(flow, api):
 
 
 @pytest.mark.slow
-def test_nor_is_a_server_or_an_exporter(flow, api):
-    flow.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"{api.url}/collector"
+def test_nor_is_an_mcp_server_or_an_exporter(flow, collector):  # noqa: F811
+    flow.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
     server = json.dumps([sys.executable, str(ROOT / "tests/support/mcp_plain_server.py")])
     assert left_over(flow, f"prompt: go\ntools: {{shop: {{mcp: {{command: {server}}}}}}}") == {}
+    assert collector.spans
+
+
+@pytest.mark.servers
+def test_nor_is_a_database(flow, database):  # noqa: F811
+    assert left_over(flow, "prompt: go\nquotas: {all: {per: day, cost_budget: 5}}") == {}
+    assert database.events("run_finished")
 
 
 def test_a_tool_file_finds_its_neighbours_and_its_package(here):

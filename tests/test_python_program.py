@@ -138,7 +138,15 @@ def test_a_function_may_take_over_a_call_that_waits(here, api):
 def test_a_declared_function_validates_and_is_stubbed_in_a_test(flow):
     flow.write("prompt: go\ntools: {who: {function: true, approval: required}}")
     flow("validate", "w.yaml", "--connect")
-    assert "function of `who`" in flow("run", "w.yaml", exit=2).stderr
+    assert "who  [function, approval]" in flow("tools", "w.yaml").stdout
+    flow.write("{}", "rows.jsonl")
+    for command in (
+        ["run"],
+        ["serve"],
+        ["batch", "rows.jsonl", "-o", "out.jsonl"],
+        ["tools", "--call", "who"],
+    ):
+        assert "function of `who`" in flow(command[0], "w.yaml", *command[1:], exit=2).stderr
     case = "{script: [call: who, ok], approvals: {who: approve}, expect: {called: who}}"
     flow.write(f"tools: {{who: {{returns: a}}}}\ncases: {{a: {case}}}", "w.test.yaml", head="")
     assert flow.json("test")["cases"][0]["status"] == "passed"

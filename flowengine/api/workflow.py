@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Generic, TypedDict, Unpack, overload
 
@@ -20,7 +20,8 @@ from flowengine.values import encode
 
 Output = TypeVar("Output", default=Any)
 PathLike = str | os.PathLike[str]
-Tools = Mapping[str, Callable[..., Any]]
+#: Of callables. mypy takes a dict of unlike functions for one of `function`, which is no Callable.
+Tools = Mapping[str, object]
 
 
 class LoadOptions(TypedDict, total=False):

@@ -56,7 +56,7 @@ def check_environment(plan: Plan, stubs: Stubs | None = None) -> None:
     if stubs:
         Live(stubs=stubs).environment(plan, {})
     else:
-        Environment(plan, {})
+        Live().environment(plan, {})
 
 
 def attachments_of(plan: Plan) -> Attachments:

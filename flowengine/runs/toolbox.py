@@ -85,6 +85,9 @@ class Toolbox:
 
     async def offered(self, tool: Tool) -> dict[str, Offered]:
         """Raises Invalid or Unreachable."""
+        if tool.kind == "function":
+            about = tool.spec.description or "A Python program gives its function."
+            return {tool.name: Offered(tool, Definition(tool.name, about, {"type": "object"}))}
         gate, caller = self._gate(tool, uses_it=tool.definitions is None)
         try:
             return await gate.offered(caller, [ToolUse(tool, None)])
@@ -95,10 +98,10 @@ class Toolbox:
         """A tool by the name that the model calls it. Only its own server is started."""
         known: dict[str, Offered] = {}
         for tool in self._workflow.tools.values():
-            if tool.definitions is not None or name.startswith(f"{tool.name[:55]}_"):
+            if not tool.is_a_server or name.startswith(f"{tool.name[:55]}_"):
                 known |= await self.offered(tool)
         if name not in known:
-            servers = [f"{t.name}__…" for t in self._workflow.tools.values() if not t.definitions]
+            servers = [f"{t.name}__…" for t in self._workflow.tools.values() if t.is_a_server]
             names = [*known, *(s for s in servers if not name.startswith(s[:-1]))]
             raise Invalid(f"There is no tool `{name}`: {suggest(name, names, 'tools')}.")
         return known[name]
@@ -106,6 +109,8 @@ class Toolbox:
     async def call(self, offered: Offered, pairs: Sequence[str]) -> ToolFinished:
         """`pairs` are the arguments, each as NAME=VALUE."""
         schema, name = offered.as_seen().get("input_schema", {}), offered.definition.name
+        if offered.tool.kind == "function":
+            raise Invalid(f"Only a Python program has the function of `{name}`. Call it there.")
         arguments, place = read_arguments(schema, pairs, "-a"), offered.tool.node.key
         gate, caller = self._gate(offered.tool, uses_it=True)
         call = ToolCall("call1", name, arguments, {name: offered}, place)

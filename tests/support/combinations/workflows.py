@@ -235,7 +235,7 @@ def chat(draw, top):
     if "guards" in draw.plan.files[MAIN]:
         note_guarded(draw, top.inside(messages[1:]))
         draw.plan.messages.insert(draw.chance.randint(0, 1), "rude")
-        draw.plan.hidden += ['"rude"', f"done with {row}.m2"]
+        draw.plan.hidden += ['"rude"', f'"done with {row}.m2"']
     for earlier, later in itertools.pairwise(messages):
         draw.in_order(top, earlier, later)
     for limit in draw.plan.limits:
