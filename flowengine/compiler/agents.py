@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from flowengine.compiler.clouds import check_clouds
 from flowengine.compiler.folder_choices import check_folder_choices
 from flowengine.compiler.names import Names
 from flowengine.compiler.plan import Agent, Guard, Model, ToolUse
@@ -130,6 +131,7 @@ class AgentDraft:
         unit.agents.append(agent)
         check_tool_sizes(agent, problems)
         _check_fallbacks(agent, problems)
+        check_clouds(agent, problems)
         return agent
 
     def _warn_of_typos(self, unit: CompilationUnit) -> None:
@@ -194,7 +196,7 @@ def _server_manages_context(params: Json) -> bool:
 
 def _check_params(keys: Json, node: YamlNode, models: list[Model], problems: Diagnostics) -> None:
     params, alike = keys["params"], [m for m in models if m.protocol == models[0].protocol]
-    model = next((model for model in alike if _NO_SAMPLING.match(model.route.model)), None)
+    model = next((model for model in alike if _NO_SAMPLING.search(model.route.model)), None)
 
     def inner(name: str, key: str) -> Any:
         return params[name].get(key) if isinstance(params.get(name), dict) else None

@@ -153,7 +153,8 @@ class Models:
             if not self.files.offline and path.is_file():
                 found = found._replace(model=str(path))
         price = self.prices.get(name) or self.prices.get(found.model)
-        if found.provider == "anthropic" and not provider and (close := _misspelt(found.model)):
+        is_claude = found.provider in ("anthropic", "bedrock", "vertex") and not provider
+        if is_claude and (close := _misspelt(name)):
             self.problems.warn(node.place, f"unknown model `{name}`", f"did you mean `{close}`?")
         return Model(name, found, provider, price, node.place)
 

@@ -16,6 +16,7 @@ from flowengine.trace.tally import total_tokens
 from flowengine.values import Json, as_text
 
 _MAX_CHARACTERS = 32_000  # of one text in an attribute
+_CLOUDS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
 _GOOD_ENDS = ("completed", "skipped", "waiting")
 
 
@@ -192,7 +193,7 @@ class Spans(Observer):
         if not slash:
             provider, model = "local" if provider == "local" else "anthropic", provider
         about: Json = {
-            "gen_ai.provider.name": event.provider or provider,
+            "gen_ai.provider.name": event.provider or _CLOUDS.get(provider, provider),
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": event.max_tokens,
             "gen_ai.agent.name": event.agent,
