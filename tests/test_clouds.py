@@ -90,13 +90,14 @@ def test_a_budget_is_kept_by_the_cloud_s_count(run, cloud, model):
         ("vertex/claude-haiku-4-5@20251001", "us-east5", "claude-haiku-4-5", 1.1),
     ],
 )
-def test_a_regional_endpoint_costs_more(run, cloud, here, model, region, maker, factor):
+def test_a_model_has_its_maker_s_window_and_price(run, cloud, here, model, region, maker, factor):
     cloud.set(CLOUD_ML_REGION=region)
     workflow = "prompt: Go.\ncache: false\nstop: {cost_budget: 5}\nparams: {service_tier: auto}"
     direct, result = run(maker, workflow), run(model, workflow)
     assert result.cost_usd == pytest.approx(direct.cost_usd * factor)
     asked, asked_directly = (here.events(vars(r), "model_requested")[0] for r in (result, direct))
     assert asked["reserved_usd"] >= asked_directly["reserved_usd"] * factor * 0.999
+    assert asked["context_limit"] == asked_directly["context_limit"]
 
 
 @slow
@@ -297,3 +298,23 @@ def test_an_unused_extra_is_not_imported(flow):
 def test_a_wrong_file_is_refused(here, workflow, said):
     with pytest.raises(Invalid, match=said):
         flowengine.load(here.write(f"{workflow}\nprompt: Go.", head=f"model: {BEDROCK}\n"))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("model", "keys", "exit", "said"),
+    [
+        ("bedrock/us.anthropic.claude-opus-4-8", "params: {top_k: 1}", 2, "refuses `top_k`"),
+        ("vertex/claude-sonnet-5-6", "params: {temperature: 0}", 2, "refuses `temperature`"),
+        (VERTEX, "params: {fallbacks: default}", 2, "refuses `fallbacks`"),
+        (BEDROCK, "tools: {web: {server: {type: web_search_20260318}}}", 2, "no server tools"),
+        ("bedrock/claude-haiku-4-5", "", 0, "`bedrock/global.anthropic.claude-haiku-4-5`?"),
+        ("bedrock/global.anthropic.claude-sonet-4-6", "", 0, f"`{BEDROCK}`?"),
+        (f"vertex/{SONNET}", "", 0, f"`{VERTEX}`?"),
+        ("vertex/gemini-3-pro", "", 0, "only Anthropic's models"),
+    ],
+)
+def test_validate_knows_what_a_cloud_refuses(flow, model, keys, exit, said):
+    flow.write(f"prompt: Go.\n{keys}", head=f"model: {model}\n")
+    done = flow("validate", "w.yaml", exit=exit)
+    assert said in " ".join((done.stdout + done.stderr).split())
