@@ -124,3 +124,12 @@ def test_no_key_or_token_reaches_a_trace_or_an_error(cloud, flow, model):
     everything = done.stdout + done.stderr + flow.stored().decode(errors="replace")
     assert "[secret " in done.stderr and "[secret " in str(cloud.seen[1].body)
     assert "t0k/+" not in everything and SECRET not in everything
+
+
+@both
+def test_the_rows_of_a_batch_share_their_credentials(cloud, flow, model):
+    use_a_role(cloud)
+    flow.write("inputs: {n: {type: integer}}\nprompt: '{{ inputs.n }}'", head=f"model: {model}\n")
+    flow.write("n\n1\n2\n3\n", "rows.csv")
+    flow("batch", "w.yaml", "rows.csv", "--out", "out.jsonl")
+    assert (cloud.asked_to_issue, tokens(cloud)) == (1, [0] * 3)

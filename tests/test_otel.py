@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+from support.cloud_standin import SONNET, CloudStandIn
 from support.standin import call, say, use
 from support.traces import Story
 
@@ -156,3 +157,15 @@ def test_a_span_names_the_provider_behind_an_entry_of_providers(flow, api, colle
         flow("run", "w.yaml")
         chats = [span for span in collector.spans if span.name == "chat m"]
         assert values(chats[-1])["gen_ai.provider.name"] == name
+
+
+@pytest.mark.slow
+def test_a_span_names_the_cloud(flow, collector):
+    models = {"aws.bedrock": f"bedrock/{SONNET}", "gcp.vertex_ai": "vertex/claude-sonnet-4-6"}
+    with CloudStandIn() as cloud:
+        flow.env |= cloud.variables(flow.folder) | {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
+        for name, model in models.items():
+            flow.write("prompt: go", head=f"model: {model}\n")
+            flow("run", "w.yaml")
+            chats = [span for span in collector.spans if span.name.startswith("chat ")]
+            assert values(chats[-1])["gen_ai.provider.name"] == name
