@@ -2,6 +2,7 @@
 
 import base64
 import json
+import sys
 
 import pytest
 from support.served import Served
@@ -112,3 +113,11 @@ def test_a_short_secret_is_scrubbed_as_a_whole_word(flow):
     assert (
         run["output"] == rf"https://www.postgresql.org/ {hidden} password%3D{hidden} a\n{hidden}."
     )
+
+
+def test_a_tool_may_be_passed_a_key_of_aws_and_no_trace_holds_it(flow):
+    flow.env["AWS_ACCESS_KEY_ID"] = "AKIDDUMMY0123456789"
+    program = json.dumps([sys.executable, "-c", "import os; print(os.environ['ID'].lower())"])
+    tool = f"{{command: {program}, env: {{ID: '{{{{ env.AWS_ACCESS_KEY_ID }}}}'}}}}"
+    assert "akiddummy" in flow.run(f"tools: {{t: {tool}}}\nsteps: {{a: {{call: t}}}}")["output"]
+    assert b"AKIDDUMMY" not in flow.stored()

@@ -194,9 +194,16 @@ def _server_manages_context(params: Json) -> bool:
     return is_given or params.get("truncation") == "auto"
 
 
+def _refuses_sampling(model: Model) -> bool:
+    """A cloud's id has a prefix. So may a gateway's, but that may drop what a model refuses."""
+    api = model.provider.api if model.provider else model.route.provider
+    find = _NO_SAMPLING.search if api in ("bedrock", "vertex") else _NO_SAMPLING.match
+    return bool(find(model.route.model))
+
+
 def _check_params(keys: Json, node: YamlNode, models: list[Model], problems: Diagnostics) -> None:
     params, alike = keys["params"], [m for m in models if m.protocol == models[0].protocol]
-    model = next((model for model in alike if _NO_SAMPLING.search(model.route.model)), None)
+    model = next((model for model in alike if _refuses_sampling(model)), None)
 
     def inner(name: str, key: str) -> Any:
         return params[name].get(key) if isinstance(params.get(name), dict) else None

@@ -26,7 +26,7 @@ from flowengine.compiler.unit import CompilationUnit
 from flowengine.compiler.values import Values
 from flowengine.errors import Invalid
 from flowengine.providers.prices import listed_price
-from flowengine.providers.routes import route
+from flowengine.providers.routes import AWS_KEY_VARIABLES, route
 from flowengine.schemas import schema_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
@@ -139,10 +139,18 @@ class _Compiler:
     def check_env(self) -> None:
         keys = {name for name, _, _ in self.key_reads.env}
         for name, place, _ in self.env_reads:
-            if name in self.listed_secrets or name in CREDENTIALS or name in keys:
+            is_credential = name in CREDENTIALS and not self.is_for_a_tool(name, place)
+            if name in self.listed_secrets or is_credential or name in keys:
                 hint = f"list it under `secrets`, and read `secrets.{name}` inside `tools`"
                 message = f"`{name}` is a secret, and what `env` reads is recorded in the trace"
                 self.problems.error(place, message, hint)
+
+    def is_for_a_tool(self, name: str, read: Place) -> bool:
+        """A binding may pass on a key of AWS, which the trace then hides. Stored runs stand."""
+        tools = (tool for flow in self.workflows.values() if flow for tool in flow.tools.values())
+        places = (tool.node.place for tool in tools)
+        is_inside = any(p.source is read.source and p.start <= read.start < p.end for p in places)
+        return name in AWS_KEY_VARIABLES and (is_inside or self.files.is_recorded(read.source.name))
 
     def document(self, source: Source) -> tuple[YamlNode, Library] | None:
         parsed = read_document(source, self.problems)

@@ -10,10 +10,8 @@ from flowengine.providers.base import Endpoint
 from flowengine.providers.cloud_names import CLOUDS
 
 BUILT_IN = ("anthropic", "openai", "ollama", "local", *CLOUDS)
-KEY_VARIABLES = (
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "OPENAI_API_KEY",
+#: Tools such as the AWS command line need these too.
+AWS_KEY_VARIABLES = (
     "AWS_BEARER_TOKEN_BEDROCK",
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
@@ -21,6 +19,7 @@ KEY_VARIABLES = (
     "AWS_SECURITY_TOKEN",
     "AWS_CONTAINER_AUTHORIZATION_TOKEN",
 )
+KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", *AWS_KEY_VARIABLES)
 DEFAULT_URLS = {
     "anthropic": "https://api.anthropic.com",
     "openai-chat": "https://api.openai.com/v1",

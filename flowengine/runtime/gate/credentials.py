@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from flowengine.compiler.plan import Plan, Workflow
+from flowengine.providers.routes import AWS_KEY_VARIABLES
 from flowengine.runtime.gate.scrub import placeholder
 from flowengine.spec.credentials import LOGIN, SHORTEST_REAL_KEY, Setting, settings_in
 from flowengine.spec.diagnostics import Diagnostics
@@ -36,6 +37,8 @@ def _reads(text: str) -> list[Variable]:
 
 
 def _secret_reads(setting: Setting, workflow: Workflow) -> Iterator[Variable]:
+    keys = (read for read in _reads(setting.text) if read.name in AWS_KEY_VARIABLES)
+    yield from (key for key in keys if key.space == "env")
     passwords = [login[2] for login in LOGIN.finditer(setting.text)]
     for text in [setting.text] if setting.is_credential else passwords:
         reads = _reads(text)
