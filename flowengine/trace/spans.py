@@ -5,8 +5,9 @@ Ids derive from the trace, so a run has the same spans whether it is sent live o
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, assert_never
 
 from flowengine.trace import events as e
@@ -18,6 +19,8 @@ from flowengine.values import Json, as_text
 _MAX_CHARACTERS = 32_000  # of one text in an attribute
 _CLOUDS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
 _GOOD_ENDS = ("completed", "skipped", "waiting")
+_GUARD = re.compile(r"(.+)/(message|turn)\d+/guard\d+")
+_ON_WAIT = "(on_wait)"  # It has no address, and no step can have this one.
 
 
 @dataclass
@@ -70,10 +73,12 @@ class Spans(Observer):
         self._steps: dict[str, e.StepOutline] = {}
         self._open: dict[str, Span] = {}
         self._first: int | None = None
-        self._now, self._has_begun = 0.0, False
+        self._now, self._has_begun, self._has_completed = 0.0, False, False
         self._parts: Json = {}
         self._uses: dict[str, Any] = {}  # the model's id for each call that is to come
         self._results: dict[str, Any] = {}  # until a request carries them
+        self._handoffs: dict[str, str] = {}  # until their calls end
+        self._guards: dict[str, str] = {}  # by its agent's address, one that has yet to decide
 
     def history(self, events: Sequence[e.Event]) -> None:
         """An earlier process has sent the spans that it ended."""
@@ -92,7 +97,8 @@ class Spans(Observer):
             case e.RunStarted():
                 self._run_started(event)
             case e.RunResumed():
-                about = self._workflow(self._name) | {"flow.resumed": True}
+                why = "flow.next_message" if self._has_completed else "flow.resumed"
+                about, self._has_completed = self._workflow(self._name) | {why: True}, False
                 self._begin(event, "invoke_workflow", self._name, about)
             case e.StepStarted():
                 self._step_started(event)
@@ -111,19 +117,20 @@ class Spans(Observer):
                 self._tool_started(event)
             case e.ToolFinished():
                 self._tool_finished(event)
-            case (
-                e.StepRetried()
-                | e.ToolsDefined()
-                | e.FileAttached()
-                | e.ContextFull()
-                | e.FellBack()
-            ):
+            case e.GuardChecked():
+                self._guard_checked(event)
+            case e.HandedOff():
+                self._handoffs[event.at] = event.to
+            case e.Notified():
+                self._notified(event)
+            case e.AnswerRejected():
+                self._begin(event, None, "output", {}, kind="validate")
+                self._end(event.at, {}, "rejected", event.problem)
+            case e.StepRetried() | e.ToolsDefined() | e.FileAttached() | e.ContextFull():
                 pass
             case e.Waiting() | e.Decided() | e.WaitEnded() | e.UserSaid() | e.MessageQueued():
                 pass
-            case (
-                e.Answered() | e.AnswerRejected() | e.GuardChecked() | e.HandedOff() | e.Notified()
-            ):
+            case e.Answered() | e.FellBack():
                 pass
             case _:
                 assert_never(event)
@@ -132,15 +139,18 @@ class Spans(Observer):
         for at in reversed(list(self._open)):
             self._end(at, {}, why)
 
-    def _begin(self, event: e.Event, operation: str | None, name: str, attributes: Json) -> None:
+    def _begin(
+        self, event: e.Event, operation: str | None, name: str, attributes: Json, kind: str = "step"
+    ) -> None:
+        """`kind` leads the name of a span for which the conventions have no operation."""
         at = outer = event.at
         self._end(at, {}, "unfinished")
         while outer and outer not in self._open:
             outer = e.parent_of(outer)
         parent = self._open[outer].id if outer in self._open else self._first
-        number = _number(f"{self.trace_id}/{event.seq}", 8)
+        number = _number(f"{self.trace_id}/{event.seq}" + ("/guard" if kind == "guard" else ""), 8)
         common = {"gen_ai.operation.name": operation, "flow.run": self._run, "flow.at": at or None}
-        name = f"{operation or 'step'} {name}"
+        name = f"{operation or kind} {name}"
         self._open[at] = Span(self.trace_id, number, parent, name, self._now, common | attributes)
         self._first = self._first or number
 
@@ -181,12 +191,34 @@ class Spans(Observer):
         return {"gen_ai.conversation.id": f"{self._run}/{agent}"}
 
     def _finished(self, event: e.StepFinished | e.RunFinished) -> None:
+        error = None if event.status in _GOOD_ENDS else event.reason or event.status
         if isinstance(event, e.RunFinished):
+            self._has_completed = event.status == "completed"
             for at in [at for at in self._open if at]:
                 self._end(at, {}, "cancelled")
-        error = None if event.status in _GOOD_ENDS else event.reason or event.status
+        elif guard := self._guards.pop(event.at, None):
+            self._end(guard, {}, error, event.error)
         about = {"flow.status": event.status, "flow.reason": event.reason}
         self._end(event.at, about, error, event.error)
+
+    def _begin_guard(self, event: e.Event, at: str) -> None:
+        """A guard has no event until it decides, so its span begins with its call."""
+        if (found := _GUARD.fullmatch(at)) and at not in self._open:
+            stage, self._guards[found[1]] = "input" if found[2] == "message" else "output", at
+            self._begin(replace(event, at=at), None, stage, {}, kind="guard")
+
+    def _guard_checked(self, event: e.GuardChecked) -> None:
+        self._begin_guard(event, event.at)
+        self._guards.pop(e.parent_of(e.parent_of(event.at)), None)
+        about = {"flow.guard.blocked": event.blocked, "flow.guard.place": event.place}
+        self._end(event.at, about, None)
+
+    def _notified(self, event: e.Notified) -> None:
+        if event.outcome is None or _ON_WAIT not in self._open:
+            about = self._tool(event.tool, event.arguments) | {"flow.waits": event.waits}
+            self._begin(replace(event, at=_ON_WAIT), "execute_tool", event.tool, about)
+        if event.outcome:
+            self._end(_ON_WAIT, {}, None if event.outcome == "ok" else event.outcome, event.error)
 
     def _model_requested(self, event: e.ModelRequested) -> None:
         provider, slash, model = event.model.partition("/")
@@ -197,6 +229,7 @@ class Spans(Observer):
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": event.max_tokens,
             "gen_ai.agent.name": event.agent,
+            "flow.fell_from": event.fell_from,
             "flow.summary": True if event.summary_of else None,
             **self._conversation(e.parent_of(event.at)),
         }
@@ -211,6 +244,8 @@ class Spans(Observer):
         """Only what is new, or the spans of a conversation would grow with its square."""
         if "text" in entry:
             return {"role": "user", "parts": [_text_part(entry["text"])]}
+        if "answer" in entry:
+            return {"role": "assistant", "parts": [_text_part(entry["answer"])]}
         if not isinstance(results := entry.get("results"), dict):
             return None
         parts = [
@@ -237,14 +272,19 @@ class Spans(Observer):
     def _tool_started(self, event: e.ToolStarted | e.ToolFinished) -> None:
         if event.at in self._open:  # A fork records the start of a workflow tool twice.
             return
-        about = {
-            "gen_ai.tool.name": event.tool,
-            "gen_ai.tool.type": "function",
+        self._begin_guard(event, e.parent_of(event.at))
+        about = self._tool(event.tool, event.arguments) | {
             "gen_ai.tool.call.id": self._uses.pop(event.at, None),
+            "flow.handoff.to": self._handoffs.pop(event.at, None),
+            "flow.changed_arguments": list(event.changed) if event.changed else None,
         }
-        if self._content and event.arguments is not None:
-            about["gen_ai.tool.call.arguments"] = _clipped(_json(event.arguments))
         self._begin(event, "execute_tool", event.tool, about)
+
+    def _tool(self, name: str, arguments: Json | None) -> Json:
+        about = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
+        if self._content and arguments is not None:
+            about["gen_ai.tool.call.arguments"] = _clipped(_json(arguments))
+        return about
 
     def _tool_finished(self, event: e.ToolFinished) -> None:
         self._tool_started(event)  # A call that was refused never started.

@@ -5,12 +5,14 @@ from typing import Any
 
 from flowengine.errors import Invalid
 from flowengine.text import counted, listed, nearest
-from flowengine.trace.requests import Requests, was_cut
+from flowengine.trace.requests import Requests, reply_text, was_cut
 from flowengine.values import Json, as_text
 from flowengine.views import wording
+from flowengine.views.node import Node
+from flowengine.views.origin import written_at
 from flowengine.views.report import Report, gap_lines, node_json
 from flowengine.views.styled import Line, block
-from flowengine.views.tree import Node, Tree
+from flowengine.views.tree import Tree
 from flowengine.views.tree_rows import TreeRows, figures
 
 _COUNTER_NAMES = {
@@ -67,18 +69,47 @@ class AddressReport:
         yield from gap_lines(self._report.gaps(), width)
         failed = [event.error for event in node.failed_tries]
         yield from _section("Failed tries", "\n".join(failed) or None, width)
-        if node.kind == "turn":
-            yield from self._turn(width)
-            return
-        yield from self._call(width) if node.kind == "call" else self._step(width)
-        if node.children:
+        fallbacks = "\n".join(map(wording.fallback, node.fallbacks))
+        if node.fell_from and not fallbacks:
+            fallbacks = f"An earlier turn fell back from {node.fell_from}."
+        yield from _section("Fallback", fallbacks or None, width)
+        parts = {"turn": self._turn, "call": self._call, "guard": self._guard}
+        yield from parts.get(node.kind, self._step)(width)
+        yield from self._aftermath(width)
+        if any(node.kind != "turn" or child.kind == "guard" for child in node.children):
             yield []
             yield from TreeRows(self._tree, (), unfold).lines(node, width, self._report.now)
+
+    def _aftermath(self, width: int | None) -> Iterator[Line]:
+        node = self._node
+        if node.rejected:
+            yield from _section("Rejected by the program", node.rejected.problem, width)
+        if node.blocked_by:
+            yield from _section("Blocked", wording.blocked(node.blocked_by), width)
+        if node.guard_reply:
+            yield from _section("The user got", node.guard_reply.output, width)
+        if node.notified:
+            yield from _section("Notice", wording.notice(node.notified), width)
+            yield from block(wording.pairs(node.notified.arguments), width, style="dim")
+
+    def _guard(self, width: int | None) -> Iterator[Line]:
+        if (checked := self._node.checked) is None:
+            return
+        yield from _heading("Source", wording.file_and_line(checked.place))
+        if written := written_at(checked.place, self._tree):
+            yield [(f"{written[1]:>5}  ", "dim"), (written[2], "")]
+        if checked.blocked and (owner := self._node.parent):
+            text = reply_text(owner.reply.content) if owner.reply else owner.output
+            yield from _section("Blocked text", text, width)
+            yield from _section(
+                "The user got", owner.guard_reply and owner.guard_reply.output, width
+            )
 
     def _turn(self, width: int | None) -> Iterator[Line]:
         request, reply = dict(self._request or {}), self._node.reply
         system, tools = request.pop("system", None), request.pop("tools", None)
         messages = request.pop("messages", None)
+        yield from _section("Agent", self._node.agent, width)
         yield from _section("Request", wording.pairs(request) or "It is not in the trace.", width)
         yield from _section("System", system, width)
         if isinstance(tools, list):
@@ -102,8 +133,12 @@ class AddressReport:
         yield from _section("Tool", node.tool, width)
         yield from _section("Arguments", node.arguments, width)
         if node.decided:
-            decision = wording.dotted(node.decided.verdict, node.decided.text)
-            yield from _section("A person's decision", decision, width)
+            yield from _section("A person's decision", wording.decision(node.decided), width)
+        if node.changed and node.waiting:
+            yield from _section("Arguments before the change", node.waiting.arguments, width)
+        elif node.changed:
+            yield from _section("Arguments that a person changed", node.changed, width)
+        yield from _section("Hands off to", node.handed_to, width)
         if result is None:
             yield from _section("Result", "There is none in the trace.", width)
             return
@@ -126,6 +161,9 @@ class AddressReport:
             for number, line in enumerate(lines[first - 1 : last], first):
                 yield [(f"{number:>5}  ", "dim"), (line, "")]
         yield from _section("Question", node.waiting and node.waiting.question, width)
+        yield from _section("From", node.by, width)
+        if node.said and node.said.before:
+            yield from _section("Sent while the agent worked, and read at", node.said.before, width)
         yield from _section("Text" if node.kind == "message" else "Output", node.output, width)
 
 

@@ -12,7 +12,8 @@ from flowengine.trace.requests import reply_text
 from flowengine.values import Json
 from flowengine.views.item_names import item_names
 from flowengine.views.line_diff import DiffLine, diff_lines
-from flowengine.views.tree import Node, Tree
+from flowengine.views.node import Node
+from flowengine.views.tree import Tree
 
 _RANDOM = ("id", "tool_use_id", "signature", "data", "encrypted_content", "cache_control")
 _ENDINGS = ("status", "reason", "error", "output", "result", "attachments")
@@ -136,7 +137,7 @@ def _changes(row: Row, a: Tree, b: Tree) -> Iterator[tuple[int, Change]]:
     if row.a and row.b:
         ours, theirs = _fields(row.a, a), _fields(row.b, b)
         # A part that neither run has changed since the turn before was compared there.
-        compared = _kept_parts(row.a, a) & _kept_parts(row.b, b)
+        compared = _kept_parts(row.a) & _kept_parts(row.b)
         ids = [*_ids(row.a, a), *_ids(row.b, b)]
         has_failed = row.a.status == row.b.status == "failed"
         for what in ours | theirs:
@@ -151,16 +152,15 @@ def _changes(row: Row, a: Tree, b: Tree) -> Iterator[tuple[int, Change]]:
         yield seq, Change(row.at, "presence", *(side and side.status for side in (row.a, row.b)))
 
 
-def _kept_parts(node: Node, tree: Tree) -> set[str]:
+def _kept_parts(node: Node) -> set[str]:
     """The parts of a turn's request that are as on the turn before. A resume may change one."""
-    if node.kind != "turn" or node.request is None or node.parent is None:
-        return set()
-    number = int(node.name.removeprefix("turn"))
-    before = tree.nodes.get(f"{node.parent.at}/turn{number - 1}")
-    if before is None or before.request is None:
+    before = node.previous
+    if node.request is None or before is None or before.request is None:
         return set()
     now, then = node.request.parts, before.request.parts
-    return {name for name in _PARTS if now.get(name) == then.get(name)}
+    kept = {name for name in _PARTS if now.get(name) == then.get(name)}
+    own = {"agent": node.agent == before.agent, "fallback": node.model == before.model}
+    return kept | {name for name, is_kept in own.items() if is_kept}
 
 
 def _ids(node: Node, tree: Tree) -> list[str]:
@@ -215,13 +215,17 @@ def _fields(node: Node, tree: Tree) -> dict[str, tuple[int, Any]]:
         opening = _request(node, tree)
         closing = {"status": node.status}
         if node.reply:
+            last = node.reply.seq
+            closing = {"status": "completed"}  # A guard's verdict is compared at the guard.
             closing = {"reply": _reply(node.reply), "stop_reason": node.reason, **closing}
     elif node.kind == "call":
         opening = {"tool": node.tool, "arguments": node.arguments}
         closing = {"result": node.output, "status": node.status}
         closing["attachments"] = node.result.blocks if node.result else None
     elif node.kind == "message":
-        opening = {"message": node.output}
+        opening = {"message": node.said and node.said.text}  # A prompt is compared at its turn.
+    elif node.kind == "guard":
+        closing = {"status": "passed" if node.status == "completed" else node.status}
     else:
         opening = {"items": node.items, "question": node.waiting and node.waiting.question}
         closing = {"status": node.status, "reason": node.reason, "output": node.output}
@@ -229,6 +233,10 @@ def _fields(node: Node, tree: Tree) -> dict[str, tuple[int, Any]]:
         if node.status in ("running", "unfinished"):
             last = _NEVER
     fields = {what: (first, value) for what, value in opening.items()}
+    if reply := node.guard_reply:
+        fields["guard_reply"] = reply.seq, reply.output
+    if node.rejected:
+        fields["rejected"] = node.rejected.seq, node.rejected.problem
     return fields | {what: (last, value) for what, value in closing.items()}
 
 
@@ -237,7 +245,8 @@ def _request(turn: Node, tree: Tree) -> Json:
     asked, said = turn.request, turn.prompts
     if asked is None:
         return {}
-    found = {name: tree.parts.get(key) for name, key in asked.parts.items()}
+    found: Json = {"agent": asked.agent, "fallback": asked.fell_from and asked.model}
+    found |= {name: tree.parts.get(key) for name, key in asked.parts.items()}
     found["prompt"] = "\n".join(str(entry["text"]) for entry in said) or None
     found["files"] = [entry["files"] for entry in said if "files" in entry] or None
     return found | {"wrap_up": asked.wrap_up}
@@ -274,7 +283,9 @@ def _setup_changes(a: Tree, b: Tree) -> Iterator[Change]:
 
 def _setup(tree: Tree, start: e.RunStarted, root: str) -> Json:
     """The workflow file is listed as `root`, since a fork's may be a renamed copy."""
-    found = {"inputs": start.inputs, "model": start.model, "overrides": "\n".join(tree.overrides)}
+    given = tree.given
+    found = {"inputs": start.inputs, "model": start.model, "overrides": "\n".join(given.settings)}
+    found |= {"functions": "\n".join(given.functions), "output type": given.output}
     for name, text in start.sources.items():
         found[f"file {root if name == start.workflow else name}"] = text
     return found

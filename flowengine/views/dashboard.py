@@ -8,8 +8,9 @@ from typing import NamedTuple
 from flowengine.text import counted, dollars
 from flowengine.trace.events import StepOutline
 from flowengine.views import wording
+from flowengine.views.node import Node
 from flowengine.views.styled import Line, fitted, width_of, wrapped
-from flowengine.views.tree import Node, Tree
+from flowengine.views.tree import Tree
 from flowengine.views.tree_rows import figures, title, with_figures
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -45,6 +46,10 @@ def _bar(share: float, size: int, style: str) -> Line:
     return [("━" * full, style), ("─" * (size - full), "dim")]
 
 
+def _is_of_same_answer(node: Node) -> bool:
+    return node.kind == "turn" or bool(node.said and node.said.before)
+
+
 def single_agent(tree: Tree) -> Node | None:
     """The agent of a workflow that has no other step."""
     main = tree.nodes.get("main")
@@ -56,7 +61,9 @@ def single_agent(tree: Tree) -> Node | None:
 def call_line(call: Node, width: int) -> Line:
     """A call with as much of its result as fits."""
     line = wording.call(call.tool, call.arguments)
-    if call.result:
+    # The result of a sub-agent is a model's text too.
+    is_withheld = bool(call.children and call.parent and call.parent.is_withheld)
+    if call.result and not is_withheld:
         result, style = wording.brief(call.output), "dim"
         if call.reason:
             result, style = f"{call.reason}: {result}", wording.mark(call.status)[1]
@@ -75,7 +82,7 @@ class Dashboard:
         self._detail = _DETAILS[0]
 
     def frame(self, height: int) -> list[Line]:
-        foot = [self._meters()] if self._tree.finished is None else []
+        foot = [*self._unread(), self._meters()] if self._tree.finished is None else []
         room = max(0, min(height, _MAX_HEIGHT) - len(foot))
         agent = single_agent(self._tree)
         for detail in _DETAILS:
@@ -87,6 +94,11 @@ class Dashboard:
             if len(lines) <= room:
                 return lines + foot
         return [*lines[: max(0, room - 1)], [("⋮", "dim")]][:room] + foot
+
+    def _unread(self) -> list[Line]:
+        if not (unread := self._tree.unread):
+            return []
+        return [[(f"○ {counted(len(unread), 'message')} waiting to be read", "blue")]]
 
     def _spinner(self) -> tuple[str, str]:
         return f"{_SPINNER[int(self._now * 10) % len(_SPINNER)]} ", "cyan"
@@ -141,12 +153,16 @@ class Dashboard:
         if last and last.kind == "round":
             maximum = node.outline.max_rounds if node.outline else None
             line = [line[0], (f"  round {len(node.children)} of {maximum}", "dim"), *line[2:]]
-        elif last and last.kind == "turn" and node.status == "running":
+        elif last and last.kind in ("turn", "message") and node.status == "running":
             line = [line[0], (f"  {self._turns(node)}", "dim")]
             if self._detail.text_lines <= 1 or node.kind == "item":
                 yield self._row(node, indent, [*line, ("  ", ""), *self._current_action(last)])
                 return
-        if node.error and node.status in _BAD and (last is None or last.kind in ("turn", "call")):
+        if (
+            node.error
+            and node.status in _BAD
+            and (last is None or last.kind in ("turn", "call", "message"))
+        ):
             sign, style = wording.mark(node.status)
             yield [(indent + sign, style), line[0], (f"  {wording.brief(node.error)}", style)]
             return
@@ -169,12 +185,20 @@ class Dashboard:
         return line + [(f"  {counts[s]:,} {s}", wording.mark(s)[1]) for s in bad]
 
     def _current_action(self, turn: Node) -> Line:
-        if calls := self._running[turn] or turn.children:
+        if checking := self._checking(turn):
+            return checking
+        if calls := self._running[turn] or turn.calls:
             return wording.call(calls[-1].tool, calls[-1].arguments)
         if turn.error:
             return [(f"↻ {wording.brief(turn.error)}", "yellow")]
         text, room = " ".join(self._texts.get(turn.at, "").split()), max(8, self._width - 52)
         return [(text if len(text) <= room else f"…{text[1 - room :]}", "dim")]
+
+    def _checking(self, checked: Node) -> Line:
+        """A guard that is at work. Its call is not shown, since that holds the text."""
+        what = "message" if checked.kind == "message" else "answer"
+        guards = (node for node in self._running[checked] if node.kind == "guard")
+        return [(f"{call.tool} checks the {what}", "dim") for g in guards for call in g.calls]
 
     def _activity(self, agent: Node, indent: str) -> Iterator[Line]:
         """The reply that is arriving, or the calls that run."""
@@ -189,7 +213,9 @@ class Dashboard:
             rows = list(wrapped(text, self._width - len(indent))) if text else []
             for row in rows[max(0, len(rows) - self._detail.text_lines) :]:
                 yield [(indent + row, "" if is_alone else "dim")]
-        calls = [last] if last.kind == "call" else last.children
+        if checking := self._checking(last):
+            yield [(indent, ""), self._spinner(), *checking]
+        calls = [last] if last.kind == "call" else last.calls
         calls = [c for c in calls if c.status == "running" or not is_alone]
         for call in calls[: self._detail.branches]:
             yield self._row(call, indent, call_line(call, self._width - len(indent)))
@@ -199,14 +225,20 @@ class Dashboard:
             yield [(f"{indent}⋮ {counted(more, 'more call')}", "dim")]
 
     def _turns(self, agent: Node) -> str:
-        """The turns since the last message, which is what `max_turns` counts."""
-        turns = takewhile(lambda child: child.kind == "turn", reversed(agent.children))
+        """The turns of this answer, which is what `max_turns` counts, and whose turn it is."""
+        since = takewhile(_is_of_same_answer, reversed(agent.children))
+        turns = [child for child in since if child.kind == "turn"]
         taken = sum(not turn.is_summary for turn in turns)
         maximum = agent.outline.limits.get("max_turns") if agent.outline else None
         start = self._tree.start
         if maximum is None and start and agent.outline and agent.outline.file == start.workflow:
             maximum = self._tree.limits.get("max_turns")
-        return f"turn {taken}" + (f" of {maximum}" if isinstance(maximum, int) else "")
+        count = f"turn {taken}" + (f" of {maximum}" if isinstance(maximum, int) else "")
+        if not turns:
+            return count
+        return wording.dotted(
+            turns[0].agent, count, turns[0].fell_from and f"fallback {turns[0].model}"
+        )
 
     def _meters(self) -> Line:
         tree, root = self._tree, self._tree.root

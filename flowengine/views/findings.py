@@ -4,16 +4,23 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from flowengine.text import counted
-from flowengine.trace.events import FAILED_OUTCOMES, ModelFailed, StepFinished, ToolFinished
+from flowengine.trace.events import (
+    FAILED_OUTCOMES,
+    ModelFailed,
+    Notified,
+    StepFinished,
+    ToolFinished,
+)
 from flowengine.trace.requests import shown_text, was_cut
 from flowengine.trace.tally import total_tokens
 from flowengine.values import as_text
-from flowengine.views.tree import Node, Tree
+from flowengine.views.node import Node
+from flowengine.views.tree import Tree
 from flowengine.views.tries import lost_tries, repeated_tries, unpaid_at
-from flowengine.views.wording import gist
+from flowengine.views.wording import fallback, gist, notice
 
 _MIN_REPEATS = 3
 _LARGE_RESULT_CHARACTERS = 20_000
@@ -43,9 +50,11 @@ def findings(tree: Tree) -> list[Finding]:
         *_merged(found for agent in agents for found in _large_results(agent)),
         *_merged(found for agent in agents for found in _cold_cache(agent)),
         *_merged(_passed_over(nodes)),
+        *_merged(_fallbacks(nodes)),
         *_retried_requests(nodes),
         *_merged(_lost_requests(nodes)),
         *_merged(_rerun_calls(nodes)),
+        *_merged(_failed_notices(tree)),
     ]
 
 
@@ -105,12 +114,15 @@ def _other_errors(errors: dict[str, str], told: str, lead: str) -> dict[str, str
 
 
 def _repeated_calls(agent: Node) -> Iterator[_Keyed]:
-    same: dict[tuple[str | None, str], list[Node]] = defaultdict(list)
+    """A user's next message is a reason to make a call again."""
+    same: dict[tuple[str | None, str, int], list[Node]] = defaultdict(list)
+    messages = 0
     for turn in agent.children:
+        messages += turn.kind == "message"
         for call in turn.children:
             if call.result:
-                same[call.tool, json.dumps(call.arguments, sort_keys=True)].append(call)
-    for (tool, _), (first, *rest) in same.items():
+                same[call.tool, json.dumps(call.arguments, sort_keys=True), messages].append(call)
+    for (tool, _, _), (first, *rest) in same.items():
         if len(rest) + 1 >= _MIN_REPEATS:
             message = f"`{tool}` was called {len(rest) + 1:,} times with the same arguments"
             unchanged = all(call.output == first.output for call in rest)
@@ -120,7 +132,9 @@ def _repeated_calls(agent: Node) -> Iterator[_Keyed]:
 
 
 def _large_results(agent: Node) -> Iterator[_Keyed]:
-    turns = [(turn, turn.request.segment) for turn in agent.children if turn.request]
+    asked = [turn for turn in agent.children if turn.request]
+    # A hand-off carries the results on, and a summary does not.
+    turns = list(zip(asked, accumulate(int(turn.follows_summary) for turn in asked), strict=True))
     later_in = Counter(segment for _, segment in turns)
     for turn, segment in turns:
         later_in[segment] -= 1
@@ -139,14 +153,18 @@ def _large_results(agent: Node) -> Iterator[_Keyed]:
 
 
 def _cold_cache(agent: Node) -> Iterator[_Keyed]:
-    paid = [t.reply for t in agent.children if t.reply and not t.reused and t.reply.cost_usd != 0]
+    turns = [t for t in agent.children if t.reply and not t.reused and t.reply.cost_usd != 0]
+    paid = [turn.reply for turn in turns if turn.reply]
+    # Another agent or model starts with a cache of its own.
+    owners = {turn.at: (turn.agent, turn.model) for turn in turns}
     if any(reply.usage.get("cache_read_input_tokens") for reply in paid):
         return
     sent = [total_tokens(reply.usage) - reply.usage.get("output_tokens", 0) for reply in paid]
     missed = [
         (reply, before)
         for earlier, before, reply in zip(paid, sent, paid[1:], strict=False)
-        if before >= _CACHEABLE_TOKENS or earlier.usage.get("cache_creation_input_tokens")
+        if owners[earlier.at] == owners[reply.at]
+        and (before >= _CACHEABLE_TOKENS or earlier.usage.get("cache_creation_input_tokens"))
     ]
     if len(missed) >= 2:
         again = counted(sum(tokens for _, tokens in missed), "token")
@@ -162,6 +180,12 @@ def _passed_over(nodes: list[Node]) -> Iterator[_Keyed]:
             why = gist(node.error or node.reason or "", 160)
             message = f"It {node.status}, and `on_error: continue` let the run go on: {why}"
             yield _step_of(node), Finding("passed_over", node.at, message)
+
+
+def _fallbacks(nodes: list[Node]) -> Iterator[_Keyed]:
+    for turn in nodes:
+        for models, fell in {(fell.model, fell.to): fell for fell in turn.fallbacks}.items():
+            yield models, Finding("fallback", turn.at, fallback(fell))
 
 
 def _retried_requests(nodes: list[Node]) -> Iterator[Finding]:
@@ -193,3 +217,11 @@ def _rerun_calls(nodes: list[Node]) -> Iterator[_Keyed]:
         if call.kind == "call" and repeated_tries(call):
             message = f"`{call.tool}` was cut off with no result, and was run again."
             yield call.tool, Finding("rerun_call", call.at, message)
+
+
+def _failed_notices(tree: Tree) -> Iterator[_Keyed]:
+    notices = (event for event in tree.root.events if isinstance(event, Notified))
+    for last in {tuple(event.waits): event for event in notices}.values():
+        is_under_way = last.outcome is None and tree.root.status == "running"
+        if last.outcome != "ok" and last.waits and not is_under_way:
+            yield None, Finding("failed_notice", last.waits[0], notice(last), last.waits[1:])

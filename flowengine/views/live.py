@@ -9,14 +9,16 @@ from flowengine.trace import events as e
 from flowengine.trace.requests import reply_text
 from flowengine.views import wording
 from flowengine.views.dashboard import Dashboard, call_line, single_agent
+from flowengine.views.node import Node
 from flowengine.views.progress import Progress
 from flowengine.views.screen import Screen
 from flowengine.views.styled import Line, block
-from flowengine.views.tree import Node, Tree
+from flowengine.views.tree import Tree
 from flowengine.views.tree_rows import figures, with_figures
 
 _FRAME_SECONDS = 0.1
 _MAX_TEXT = 4000  # characters kept of a reply that is arriving
+_LOGGED = (e.ModelReply, e.ToolFinished, e.GuardChecked, e.HandedOff, e.FellBack)
 
 
 class LiveProgress(Progress):
@@ -29,6 +31,7 @@ class LiveProgress(Progress):
         self._texts: dict[str, str] = {}
         self._lock = threading.Lock()
         self._pauses = 0
+        self._has_heading = False
 
     def history(self, events: Sequence[e.Event]) -> None:
         with self._lock:
@@ -59,21 +62,36 @@ class LiveProgress(Progress):
     def _permanent_lines(self, event: e.Event, node: Node) -> list[Line]:
         """The lines that an event leaves on the screen."""
         if isinstance(event, e.RunStarted | e.RunResumed) and (start := self._tree.start):
-            return [[(start.name, "bold"), (f"  run {start.run}", "dim")]]
-        if not isinstance(event, e.ModelReply | e.ToolFinished) or node.depth > 3:
+            had_heading, self._has_heading = self._has_heading, True
+            return [] if had_heading else [[(start.name, "bold"), (f"  run {start.run}", "dim")]]
+        if isinstance(event, e.Notified) and event.outcome not in (None, "ok"):
+            return self._paragraph(f"warning: {wording.notice(event)}", "yellow")
+        if node.depth > 3 or not event.at.startswith("main/") or not isinstance(event, _LOGGED):
             return []
-        if not (event.at.startswith("main/") and single_agent(self._tree)):
-            return []
-        width = self._screen.size[0]
-        if node.is_summary and node.full:
-            return list(block(wording.context_full(node.full), width, "", "yellow"))
-        if isinstance(event, e.ToolFinished):
-            line = [wording.mark(node.status), *call_line(node, width)]
-            return [with_figures(line, figures(self._tree, node)[:1], width)]
-        # An answer is not repeated here, since it goes to standard output.
-        text = reply_text(event.content).strip()
-        goes_on = event.stop_reason in ("tool_use", "pause_turn")
-        return list(block(text, width, "", "dim")) if text and goes_on else []
+        return self._agent_lines(event, node) if single_agent(self._tree) else []
+
+    def _agent_lines(self, event: e.Event, node: Node) -> list[Line]:
+        match event:
+            case e.GuardChecked(blocked=True):
+                return self._paragraph(f"⊘ {wording.blocked(event)}", "yellow")
+            case e.FellBack():
+                return self._paragraph(f"↓ {wording.fallback(event)}", "yellow")
+            case e.HandedOff():
+                giver = (node.parent and node.parent.agent) or "the agent"
+                return self._paragraph(f"⇢ {giver} hands off to {event.to}", "blue")
+            case e.ToolFinished() if not node.handed_to:
+                width = self._screen.size[0]
+                line = [wording.mark(node.status), *call_line(node, width)]
+                return [with_figures(line, figures(self._tree, node)[:1], width)]
+            case e.ModelReply() if node.is_summary and node.full:
+                return self._paragraph(wording.context_full(node.full), "yellow")
+            # An answer is not repeated here, since it goes to standard output.
+            case e.ModelReply(stop_reason="tool_use" | "pause_turn") if not node.is_withheld:
+                return self._paragraph(reply_text(event.content).strip(), "dim")
+        return []
+
+    def _paragraph(self, text: str, style: str) -> list[Line]:
+        return list(block(text, self._screen.size[0], "", style)) if text else []
 
     def _frame(self) -> list[Line]:
         width, height = self._screen.size

@@ -4,7 +4,9 @@ import re
 from typing import NamedTuple
 
 from flowengine.trace.events import Cause, RunResumed, RunStarted
+from flowengine.views.node import Node
 from flowengine.views.tree import Tree
+from flowengine.views.wording import file_and_line
 
 _PLACE = re.compile(r"(.+):(\d+):(\d+)")
 #: The reasons for a stop that are keys with a default.
@@ -36,7 +38,9 @@ def origin_of(tree: Tree) -> Origin:
         return default if key in _DEFAULTED else Origin()
     file, line, column = place[1], int(place[2]), int(place[3])
     if file == "--set":
-        given = " ".join(f"--set {pair}" for pair in _overrides_behind(cause, tree.overrides))
+        if not (settings := list(tree.given.settings)):
+            return Origin(note="It comes from what the Python program gave.")
+        given = " ".join(f"--set {pair}" for pair in _overrides_behind(cause, settings))
         return Origin(note=f"It comes from `{given or file}`.")
     if file == "--model" and tree.start:
         return Origin(note=f"It comes from `--model {tree.start.model}`.")
@@ -59,3 +63,28 @@ def _overrides_behind(cause: Cause, overrides: list[str]) -> list[str]:
 def error_without_place(tree: Tree) -> str:
     cause, error = tree.finished and tree.finished.cause, tree.root.error or ""
     return error.removeprefix(f"{cause.place}: ") if cause and cause.place else error
+
+
+def written_at(place: str, tree: Tree) -> tuple[str, int, str] | None:
+    """The file, the line's number and its text, if the trace holds a copy."""
+    found = _PLACE.fullmatch(place)
+    if not found or (text := sources_of(tree).get(found[1])) is None:
+        return None
+    line = int(found[2])
+    return found[1], line, "".join(text.split("\n")[line - 1 : line]).strip()
+
+
+def last_blocked(tree: Tree) -> Node | None:
+    """The guard whose reply gave a run the reason `guard`."""
+    if tree.root.reason != "guard":
+        return None
+    guards = [node for node in tree.nodes.values() if node.checked and node.checked.blocked]
+    return guards[-1] if guards else None
+
+
+def guard_note(tree: Tree) -> str | None:
+    guard = last_blocked(tree)
+    if not (guard and guard.checked and guard.parent):
+        return None
+    place = file_and_line(guard.checked.place)
+    return f"The guard at {place} blocked `{guard.parent.at}`, and gave its own reply."

@@ -1,6 +1,7 @@
 """A run's progress on standard error."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,7 +12,9 @@ from flowengine.trace import events as e
 from flowengine.trace.journal import Observer
 from flowengine.trace.tally import total_tokens
 from flowengine.values import as_text
-from flowengine.views.wording import context_full
+from flowengine.views.wording import context_full, file_and_line, pairs
+
+_IN_A_GUARD = re.compile(r"/(message|turn)\d+/guard\d+/")
 
 
 class Progress(Observer):
@@ -42,6 +45,11 @@ def addressed_line(event: e.Event) -> str | None:
 
 
 def plain_line(event: e.Event) -> str | None:
+    # A guard's call holds the text that it has yet to pass.
+    if isinstance(event, e.ToolStarted | e.ToolFinished | e.StepFinished) and _IN_A_GUARD.search(
+        event.at
+    ):
+        return None
     match event:
         case e.RunStarted():
             return f"run {one_line(event.run)}: {one_line(event.name)}"
@@ -63,13 +71,19 @@ def plain_line(event: e.Event) -> str | None:
         case e.Waiting():
             return f"waits for a person: {event.kind}"
         case e.Decided():
-            return f"{one_line(event.by or 'a person')} decided: {event.verdict}"
+            changed = f", with {one_line(pairs(event.arguments))}" if event.arguments else ""
+            return f"{one_line(event.by or 'a person')} decided: {event.verdict}{changed}"
+        case e.MessageQueued(after_answer=False):
+            sender = f" from {one_line(event.by)}" if event.by else ""
+            return f"a message{sender} waits to be read"
+        case e.AnswerRejected():
+            return "the program's output type rejects the answer"
         case e.FellBack():
             return f"{one_line(event.why, 200)}; falling back to {one_line(event.to)}"
         case e.HandedOff():
             return f"hands off to {one_line(event.to)}"
         case e.GuardChecked(blocked=True):
-            return f"the guard at {one_line(event.place)} blocks it"
+            return f"the guard at {one_line(file_and_line(event.place))} blocks it"
         case e.Notified(error=str(error)):
             return f"warning: `on_wait` failed: {one_line(error, 300)}"
         case e.StepFinished() if event.at != "main":

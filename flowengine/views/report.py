@@ -18,9 +18,11 @@ from flowengine.values import Json, as_text
 from flowengine.views import wording
 from flowengine.views.advice import advice_for, can_resume, decision_commands
 from flowengine.views.findings import Finding, findings
-from flowengine.views.origin import error_without_place, origin_of
+from flowengine.views.node import Node
+from flowengine.views.origin import error_without_place, guard_note, origin_of
+from flowengine.views.program import file_in_words
 from flowengine.views.styled import Line, block, fitted, wrapped
-from flowengine.views.tree import Node, Tree
+from flowengine.views.tree import Tree
 from flowengine.views.tree_rows import PIPED_WIDTH, TreeRows
 from flowengine.views.tries import unpaid_by_node
 
@@ -81,6 +83,7 @@ class Report:
             "output": root.output if end else None,
             "error": root.error,
             "pending": self.pending,
+            "unread": [{"text": m.text, "by": m.by} for m in self.tree.unread.values()],
             "trace": self.trace.location,
             "gaps": self.gaps(),
             "findings": [asdict(finding) for finding in findings(self.tree)],
@@ -93,6 +96,7 @@ class Report:
         yield from self._outcome(width)
         yield []
         yield from self._facts(width, unfold)
+        yield from self._unread(width)
         yield from gap_lines(self.gaps(), width)
         if found:
             yield from ([], [("Worth a look", "bold yellow")])
@@ -105,6 +109,13 @@ class Report:
             yield from ([], [(f"In full: {command}", "dim")])
         if rows.was_folded:
             yield [("Rows marked ⋮ are folded; --all shows them.", "dim")]
+
+    def _unread(self, width: int | None) -> Iterator[Line]:
+        if self.tree.unread:
+            yield from ([], [("Waiting to be read", "bold blue")])
+        for message in self.tree.unread.values():
+            sender = f"  {message.by}: " if message.by else "  "
+            yield fitted([(sender, "dim"), (wording.brief(message.text), "")], width or PIPED_WIDTH)
 
     def _example_address(self, found: list[Finding]) -> str | None:
         end, nodes = self.tree.finished, self.tree.nodes
@@ -124,9 +135,11 @@ class Report:
             yield from block(note, width, style="dim")
         elif root.error:
             yield from block(root.error, width)
-        resumable, pending = can_resume(self.trace), self.pending
+        elif note := guard_note(self.tree):
+            yield from block(note, width)
+        resumable, pending, given = can_resume(self.trace), self.pending, self.tree.given
         if resumable and not self.is_active:  # A command is not wrapped, so that it can be copied.
-            for advice in advice_for(end, self.reference):
+            for advice in advice_for(end, self.reference, given):
                 yield from block(str(advice), None)
         for item in pending[:_MAX_LISTED]:
             about: Line = [(wording.brief(item.get("question")), "")]
@@ -138,7 +151,8 @@ class Report:
         if not resumable:
             return
         for kind in dict.fromkeys(str(item.get("kind")) for item in pending):
-            commands = decision_commands(kind, self.reference, "ADDRESS" if pending[1:] else None)
+            at = "ADDRESS" if pending[1:] else None
+            commands = decision_commands(kind, self.reference, at, given)
             for number, command in enumerate(commands):
                 yield [(f"  {'or' if number else 'Go on with':>10}: {command}", "")]
 
@@ -153,8 +167,11 @@ class Report:
         if start:
             commit = start.commit and f"commit {start.commit[:8]}"
             given = [f"--model {start.model}"] if start.model else []
-            given += [f"--set {pair}" for pair in tree.overrides]
-            facts["Workflow"] = wording.dotted(start.workflow, commit, " ".join(given))
+            given += [f"--set {pair}" for pair in tree.given.settings]
+            facts["Workflow"] = wording.dotted(
+                file_in_words(start.workflow), commit, " ".join(given)
+            )
+            facts["Program"] = (program := tree.given.in_words()) and f"gave {program}"
             facts["Fork of"] = wording.dotted(start.forked_from, start.forked_at)
             facts["Labels"] = wording.pairs(start.labels)
             facts["Inputs"] = wording.pairs(start.inputs)
@@ -235,4 +252,18 @@ def node_json(tree: Tree, node: Node) -> Json:
     }
     if node.kind == "call":
         found |= {"tool": node.tool, "arguments": node.arguments}
-    return found | ({"model": node.request.model} if node.request else {})
+    where_they_apply = {
+        "model": node.model,
+        "fell_from": node.fell_from,
+        "agent": node.agent,
+        "item": node.item,
+        "handed_to": node.handed_to,
+        "changed": node.changed,
+        "by": node.by or (node.decided and node.decided.by),
+        "before": node.said and node.said.before,
+        "place": node.checked and node.checked.place,
+        "guard_reply": node.guard_reply and node.guard_reply.output,
+        "rejected": node.rejected and node.rejected.problem,
+        "notified": node.notified and node.notified.outcome,
+    }
+    return found | {name: value for name, value in where_they_apply.items() if value is not None}

@@ -31,7 +31,7 @@ def _spread(values: Sequence[float]) -> Json:
 
 
 class _Group:
-    """The runs of a workflow, or the calls of a model or tool."""
+    """The runs of a workflow, or the calls of a model, an agent, a tool or a guard."""
 
     def __init__(self) -> None:
         self.count = self.errors = self.unpriced = 0
@@ -45,6 +45,16 @@ class _Group:
             self.unpriced += 1
         else:
             self.costs.append(tally.cost_usd)
+
+    def add_try(self, event: e.ModelReply | e.ModelFailed) -> None:
+        self.count += 1
+        if isinstance(event, e.ModelReply):
+            self.seconds.append(event.seconds)
+        else:
+            self.errors += 1
+        if event.usage or isinstance(event, e.ModelReply):
+            (tally := Tally()).event(event)
+            self.spend(tally)
 
     def spending(self) -> Json:
         return {
@@ -64,6 +74,10 @@ class Stats:
         self._workflows: dict[str, _Group] = defaultdict(_Group)
         self._models: dict[str, _Group] = defaultdict(_Group)
         self._tools: dict[str, _Group] = defaultdict(_Group)
+        self._agents: dict[str, _Group] = defaultdict(_Group)
+        self._guards: dict[str, _Group] = defaultdict(_Group)  # whose `errors` are blocks
+        self._handoffs: Counter[tuple[str, str]] = Counter()
+        self._fallbacks: Counter[tuple[str, str]] = Counter()
         self._outcomes: Counter[tuple[str, str | None]] = Counter()
         self._stop_reasons: Counter[str] = Counter()
         self.damaged: list[str] = []
@@ -85,30 +99,36 @@ class Stats:
             group.spend(tree.root.tally)
             if tree.finished:
                 group.seconds.append(tree.root.seconds)
+        asked: dict[str, e.ModelRequested] = {}  # The tries of one turn may differ in their model.
         for event in trace.events:
-            if isinstance(event, e.ToolFinished) and not event.reused:
+            node = tree.nodes[event.at]
+            if isinstance(event, e.ModelRequested):
+                asked[event.at] = event
+            elif isinstance(event, e.FellBack):
+                self._fallbacks[event.model, event.to] += 1
+            elif isinstance(event, e.GuardChecked):
+                guard = self._guards[f"{wording.file_and_line(event.place)} {event.stage}"]
+                guard.count += 1
+                guard.errors += event.blocked
+            elif isinstance(event, e.HandedOff) and node.parent and not node.parent.reused:
+                self._handoffs[node.parent.agent or "unknown", event.to] += 1
+            elif isinstance(event, e.ToolFinished) and not (event.reused or node.handed_to):
                 tool = self._tools[event.tool]
                 tool.count += 1
                 tool.errors += event.outcome in e.FAILED_OUTCOMES
                 if event.outcome in ("ok", "error", "timeout", "lost"):  # The tool ran.
                     tool.seconds.append(event.seconds)
             elif isinstance(event, e.ModelReply | e.ModelFailed):
-                asked = tree.nodes[event.at].request
-                self._add_try(asked.model if asked else "unknown", event)
+                self._add_try(asked.get(event.at), event)
 
-    def _add_try(self, name: str, event: e.ModelReply | e.ModelFailed) -> None:
-        if isinstance(event, e.ModelReply) and event.reused:
-            return
-        model, tally = self._models[name], Tally()
-        model.count += 1
+    def _add_try(self, asked: e.ModelRequested | None, event: e.ModelReply | e.ModelFailed) -> None:
         if isinstance(event, e.ModelReply):
-            model.seconds.append(event.seconds)
+            if event.reused:
+                return
             self._stop_reasons[str(event.stop_reason)] += 1
-        else:
-            model.errors += 1
-        if event.usage or isinstance(event, e.ModelReply):
-            tally.event(event)
-            model.spend(tally)
+        self._models[asked.model if asked else "unknown"].add_try(event)
+        if asked and asked.agent:
+            self._agents[asked.agent].add_try(event)
 
     def as_json(self) -> Json:
         def ranked(groups: dict[str, _Group]) -> list[tuple[str, _Group]]:
@@ -131,6 +151,16 @@ class Stats:
             "models": {
                 name: {"calls": group.count, "errors": group.errors} | group.spending()
                 for name, group in ranked(self._models)
+            },
+            "agents": {
+                name: {"calls": group.count, "errors": group.errors} | group.spending()
+                for name, group in ranked(self._agents)
+            },
+            "fallbacks": _moves(self._fallbacks),
+            "handoffs": _moves(self._handoffs),
+            "guards": {
+                name: {"checks": group.count, "blocked": group.errors}
+                for name, group in ranked(self._guards)
             },
             "tools": {
                 name: {"calls": g.count, "errors": g.errors, "seconds": _spread(g.seconds)}
@@ -163,6 +193,10 @@ class Stats:
             yield from ([], *block(note, width, "", "yellow"))
 
 
+def _moves(counts: Counter[tuple[str, str]]) -> list[Json]:
+    return [{"from": one, "to": other, "times": n} for (one, other), n in counts.most_common()]
+
+
 def _total_cost(group: Json) -> str:
     total = dollars(group["cost_usd"]["total"])
     if group["cost_unknown"]:
@@ -193,6 +227,9 @@ def _tables(found: Json) -> dict[tuple[str, ...], list[list[Span]]]:
         completed = f"{group['completed'] / group['runs']:.0%}"
         return [*plain(name, f"{group['runs']:,}", completed), *latency(group), *spent(group)]
 
+    def move(row: Json) -> list[Span]:
+        return plain(f"{row['from']} to {row['to']}", f"{row['times']:,}")
+
     def shared(number: int, total: int) -> list[Span]:
         return [(f"{number:,}", ""), (f"{number / total:.0%}", "dim")]
 
@@ -212,6 +249,15 @@ def _tables(found: Json) -> dict[tuple[str, ...], list[list[Span]]]:
         ],
         ("model~", ">calls", ">errors", *timing, *spending): [
             [*calls(name, group), *spent(group)] for name, group in found["models"].items()
+        ],
+        ("fallback~", ">times"): [move(row) for row in found["fallbacks"]],
+        ("agent~", ">calls", ">errors", *timing, *spending): [
+            [*calls(name, group), *spent(group)] for name, group in found["agents"].items()
+        ],
+        ("hand-off~", ">times"): [move(row) for row in found["handoffs"]],
+        ("guard~", ">checks", ">blocked", ">"): [
+            [*plain(name, f"{group['checks']:,}"), *shared(group["blocked"], group["checks"])]
+            for name, group in found["guards"].items()
         ],
         ("tool~", ">calls", ">errors", *timing): [
             calls(name, group) for name, group in found["tools"].items()

@@ -2,100 +2,19 @@
 
 import re
 from bisect import insort
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any, Literal, assert_never
+from collections.abc import Iterable
+from typing import assert_never
 
 from flowengine.trace import events as e
 from flowengine.trace.journal import Clock
 from flowengine.trace.status import ACTIVE
-from flowengine.trace.tally import Tally, total_tokens
 from flowengine.values import Json
+from flowengine.views.node import Node
+from flowengine.views.program import Given, given_to
 
-Kind = Literal["run", "step", "item", "round", "turn", "call", "message"]
-
-_NUMBERED = re.compile(r"(round|turn|call|message)\d+")
+_NUMBERED = re.compile(r"(round|turn|call|message|guard)\d+")
 _STATUS_OF_OUTCOME = {"ok": "completed", "skipped": "skipped", "denied": "denied"}
 _STATUS_OF_REFUSAL = {"deny": "denied", "skip": "skipped"}
-
-
-class Node:
-    """One address. Defaults are class attributes, since most nodes use few of them.
-
-    `status` is a RunStatus or a StepStatus, or `running`, `denied` (a call), `queued` (decided,
-    and not yet taken up) or `unfinished` (the trace has no end for it). If an address is retried,
-    the last try counts, but all are billed.
-    """
-
-    status = "unfinished"
-    reason: str | None = None  # a limit, a kind of wait, a stop reason or a call's outcome
-    error: str | None = None
-    output: Any = None  # of a run, step or call; the text of a message
-    started = 0.0  # since the epoch
-    begin = end = 0.0  # on `Tree.clock`, which leaves out pauses
-    seconds = 0.0  # spent on it, over all tries; see `Tree.seconds` for one that still runs
-    reused = False  # taken from the run that this one forks
-
-    outline: e.StepOutline | None = None
-    step_kind: str | None = None
-    items: int | None = None  # of a `for_each`
-    request: e.ModelRequested | None = None
-    reply: e.ModelReply | None = None
-    full: e.ContextFull | None = None
-    tool: str | None = None
-    arguments: Json | None = None
-    result: e.ToolFinished | None = None
-    waiting: e.Waiting | None = None
-    decided: e.Decided | None = None
-
-    def __init__(self, at: str, kind: Kind, parent: "Node | None") -> None:
-        self.at, self.kind, self.parent = at, kind, parent
-        self.depth: int = parent.depth + 1 if parent else 0
-        self.children: list[Node] = []  # in the order in which they began
-        self.events: list[e.Event] = []  # those at this very address
-        self.tally = Tally()  # with everything inside it
-        self.statuses: Counter[str] = Counter()  # of its children
-
-    @property
-    def name(self) -> str:
-        """The last part of its address, such as `check`, `[3]` or `turn2`."""
-        return self.at[len(self.parent.at) :].removeprefix("/") if self.parent else ""
-
-    @property
-    def is_summary(self) -> bool:
-        return bool(self.request and self.request.summary_of)
-
-    @property
-    def tokens(self) -> int:
-        return total_tokens(self.tally.usage)
-
-    @property
-    def cost_usd(self) -> float | None:
-        return self.tally.cost_usd
-
-    @property
-    def failed_tries(self) -> list[e.ModelFailed | e.StepRetried]:
-        return [event for event in self.events if isinstance(event, e.ModelFailed | e.StepRetried)]
-
-    @property
-    def prompts(self) -> list[Json]:
-        """The user messages that a turn added to the conversation."""
-        tries = [event.added for event in self.events if isinstance(event, e.ModelRequested)]
-        return [entry for entry in next(filter(None, reversed(tries)), []) if "text" in entry]
-
-    def outward(self) -> Iterator["Node"]:
-        """This node and its ancestors."""
-        node: Node | None = self
-        while node:
-            yield node
-            node = node.parent
-
-    def walk(self) -> Iterator["Node"]:
-        """This node and its descendants, in pre-order."""
-        stack = [self]
-        while stack:
-            yield (node := stack.pop())
-            stack += reversed(node.children)
 
 
 class Tree:
@@ -110,11 +29,16 @@ class Tree:
         self.parts: Json = {}
         self.limits: Json = {}
         self.overrides: list[str] = []  # each `--set`, of the start and of every resume
-        self.resumes = 0
+        self.resumes = 0  # after a crash, a stop or a wait
+        self.unread: dict[str, e.MessageQueued] = {}  # by key, those that the agent has yet to take
         self.clock = Clock()
         self.running: dict[Node, float] = {}  # with the clock when each last began
         for event in events:
             self.add(event)
+
+    @property
+    def given(self) -> Given:
+        return given_to(self.start, self.overrides)
 
     def add(self, event: e.Event) -> Node:
         self.clock.advance(event)
@@ -126,7 +50,7 @@ class Tree:
                 self._open(event)
             case e.RunResumed():
                 self.abandon()
-                self.resumes += event.seq != 2  # A served run is recorded first, and begun later.
+                self.resumes += self._is_resume()
                 self._open(event)
             case e.RunFinished():
                 self.finished, root = event, self.root
@@ -135,7 +59,7 @@ class Tree:
                 root.reason, root.error, root.output = event.reason, event.error, event.output
             case e.StepStarted():
                 self._enter_step(event, node)
-                node.step_kind, node.items = event.kind, event.items
+                node.step_kind, node.items, node.item = event.kind, event.items, event.item
                 self._begin(node)
             case e.StepFinished():
                 self._finish_step(event, node)
@@ -143,6 +67,8 @@ class Tree:
                 self.parts[event.key] = event.value
             case e.ModelRequested():
                 node.request, node.reply = event, None
+                if event.added:
+                    _match_messages(node)
                 self._begin(node)
             case e.ModelReply():
                 self._pay(event, node)
@@ -153,15 +79,19 @@ class Tree:
                 if event.retry_in is None:
                     self._end(node, "failed")
                 node.error = event.error
+            case e.FellBack():
+                self._begin(node)  # The failure before it did not end the turn.
             case e.ToolStarted():
                 node.tool, node.arguments = event.tool, event.arguments
                 node.result = node.output = None
+                node.changed = event.changed
                 self._begin(node)
+                self._begin_guard(node)
             case e.ToolFinished():
                 self._end(node, _STATUS_OF_OUTCOME.get(event.outcome, "failed"))
                 node.tool, node.result, node.reused = event.tool, event, event.reused
                 node.arguments = node.arguments if event.arguments is None else event.arguments
-                node.output = event.output
+                node.output, node.changed = event.output, event.changed or node.changed
                 node.reason = None if event.outcome == "ok" else event.outcome
             case e.Waiting():
                 node.waiting, node.decided, node.reason = event, None, event.kind
@@ -175,14 +105,24 @@ class Tree:
                     node.reason = "context"
             case e.Decided():
                 node.decided = event
+            case e.MessageQueued():
+                self.unread[event.key] = event
             case e.UserSaid():
-                node.output = event.text
+                queued = self.unread.pop(event.key or "", None)
+                node.said, node.output, node.by = event, event.text, queued.by if queued else None
                 self._end(node, "completed")
+            case e.GuardChecked():
+                self._end_guard(event, node)
+            case e.Answered():
+                node.answered = event
+            case e.AnswerRejected():
+                node.rejected = event
+            case e.HandedOff():
+                node.handed_to = event.to
+            case e.Notified():
+                for at in filter(self.nodes.__contains__, event.waits):
+                    self.nodes[at].notified = event
             case e.StepRetried() | e.ToolsDefined() | e.FileAttached() | e.WaitEnded():
-                pass
-            case e.AnswerRejected() | e.FellBack():
-                pass
-            case e.MessageQueued() | e.Answered() | e.GuardChecked() | e.HandedOff() | e.Notified():
                 pass
             case _:
                 assert_never(event)
@@ -267,11 +207,16 @@ class Tree:
             at = e.parent_of(at)
         node = self.nodes[at]
         for at in reversed(missing):
+            if at == f"{node.at}/message2" and not node.children:  # It came before the first turn.
+                self._end(self._node(f"{node.at}/message1"), "completed")
             parent, node = node, Node(at, "item" if at.endswith("]") else "step", node)
             node.started = self.clock.last_time
             node.begin = node.end = self.clock.seconds
             if numbered := _NUMBERED.fullmatch(node.name):  # `_enter_step` corrects a namesake.
                 node.kind = numbered[1]  # type: ignore[assignment]
+            if node.kind == "turn":
+                turns = (child for child in reversed(parent.children) if child.kind == "turn")
+                node.previous = next(turns, None)
             self.nodes[at] = node
             if node.kind == "call":  # A later one may be rejected, or wait, before the first runs.
                 insort(parent.children, node, key=lambda call: (len(call.at), call.at))
@@ -308,6 +253,40 @@ class Tree:
         self.outline |= {step.id: step for step in event.outline}
         self._begin(self.root)
 
+    def _is_resume(self) -> bool:
+        """A served run is recorded before it begins, and a completed one goes on for a message."""
+        if self.finished:
+            return self.finished.status != "completed"
+        return bool(self.root.children)
+
+    def _begin_guard(self, call: Node) -> None:
+        """A guard has no event until it decides, so it begins with its call."""
+        guard = call.parent
+        if not (guard and guard.kind == "guard" and (checked := guard.parent)):
+            return
+        self._begin(guard)
+        if checked.kind == "message":
+            self._begin(checked)
+            if checked.output is None and call.arguments:
+                checked.output = call.arguments.get("text", call.arguments.get("task"))
+
+    def _end_guard(self, event: e.GuardChecked, guard: Node) -> None:
+        status = "blocked" if event.blocked else "completed"
+        guard.checked = event
+        self._end(guard, status)
+        if (checked := guard.parent) and checked.kind == "message":
+            self._end(checked, status)
+        elif checked and checked.reply:
+            self._set_status(checked, status)
+
+    def _end_undecided_guard(self, agent: Node, status: str) -> None:
+        for checked in agent.children[-1:]:
+            for guard in checked.children[-1:]:
+                if guard.kind == "guard" and guard.checked is None:
+                    self._end(guard, status)
+                    if checked.kind == "message":
+                        self._end(checked, status)
+
     def _enter_step(self, event: e.StepStarted | e.StepFinished, node: Node) -> None:
         node.outline = self.outline.get(event.step)
         if node.kind not in ("item", "run"):
@@ -329,8 +308,31 @@ class Tree:
         if node.children and (last := node.children[-1]).kind == "round":
             ran_out = event.reason == "max_rounds"
             self._end(last, "completed" if ran_out else event.status)
+        self._end_undecided_guard(node, event.status)
         if node.statuses["running"]:
             for child in filter(self.running.__contains__, node.children):
                 self._end(child, "cancelled")
         self._end(node, event.status)
         node.reason, node.error, node.output = event.reason, event.error, event.output
+
+
+def _match_messages(turn: Node) -> None:
+    """Give each message its entry of the request that took it, so that a view shows it once."""
+    entries, before = turn.prompts, turn.parent.children if turn.parent else []
+    messages: list[Node] = []
+    for sibling in reversed(before):
+        if sibling is turn.previous:
+            break
+        if sibling is turn:
+            messages.clear()
+        elif sibling.kind == "message" and not sibling.blocked_by:
+            messages.insert(0, sibling)
+    if not (turn.is_summary or turn.follows_summary):
+        for message in messages:
+            texts = (str(entry["text"]) for entry in entries)
+            begins = str(message.output or "")  # A schema may follow it.
+            found = [number for number, text in enumerate(texts) if text.startswith(begins)]
+            if found:
+                message.sent = entries.pop(found[0])
+                message.output = message.output or message.sent["text"]
+    turn.own_prompts = entries

@@ -6,13 +6,15 @@ from itertools import groupby
 from typing import NamedTuple
 
 from flowengine.text import counted
-from flowengine.trace.events import ModelFailed, ModelRequested, ToolStarted, parent_of
+from flowengine.trace.events import ModelFailed, StepOutline, ToolStarted, parent_of
 from flowengine.trace.requests import reply_text
 from flowengine.trace.tally import total_tokens
 from flowengine.values import as_text
 from flowengine.views import wording
+from flowengine.views.node import Node
+from flowengine.views.origin import written_at
 from flowengine.views.styled import Line, fitted
-from flowengine.views.tree import Node, Tree
+from flowengine.views.tree import Tree
 from flowengine.views.tries import repeated_tries
 
 PIPED_WIDTH = 140
@@ -51,43 +53,95 @@ def title(node: Node) -> Line:
     if node.kind == "call":
         return [(f"{node.name} ", "dim"), *wording.call(node.tool, node.arguments)]
     if node.kind == "message":
-        return [(f"{node.name} ", "dim"), (wording.brief(node.output), "bold")]
+        return _message_title(node)
+    if node.kind == "guard":
+        return _guard_title(node)
     line: Line = [(node.name, "bold" if node.kind == "step" else "")]
     about = None
     if node.items is not None:
         about = counted(node.items, "item")
+    elif node.kind == "item":
+        about = node.item and wording.brief(node.item, 40)
     elif node.kind == "step" and node.step_kind != "call":
-        about = (node.outline and node.outline.detail) or node.step_kind
-    elif node.is_summary:
-        about = "summary"
-    elif node.request and node.request.wrap_up:
-        about = f"wrap-up for {node.request.wrap_up}"
+        about = (_who(node.outline) if node.outline else None) or node.step_kind
+    elif node.request:
+        line += [(f"  {node.agent}", "bold")] if node.agent else []
+        wrap_up = node.request.wrap_up and f"wrap-up for {node.request.wrap_up}"
+        line += [(f"  {node.model}", "dim")] if node.names_model else []
+        line += [(" (fallback)", "yellow")] if node.fell_from else []
+        about = "summary" if node.is_summary else wrap_up
     line += [(f"  {about}", "dim")] if about else []
     reason = None if node.reason in _USUAL_STOPS else node.reason
+    if reason == "guard":
+        return [*line, ("  a guard replied", "yellow")]
     if node.status not in ("completed", "running"):
         text, style = wording.outcome(node.status, reason)
         return [*line, (f"  {text[2:]}", style)]
     return line + ([(f"  {reason}", "yellow")] if reason else [])
 
 
-def _notes(node: Node) -> Iterator[Line]:
+def _who(step: StepOutline) -> str | None:
+    return ", ".join(agent.name for agent in step.agents if agent.name) or step.detail
+
+
+def _message_title(message: Node) -> Line:
+    line: Line = [(f"{message.name} ", "dim")]
+    if message.status not in ("completed", "running"):
+        line.append((f"{message.status}: ", wording.mark(message.status)[1]))
+    if message.output is None:
+        return [*line, ("the prompt", "dim")]
+    return [*line, (wording.brief(message.output), "bold")]
+
+
+def _guard_title(guard: Node) -> Line:
+    line: Line = [(guard.name, "dim")]
+    line += [(f"  {call.tool}", "dim") for call in guard.calls]
+    if guard.status == "completed":
+        return [*line, ("  passed", "dim")]
+    return [*line, (f"  {guard.status}", wording.mark(guard.status)[1])]
+
+
+def _conversation_notes(node: Node, tree: Tree) -> Iterator[Line]:
+    """Who sent a message, and what became of a message or an answer."""
+    during = "while the agent worked" if node.said and node.said.before else None
+    if about := " ".join(filter(None, [node.by and f"from {node.by}", during])):
+        yield [(f"sent {about}", "dim")]
+    if node.rejected:
+        problem = wording.brief(node.rejected.problem)
+        yield [(f"↻ the program's output type rejected it: {problem}", "yellow")]
+    if reply := node.guard_reply:
+        yield [("the user got: ", "yellow"), (wording.brief(reply.output), "")]
+    if node.checked and node.checked.blocked:
+        written = written_at(node.checked.place, tree)
+        place = wording.file_and_line(node.checked.place)
+        yield [(place, "yellow"), (f"  {written[2]}" if written else "", "dim")]
+
+
+def _notes(node: Node, tree: Tree) -> Iterator[Line]:
     """The lines below a node's row."""
     if node.full:
         yield [(wording.context_full(node.full), "yellow")]
-    if node.request and not node.is_summary and not _follows_summary(node):
-        for entry in node.prompts:
-            if not _follows_chat_message(node):
-                yield [("> ", "dim"), (wording.brief(entry["text"]), "dim")]
+    if not (node.is_summary or node.follows_summary):  # The task and the summary have rows.
+        for entry in node.own_prompts:
+            yield [("> ", "dim"), (wording.brief(entry["text"]), "dim")]
     if failed := [event for event in node.failed_tries if event.error != node.error]:
         noun = "request" if isinstance(failed[-1], ModelFailed) else "attempt"
         error = wording.brief(failed[-1].error)
         yield [(f"↻ {counted(len(failed), noun)} failed: {error}", "yellow")]
+    for fell in node.fallbacks:
+        is_told = any(fell.why == event.error for event in failed[-1:])
+        yield [(f"↓ {wording.fallback(fell, with_why=not is_told)}", "yellow")]
     if lost := repeated_tries(node):
         yield [(f"↻ {counted(len(lost), 'earlier attempt')} left no result", "yellow")]
     if node.reply:
         yield from _reply_notes(node)
+    yield from _conversation_notes(node, tree)
     if node.waiting and node.waiting.question:
         yield [("> ", "dim"), (wording.brief(node.waiting.question), "")]
+    if node.notified:
+        yield [
+            (wording.notice(node.notified), "dim" if node.notified.outcome == "ok" else "yellow")
+        ]
     if node.kind == "call":
         yield from _call_notes(node)
     elif node.error and not any(child.error == node.error for child in node.children):
@@ -104,37 +158,34 @@ def _error_notes(lead: str, error: str, style: str) -> Iterator[Line]:
         yield [(f"  {wording.brief(last)}", style)]
 
 
-def _follows_summary(turn: Node) -> bool:
-    """Then its text is the task and the summary, which both have rows of their own."""
-    is_later_segment = turn.request is not None and turn.request.segment > 1
-    tries = (event for event in turn.events if isinstance(event, ModelRequested))
-    return is_later_segment and any(len(asked.added or ()) == 1 for asked in tries)
-
-
-def _follows_chat_message(turn: Node) -> bool:
-    siblings = turn.parent.children if turn.parent else []
-    if not any(sibling.kind == "message" for sibling in siblings):
-        return False
-    return turn is not siblings[0] and siblings[siblings.index(turn) - 1].kind == "message"
-
-
 def _reply_notes(turn: Node) -> Iterator[Line]:
     assert turn.reply
     if (text := reply_text(turn.reply.content)).strip():
-        yield [(wording.brief(text), "")]
+        lead: Line = [("blocked: ", "yellow")] if turn.blocked_by else []
+        yield [*lead, (wording.brief(text), "dim" if lead else "")]
     for block in turn.reply.content:
         asked = wording.call(block.get("name"), block.get("input"))
         if block.get("type") in ("server_tool_use", "mcp_tool_use"):
             yield [("on the server: ", "dim"), *asked]
-        elif block.get("type") == "tool_use" and not turn.children:
+        elif block.get("type") == "tool_use" and not turn.calls:
             yield [("not run: ", "yellow"), *asked]
 
 
 def _call_notes(call: Node) -> Iterator[Line]:
     style = wording.mark(call.status)[1]
     if call.decided and call.decided.verdict in ("approve", "rerun"):
-        yield [(f"a person chose to {call.decided.verdict} it", "dim")]
-    if call.status == "waiting" and call.result is None:
+        yield [
+            (
+                wording.brief(wording.decision(call.decided)),
+                "yellow" if call.decided.arguments else "dim",
+            )
+        ]
+    elif call.changed:
+        yield [(f"A person changed its arguments: {wording.pairs(call.changed)}.", "yellow")]
+    if call.handed_to:
+        giver = call.parent and call.parent.agent
+        yield [(f"⇢ {giver or 'the agent'} hands off to {call.handed_to}", "bold blue")]
+    elif call.status == "waiting" and call.result is None:
         yield [(f"waits for a person: {call.reason}", style)]
     elif call.result is None:
         has_started = any(isinstance(event, ToolStarted) for event in call.events)
@@ -193,15 +244,21 @@ class TreeRows:
             flag = [("! ", "bold yellow")] if node.at in self._flagged else []
             row = [(stem, "dim"), wording.mark(node.status), *flag, *title(node)]
             yield with_figures(row, figures(self._tree, node, now), width, keeps_cost)
-            inside = self._inside(node, folds)
-            for note in _notes(node):
+            inside = [] if node is not top and self._is_quiet(node) else self._inside(node, folds)
+            for note in _notes(node, self._tree):
                 yield fitted([(indent + ("│ " if inside else "  "), "dim"), *note], width)
             for number, content in enumerate(reversed(inside)):
                 stem, below = ("├ ", "│ ") if number else ("└ ", "  ")
                 stack.append((content, indent + stem, indent + below))
 
+    def _is_quiet(self, node: Node) -> bool:
+        """A guard that passed has one row if it made a call, and else none."""
+        has_passed = node.kind == "guard" and node.status == "completed"
+        return has_passed and not self._unfold and node.at not in self._notable
+
     def _inside(self, node: Node, folds: bool) -> list[Node | _Summary]:
-        rows: list[Node | _Summary] = [*(self._folded(node.children) if folds else node.children)]
+        shown = [child for child in node.children if child.children or not self._is_quiet(child)]
+        rows: list[Node | _Summary] = [*(self._folded(shown) if folds else shown)]
         absent = [step.name for step in self._tree.not_started(node)]
         if node.items and (left := node.items - len(node.children)) > 0:
             absent = [counted(left, "item")]
@@ -220,7 +277,8 @@ class TreeRows:
         flagged = [child for child in children if child.at in self._notable]
         kept = {*children[:_KEPT_AT_EACH_END], *children[-_KEPT_AT_EACH_END:]}
         kept |= {*unusual[:_MAX_NOTABLE], *flagged[:_MAX_NOTABLE]}
-        kept.add(max(children, key=lambda child: child.tokens))
+        handing = [child for child in children if any(call.handed_to for call in child.children)]
+        kept |= {*handing[:_MAX_NOTABLE], max(children, key=lambda child: child.tokens)}
         if self._tree.root.reason == "cost_budget":
             kept.add(max(children, key=lambda child: child.cost_usd or 0))
         for is_kept, group in groupby(children, key=lambda child: child in kept):

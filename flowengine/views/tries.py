@@ -7,7 +7,8 @@ from flowengine.text import counted, dollars
 from flowengine.trace import events as e
 from flowengine.trace.state import Spend, charge_for
 from flowengine.trace.tally import total_tokens
-from flowengine.views.tree import Node, Tree
+from flowengine.views.node import Node
+from flowengine.views.tree import Tree
 
 
 class Try(NamedTuple):

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from flowengine.text import dollars, one_line
-from flowengine.trace.events import COUNTERS, ContextFull
+from flowengine.trace.events import COUNTERS, ContextFull, Decided, FellBack, GuardChecked, Notified
 from flowengine.values import Json, as_text
 from flowengine.views.styled import Line, Span
 
@@ -18,12 +18,20 @@ _MARKS = {
     "damaged": ("✗", "red"),
     "diverged": ("≠", "red"),
     "denied": ("⊘", "yellow"),
+    "blocked": ("⊘", "yellow"),
     "stopped": ("■", "yellow"),
     "interrupted": ("■", "yellow"),
     "waiting": ("?", "blue"),
     "unfinished": ("…", "yellow"),
     "skipped": ("-", "dim"),
     "cancelled": ("⊘", "dim"),
+}
+_VERDICTS = {
+    "approve": "approved it",
+    "deny": "denied it",
+    "answer": "answered",
+    "rerun": "said to run it again",
+    "skip": "said to go on without it",
 }
 
 
@@ -116,3 +124,34 @@ def context_full(full: ContextFull) -> str:
     )
     done = {"summarize": "so a summary was asked for", "cut": "so the last results were cut"}
     return ", ".join(filter(None, [f"The context was full ({size})", done.get(full.action)])) + "."
+
+
+def file_and_line(place: str) -> str:
+    """What `--set` gave has no line."""
+    return re.sub(r"(?<=^--set):\d+:\d+$|:\d+$", "", place)
+
+
+def blocked(checked: GuardChecked) -> str:
+    what = "message" if checked.stage == "input" else "answer"
+    return f"The guard at {file_and_line(checked.place)} blocked the {what}."
+
+
+def decision(decided: Decided) -> str:
+    text = f"{decided.by or 'A person'} {_VERDICTS[decided.verdict]}"
+    if decided.arguments:
+        text += f", and changed its arguments: {pairs(decided.arguments)}"
+    return text + (f": {decided.text}" if decided.text else ".")
+
+
+def notice(notified: Notified) -> str:
+    if notified.outcome is None:
+        return f"`on_wait` called `{notified.tool}`, and no outcome is recorded."
+    if notified.outcome == "ok":
+        return f"`on_wait` called `{notified.tool}`."
+    why = gist(notified.error or notified.outcome, 300)
+    return f"`on_wait` failed, so nobody may know that the run waits. `{notified.tool}`: {why}"
+
+
+def fallback(fell: FellBack, with_why: bool = True) -> str:
+    why = f": {gist(fell.why)}" if with_why else "."
+    return f"Fell back from {fell.model} to {fell.to}{why}"

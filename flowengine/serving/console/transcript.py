@@ -7,8 +7,9 @@ from typing import Any
 from flowengine.trace import events as e
 from flowengine.trace.requests import reply_text
 from flowengine.values import Json
+from flowengine.views.node import Node
 from flowengine.views.page.content import bounded, shown
-from flowengine.views.tree import Node, Tree
+from flowengine.views.tree import Tree
 
 _BLOCKED = {"input": "A guard blocked this message", "output": "A guard held the answer back"}
 

@@ -7,19 +7,13 @@ from flowengine.trace import events as e
 from flowengine.trace.requests import was_cut
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json, as_text
+from flowengine.views.node import Node
+from flowengine.views.origin import written_at
 from flowengine.views.page.content import block_data, bounded, shown
 from flowengine.views.page.timeline import Timeline
-from flowengine.views.tree import Node
 from flowengine.views.tries import Unpaid, lost_tries, repeated_tries, tries_of
-from flowengine.views.wording import context_full, pairs
+from flowengine.views.wording import context_full, decision, fallback, file_and_line, notice, pairs
 
-_VERDICTS = {
-    "approve": "approved it",
-    "deny": "denied it",
-    "answer": "answered",
-    "rerun": "said to run it again",
-    "skip": "said to go on without it",
-}
 WAITS = {
     "approval": "needs approval to call `{tool}`.",
     "in_doubt": "is in doubt: `{tool}` left no result, and its effect may have happened.",
@@ -62,12 +56,18 @@ def _node_data(node: Node, timeline: Timeline) -> Json:
         "reused": node.reused or None,
         "history": [{"tone": tone, "text": bounded(text)} for tone, text in _history(node)] or None,
     }
+    if reply := node.guard_reply:
+        data["guardReply"] = shown(reply.output)
     if unpaid := timeline.unpaid.get(node):
         data |= _unpaid_data(unpaid)
     if node.kind == "turn":
         data |= _turn_data(node) | {"spans": _tries(node, timeline)}
     elif node.kind == "call":
         data |= _call_data(node) | {"spans": _tries(node, timeline)}
+    elif node.kind == "message":
+        data |= _message_data(node)
+    elif node.kind == "guard":
+        data |= _guard_data(node, timeline)
     else:
         data |= {
             "step": node.outline and node.outline.id,
@@ -90,21 +90,46 @@ def _unpaid_data(unpaid: Unpaid) -> Json:
     }
 
 
+def _said(entry: Json) -> Json:
+    return {"text": bounded(as_text(entry["text"])), "files": entry.get("files", [])}
+
+
+def _message_data(message: Node) -> Json:
+    """As the model got it, if it did. A prompt that a guard blocked may have left no text."""
+    entry = message.sent or {"text": message.output}
+    return {
+        "said": None if entry["text"] is None else [_said(entry)],
+        "by": message.by,
+        "midWork": bool(message.said and message.said.before) or None,
+    }
+
+
+def _guard_data(guard: Node, timeline: Timeline) -> Json:
+    if (checked := guard.checked) is None:
+        return {}
+    data: Json = {"where": file_and_line(checked.place)}
+    if written := written_at(checked.place, timeline.tree):
+        data["place"] = {"file": written[0], "line": written[1]}
+    return data
+
+
 def _turn_data(turn: Node) -> Json:
-    said = [
-        {"text": bounded(as_text(entry["text"])), "files": entry.get("files", [])}
-        for entry in turn.prompts
-    ]
-    data: Json = {"said": said or None, "facts": []}
+    data: Json = {"said": [_said(entry) for entry in turn.own_prompts] or None, "facts": []}
     if asked := turn.request:
         lowered = f", lowered by {asked.lowered_by}" if asked.lowered_by else ""
         data |= {
             "parts": asked.parts,
             "limit": asked.context_limit,
             "summary": turn.is_summary or None,
+            "model": asked.model if turn.names_model else None,
+            "fallback": bool(turn.fell_from) or None,
+            "agent": asked.agent,
+            "takesOver": turn.takes_over or None,
         }
         data["facts"] += [
+            ["Agent", asked.agent],
             ["Model", asked.model],
+            ["A fallback from", asked.fell_from],
             ["max_tokens", f"{asked.max_tokens:,}{lowered}"],
             ["Reserved", counted(asked.reserved_tokens, "token")],
         ]
@@ -126,6 +151,9 @@ def _call_data(call: Node) -> Json:
     result = call.result
     return {
         "tool": call.tool,
+        "handedTo": call.handed_to,
+        "changed": bool(call.changed) or None,
+        "asked": shown(call.waiting.arguments) if call.changed and call.waiting else None,
         "arguments": shown(call.arguments or None),
         "reason": call.reason,
         "output": result and ({"json": "null"} if call.output is None else shown(call.output)),
@@ -163,16 +191,10 @@ def _tries(node: Node, timeline: Timeline) -> list[tuple[float, float, str]] | N
     return spans
 
 
-def _decision(decided: e.Decided) -> str:
-    text = f"{decided.by or 'A person'} {_VERDICTS[decided.verdict]}"
-    if decided.arguments:
-        text += f", and changed its arguments: {pairs(decided.arguments)}"
-    return text + (f": {decided.text}" if decided.text else ".")
-
-
 def _history(node: Node) -> Iterator[tuple[str, str]]:
     """What happened at an address apart from its final try, each with a tone (its colour)."""
     lost = [one.start for one in (lost_tries if node.kind == "turn" else repeated_tries)(node)]
+    fallbacks, errors = node.fallbacks, {failed.error for failed in node.failed_tries}
     for event in node.events:
         match event:
             case e.ModelRequested() if event in lost:
@@ -182,7 +204,8 @@ def _history(node: Node) -> Iterator[tuple[str, str]]:
             case e.ToolStarted() if event in lost:
                 yield "warn", "An earlier try was cut off, and left no result. It was run again."
             case e.ModelFailed():
-                again = "A try failed" if event.retry_in is not None else "The request failed"
+                goes_on = event.retry_in is not None or any(f.seq > event.seq for f in fallbacks)
+                again = "A try failed" if goes_on else "The request failed"
                 text = f"{again}: {event.error}"
                 if event.billed:
                     text += "\nIt counts against budgets at its full reservation."
@@ -192,6 +215,8 @@ def _history(node: Node) -> Iterator[tuple[str, str]]:
             case e.ToolFinished() if event is not node.result:
                 output = as_text(event.output)
                 yield "warn", f"An earlier try ended with `{event.outcome}`: {output}"
+            case e.FellBack():
+                yield "warn", fallback(event, with_why=event.why not in errors)
             case e.ContextFull():
                 yield "warn", context_full(event)
             case e.StepRetried():
@@ -201,9 +226,15 @@ def _history(node: Node) -> Iterator[tuple[str, str]]:
             case e.Waiting():
                 yield "wait", f"It {WAITS[event.kind].format_map(vars(event))}"
             case e.Decided():
-                yield "wait", _decision(event)
+                yield "wait", decision(event)
             case e.FileAttached():
                 yield "idle", f"Attached: `{event.path}`"
+            case e.AnswerRejected():
+                yield "warn", f"The program's output type rejected this answer: {event.problem}"
+    if node.changed and not (node.decided and node.decided.arguments):
+        yield "wait", f"A person changed its arguments: {pairs(node.changed)}."
+    if node.notified:
+        yield "idle" if node.notified.outcome == "ok" else "warn", notice(node.notified)
     if node.request and node.request.wrap_up:
         yield "warn", f"Tools were forbidden in this turn, to wrap up for `{node.request.wrap_up}`."
     if node.request and node.request.shortened:

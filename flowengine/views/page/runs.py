@@ -13,10 +13,18 @@ from flowengine.values import Json
 from flowengine.views.advice import advice_for, can_resume, decision_commands
 from flowengine.views.findings import findings
 from flowengine.views.item_names import item_names
-from flowengine.views.origin import error_without_place, origin_of, sources_of
+from flowengine.views.origin import (
+    error_without_place,
+    guard_note,
+    last_blocked,
+    origin_of,
+    sources_of,
+    written_at,
+)
 from flowengine.views.page.content import bounded, part_data, shown
 from flowengine.views.page.nodes import WAITS, nodes_data
 from flowengine.views.page.timeline import Timeline
+from flowengine.views.program import Given, file_in_words
 from flowengine.views.tree import Tree
 
 _LOST_START = RunStarted(format=0, run="", name="Unknown run", workflow="", inputs={}, sources={})
@@ -31,14 +39,15 @@ def run_data(timeline: Timeline) -> Json:
     nodes[0]["usage"] = {counter: totals.usage.get(counter, 0) for counter in COUNTERS}
     if error := ending.pop("error", None):
         nodes[0]["error"] = error
-    pending = pending_of(timeline.trace)
+    pending, given = pending_of(timeline.trace), tree.given
     reference = start.run if can_resume(timeline.trace) else None
-    ending["pending"] = [_wait(wait, reference, len(pending) > 1) for wait in pending]
+    ending["pending"] = [_wait(wait, reference, len(pending) > 1, given) for wait in pending]
     if reference and tree.root.status not in ACTIVE:
-        advice = advice_for(tree.finished, reference)
+        advice = advice_for(tree.finished, reference, given)
         ending["command"] = advice[-1].command if advice else None
     found = findings(tree)
-    first_agent = next((n.parent.at for n in tree.root.walk() if n.request and n.parent), "")
+    spoken = (node for node in tree.root.walk() if node.request or node.kind == "message")
+    first_agent = next((n.parent.at for n in spoken if n.parent), "")
     is_one_agent = len(tree.root.children) == 1 and first_agent == tree.root.children[0].at
     places = [ending.get("cause"), *(wait["at"] for wait in ending["pending"][:1])]
     places += [finding.at for finding in found[:1]]
@@ -49,15 +58,18 @@ def run_data(timeline: Timeline) -> Json:
         "started": start.time,
         "asOf": timeline.now and timestamp(timeline.now),
         "inputs": shown(start.inputs or None),
-        "overrides": tree.overrides,
+        "overrides": given.settings,
+        "unread": [{"text": bounded(m.text), "by": m.by} for m in tree.unread.values()],
+        "outputType": shown(given.output),
         "itemNames": item_names(tree),
         "forkedFrom": start.forked_from,
         "facts": [
             ["Run", start.run],
-            ["Workflow", start.workflow],
+            ["Workflow", file_in_words(start.workflow)],
             ["Commit", start.commit],
             ["--model", start.model],
-            ["--set", ", ".join(tree.overrides)],
+            ["--set", ", ".join(given.settings)],
+            ["The program gave", given.in_words().replace("`", "")],
             ["Forked from", start.forked_from],
             ["Forked at", start.forked_at],
             *start.labels.items(),
@@ -95,8 +107,13 @@ def _ending(tree: Tree) -> Json:
     is_budget = finished.reason in ("token_budget", "cost_budget")
     if cause and is_budget and not finished.met_batch_budget:
         ending["budget"] = {"key": finished.reason, "owner": cause.owner, "limit": cause.limit}
-    if finished.status == "completed" and finished.reason:
-        error = f"It reached `{finished.reason}`, and wrapped up with what it had."
+    if (guard := last_blocked(tree)) and guard.checked and guard.parent:
+        if written := written_at(guard.checked.place, tree):
+            ending["place"] = {"file": written[0], "line": written[1]}
+        return ending | {"note": guard_note(tree), "cause": guard.parent.at}
+    if finished.status == "completed" and finished.reason not in (None, "guard"):
+        limit = "a quota" if finished.reason == "quota" else f"`{finished.reason}`"
+        error = f"It reached {limit}, and wrapped up with what it had."
     # A budget stops a run before a turn is requested, so the cause may have no node.
     return ending | {"error": bounded(error), "cause": cause and tree.nearest(cause.at).at}
 
@@ -114,7 +131,7 @@ def _no_ending(tree: Tree) -> Json:
     }
 
 
-def _wait(wait: Json, run: str | None, is_one_of_several: bool) -> Json:
+def _wait(wait: Json, run: str | None, is_one_of_several: bool, given: Given) -> Json:
     at, kind = str(wait.get("at", "")), str(wait.get("kind"))
     about = {"tool": wait.get("tool"), "question": wait.get("question")}
     choices = f" ({listed(wait['choices'])})" if wait.get("choices") else ""
@@ -122,7 +139,9 @@ def _wait(wait: Json, run: str | None, is_one_of_several: bool) -> Json:
         "at": at,
         "message": WAITS.get(kind, "waits.").format_map(about) + choices,
         "arguments": shown(wait.get("arguments") or None),
-        "commands": decision_commands(kind, run, at if is_one_of_several else None) if run else [],
+        "commands": decision_commands(kind, run, at if is_one_of_several else None, given)
+        if run
+        else [],
     }
 
 

@@ -5,7 +5,8 @@ import time
 from flowengine.trace.codec import Trace
 from flowengine.trace.events import Event
 from flowengine.values import Json
-from flowengine.views.tree import Node, Tree
+from flowengine.views.node import Node
+from flowengine.views.tree import Tree
 from flowengine.views.tries import unpaid_by_node
 
 

@@ -38,9 +38,16 @@ function callView(call, selected) {
         badge(["timeout", "lost", "rejected"].includes(call.reason) ? call.reason : call.status),
       call.reused && h("span.tag.idle", null, "reused"),
       call.rerun && h("span.tag.warn", null, "run again"),
+      call.changed && h("span.tag.wait", null, "changed"),
       h("small", null, duration(call.seconds)),
     ),
     call.arguments && h(".arguments", null, valueView(call.arguments)),
+    call.asked &&
+      h(
+        ".arguments",
+        null,
+        disclosure("Before the change", () => valueView(call.asked), holdsMatch(call.asked)),
+      ),
     historyView(call),
     call.children.map((inner) => h("p.inner", null, "Runs ", addressLink(call.run, inner.at))),
     resultView(call),
@@ -63,28 +70,109 @@ function unrunView(use) {
   );
 }
 
-function userView(run, said) {
+function userView(run, said, ...about) {
   return h(
     ".message.user",
     null,
-    h("header", null, h("span.kind.is-step", null, icon("message")), h("b", null, "User")),
+    h("header", null, h("span.kind.is-step", null, icon("message")), h("b", null, "User"), about),
     said.files.map((key) =>
       blockView(run.parts[key] ?? { label: "A file that the trace has lost" }),
     ),
-    valueView(said.text, "prose"),
+    said.text == null
+      ? h(".faint", null, "The prompt, whose text the trace does not hold.")
+      : valueView(said.text, "prose"),
   );
+}
+
+/** One that passed is a faint line, which opens when it or its call is selected. */
+function guardView(guard, selected) {
+  const { run, place, status } = guard;
+  const isSelected = lineage(selected).includes(guard);
+  const line = place && run.sources.get(place.file)?.split("\n")[place.line - 1];
+  const isOpen = status !== "completed" || isSelected;
+  const verdict = { completed: "Passed", blocked: "Blocked by" }[status] ?? "No verdict from";
+  return h(
+    `.guard.${status === "completed" ? "passed" : toneOf(status)}.${guard === selected ? "selected" : ""}`,
+    { "data-at": guard.at },
+    h(
+      "header",
+      null,
+      icon("guard"),
+      link("", run, guard.at, `${verdict} ${guard.name.replace("guard", "guard ")}`),
+      !guard.where && badge(status),
+      place ? link(".address", run, guard.at, guard.where, { place }) : guard.where,
+    ),
+    isOpen && line && h("code.text", null, line.trim().slice(0, 200)),
+    isOpen && guard.children.map((call) => callView(call, selected)),
+  );
+}
+
+/** The guards of a message or an answer, and the reply of one that blocked it. */
+function checksView(node, selected) {
+  return [
+    childrenOf(node, "guard").map((guard) => guardView(guard, selected)),
+    node.guardReply != null &&
+      h(
+        ".message.instead",
+        null,
+        h("h4", null, "The user got this reply"),
+        valueView(node.guardReply, "prose"),
+      ),
+  ];
+}
+
+function messageView(node, selected) {
+  const about = [
+    node.by && h("bdi.faint", null, marked(node.by)),
+    node.midWork && h("span.tag.idle", null, "sent while the agent worked"),
+    toneOf(node.status) !== "good" && badge(node.status),
+  ];
+  return h(
+    `article.turn.said.${node.status === "blocked" ? "blocked" : ""}.${node === selected ? "selected" : ""}`,
+    { "data-at": node.at },
+    userView(node.run, node.said?.[0] ?? { files: [] }, about),
+    checksView(node, selected),
+  );
+}
+
+function unreadView(run, { text, by }) {
+  const about = [
+    by && h("bdi.faint", null, by),
+    h("span.tag.wait", null, "waiting to be read"),
+  ];
+  return h("article.turn.said.unread", null, userView(run, { text, files: [] }, about));
+}
+
+/** What an agent is given: at the start, and where it takes the conversation over. */
+function briefingView(turn) {
+  const [system, tools] = ["system", "tools"].map((name) => turn.run.parts[turn.parts?.[name]]);
+  return [
+    turn.agent &&
+      h(
+        ".handoff",
+        null,
+        icon(turn.takesOver ? "handoff" : "agent"),
+        h("b", null, marked(turn.agent)),
+        turn.takesOver ? "takes over" : "starts",
+      ),
+    system && h(".message.system", null, h("h4", null, "System"), valueView(system.value, "prose")),
+    tools && disclosure(tools.label, () => valueView(tools.value), holdsMatch(tools.value)),
+  ];
 }
 
 function turnView(turn, selected) {
   const isUsual = [undefined, "end_turn", "tool_use"].includes(turn.stop);
+  const calls = childrenOf(turn, "call");
   const figures = [
+    turn.model,
     turn.tokens && counted(turn.tokens, "token"),
     turn.tokens && dollars(turn.cost),
     duration(turn.seconds),
   ];
   return h(
-    `article.turn.${turn === selected ? "selected" : ""}`,
+    `article.turn.${turn.status === "blocked" ? "blocked" : ""}.${turn === selected ? "selected" : ""}`,
     { "data-at": turn.at },
+    turn.takesOver && briefingView(turn),
     turn.said?.map((said) => userView(turn.run, said)),
     h(
       ".message",
@@ -94,6 +182,8 @@ function turnView(turn, selected) {
         null,
         kindIcon(turn),
         link("", turn.run, turn.at, turn.name.replace("turn", "Turn ")),
+        turn.agent && h("span.tag.agent", null, turn.agent),
+        turn.fallback && h("span.tag.warn", null, "fallback"),
         turn.summary && h("span.tag.warn", null, "summary"),
         !isUsual && h("span.tag.warn", null, turn.stop),
         toneOf(turn.status) !== "good" && badge(turn.status),
@@ -102,19 +192,18 @@ function turnView(turn, selected) {
       ),
       historyView(turn),
       turn.content ? turn.content.map(blockView) : h(".faint", null, "No reply is recorded."),
-      paged(turn.children, Math.max(30, turn.children.indexOf(selected) + 1), (call) =>
-        callView(call, selected),
-      ),
+      paged(calls, Math.max(30, calls.indexOf(selected) + 1), (call) => callView(call, selected)),
       turn.unrun?.map(unrunView),
+      checksView(turn, selected),
     ),
   );
 }
 
-/** The turns around the selected one, with buttons for the rest. */
+/** The turns and messages around the selected one, with buttons for the rest. */
 function conversationView(agent, selected) {
-  const turns = agent.children.filter((child) => child.kind === "turn");
-  const chosen = turns.findIndex((turn) => turn === selected || turn === selected.parent);
-  const draw = (turn) => turnView(turn, selected);
+  const turns = agent.children.filter(isSpoken);
+  const chosen = turns.indexOf(lineage(selected).findLast((outer) => outer.parent === agent));
+  const draw = (node) => (node.kind === "turn" ? turnView : messageView)(node, selected);
 
   function from(first) {
     const onclick = () => {
@@ -126,16 +215,15 @@ function conversationView(agent, selected) {
   }
 
   const first = Math.max(0, chosen - TURNS_AT_ONCE / 2);
-  const part = (name) => agent.run.parts[turns[0].parts?.[name]];
-  const [system, tools] = [part("system"), part("tools")];
+  const [opening] = childrenOf(agent, "turn");
   return h(
     ".conversation",
     null,
-    system && h(".message.system", null, h("h4", null, "System"), valueView(system.value, "prose")),
-    tools && disclosure(tools.label, () => valueView(tools.value), holdsMatch(tools.value)),
+    opening && briefingView(opening),
     historyView(agent),
     from(first),
     paged(turns, TURNS_AT_ONCE, draw, first),
+    agent.at === CHAT && agent.run.unread.map((unread) => unreadView(agent.run, unread)),
     agent.error && callout(toneOf(agent.status), folded(".text", agent.error, message)),
   );
 }

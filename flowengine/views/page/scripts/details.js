@@ -29,12 +29,24 @@ function settingsOf(node) {
   const { run } = node;
   if (node.kind === "run") return [["Started", moment(run.started)], ...run.facts];
   if (node.kind === "turn") return node.facts;
+  if (node.kind === "message") return [["From", node.by]];
+  if (node.kind === "guard") return [["Written at", node.where]];
   const step = run.steps.get(node.step);
   if (!step) return [];
+  const team = step.agents.filter((agent) => agent.name);
+  const guards = new Map(step.agents.flatMap((agent) => agent.guards).map((g) => [g.place, g]));
   const named = { agent: "Model", call: "Tool", workflow: "File" }[step.kind];
   return [
     ["Kind", step.kind],
-    [named, named && step.detail],
+    [named, named && !team.length && step.detail],
+    ...team.map(({ name, model, handoffs }) => [
+      `Agent ${name}`,
+      model + (handoffs.length ? `, may hand off to ${handoffs.join(", ")}` : ""),
+    ]),
+    ...[...guards.values()].map(({ stage, call, block_when }) => [
+      `${capital(stage)} guard`,
+      `${call ? `${call}, ` : ""}blocks when ${block_when}`,
+    ]),
     ["Tools", step.tools.join(", ")],
     ["When", step.when],
     ["For each", step.for_each],
@@ -67,6 +79,7 @@ function detailsView(node) {
   ]);
   const usage = COUNTERS.map(([counter, name]) => [name, number(node.usage?.[counter] ?? 0)]);
   const settings = run.parts[node.parts?.settings];
+  const about = settingsOf(node);
   const isCall = node.does === "call" && node.children[0]?.kind === "call";
   return [
     node.error && callout(toneOf(node.status), folded(".text", node.error, message)),
@@ -74,6 +87,10 @@ function detailsView(node) {
     node.kind === "run" &&
       run.inputs &&
       section("Inputs", h(".panel", null, valueView(run.inputs))),
+    node.kind === "run" &&
+      run.outputType &&
+      section("The program's output type", h(".panel", null, valueView(run.outputType))),
+    node.kind === "message" && node.said?.map((said) => userView(run, said)),
     node.output != null &&
       !isCall &&
       section(
@@ -82,7 +99,7 @@ function detailsView(node) {
       ),
     isCall ? callView(node.children[0]) : childrenView(node),
     neededView(node),
-    node.kind !== "round" && section("About", facts(settingsOf(node))),
+    about.some(([, value]) => value) && section("About", facts(about)),
     node.tokens > 0 && section("Tokens", facts(usage)),
     limits.length > 0 && section("Limits", facts(limits)),
     settings && section("Request settings", h(".panel", null, valueView(settings.value))),

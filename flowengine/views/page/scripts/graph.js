@@ -65,6 +65,39 @@ function toolBoxes(agent, calls) {
   });
 }
 
+function agentBoxes(step, agent) {
+  const turns = Map.groupBy(childrenOf(agent, "turn"), (turn) => turn.agent);
+  const team = step.step.agents.filter(({ name }) => name);
+  return team.slice(0, BOX.maxTools).map(({ name }) => {
+    const nodes = turns.get(name) ?? [];
+    const caption = nodes.length ? [counted(nodes.length, "turn"), endingsOf(nodes)] : ["no turn"];
+    const shown = { ...step.step, name, for_each: null, detail: null };
+    return { ...leafBox(shown, nodes, caption.filter(Boolean).join(" · ")), needs: [step] };
+  });
+}
+
+function guardBoxes(step, agent) {
+  const guards = agent.children.flatMap((child) => childrenOf(child, "guard"));
+  return [...Map.groupBy(guards, (guard) => guard.parent.kind)].map(([kind, nodes]) => {
+    const name = kind === "message" ? "input guards" : "output guards";
+    const caption = [counted(nodes.length, "check"), endingsOf(nodes)].filter(Boolean).join(" · ");
+    return { ...leafBox({ name, kind: "guard" }, nodes, caption), needs: [step] };
+  });
+}
+
+/** A single agent's guards, the agents that it may become, and the tools that each called. */
+function partsOfAgent(step, run) {
+  const isOwn = (node) => node.tool && stepOf(node) === step.step && !isInGuard(node);
+  const calls = run.nodes.filter((node) => isOwn(node) && !node.handedTo);
+  const all = { children: [...step.nodes, ...itemsOf(step.nodes)].flatMap((n) => n.children) };
+  const [team, tools] = [agentBoxes(step, all), toolBoxes(step, calls)];
+  for (const tool of tools) {
+    const callers = team.filter((box) => tool.nodes.some((n) => n.parent.agent === box.step.name));
+    if (callers.length) tool.needs = callers;
+  }
+  return [...guardBoxes(step, all), ...team, ...tools];
+}
+
 function boxesOf(run, outline, key, outer) {
   const found = Map.groupBy(stepsInside(outer), (node) => node.step);
   const boxes = (outline.get(key) ?? []).map((step) => {
@@ -98,8 +131,7 @@ function graphView(run) {
   const boxes = boxesOf(run, outline, run.workflow, [run.root]);
   if (!boxes.length) return null;
   if (boxes.length === 1 && boxes[0].step.kind === "agent") {
-    const isOwn = (node) => node.tool && stepOf(node) === boxes[0].step;
-    boxes.push(...toolBoxes(boxes[0], run.nodes.filter(isOwn)));
+    boxes.push(...partsOfAgent(boxes[0], run));
   }
   const links = new Map();
 

@@ -14,6 +14,8 @@ const ICONS = {
   each: "M8 2l6 3-6 3-6-3zM2 8l6 3 6-3M2 11l6 3 6-3",
   round: "M13 8a5 5 0 1 1-1.7-3.75M12 1.5v3.2H8.8",
   message: "M8 2.5a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM3 14c0-5.5 10-5.5 10 0",
+  guard: "M8 1.75l5.25 2v4c0 3-2.1 5.3-5.25 6.5C4.85 13.05 2.75 10.75 2.75 7.75v-4z",
+  handoff: "M2 8h11.5M9.5 4l4 4-4 4",
   good: `${RING}M5.3 8.2l1.9 1.9 3.5-3.9`,
   bad: `${RING}M5.8 5.8l4.4 4.4M10.2 5.8l-4.4 4.4`,
   warn: `${RING}M8 4.8v3.8M8 11v.1`,
@@ -35,7 +37,7 @@ function icon(name) {
 /** The worst first. */
 const TONES = {
   bad: ["failed", "timeout", "lost", "rejected", "invalid", "diverged"],
-  warn: ["stopped", "denied", "interrupted", "unfinished"],
+  warn: ["stopped", "denied", "blocked", "interrupted", "unfinished"],
   wait: ["waiting", "queued", "running"],
   good: ["completed"],
   idle: [],
@@ -53,7 +55,7 @@ function badge(status) {
 }
 
 function kindIcon(node) {
-  const name = node.items != null ? "each" : node.kind;
+  const name = node.items != null ? "each" : node.handedTo ? "handoff" : node.kind;
   return h(
     `span.kind.is-${node.kind === "call" || node.kind === "turn" ? node.kind : "step"}`,
     null,

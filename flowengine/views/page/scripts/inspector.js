@@ -1,8 +1,10 @@
 // The pane for what is selected: one column, or one for each of two runs.
 
 function agentOf(node) {
-  const turn = node.kind === "call" ? node.parent : node;
-  if (turn.kind === "turn") return turn.parent;
+  if (node.kind === "call" || node.kind === "guard") {
+    return node.parent.kind === "step" || node.parent.kind === "item" ? null : agentOf(node.parent);
+  }
+  if (isSpoken(node)) return node.parent;
   return hasTurns(node) ? node : null;
 }
 
@@ -11,7 +13,7 @@ function tabsFor(nodes) {
 }
 
 function tabBody(node, tab) {
-  if (tab === "YAML") return sourceView(node, state.place);
+  if (tab === "YAML") return sourceView(node, state.place ?? node.place);
   return tab === "Conversation" && agentOf(node)
     ? conversationView(agentOf(node), node)
     : detailsView(node);
@@ -102,7 +104,7 @@ function findingNote({ message: text, messages, places }, node) {
 function scrollToSelection(panel) {
   const chosen = panel.querySelector(".selected, .target");
   // A system prompt and the tools belong to the first turn, but stand above it.
-  const isFirst = chosen && chosen === panel.querySelector(".turn");
+  const isFirst = chosen && chosen === panel.querySelector(".turn:not(.said)");
   const match =
     chosen?.querySelector("mark") ?? ((!chosen || isFirst) && panel.querySelector("mark"));
   const target = match || chosen;

@@ -9,7 +9,7 @@ function textsOf(node) {
   const { run } = node;
   const blocks = [...(node.content ?? []), ...(node.blocks ?? []), ...(node.unrun ?? [])];
   const files = (node.said ?? []).flatMap((said) => said.files).map((key) => run.parts[key]?.value);
-  const opening = node.name === "turn1" ? [node.parts?.system, node.parts?.tools] : [];
+  const opening = node.name === "turn1" || node.takesOver ? [node.parts?.system, node.parts?.tools] : [];
   const messages = [node.error, ...(node.history ?? []).map((entry) => entry.text)];
   return [
     node.tool,
@@ -17,6 +17,11 @@ function textsOf(node) {
     ...messages.filter(Boolean).flatMap(messageTexts),
     node.output,
     node.excerpt,
+    node.guardReply,
+    node.asked,
+    node.takesOver && node.agent,
+    node.by,
+    ...(node.at === CHAT ? run.unread.map((unread) => unread.text) : []),
     node.kind === "run" && run.inputs,
     ...opening.map((key) => run.parts[key]?.value),
     ...(node.said ?? []).map((said) => said.text),
@@ -34,7 +39,8 @@ function* matchesIn(run, query) {
     const isNamed = query.test(node.at) && !query.test(node.parent?.at ?? "");
     const text = node.texts.find((each) => query.test(each)) ?? (isNamed ? node.at : null);
     // An agent's output and error are in its details, however long its conversation is.
-    const tab = hasTurns(node) && text !== node.at ? "Details" : null;
+    const isUnread = run.unread.some((unread) => printable(unread.text) === text);
+    const tab = hasTurns(node) && text !== node.at && !isUnread ? "Details" : null;
     if (text != null) yield { run, at: node.at, text, title: node.at || "the run", tab };
   }
   for (const [file, source] of run.sources) {

@@ -38,7 +38,7 @@ function sourceView(node, place) {
       at >= first && at <= last && "within",
       at === target && "target",
       at === place?.line && "asked",
-      at === cause && `cause.${toneOf(run.root.status)}`,
+      at === cause && `cause.${run.root.reason === "guard" ? "warn" : toneOf(run.root.status)}`,
     ];
     return h(
       `.line.${looks.filter(Boolean).join(".")}`,

@@ -7,6 +7,8 @@ const COUNTERS = [
   ["output_tokens", "Output"],
 ];
 
+const CHAT = "main"; // the address of the agent that takes a user's messages
+
 function linked(run, side) {
   run.side = side;
   run.root = run.nodes[0];
@@ -44,7 +46,10 @@ function nearest(run, at) {
   return run.byAddress.get(at);
 }
 
-const hasTurns = (node) => node.children.some((child) => child.kind === "turn");
+const isSpoken = (node) => node.kind === "turn" || node.kind === "message";
+const hasTurns = (node) => node.children.some(isSpoken);
+const isInGuard = (node) => lineage(node).some((outer) => outer.kind === "guard");
+const childrenOf = (node, kind) => node.children.filter((child) => child.kind === kind);
 
 function labelOf(node) {
   if (node.kind === "item") return node.parent.name + node.name;

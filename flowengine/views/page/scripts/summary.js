@@ -35,6 +35,7 @@ function outcomeView(run) {
       null,
       h("h1", null, capital(status), reason && [" ", h("code", null, reason)]),
       error && folded("p.text.why", error, message, 4),
+      run.note && h("p.text.why", null, message(run.note)),
       answer && h("p.why.answer", null, answer.slice(0, 600)),
       (place || run.cause) &&
         h(
@@ -67,6 +68,13 @@ function outcomeView(run) {
         ),
       run.command && commandView(run.command),
       paged(run.pending, 3, (wait) => pendingView(run, wait)),
+      run.unread.length > 0 &&
+        h(
+          "p.where",
+          null,
+          `${counted(run.unread.length, "message")} waiting to be read by `,
+          addressLink(run, CHAT),
+        ),
     ),
   );
 }

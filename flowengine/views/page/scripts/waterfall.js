@@ -4,19 +4,29 @@ const OPEN_AT_FIRST = 24;
 const MAX_SEGMENTS = 60;
 
 function hintOf(node) {
+  if (node.handedTo) return `hands off to ${node.handedTo}`;
   if (node.kind === "call") return plainText(node.arguments);
   if (node.kind === "turn") return node.content?.find((block) => !block.label)?.value ?? "";
-  if (node.kind === "message") return node.output ?? "";
+  if (node.kind === "message") return node.said?.[0].text ?? "";
+  if (node.kind === "guard") return node.where ?? "";
   if (node.run.itemNames.has(node.at)) return "";
   return node.children.find((child) => child.said)?.said[0].text ?? "";
 }
 
+/** A guard that passed, and a message or a turn that holds nothing else. */
+function isQuiet(node) {
+  if (node.kind === "guard") return node.status === "completed";
+  return isSpoken(node) && node.children.length > 0 && node.children.every(isQuiet);
+}
+
 function waterfallView(run) {
   let [from, length, selected] = [0, 1, run.root];
-  const isSmall = run.nodes.length <= OPEN_AT_FIRST || run.nodes.filter(hasTurns).length === 1;
+  const agents = run.nodes.filter((node) => hasTurns(node) && !isInGuard(node));
+  const isSmall = run.nodes.length <= OPEN_AT_FIRST || agents.length === 1;
   // A run that is followed live is drawn again, with its rows and its zoom as they were.
   const before = run.waterfall?.();
-  const opensAtFirst = (node) => isSmall || (!hasTurns(node) && node.kind !== "item");
+  const opensAtFirst = (node) =>
+    !isQuiet(node) && (isSmall || (!hasTurns(node) && node.kind !== "item"));
   const open = new Set(run.nodes.filter((node) => before?.open.get(node.at) ?? opensAtFirst(node)));
   const parents = run.nodes.filter((node) => node.children.length);
   let zoomed = nearest(run, before?.zoomed ?? "");
@@ -89,6 +99,8 @@ function waterfallView(run) {
             icon(tone),
             h("span", null, node.status),
           ),
+        node.agent && h("span.tag.agent", null, node.agent),
+        node.fallback && h("span.tag.warn", { title: node.model }, "fallback"),
         node.reused && h("span.tag.idle", null, "reused"),
         node.rerun && h("span.tag.warn", null, "run again"),
         node.findings.length > 0 &&
