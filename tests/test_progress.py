@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 
 import pytest
+from support import desk
 from support.standin import call, say, text, use
 
 on_a_terminal = pytest.mark.skipif(sys.platform == "win32", reason="it has no pseudo-terminals")
@@ -116,3 +117,20 @@ def test_a_fan_out_has_a_bar_and_survives_an_interrupt(flow):
     terminal.until("interrupted:")
     assert terminal.child.wait() == 130
     assert terminal.raw.rfind(b"\x1b[?25h") > terminal.raw.rfind(b"\x1b[?25l")
+
+
+@on_a_terminal
+@pytest.mark.slow
+def test_a_guarded_chat_never_draws_what_is_withheld(flow, api):
+    handing = call(text("A SECRET plan"), use("transfer_to_billing"))
+    api.play(handing, say("The SECRET is out.", fault="trickle"))
+    desk.write_desk(flow)
+    terminal = Terminal(flow, "chat", "w.yaml")
+    terminal.until("\n>")
+    terminal.type("/exit\n")
+    assert terminal.until("completed (guard)").split("\n")[1:4] == [
+        "⇢ triage hands off to billing",
+        "⊘ The guard at w.yaml:16 blocked the answer.",
+        "One moment.",
+    ]
+    assert b"SECRET" not in terminal.raw

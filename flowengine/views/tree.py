@@ -207,7 +207,8 @@ class Tree:
             at = e.parent_of(at)
         node = self.nodes[at]
         for at in reversed(missing):
-            if at == f"{node.at}/message2" and not node.children:  # It came before the first turn.
+            if node.step_kind == "agent" and not node.children and at == f"{node.at}/message2":
+                # It came before the first turn, and the prompt, which has no event, before it.
                 self._end(self._node(f"{node.at}/message1"), "completed")
             parent, node = node, Node(at, "item" if at.endswith("]") else "step", node)
             node.started = self.clock.last_time

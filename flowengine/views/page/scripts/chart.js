@@ -213,7 +213,9 @@ function chartView(run) {
       const chosen = around.findLast((outer) => outer.kind === "turn");
       selected = all.find((turn) => turn.node === chosen);
       const choices = around.filter(
-        (outer) => (outer.tokens || outer.reserved) && !["turn", "call"].includes(outer.kind),
+        (outer) =>
+          (outer.tokens || outer.reserved) &&
+          !["turn", "call", "message", "guard"].includes(outer.kind),
       );
       const budgeted = choices.findLast((outer) =>
         Object.keys(BUDGETS).some((key) => limitsOf(outer)[key]),

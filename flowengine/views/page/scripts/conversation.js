@@ -91,8 +91,9 @@ function guardView(guard, selected) {
   const line = place && run.sources.get(place.file)?.split("\n")[place.line - 1];
   const isOpen = status !== "completed" || isSelected;
   const verdict = { completed: "Passed", blocked: "Blocked by" }[status] ?? "No verdict from";
+  const look = status === "completed" ? "passed" : toneOf(status);
   return h(
-    `.guard.${status === "completed" ? "passed" : toneOf(status)}.${guard === selected ? "selected" : ""}`,
+    `.guard.${look}.${guard === selected ? "selected" : ""}`,
     { "data-at": guard.at },
     h(
       "header",
@@ -128,7 +129,7 @@ function messageView(node, selected) {
     toneOf(node.status) !== "good" && badge(node.status),
   ];
   return h(
-    `article.turn.said.${node.status === "blocked" ? "blocked" : ""}.${node === selected ? "selected" : ""}`,
+    `article.turn.said.${node === selected ? "selected" : ""}`,
     { "data-at": node.at },
     userView(node.run, node.said?.[0] ?? { files: [] }, about),
     checksView(node, selected),
@@ -136,10 +137,7 @@ function messageView(node, selected) {
 }
 
 function unreadView(run, { text, by }) {
-  const about = [
-    by && h("bdi.faint", null, by),
-    h("span.tag.wait", null, "waiting to be read"),
-  ];
+  const about = [by && h("bdi.faint", null, by), h("span.tag.wait", null, "waiting to be read")];
   return h("article.turn.said.unread", null, userView(run, { text, files: [] }, about));
 }
 
@@ -170,7 +168,7 @@ function turnView(turn, selected) {
     duration(turn.seconds),
   ];
   return h(
-    `article.turn.${turn.status === "blocked" ? "blocked" : ""}.${turn === selected ? "selected" : ""}`,
+    `article.turn.${turn === selected ? "selected" : ""}`,
     { "data-at": turn.at },
     turn.takesOver && briefingView(turn),
     turn.said?.map((said) => userView(turn.run, said)),
@@ -191,6 +189,7 @@ function turnView(turn, selected) {
         h("small", null, figures.filter(Boolean).join(" · ")),
       ),
       historyView(turn),
+      turn.status === "blocked" && h("h4", null, "The user did not get this answer"),
       turn.content ? turn.content.map(blockView) : h(".faint", null, "No reply is recorded."),
       paged(calls, Math.max(30, calls.indexOf(selected) + 1), (call) => callView(call, selected)),
       turn.unrun?.map(unrunView),
