@@ -10,6 +10,7 @@ from flowengine.trace.events import RunFinished, RunStatus
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
 from flowengine.views.advice import with_advice
+from flowengine.views.program import Given
 
 Output = TypeVar("Output", covariant=True, default=Any)
 
@@ -42,11 +43,13 @@ class Result(Generic[Output]):
     trace: str | None = None
 
 
-def result_of(finished: RunFinished, run: str, trace: str, reference: str | None) -> Result:
+def result_of(
+    finished: RunFinished, run: str, trace: str, reference: str | None, given: Given | None = None
+) -> Result:
     """`reference` names the run in the advice to its operator. With None there is no advice."""
     shared = ("status", "reason", "output", "pending", "citations", "turns", "usage", "cost_usd")
     fields = {name: getattr(finished, name) for name in (*shared, "models")}
-    error = with_advice(finished, reference) if reference else finished.error
+    error = with_advice(finished, reference, given or Given()) if reference else finished.error
     return Result(run=run, trace=trace, error=error, **fields)
 
 

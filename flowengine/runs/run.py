@@ -22,6 +22,7 @@ from flowengine.trace.events import Cause, Event, MessageQueued, RunFinished, Ru
 from flowengine.trace.journal import Journal
 from flowengine.trace.state import RunState
 from flowengine.trace.store import TraceStore
+from flowengine.views.program import given_to
 
 INTERRUPTED = "The run was interrupted."
 
@@ -93,7 +94,8 @@ class Run:
                 await self._own_connections.aclose()
         # Going on with a test's run would use real tools.
         reference = None if "test" in self.started.labels else self.reference
-        result = result_of(finished, self.started.run, self.location, reference)
+        given = given_to(self.started, self.plan.overrides)
+        result = result_of(finished, self.started.run, self.location, reference, given)
         if result.error and self._gate.has_queued_message:
             unsaid = "The message is kept, and is sent when the run goes on."
             return replace(result, error=f"{result.error}\n{unsaid}")
