@@ -129,7 +129,7 @@ function messageView(node, selected) {
     toneOf(node.status) !== "good" && badge(node.status),
   ];
   return h(
-    `article.turn.said.${node === selected ? "selected" : ""}`,
+    `article.turn.of-user.${node === selected ? "selected" : ""}`,
     { "data-at": node.at },
     userView(node.run, node.said?.[0] ?? { files: [] }, about),
     checksView(node, selected),
@@ -138,7 +138,7 @@ function messageView(node, selected) {
 
 function unreadView(run, { text, by }) {
   const about = [by && h("bdi.faint", null, by), h("span.tag.wait", null, "waiting to be read")];
-  return h("article.turn.said.unread", null, userView(run, { text, files: [] }, about));
+  return h("article.turn.of-user.unread", null, userView(run, { text, files: [] }, about));
 }
 
 /** What an agent is given: at the start, and where it takes the conversation over. */

@@ -104,7 +104,7 @@ function findingNote({ message: text, messages, places }, node) {
 function scrollToSelection(panel) {
   const chosen = panel.querySelector(".selected, .target");
   // A system prompt and the tools belong to the first turn, but stand above it.
-  const isFirst = chosen && chosen === panel.querySelector(".turn:not(.said)");
+  const isFirst = chosen && chosen === panel.querySelector(".turn:not(.of-user)");
   const match =
     chosen?.querySelector("mark") ?? ((!chosen || isFirst) && panel.querySelector("mark"));
   const target = match || chosen;
