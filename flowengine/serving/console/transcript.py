@@ -67,7 +67,7 @@ def messages_and_answers(events: Sequence[e.Event], agent: str) -> list[Json]:
 def conversation(events: Sequence[e.Event], tree: Tree, agent: Node) -> list[Json]:
     # The workflow's `prompt` has no event of its own, and is known only from the first request.
     before = takewhile(lambda child: not child.request, agent.children)
-    said = [message.output for message in before if message.kind == "message"]
+    said = [message.said.text for message in before if message.said]
     first = next((turn.prompts for turn in agent.children if turn.request), [])
     prompts = [entry["text"] for entry in first[:1] if entry["text"] not in said]
     opening = [{"id": "prompt", "kind": "user"} | _content(text) for text in prompts]
