@@ -37,6 +37,7 @@ def verdict(at, blocked=False):
     return e.GuardChecked(at=at, stage=stage, place="w.yaml:2:1", blocked=blocked)
 
 
+@pytest.mark.slow
 def test_a_guarded_team_reads_as_it_happened(here):
     report = Report.of(desk.conversation(here)["run"])
     text = shown(report)
@@ -108,6 +109,7 @@ def test_a_guard_with_no_verdict_ends_with_its_step():
         "failed",
         "failed",
     )
+    assert not any("Hello" in (addressed_line(event) or "") for event in story.events)
 
 
 def test_each_message_is_shown_once_and_is_no_resume():
