@@ -44,6 +44,7 @@ def test_an_agent_judges_each_message_once_and_its_words_reach_no_reader(here, a
     assert (done["reason"], done["turns"], api.calls) == (None, 3, 3)
     assert "RUDE" not in json.dumps(api.requests[-1]) and "tools" not in api.requests[-1]
     assert [event.get("blocked") for event in here.events(done, "guard_checked")] == [True, None]
+    assert here.events(done, "guard_checked")[0]["prompt"] == "RUDE words"
     assert here.json("replay", "last", "--workflow", "w.yaml")["output"] == "Helped."
     assert here.json("validate", "w.yaml")["files"][0]["worst_case"]["model_calls"] == 40
 

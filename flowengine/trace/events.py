@@ -415,6 +415,7 @@ class GuardChecked(BaseEvent):
     stage: Literal["input", "output"]
     place: str
     blocked: bool = False
+    prompt: str | None = None  # if that is what it blocked, which no other event then holds
 
 
 @dataclass(kw_only=True)

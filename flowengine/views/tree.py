@@ -276,6 +276,7 @@ class Tree:
         guard.checked = event
         self._end(guard, status)
         if (checked := guard.parent) and checked.kind == "message":
+            checked.output = event.prompt or checked.output
             self._end(checked, status)
         elif checked and checked.reply:
             self._set_status(checked, status)

@@ -25,16 +25,18 @@ class GuardChecks:
         self._gate, self._variables = gate, variables
         self._caller = caller._replace(is_model=False)
 
-    async def check(self, agent: Agent, stage: Stage, at: str, text: str) -> Blocked | None:
+    async def check(
+        self, agent: Agent, stage: Stage, at: str, text: str, is_prompt: bool = False
+    ) -> Blocked | None:
         """`at` is the message or the turn. A guard that cannot decide raises."""
         for number, guard in enumerate(agent.guards_of(stage), 1):
             here, seen = f"{at}/guard{number}", {**self._variables, "text": text}
             if guard.use:
                 seen["verdict"] = await self._verdict(guard, f"{here}/call1", text)
             blocked, place = holds(guard.block_when, seen), guard.node.place
-            self._gate.guard_checked(
-                GuardChecked(at=here, stage=stage, place=str(place), blocked=blocked)
-            )
+            checked = GuardChecked(at=here, stage=stage, place=str(place), blocked=blocked)
+            checked.prompt = text if blocked and is_prompt else None
+            self._gate.guard_checked(checked)
             if blocked:
                 return Blocked(self._reply(agent, guard, seen))
         return None

@@ -78,7 +78,8 @@ class _Loop:
         """Add a user's message to the conversation, or give the reply of a guard that blocks it."""
         self.messages += 1
         at, agent = f"{self.scope.at}/message{self.messages}", self.agent
-        if blocked := await self.guards.check(agent, "input", at, text):
+        is_prompt = self.messages == 1 and agent.prompt is not None
+        if blocked := await self.guards.check(agent, "input", at, text, is_prompt):
             return self._told(at, StepResult(blocked.reply, "guard"), is_unstreamed=True)
         if self.conversation.has_task:
             self.conversation.say(text)
