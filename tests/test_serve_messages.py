@@ -236,6 +236,24 @@ def test_a_start_that_was_cut_off_before_its_message_gets_it_when_repeated(flow)
     assert said(server, run) == ["one"]
 
 
+def test_a_conversation_keeps_its_text_but_not_its_freedom_from_approval(flow):
+    workflow = "system: First.\ntools: {pay: {python: kit.py:mark}}"
+    flow.api.script = script
+    flow.write(workflow)
+    server = Served(flow, "w.yaml")
+    old = server.chat("w", "one").json()
+    server.stop()
+    flow.write(workflow := workflow.replace("First", "Second"))
+    server = Served(flow, "w.yaml")
+    new = server.chat("w", "one").json()
+    for run in (old, new):
+        server.say(run, "two")
+    systems = [words(request["system"]) for request in flow.api.requests]
+    assert systems == ["First.", "Second.", "First.", "Second."]
+    flow.write(workflow.replace("mark}", "mark, approval: required}"))
+    assert (server.say(new, "pay 5").json()["reason"], flow.effects()) == ("approval", [])
+
+
 def test_messages_past_the_rate_are_refused_for_that_user_alone(flow):
     flow.write("system: You chat.")
     server = Served(flow, "w.yaml", "--message-rate", 1)

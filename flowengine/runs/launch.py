@@ -23,6 +23,7 @@ from flowengine.runs.opening import (
     first_event,
     recorded_sources,
 )
+from flowengine.runs.recorded_plans import RecordedPlans
 from flowengine.runs.run import Run
 from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.gate.credentials import is_hidden
@@ -59,6 +60,7 @@ class Setup:
     #: For a resume: the inputs and the --set as they were given, with what the trace hides of them.
     given_inputs: Mapping[str, Any] = field(default_factory=dict)
     given_overrides: Sequence[str] = ()
+    plans: RecordedPlans | None = None  # to share
     stubs: Stubs | None = None  # in the place of tools; with them, a test's run may go on
     #: Of a Python program. A resume's plan is made here, so it is given its functions and checks.
     deps: object = None
@@ -143,7 +145,8 @@ async def resume_here(
         model = restore.forced_model(started, before, overrides)
         as_given = {redacted_override(text): text for text in setup.given_overrides}
         recorded = [as_given.get(text, text) for text in before.overrides]
-        plan = compile_plan(files, started.workflow, model, [*recorded, *overrides])
+        plans = setup.plans or RecordedPlans()
+        plan = plans.compile(files, started.workflow, model, [*recorded, *overrides])
         setup.check_plan(plan)
         if say is not None:
             check_message(say, plan, waits=bool(pending) and not given_now)

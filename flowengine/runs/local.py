@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from flowengine.runs import launch, stored
 from flowengine.runs.executor import CANCELLED, Executor, Job
+from flowengine.runs.recorded_plans import RecordedPlans
 from flowengine.runs.results import Result
 from flowengine.runs.run import Run
 from flowengine.runtime.budget.ledger import Budget
@@ -27,7 +28,7 @@ class LocalExecutor(Executor):
         setup: launch.Setup | None = None,
     ) -> None:
         """`setup` is what every run is given besides its job."""
-        self._setup = setup
+        self._setup, self._plans = setup, RecordedPlans()
         self._store, self._connections = store, connections or Connections()
         self._running: dict[str, Run] = {}
 
@@ -43,6 +44,7 @@ class LocalExecutor(Executor):
             budgets=budgets,
             run_id=job.run,
             labels=job.labels,
+            plans=self._plans,
             given_inputs=job.inputs,
             given_overrides=job.plan.overrides,
         )
