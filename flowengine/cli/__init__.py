@@ -20,6 +20,7 @@ _SETTINGS = {"help_option_names": ["-h", "--help"]}
 _COMMANDS = (
     "run",
     "validate",
+    "diff",
     "init",
     "schema",
     "graph",
