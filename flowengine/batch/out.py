@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -79,14 +80,14 @@ class Out:
         return found
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, other: str | None = None) -> Iterator[None]:
+        """`other` says who else may hold it."""
         lock = FileLock(self._beside("lock"))
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            raise Invalid(
-                f"Another `flow batch` is still running for {self.name}. Wait for it, or end it."
-            ) from None
+            other = other or f"Another `flow batch` is still running for {self.name}"
+            raise Invalid(f"{other}. Wait for it, or end it.") from None
         except OSError as error:
             raise Invalid(f"Cannot write {self.name}: {error.strerror}.") from None
         try:
@@ -96,8 +97,8 @@ class Out:
                 self._beside("lock").unlink()
             lock.release()
 
-    def write(self, rows: Sequence[Row], results: Results) -> None:
-        """Raises OSError, and then OUT is as it was."""
+    def write(self, rows: Sequence[Row], results: Results, leads: Iterable[Json] = ()) -> None:
+        """`leads` begin the objects of JSON Lines. Raises OSError, and then OUT is as it was."""
         separator, partial = _SEPARATORS.get(self._suffix), self._beside("part")
         encoding = "utf-8-sig" if separator else "utf-8"  # Excel needs the mark to read UTF-8.
         try:
@@ -107,7 +108,8 @@ class Out:
                 if separator:
                     _write_table(file, separator, rows, results)
                 else:
-                    lines = (as_text(vars(result)).translate(_LINE_BREAKS) for result in results)
+                    pairs = zip(chain(leads, repeat({})), results, strict=False)
+                    lines = (as_text(a | vars(b)).translate(_LINE_BREAKS) for a, b in pairs)
                     file.writelines(f"{line}\n" for line in lines)
                 file.flush()
                 os.fsync(file.fileno())

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -17,33 +17,40 @@ _MAX_ROWS_NAMED = 20
 
 
 class BatchProgress:
-    def __init__(self, batch: Batch) -> None:
-        self._batch, self._began = batch, time.monotonic()
-        self._named = 0
+    def __init__(self, batches: Sequence[Batch], noun: str = "row", out: str | None = None) -> None:
+        """Several batches are shown as one. `out` is where all their results will be."""
+        self._batches, self._noun, self._out = batches, noun, out
+        self._total = sum(len(batch.rows) for batch in batches)
+        self._began, self._named = time.monotonic(), 0
 
-    def row_ended(self, row: Row, result: Result) -> None:
+    @property
+    def _left(self) -> int:
+        return sum(len(batch.due) for batch in self._batches)
+
+    def row_ended(self, row: Row, result: Result, prefix: str = "") -> None:
         if result.status == "completed":
             return
         self._named += 1
         if self._named <= _MAX_ROWS_NAMED:
             cause = (result.error or result.reason or "").partition("\n")[0]
-            print(f"row {row.number} {result.status}: {one_line(cause, 300)}", file=sys.stderr)
+            line = f"{prefix}row {row.number} {result.status}: {one_line(cause, 300)}"
+            print(line, file=sys.stderr)
         elif self._named == _MAX_ROWS_NAMED + 1:
-            print(f"Further rows that do not complete are in {self._batch.out}.", file=sys.stderr)
+            where = f"in {self._out}" if self._out else "only counted"
+            print(f"Further rows that do not complete are {where}.", file=sys.stderr)
 
     def line(self) -> str:
-        batch, left = self._batch, len(self._batch.due)
-        tokens, cost = batch.used_so_far()
-        parts = [f"{len(batch.rows) - left:,}/{counted(len(batch.rows), 'row')}"]
-        parts.append(counted(tokens, "token") if cost is None else f"{dollars(cost)} so far")
-        if batch.advanced:
-            seconds = (time.monotonic() - self._began) / batch.advanced * left
+        batches, left = self._batches, self._left
+        tokens, costs = zip(*(batch.used_so_far() for batch in batches), strict=True)
+        used = counted(sum(tokens), "token") if None in costs else f"{dollars(sum(costs))} so far"
+        parts = [f"{self._total - left:,}/{counted(self._total, self._noun)}", used]
+        if advanced := sum(batch.advanced for batch in batches):
+            seconds = (time.monotonic() - self._began) / advanced * left
             parts.append(f"{timedelta(seconds=round(seconds))} left")
         if self._named:
             parts.append(f"{self._named:,} not completed")
-        if held := max(
-            (limiter.held_for for limiter in batch.connections.limiters.values()), default=0
-        ):
+        limiters = (each for batch in batches for each in batch.connections.limiters.values())
+        if held := max((limiter.held_for for limiter in limiters), default=0):
             parts.append(f"rate limit: waiting {max(1, round(held))} s")
         return ", ".join(parts)
 
@@ -64,13 +71,13 @@ class BatchProgress:
         from rich.table import Table
         from rich.text import Text
 
-        console, total = Console(file=sys.stderr), len(self._batch.rows)
+        console, total = Console(file=sys.stderr), self._total
 
         def draw() -> None:
             text = Text(self.line(), no_wrap=True, overflow="ellipsis")
             width = max(5, min(30, console.width - len(text) - 2))
             grid = Table.grid(padding=(0, 1))
-            grid.add_row(ProgressBar(total, total - len(self._batch.due), width), text)
+            grid.add_row(ProgressBar(total, total - self._left, width), text)
             live.update(grid, refresh=True)
 
         with Live(console=console, auto_refresh=False, transient=True) as live:

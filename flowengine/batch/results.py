@@ -43,6 +43,9 @@ class Results:
         self._offsets.append(-1)
         self.put(len(self) - 1, result)
 
+    def close(self) -> None:
+        self._file.close()
+
     def _count(self, result: Result, sign: int) -> None:
         self.statuses[result.status] += sign
         self.turns += sign * result.turns

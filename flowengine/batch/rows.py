@@ -39,7 +39,9 @@ class Rows(NamedTuple):
     notes: list[str]  # what was passed over
 
 
-def read_rows(file: str, declared: Mapping[str, Json], shared: Json) -> Rows:
+def read_rows(
+    file: str, declared: Mapping[str, Json], shared: Json, has_other_columns: bool = False
+) -> Rows:
     """Raises Invalid with the errors of all rows. `shared` fills in what a row leaves out."""
     if errors := [text for name, text in input_errors(declared, shared) if name in shared]:
         raise Invalid(f"-i or --inputs: {'; '.join(errors)}")
@@ -56,7 +58,7 @@ def read_rows(file: str, declared: Mapping[str, Json], shared: Json) -> Rows:
         raise Invalid(f"{file} begins with a Markdown fence. Delete the lines with ```.")
     if re.match(r"\s*\[\s*\{", text):
         raise Invalid(f"{file} is one JSON list. Write one object a line, as `jq -c '.[]'` does.")
-    reader = _Reader(file, declared, shared)
+    reader = _Reader(file, declared, shared, has_other_columns)
     if suffix in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
         reader.json_lines(text)
     else:
@@ -70,7 +72,10 @@ def read_rows(file: str, declared: Mapping[str, Json], shared: Json) -> Rows:
 
 
 class _Reader:
-    def __init__(self, file: str, declared: Mapping[str, Json], shared: Json) -> None:
+    def __init__(
+        self, file: str, declared: Mapping[str, Json], shared: Json, has_other_columns: bool
+    ) -> None:
+        self.has_other_columns = has_other_columns  # which are meant, and so are not noted
         self.file, self.declared, self.shared = file, declared, shared
         self.rows: list[Row] = []
         self.notes: list[str] = []
@@ -107,7 +112,7 @@ class _Reader:
                 f"{self.file}: no column is named after an input of the workflow: "
                 f"found {listed(unused)}, and {has}"
             )
-        if unused:
+        if unused and not self.has_other_columns:
             self.notes.append(f"not an input, so not passed to the runs: {listed(unused)}")
         return names
 

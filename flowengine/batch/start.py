@@ -39,7 +39,8 @@ class Options:
 @contextmanager
 def open_batch(plan: Plan, options: Options, warn: Callable[[str], None]) -> Iterator[Batch]:
     """Run its due rows inside the block; OUT is written on leaving. Raises Invalid or OSError."""
-    limits, declared = _limits(plan, options, warn), plan.root.inputs
+    limits = checked_limits(plan, options.token_budget, options.cost_budget, warn)
+    declared = plan.root.inputs
     out = Out(options.out, _files_read(plan, options))
     shared = read_inputs(declared, options.pairs, options.inputs_file)
     rows, notes = read_rows(options.rows, declared, shared)
@@ -61,10 +62,12 @@ def open_batch(plan: Plan, options: Options, warn: Callable[[str], None]) -> Ite
         batch.end()
 
 
-def _limits(plan: Plan, options: Options, warn: Callable[[str], None]) -> dict[str, float]:
-    given = {"token_budget": options.token_budget, "cost_budget": options.cost_budget}
+def checked_limits(
+    plan: Plan, token_budget: int | None, cost_budget: float | None, warn: Callable[[str], None]
+) -> dict[str, float]:
+    given = {"token_budget": token_budget, "cost_budget": cost_budget}
     limits = {key: value for key, value in given.items() if value is not None}
-    if not math.isfinite(options.cost_budget or 0):
+    if not math.isfinite(cost_budget or 0):
         raise Invalid("--cost-budget must be a number of dollars, such as 2.50.")
     problems = Diagnostics()
     check_budgets(plan.root, problems, priced=True, around=frozenset(limits))

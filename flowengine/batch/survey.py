@@ -1,8 +1,9 @@
 """What the store already holds of each row, and so what is left to do."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import count
 from typing import Literal, NamedTuple
 
@@ -83,6 +84,7 @@ class Survey:
     in_out: Results  # what OUT held at the start
     retry_failed: bool
     if_changed: IfChanged
+    is_void: Callable[[Trace], bool] = lambda trace: False  # Under `rerun`, its row starts over.
 
     def __post_init__(self) -> None:
         self.spent: dict[str, Spend] = {}  # by every run of the batch
@@ -90,6 +92,10 @@ class Survey:
         self._store, self._attachments = self.record.store, attachments_of(self.plan)
         self._outdated, self._changes = 0, dict[str, None]()
         self._index_in_out = {result.run: at for at, result in enumerate(self.in_out)}
+
+    @property
+    def total_spent(self) -> Spend:
+        return reduce(Spend.plus, self.spent.values(), Spend())
 
     def row_states(self, rows: Sequence[Row], shared: Collection[str]) -> Iterator[RowState]:
         """One a row. Raises Invalid at the end if rows ran under another workflow."""
@@ -134,7 +140,8 @@ class Survey:
         changes: list[str] = []
         for found in reversed(begun):
             differences = self._differences(found, row, own)
-            if not (differences or found.is_superseded):
+            is_void = found.trace is not None and self.is_void(found.trace)
+            if not (differences or found.is_superseded or is_void):
                 return self._as_it_is(found)
             changes = changes or differences
         # The id leaves the version out, so a start that never reached a row takes nothing up.

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 
 from flowengine.batch.out import Out
 from flowengine.batch.results import Results
@@ -14,7 +13,7 @@ from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
 from flowengine.open_files import allow_open_files
 from flowengine.providers.retries import PatientRateLimiter
-from flowengine.runs import Budget, Connections, flag_of
+from flowengine.runs import Budget, Connections, Stubs, flag_of
 from flowengine.runs.budgets import batch_budgets, count_earlier_starts
 from flowengine.runs.executor import GRACE_SECONDS, Executor, Job
 from flowengine.runs.opening import check_environment, check_files, checked_inputs, recorded_env
@@ -22,7 +21,6 @@ from flowengine.runs.results import Result
 from flowengine.runs.stored import result_so_far
 from flowengine.trace.batches import BatchRecord, Line, Spent, State
 from flowengine.trace.events import RunStatus
-from flowengine.trace.state import Spend
 from flowengine.trace.status import is_cut_off
 from flowengine.trace.store import RunBusy
 from flowengine.trace.tally import Tally
@@ -33,7 +31,17 @@ OnResult = Callable[[Row, Result], None]
 
 
 class Batch:
-    def __init__(self, plan: Plan, record: BatchRecord, rows: Sequence[Row], out: Out) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        record: BatchRecord,
+        rows: Sequence[Row],
+        out: Out,
+        labels: Mapping[str, str] | None = None,
+        stubs: Stubs | None = None,
+    ) -> None:
+        """`stubs` are those that its executor will give the runs."""
+        self._labels, self._stubs = labels or {"out": out.name}, stubs
         self.plan, self.record, self.rows, self.store = plan, record, rows, record.store
         self.out, self._marker = out.name, out.marker
         self.results = Results(len(rows), out.path.parent)
@@ -66,12 +74,11 @@ class Batch:
             if row_state.is_due:
                 self.due[index] = row_state._replace(result=None)
         if is_local and self.due:  # Else the keys and files are on the workers.
-            check_environment(self.plan)
+            check_environment(self.plan, self._stubs)
         if is_local or self.plan.root.quotas:
             self._check_rows(is_local)
         new = [run for run in survey.new_runs if self.record.runs.get(run.run) != run]
-        spent = reduce(Spend.plus, survey.spent.values(), Spend())
-        count_earlier_starts(self.record, limits, spent)
+        count_earlier_starts(self.record, limits, survey.total_spent)
         self.record.write([survey.today, *new, State(list(limits), is_finished=False)])
         self._limits = limits
 
@@ -82,7 +89,7 @@ class Batch:
                 if not is_local or row_state.supersedes:
                     checked_inputs(self.plan, self.rows[index].inputs)
                 elif not self.results.get(index):
-                    check_files(self.plan, self.rows[index].inputs, env)
+                    check_files(self.plan, self.rows[index].inputs, env, not self._stubs)
             except Invalid as error:
                 raise Invalid(f"In row {self.rows[index].number}:\n{error}") from None
 
@@ -108,14 +115,20 @@ class Batch:
         for worker in self._workers:
             worker.cancel()
 
-    async def run(self, executor: Executor, concurrency: int, on_result: OnResult | None) -> None:
-        """Afterwards every row has a result, however far it came."""
+    async def run(
+        self,
+        executor: Executor,
+        concurrency: int,
+        on_result: OnResult | None,
+        pool: str | None = None,
+    ) -> None:
+        """Afterwards every row has a result. Batches with the same `pool` share their budgets."""
         self._executor = executor
         allow_open_files(concurrency * _FILES_A_ROW + _SPARE_FILES)
         self._marker.write_text(self.record.id, "utf-8")
         # Rows that have begun come first, so that a tight budget finishes what it has paid for.
         queue = iter(sorted(self.due, key=lambda index: self.results.get(index) is None))
-        async with batch_budgets(self.store, self.record.id, self._limits) as self._budgets:
+        async with batch_budgets(self.store, pool or self.record.id, self._limits) as self._budgets:
             self._workers = [
                 asyncio.create_task(self._work(executor, queue, on_result))
                 for _ in range(min(concurrency, len(self.due)))
@@ -124,7 +137,7 @@ class Batch:
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
-        self._close_rows()
+        self.close_rows()
 
     async def _work(
         self, executor: Executor, queue: Iterator[int], on_result: OnResult | None
@@ -147,7 +160,7 @@ class Batch:
             plan=self.plan,
             run=row_state.run,
             inputs=row.inputs,
-            labels={"batch": self.record.id, "out": self.out, "row": str(row.number)},
+            labels={"batch": self.record.id, **self._labels, "row": str(row.number)},
             again=before is not None and not is_cut_off(before.status, before.reason),
             overrides=row_state.overrides,
             supersedes=row_state.supersedes,
@@ -165,14 +178,15 @@ class Batch:
             known = before or Result(status=status)
             return replace(known, status=status, reason=None, error=str(error))
         if result.status == "interrupted" and self.was_interrupted:
-            return None  # `_close_rows` reads how far it came.
+            return None  # `close_rows` reads how far it came.
         if result.status == "stopped" and result.reason in BUDGETS and self._budgets:
             ending = self.store.read(job.run).ending
             if ending and ending.met_batch_budget:
                 self.exhausted = result.reason
         return result
 
-    def _close_rows(self) -> None:
+    def close_rows(self) -> None:
+        """Give a result to each row that has not had its turn."""
         unstarted = Result(status="interrupted", error=str(self.error or UNFINISHED))
         if self.exhausted and not self.was_interrupted:
             error = f"The batch's `{flag_of(self.exhausted)}` was spent before this row began."

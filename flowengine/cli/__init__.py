@@ -29,6 +29,7 @@ _COMMANDS = (
     "replay",
     "fork",
     "test",
+    "eval",
     "trace",
     "tools",
     "login",

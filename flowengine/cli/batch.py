@@ -1,11 +1,23 @@
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from flowengine.cli import options
 
-_budget = partial(click.option, help="For all rows together, over every start.")
+retry_failed = click.option(
+    "--retry-failed", is_flag=True, help="Go on with rows that failed or stopped, too."
+)
+
+
+def limits(help: str) -> Callable[[options.F], options.F]:
+    """--concurrency, and the budgets, which have this help."""
+    dollars = click.FloatRange(min=0, min_open=True)
+    return options.combined(
+        options.concurrency(8, 1000, "Rows at a time."),
+        click.option("--token-budget", type=click.IntRange(min=1), metavar="TOKENS", help=help),
+        click.option("--cost-budget", type=dollars, metavar="DOLLARS", help=help),
+    )
 
 
 @click.command("batch")
@@ -19,10 +31,8 @@ _budget = partial(click.option, help="For all rows together, over every start.")
     metavar="OUT",
     help="Write the results here: CSV if it ends in .csv or .tsv, else JSON Lines.",
 )
-@options.concurrency(8, 1000, "Rows at a time.")
-@_budget("--token-budget", type=click.IntRange(min=1), metavar="TOKENS")
-@_budget("--cost-budget", type=click.FloatRange(min=0, min_open=True), metavar="DOLLARS")
-@click.option("--retry-failed", is_flag=True, help="Go on with rows that failed or stopped, too.")
+@limits("For all rows together, over every start.")
+@retry_failed
 @click.option(
     "--if-changed",
     type=click.Choice(["stop", "keep", "rerun"]),

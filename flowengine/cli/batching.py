@@ -66,7 +66,7 @@ def run_batch(
 
 async def _run(batch: Batch, temporal: str | None, concurrency: int, quiet: bool) -> None:
     executor = await running.open_executor(batch.store, temporal, batch.connections)
-    progress = BatchProgress(batch)
+    progress = BatchProgress([batch], out=batch.out)
 
     def wind_down() -> None:
         if batch.wind_down():

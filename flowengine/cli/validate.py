@@ -10,10 +10,11 @@ def _files_at(path: str) -> list[str]:
     """A folder that holds nothing to check is given back as it is."""
     if not os.path.isdir(path):
         return [path]
-    from flowengine.compiler.workflows import is_test_file
+    from flowengine.compiler.workflows import is_eval_file, is_test_file
     from flowengine.spec.folders import may_be_workflow, yaml_files
 
-    found = [file for file in yaml_files(path) if is_test_file(file) or may_be_workflow(file)]
+    kinds = (is_test_file, is_eval_file, may_be_workflow)
+    found = [file for file in yaml_files(path) if any(is_kind(file) for is_kind in kinds)]
     return [os.path.normpath(file) for file in found] or [path]
 
 
@@ -34,13 +35,15 @@ def command(
     overrides: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Check workflows and test files, with no key and no network.
+    """Check workflows, test files and eval files, with no key and no network.
 
     A folder stands for those in it, at any depth.
     It ends with each workflow's worst case: the most model calls, tokens and dollars of a run.
-    Inputs and the environment matter only to --connect.
+    Inputs and the environment matter only to --connect, and inputs to an eval file.
     """
-    if pairs and not connect:
+    from flowengine.compiler.workflows import is_eval_file
+
+    if pairs and not (connect or any(map(is_eval_file, paths))):
         raise click.UsageError("-i gives an input to an MCP server's settings. Add --connect.")
     from flowengine.cli.running import exit_with, reserve_stdout, say, write_result
     from flowengine.compiler.budgets import worst_case
@@ -71,6 +74,16 @@ def command(
                 cases, report["valid"] = counted(len(read_cases(file)), "case"), True
                 if not as_json:
                     write_result(out, f"{file} is valid: {cases}.")
+                continue
+            if is_eval_file(file):
+                from flowengine.evals.reading import Flags, read_evaluation
+
+                found = read_evaluation(file, Flags(model, overrides, pairs))
+                report |= {"valid": True, "diagnostics": [w.as_json() for w in found.warnings]}
+                if not as_json:
+                    for note in (*found.warnings, *found.notes):
+                        say(f"{note}\n")
+                    write_result(out, f"{file} is valid: {found.size}.")
                 continue
             if model is None and not overrides and check_library(file):
                 report["valid"] = True

@@ -6,6 +6,7 @@ These are the runtime's names that its callers need.
 from flowengine.runtime.attachments import Attachments
 from flowengine.runtime.budget.ledger import Budget, flag_of
 from flowengine.runtime.gate.environment import Connections
+from flowengine.runtime.gate.modes import Stubs
 from flowengine.runtime.gate.people import Human
 from flowengine.runtime.halts import QUOTA
 from flowengine.runtime.replay.restore import directory_of
@@ -18,6 +19,7 @@ __all__ = [
     "Connections",
     "Human",
     "Offered",
+    "Stubs",
     "directory_of",
     "flag_of",
 ]

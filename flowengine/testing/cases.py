@@ -10,7 +10,7 @@ from flowengine.compiler.given_inputs import as_written
 from flowengine.compiler.inputs import input_errors
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.shapes import shape_of
-from flowengine.compiler.workflows import compile_plan, is_test_file
+from flowengine.compiler.workflows import compile_plan, is_eval_file, is_test_file
 from flowengine.errors import Invalid
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
@@ -72,6 +72,8 @@ def find_test_files(paths: Sequence[str]) -> list[str]:
         if not os.path.exists(path):
             hint = files.hint_for_missing(path) or ""
             raise Invalid(f"There is no {path}. {hint[:1].upper()}{hint[1:]}".strip())
+        if is_eval_file(path):
+            raise Invalid(f"{path} is an evaluation, not a test file. Run it with `flow eval`.")
         if os.path.isdir(path):
             inside = list(filter(is_test_file, yaml_files(path)))
         else:
@@ -88,6 +90,21 @@ def find_test_files(paths: Sequence[str]) -> list[str]:
 def read_cases(file: str, options: Options | None = None) -> list[Case]:
     """Raises Invalid, or InvalidFile with the errors of the file or of its workflow."""
     return _Reader(file, options or Options()).cases()
+
+
+def workflow_of(
+    root: YamlNode, given: str | None, files: Files, problems: Diagnostics
+) -> str | None:
+    """The one that `workflow` names. By default `NAME.KIND.yaml` is about `NAME.yaml`."""
+    file = root.place.source.name
+    stem, suffix = os.path.splitext(file)
+    name = os.path.splitext(stem)[0] + suffix if given is None else files.beside(file, given)
+    if os.path.isfile(files.path(name)):
+        return name
+    hint = given and files.hint_for_missing(name)
+    hint = hint or "name it with `workflow: PATH`, as seen from this file"
+    problems.error((root / "workflow").place, f"there is no workflow `{name}`", hint)
+    return None
 
 
 class _Reader:
@@ -113,7 +130,11 @@ class _Reader:
             root = YamlNode.root(node)
         spec = root and parse(SuiteSpec, root, self.problems)
         cases: list[Case | None] = []
-        if root and spec and (workflow := self._workflow(spec, root)):
+        if (
+            root
+            and spec
+            and (workflow := workflow_of(root, spec.workflow, self.files, self.problems))
+        ):
             if not (listing := (root / "cases").entries()):
                 self.problems.error((root / "cases").key, "there is no case", "add `NAME: {…}`")
             wanted = self.options.only.casefold()
@@ -121,18 +142,6 @@ class _Reader:
             cases = [self._case(node, root, workflow) for node in chosen]
         self.problems.raise_errors()
         return [case for case in cases if case]
-
-    def _workflow(self, spec: SuiteSpec, root: YamlNode) -> str | None:
-        stem, suffix = os.path.splitext(self.name)
-        name = os.path.splitext(stem)[0] + suffix
-        if spec.workflow is not None:
-            name = self.files.beside(self.name, spec.workflow)
-        if os.path.isfile(self.files.path(name)):
-            return name
-        hint = spec.workflow and self.files.hint_for_missing(name)
-        hint = hint or "name it with `workflow: PATH`, as seen from this file"
-        self.problems.error((root / "workflow").place, f"there is no workflow `{name}`", hint)
-        return None
 
     def _plan(self, workflow: str, model: str | None, overrides: tuple[str, ...]) -> Plan:
         if (model, overrides) not in self._plans:

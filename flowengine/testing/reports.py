@@ -1,14 +1,14 @@
 """Test results as text, as JSON, and as JUnit XML."""
 
-import re
 import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import SubElement
 
 from flowengine.errors import Invalid
 from flowengine.spec.diagnostics import InvalidFile
+from flowengine.testing.junit import Junit
 from flowengine.testing.trials import CaseResult, Trial
 from flowengine.text import counted, dollars, one_line, printable
 from flowengine.values import Json
@@ -99,21 +99,12 @@ def diagnostics_json(file: str, error: Invalid) -> list[Json]:
 
 
 def as_junit(results: Sequence[CaseResult], errors: Sequence[FileError]) -> bytes:
-    root, suites = Element("testsuites", name="flow test"), dict[str, Element]()
-
-    def add_case(file: str, name: str, seconds: float = 0.0, line: int = 1) -> Element:
-        if file not in suites:
-            suites[file] = SubElement(root, "testsuite", name=file)
-        where = {"classname": file, "file": file, "line": str(line)}
-        return SubElement(suites[file], "testcase", where, name=name, time=f"{seconds:.3f}")
-
+    junit = Junit("flow test")
     for file, error in errors:
-        problem = SubElement(add_case(file, "the file is valid"), "error", type="invalid")
-        problem.set("message", str(error).partition("\n")[0])
-        problem.text = str(error)
+        junit.add_invalid(file, error)
     for result in results:
         case = result.case
-        element = add_case(case.file, case.name, result.seconds, case.node.key.line)
+        element = junit.add_case(case.file, case.name, result.seconds, case.node.key.line)
         if result.status == "skipped":
             SubElement(element, "skipped", message=_WHY_SKIPPED)
         elif result.status != "passed":
@@ -121,11 +112,4 @@ def as_junit(results: Sequence[CaseResult], errors: Sequence[FileError]) -> byte
             failure = SubElement(element, "failure", type=result.status, message=first.message)
             failure.text = explanation(result)
         SubElement(element, "system-out").text = headline(result)
-    for group in (root, *suites.values()):
-        tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
-        group.attrib |= {name: str(len(list(group.iter(tag)))) for name, tag in tags.items()}
-        seconds = sum(float(element.attrib["time"]) for element in group.iter("testcase"))
-        group.set("time", f"{seconds:.3f}")
-    indent(root)
-    text = re.sub("[\ufffe\uffff]", "?", printable(tostring(root, "unicode")))  # XML has none.
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'.encode()
+    return junit.as_bytes()

@@ -73,7 +73,9 @@ class CaseStubs(Stubs):
         is_live: bool,
         source: RecordedRun | None,
         failures: Failures,
+        owner: str = "this case",
     ) -> None:
+        self._owner = owner
         self._case, self._rules, self._is_live = case, rules, is_live
         self._source, self._failures = source, failures
         # A server that is not reached has the tools that the case and the workflow name.
@@ -83,6 +85,11 @@ class CaseStubs(Stubs):
 
     def _runs(self, rule: Rule | None) -> bool:
         return bool(rule and (rule.kind == "real" or (rule.kind == "live" and self._is_live)))
+
+    def replaces(self, tool: Tool, name: str) -> bool:
+        """Whether a call of this name does not run. A binding's name stands for all its tools."""
+        rule = self._rules.get(name) or self._rules.get(tool.name)
+        return bool(rule and rule.kind == "stub") or not (tool.workflow or self._runs(rule))
 
     def is_reached(self, tool: Tool) -> bool:
         if tool.is_a_server and self._is_live:  # A live model needs real descriptions.
@@ -102,11 +109,11 @@ class CaseStubs(Stubs):
         rule = self._rules.get(call.tool) or self._rules.get(tool.name)
         if rule and rule.kind == "stub":
             return self._stubbed(rule, call)
-        if tool.workflow or self._runs(rule):
+        if not self.replaces(tool, call.tool):
             return None
         if self._source:
             return _recorded(self._source, tool, call)
-        message = f"`{call.at}` calls `{call.tool}`, which this case neither stubs nor lets run"
+        message = f"`{call.at}` calls `{call.tool}`, which {self._owner} neither stubs nor lets run"
         word = "live" if self._is_live else "real"
         hint = f"under `tools`, write `{call.tool}: {{returns: VALUE}}` or `{call.tool}: {word}`"
         place = (rule.node if rule else self._case / "tools").key

@@ -1,0 +1,1 @@
+"""`flow eval`: a batch for each variant of a workflow, scored and compared."""
