@@ -52,6 +52,8 @@ def test_a_yaml_example_is_valid(project, block):
     named = re.match(r"# (\S+\.ya?ml)\n", block)
     if named and named[1].endswith(".test.yaml"):
         project("test", project.write(block, f"workflows/{named[1]}", head=""))
+    elif named and named[1].endswith(".eval.yaml"):
+        project("validate", project.write(block, f"workflows/{named[1]}", head=""))
     elif named and named[1].startswith("."):
         assert isinstance(YAML(typ="safe", pure=True).load(block), dict)
     else:

@@ -133,7 +133,8 @@ class Batches:
                     for index, result in enumerate(judged.results):
                         if result.status == "completed":
                             indexes[index] = len(rows)
-                            rows.append(judge_row(judge, variant.rows[index], result.output))
+                            row = variant.rows[index]
+                            rows.append(judge_row(judge, variant.plan, row, result.output))
                     survey = self._survey(self._judge_ids[judged.record.id, name], judge.plan, {})
                     labels = {"variant": variant.name, "judge": name}
                     title = f"{repeat.runs.title}, judge `{name}`"

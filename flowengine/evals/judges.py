@@ -12,6 +12,7 @@ from flowengine.compiler.workflows import compile_plan
 from flowengine.evals.data import row_variable
 from flowengine.evals.scores import JudgeScore, Scored
 from flowengine.evals.variants import Flags
+from flowengine.runs.opening import recorded_inputs
 from flowengine.runs.results import Result
 from flowengine.spec.diagnostics import Diagnostics, InvalidFile
 from flowengine.spec.document import read_document
@@ -82,9 +83,10 @@ def _is_about_models(text: str) -> bool:
     return override.file is None and override.path[0] in _MODEL_KEYS
 
 
-def judge_row(judge: JudgeScore, row: Row, output: Any) -> Row:
+def judge_row(judge: JudgeScore, judged: Plan, row: Row, output: Any) -> Row:
     """The judge is not told the other columns, unless its criterion reads them."""
-    data = json.dumps({"inputs": row.inputs, "answer": output}, ensure_ascii=False)
+    inputs = recorded_inputs(judged, row.inputs)  # without those that are credentials
+    data = json.dumps({"inputs": inputs, "answer": output}, ensure_ascii=False)
     criterion = judge.criterion.text({"row": row_variable(row)})
     return Row(row.number, {"criterion": criterion, "data": data}, {}, {})
 

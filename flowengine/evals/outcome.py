@@ -21,6 +21,14 @@ def span(estimate: Estimate, sign: str = "") -> str:
     return f"{estimate.low:{sign}.3f} to {estimate.high:{sign}.3f}"
 
 
+def drop_of(change: Estimate, max_drop: float) -> str | None:
+    """A change from the baseline in words, if it fails."""
+    drop = f"{-change.mean:.3f} from the baseline, which is more than"
+    if change.high < 0:
+        return f"{drop} noise ({span(change, '+')})"
+    return f"{drop} `max_drop`, {max_drop:g}" if -change.mean > max_drop + _ROUNDING else None
+
+
 class Figures(NamedTuple):
     """One score of one variant."""
 
@@ -91,12 +99,9 @@ class Outcome:
             figures.failures.append(f"{subject} is {shown}, under the expected {expected:g}.")
         if since is None:
             return
-        dropped = f"{subject} has dropped by {-since.mean:.3f} from the baseline"
-        if since.high < 0:
-            figures.failures.append(f"{dropped}, which is more than noise ({span(since, '+')}).")
-        elif -since.mean > max_drop + _ROUNDING:
-            figures.failures.append(f"{dropped}, which is more than `max_drop`, {max_drop:g}.")
-        self.has_dropped |= since.high < 0 or -since.mean > max_drop + _ROUNDING
+        if drop := drop_of(since, max_drop):
+            self.has_dropped = True
+            figures.failures.append(f"{subject} has dropped by {drop}.")
         if since.high >= 0 and since.low < -max_drop < 0:
             self.notes.append(
                 f"The rows are too few to tell whether {subject} has dropped: on "

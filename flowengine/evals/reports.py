@@ -23,24 +23,17 @@ def _change(change: Estimate | None) -> Span:
     return f"{change.mean:+.3f} ({span(change, '+')})", colour
 
 
-def _scores(outcome: Outcome) -> list[Line]:
-    first, has_others = outcome.variants[0].variant.name, len(outcome.variants) > 1
-    head, rows = ["score", "variant", ">mean", "95% interval"], []
-    if has_others:
-        head.append(f"change from {first[:16]}")
-    if outcome.baseline:
-        head.append("change from the baseline")
+def _scores(outcome: Outcome, since_baseline: bool) -> list[Line]:
+    first, rows = outcome.variants[0].variant.name, []
+    head = ["score", "variant", ">mean", "95% interval"]
+    if since_baseline or outcome.variants[1:]:
+        head.append(f"change from {'the baseline' if since_baseline else first[:16]}")
     for score in outcome.evaluation.scores:
-        for each in outcome.variants:
-            name = each.variant.name
+        for name in (each.variant.name for each in outcome.variants):
             mean, change, since, _, failures = outcome.figures[name, score]
             row = [(score if name == first else "", "bold"), (name, "")]
             row += [(f"{mean.mean:.3f}", "bold red" if failures else "bold"), (span(mean), "")]
-            if has_others:
-                row.append(_change(change))
-            if outcome.baseline:
-                row.append(_change(since))
-            rows.append(row)
+            rows.append([*row, _change(since if since_baseline else change)][: len(head)])
     return styled.table(head, rows, None)
 
 
@@ -69,7 +62,11 @@ def terminal_lines(outcome: Outcome, width: int | None) -> Iterator[Line]:
     repeats, status = len(outcome.variants[0].repeats), outcome.status
     size = outcome.evaluation.size + (f", {counted(repeats, 'repeat')}" if repeats > 1 else "")
     yield from ([(outcome.evaluation.file, "bold"), (f": {size}", "")], [])
-    yield from (*_scores(outcome), [], *_costs(outcome, width), [])
+    if outcome.variants[1:] or not outcome.baseline:
+        yield from (*_scores(outcome, since_baseline=False), [])
+    if outcome.baseline:
+        yield from (*_scores(outcome, since_baseline=True), [])
+    yield from (*_costs(outcome, width), [])
     for note in outcome.notes:
         yield from styled.block(note, width, "", "yellow")
     yield [(status.capitalize(), f"bold {_COLOURS.get(status, 'yellow')}")]

@@ -58,13 +58,18 @@ def _compile(node: YamlNode, workflow: str, flags: Flags, problems: Diagnostics)
         return None
     model = ModelFlags.of(joined([*given.values, *models])).text
     try:
-        return compile_plan(Files(Path.cwd()), workflow, model, [*flags.overrides, *overrides])
+        plan = compile_plan(Files(Path.cwd()), workflow, model, [*flags.overrides, *overrides])
     except InvalidFile as invalid:
         for found in invalid.diagnostics:
             if found.severity == "error":
                 place = _as_written(found.place, node / "model", overrides)
                 problems.error(place, found.message, found.hint)
-    return None
+        return None
+    if (agent := plan.root.single_agent) and agent.prompt is None:
+        hint = "add one that reads a row's inputs"
+        problems.error(plan.root.node.key, "an evaluation needs a `prompt`", hint)
+        return None
+    return plan
 
 
 def _model_flags(model: Any) -> list[str]:

@@ -1,7 +1,7 @@
 // Which label was taken for which.
 
 function matrix({ labels, answers, cells }) {
-  const headings = [...answers, h("em", null, "other"), h("em", null, "no answer")];
+  const headings = [...answers, h("em", null, "all others"), h("em", null, "no answer")];
   const shown = [...headings.keys()].filter((at) => at < labels.length || cells.some((row) => row[at]));
   const head = shown.map((at) => h("th", { scope: "col" }, h("span", null, headings[at] || "(empty)")));
   const rows = cells.map((row, index) => {
@@ -13,7 +13,7 @@ function matrix({ labels, answers, cells }) {
     const name = h("th", { scope: "row", title: labels[index] }, labels[index] || "(empty)");
     return h("tr", null, name, shown.map(cell));
   });
-  const isLong = answers.some((answer) => answer.length > 9);
+  const isLong = innerWidth < 600 || answers.some((answer) => answer.length > 9);
   const body = [h("thead", null, h("tr", null, h("td"), head)), h("tbody", null, rows)];
   return h(".scrolls", { tabindex: 0 }, h(`table.matrix${isLong ? ".upright" : ""}`, null, body));
 }

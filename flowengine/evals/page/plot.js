@@ -30,12 +30,13 @@ function drawPlot(at, width) {
   const x = (cost) => PLOT.left + 8 + (cost / maximum) * (right - PLOT.left - 8);
   const y = (score) => floor - ((score - from) / (1 - from)) * (floor - PLOT.top);
   const across = (kind, level) => svg(`line.${kind}`, { x1: PLOT.left, x2: right, y1: y(level), y2: y(level) });
-  const levels = ticks(1 - from + 1e-9, 5).map((step) => 1 - step);
+  const levels = ticks(1 - from + 1e-9, 6).map((step) => 1 - step);
   const grid = levels.map((level) => [
     across("rule", level),
     svg("text.end", { x: PLOT.left - 8, y: y(level) + 4 }, Math.abs(level).toFixed(2)),
   ]);
-  const costs = ticks(maximum, Math.max(2, width / 110)).map((cost) =>
+  grid.push(across("axis", from));
+  const costs = ticks(maximum, Math.max(2, width / 80)).map((cost) =>
     svg("text.middle", { x: x(cost), y: floor + 17 }, axis.text(cost)),
   );
   const title = svg("text.middle", { x: (PLOT.left + right) / 2, y: floor + 34 }, axis.title);

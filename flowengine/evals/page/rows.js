@@ -1,11 +1,15 @@
 // The rows that changed or were missed, each with its conversations.
 
 const brief = (value) => String(Number(value.toFixed(2)));
-const SPEAKERS = { system: "System", user: "User", model: "Model" };
+const SPEAKERS = { user: "User", model: "Model" };
 
 function said(entry) {
   const text = h(".text", null, entry.text);
   if (entry.kind === "note") return h("p.faint", null, entry.text);
+  if (entry.kind === "system") {
+    const opening = [icon("chevron"), h("b", null, "System"), h("span.clipped.faint", null, entry.text)];
+    return h("details.message.system", null, h("summary", null, opening), text);
+  }
   if (entry.kind !== "call") {
     const head = h("header", null, h("b", null, SPEAKERS[entry.kind]), h("small", null, entry.at));
     return h(`.message.${entry.kind}`, null, head, text);

@@ -7,7 +7,10 @@ const signed = (value) => `${value < 0 ? "−" : "+"}${fixed(Math.abs(value))}`;
 const smallDollars = (amount) =>
   amount > 0 && amount < 0.01 ? `$${Number(amount.toPrecision(3))}` : dollars(amount);
 const named = (text) =>
-  text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+  text
+    .replace(/(?<=^| )--[a-z-]+/g, "`$&`")
+    .split(/`([^`\n]+)`/)
+    .map((part, index) => (index % 2 ? h("code", null, part) : part));
 const hue = (index) => `hue${index % 6}`;
 const variantName = (index) =>
   h(`span.variant.${hue(index)}`, null, h("i"), report.variants[index].name);
@@ -64,7 +67,8 @@ function scoreCard(name, at) {
       hasBaseline && changeCell(score.baseline),
     );
   });
-  const headings = ["Variant", "Mean", hasOthers && "Change", hasBaseline && "Since the baseline"];
+  const change = hasOthers && `Change from ${firstVariant.name.slice(0, 16)}`;
+  const headings = ["Variant", "Mean", change, hasBaseline && "Since the baseline"];
   const { expect } = firstVariant.scores[at];
   const about = h("small", null, "95% intervals", expect != null && ` · expected ${expect}`);
   return card(name, about, h(".beside", null, table(headings, rows), plot(at)));
