@@ -57,6 +57,8 @@ class Outcome:
         for each in self.variants:
             for score in self.evaluation.scores:
                 self.figures[each.variant.name, score] = self._figures(each, score)
+        if self.is_whole:
+            self._note_too_few_rows()
 
     @property
     def is_whole(self) -> bool:
@@ -97,16 +99,25 @@ class Outcome:
         if expected is not None and mean < expected - _ROUNDING:
             shown = f"{mean:.3f}" if round(mean, 3) < expected else f"{mean:g}"
             figures.failures.append(f"{subject} is {shown}, under the expected {expected:g}.")
-        if since is None:
-            return
-        if drop := drop_of(since, max_drop):
+        if since and (drop := drop_of(since, max_drop)):
             self.has_dropped = True
             figures.failures.append(f"{subject} has dropped by {drop}.")
-        if since.high >= 0 and since.low < -max_drop < 0:
+
+    def _note_too_few_rows(self) -> None:
+        """Where an interval holds both no change and a drop that matters."""
+        max_drop = self.evaluation.spec.max_drop
+        unsure = [
+            (since.low, f"`{score}` of `{variant}`", since, figures.paired)
+            for (variant, score), figures in self.figures.items()
+            if (since := figures.since) and since.low < -max_drop < 0 <= since.high
+        ]
+        if unsure:
+            _, subject, widest, rows = min(unsure)
+            others = f" The same goes for {len(unsure) - 1} more." if unsure[1:] else ""
             self.notes.append(
                 f"The rows are too few to tell whether {subject} has dropped: on "
-                f"{counted(figures.paired, 'row')}, its change may be anything from "
-                f"{span(since, '+')}. Add rows, or use --repeat."
+                f"{counted(rows, 'row')}, its change may be anything from {span(widest, '+')}."
+                f"{others} Add rows, or use --repeat."
             )
 
     def _note_errors(self, each: VariantScores) -> None:
