@@ -179,6 +179,7 @@ def test_a_call_counts_in_the_period_in_which_it_was_made(anywhere, api, set_clo
     assert (rows[0]["spent"], rows[0]["resets_at"]) == (418, "2032-01-01T00:00:00Z")
 
 
+@slow
 def test_any_text_is_a_customer_and_the_fullest_is_listed_first(anywhere, api):
     plan = compile_file(anywhere.write(EACH))
     names = ["'; DROP TABLE pools; --", "../../x", "a\x00b", "名前", "x" * 300, "x" * 301]
@@ -192,6 +193,7 @@ def test_any_text_is_a_customer_and_the_fullest_is_listed_first(anywhere, api):
     assert quota_usage(default_store(), [compile_file(anywhere.write("prompt: a"))]) == []
 
 
+@slow
 def test_the_count_outlives_the_traces_and_the_files_name(here, api):
     here.write(EACH)
     trace = shutil.copy(use_up().trace, here.folder / "copy.jsonl")
@@ -210,6 +212,7 @@ def test_a_quota_below_one_call_is_not_waited_for(here, api):
     assert "--set quotas.each.token_budget=" in error and api.calls == 0
 
 
+@slow
 def test_of_two_full_quotas_the_later_is_named(here, set_clock):
     set_clock("2031-12-01T10:00:00")
     here.write(EACH.replace("quotas: {", "quotas: {now: {per: hour, token_budget: 1500}, "))
