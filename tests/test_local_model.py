@@ -6,6 +6,8 @@ import os
 import pytest
 from filelock import FileLock
 from support.driver import ROOT, wait_for
+from support.served import Served, events_of, texts_of
+from support.standin import Error, call, use
 
 import flowengine
 from flowengine.providers.local_files import fetch
@@ -155,3 +157,35 @@ def test_a_conversation_that_outgrows_its_context_is_summarized_and_goes_on(cli)
     assert {full["action"] for full in cli.events(result, "context_full")} == {"summarize"}
     assert "Petrel" in result["output"]
     assert cli.json("replay", "last")["output"] == result["output"]
+
+
+def test_a_conversation_is_streamed_over_http(cli):
+    cli.write("system: Answer in one short sentence.", head=LOCAL)
+    server = Served(cli, "w.yaml")
+    server.http.timeout = PATIENCE
+    run, seen = server.chat("w", "My boat is named Petrel. Greet me.", wait=0).json(), 0
+    for message in (None, "What colour is snow?", "What is my boat named?"):
+        if message:
+            server.say(run, message, wait=0)
+        with server.stream(run, f"?deltas=true&seq={seen}") as response:
+            events = list(events_of(response))
+        seen, answer = events[-1]["seq"], events[-1]["output"]
+        print(f"{sum(event['type'] == 'text_delta' for event in events)} deltas: {answer}")
+        assert texts_of(events) == [answer]
+    assert "Petrel" in answer and sum(event["type"] == "text_delta" for event in events) > 1
+    server.stop()
+
+
+def test_it_takes_over_from_an_overloaded_model_in_mid_conversation(here, api):
+    busy = Error(529, "overloaded_error", headers={"retry-after-ms": "1"})
+    api.play(call(use("get_weather", city="Denver")), busy, busy)
+    workflow = {
+        "model": ["claude-sonnet-4-6", "local"],
+        "max_tokens": 100,
+        "prompt": "What is the weather in Denver?",
+        "tools": {"get_weather": {"python": WEATHER}},
+    }
+    result = vars(flowengine.run(workflow))
+    print(result["models"], result["output"])
+    assert result["models"] == {"claude-sonnet-4-6": 1, "local": 1} and "sunny" in result["output"]
+    assert called(here, result) == ["get_weather"]
