@@ -79,6 +79,7 @@ def command(
     a bearer token if FLOW_SERVE_TOKEN or --tokens gives any.
     """
     import asyncio
+    import gc
 
     from flowengine.cli import running
     from flowengine.compiler.workflows import compile_file
@@ -135,5 +136,8 @@ def command(
             await executor.aclose()
 
     allow_open_files(concurrency * _FILES_A_RUN + _FILES_FOR_CALLERS)
+    # A command collects garbage rarely, to start quickly. A server would pile up its ended runs.
+    gc.freeze()
+    gc.set_threshold(10_000)
     running.run_to_end(serve())
     running.exit_with(0)
