@@ -124,6 +124,8 @@ class Batch:
     ) -> None:
         """Afterwards every row has a result. Batches with the same `pool` share their budgets."""
         self._executor = executor
+        if pool and self._limits:  # A worker finds the budgets by a label.
+            self._labels = {**self._labels, "pool": pool}
         allow_open_files(concurrency * _FILES_A_ROW + _SPARE_FILES)
         self._marker.write_text(self.record.id, "utf-8")
         # Rows that have begun come first, so that a tight budget finishes what it has paid for.

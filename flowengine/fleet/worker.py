@@ -189,7 +189,8 @@ class FleetWorker:
         connections = self._patient if "batch" in given.labels else self._connections
         executor = LocalExecutor(store, connections)
         limits = {budget["key"]: budget["most"] for budget in given.budgets}
-        async with batch_budgets(store, given.labels.get("batch", ""), limits) as budgets:
+        pool = given.labels.get("pool") or given.labels.get("batch", "")
+        async with batch_budgets(store, pool, limits) as budgets:
             self._executors[attempt] = executor
             result = await executor.advance(job, (), budgets)
             # A run reports a trace that it cannot write as its failure, but another attempt can.
