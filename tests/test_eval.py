@@ -6,7 +6,7 @@ import signal
 from xml.etree import ElementTree
 
 import pytest
-from support.driver import ROOT, wait_for
+from support.driver import KEY, ROOT, wait_for
 from support.standin import Error, call, prompt, results, say, turn, use, words
 
 slow = pytest.mark.slow
@@ -339,3 +339,19 @@ def test_the_report_shows_text_as_text(flow):
         assert page.locator(".message.model .text").all_inner_texts() == ["yes", markup]
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         assert (page.locator("img").count(), problems) == (0, [])
+
+
+@slow
+@pytest.mark.parametrize("key", ["'{{ secrets.GATEWAY_KEY }}'", KEY], ids=["secret", "written"])
+def test_a_judge_goes_on_through_the_workflows_provider(flow, api, key):
+    flow.env["GATEWAY_KEY"] = flow.env.pop("ANTHROPIC_API_KEY")
+    gateway = f"providers:\n  own: {{api: anthropic, base_url: '{api.url}', api_key: {key}}}\n"
+    refusing = Error(400, "invalid_request_error")
+    workflow = WORKFLOW + gateway + "secrets: [GATEWAY_KEY]\n"
+    spec = RIGHT + "  kind: {judge: It is kind.}"
+    prepare(flow, spec, workflow, rows=1, script=lambda r: refusing if is_judge(r) else answer(r))
+    command = (*EVAL, "--model", "own/claude-sonnet-4-6", "--retry-failed")
+    flow(*command, exit=1)
+    api.script = answer
+    assert means(flow.json(*command), "kind") == {"default": 1}
+    assert KEY.encode() not in flow.stored()

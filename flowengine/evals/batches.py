@@ -5,7 +5,7 @@ undoing the edit or renaming a variant finds the old one.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
@@ -18,7 +18,7 @@ from flowengine.batch.survey import Survey
 from flowengine.batch.work import Batch
 from flowengine.compiler.plan import Plan
 from flowengine.evals.cut_short import was_wrapped_up_from_outside
-from flowengine.evals.judges import judge_row
+from flowengine.evals.judges import judge_row, judged_afresh
 from flowengine.evals.reading import Evaluation, Variant
 from flowengine.open_files import allow_open_files
 from flowengine.runs.budgets import count_earlier_starts
@@ -28,6 +28,7 @@ from flowengine.settings import flow_home
 from flowengine.spec.overrides import parse_override
 from flowengine.spec.source import seen_from
 from flowengine.trace.batches import BatchRecord
+from flowengine.trace.codec import Trace
 from flowengine.trace.locate import default_store
 from flowengine.trace.state import Spend
 from flowengine.values import Json
@@ -166,7 +167,10 @@ class Batches:
 
     def _survey(self, batch: str, plan: Plan, shared: Json) -> Survey:
         out, record = self._out(batch), BatchRecord(self.store, batch)
-        today, is_void = todays_version(plan, out.path, shared), was_wrapped_up_from_outside
+        today = todays_version(plan, out.path, shared)
+        is_void: Callable[[Trace], bool] = was_wrapped_up_from_outside
+        if any(plan is judge.plan for judge in self._evaluation.judges.values()):
+            is_void = judged_afresh(plan, self._retry)
         return Survey(plan, record, today, out.results(), self._retry, "rerun", is_void)
 
     def _part(

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from flowengine.compiler.workflows import compile_plan
 from flowengine.evals.data import row_variable
 from flowengine.evals.scores import JudgeScore, Scored
 from flowengine.evals.variants import Flags
-from flowengine.runs.opening import recorded_inputs
+from flowengine.runs.opening import recorded_inputs, recorded_sources
 from flowengine.runs.results import Result
 from flowengine.spec.diagnostics import Diagnostics, InvalidFile
 from flowengine.spec.document import read_document
@@ -20,6 +21,7 @@ from flowengine.spec.nodes import YamlNode
 from flowengine.spec.overrides import parse_override
 from flowengine.spec.program import as_document
 from flowengine.spec.source import Files
+from flowengine.trace.codec import Trace
 from flowengine.values import Json, as_text
 
 #: What a judge takes from the workflow, so that it can name any model that the workflow can.
@@ -89,6 +91,14 @@ def judge_row(judge: JudgeScore, judged: Plan, row: Row, output: Any) -> Row:
     data = json.dumps({"inputs": inputs, "answer": output}, ensure_ascii=False)
     criterion = judge.criterion.text({"row": row_variable(row)})
     return Row(row.number, {"criterion": criterion, "data": data}, {}, {})
+
+
+def judged_afresh(plan: Plan, retry: bool) -> Callable[[Trace], bool]:
+    """A resume takes a key that is written out from its file, and a judge has no file."""
+    file = plan.root.file
+    has_written_key = recorded_sources(plan)[file] != plan.files.read(file).text
+    stands = ("completed",) if retry else ("completed", "failed")
+    return lambda trace: has_written_key and not (trace.ending and trace.ending.status in stands)
 
 
 def verdict_of(result: Result) -> Scored:

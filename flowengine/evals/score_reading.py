@@ -59,8 +59,14 @@ class ScoreReader:
         return {name: score for name, score in found.items() if score}
 
     def _score(self, node: YamlNode) -> Score | None:
-        if not isinstance(node.value, dict):
+        if isinstance(node.value, str):
             return self._template(node)
+        if not isinstance(node.value, dict):
+            hint = f"write {_EXAMPLE}, `{{python: FILE.py:FUNCTION}}` or `{{judge: TEXT}}`"
+            self.problems.error(
+                node.key, f"the score `{node.path[-1]}` does not say how to score", hint
+            )
+            return None
         match parse_by_kind(_KINDS, node, self.problems, "score"):
             case (_, PythonScoreSpec() as spec):
                 return self._python(node, spec)
@@ -76,7 +82,7 @@ class ScoreReader:
         return shape
 
     def _template(self, node: YamlNode) -> TemplateScore | None:
-        template, errors = Template(as_text(node.value), node.place), self.problems.errors
+        template, errors = Template(node.value, node.place), self.problems.errors
         for plan in self.plans:
             shape = self._check(template, {"output": plan.root.output, "row": self._row})
             if not shape.may_be("boolean", "number"):

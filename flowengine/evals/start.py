@@ -138,9 +138,7 @@ def _run(batches: Batches, options: Options, terminal: Terminal) -> Work:
         total = sum(len(part.batch.rows) for part in parts)
         settled = total - sum(len(part.batch.due) for part in parts)
         if settled and not options.quiet:
-            terminal.say(
-                f"{settled:,} of {counted(total, noun)} were made before; none is repeated."
-            )
+            terminal.say(f"{settled:,} of {counted(total, noun)} ended before; none is repeated.")
         terminal.drive(work, work.run(parts, noun))
 
     run(batches.runs, "run")
