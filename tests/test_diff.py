@@ -1,6 +1,7 @@
 """`flow diff`: the files that it compares, git, its forms, and stored runs."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -208,6 +209,20 @@ def test_a_new_a_renamed_and_an_invalid_file(flow):
 
 
 @slow
+@pytest.mark.skipif(os.name == "nt", reason="making a link needs a privilege")
+def test_links_and_submodules_are_followed(flow):
+    flow.write("def mark(word: str): ...", "shared/tool.py")
+    top, flow.folder = flow.folder, flow.folder / "shared"
+    commit(flow)
+    flow.folder = top
+    (top / "lib").symlink_to("shared")
+    commit(flow, "prompt: go\ntools: {mark: {python: 'lib/tool.py:mark'}}")
+    assert changes(flow) == []
+    edit(flow, "shared/tool.py", "...", "return 1")
+    assert told(flow) == [("lib/tool.py", 1, True)]
+
+
+@slow
 def test_a_file_that_git_ignores_is_named(flow):
     flow.write("Be brief.", "tone.log")
     commit(flow, "prompt: {file: tone.log}")
@@ -238,6 +253,8 @@ def test_no_credential_is_printed(flow):
     flow.write(workflow.replace("headers", "haeders"))
     shown = flow("diff", "w.yaml", exit=2).stderr
     assert "w.yaml:6" in shown and "hunter" not in shown
+    flow.write(workflow.replace("{X-Api-Key: *key}", "'Authorization: Bearer hunter9'"))
+    assert "hunter" not in flow("diff", "w.yaml", exit=2).stderr
 
 
 @slow
@@ -313,6 +330,8 @@ def test_what_else_makes_a_run_go_otherwise(flow, api):
     assert lines(base.replace('mark"', 'mark", approval: required')) == [5]
     assert lines(base.replace("cost_budget: 1", "token_budget: 1")) == [6]
     assert lines(base.replace("integer", "integer, maximum: 2")) == [7]
+    edit(flow, "kit.py", '."\n', '."\n    return word\n')
+    assert lines(base) == []
     edit(flow, "kit.py", "Mark a word.", "Mark it.")
     assert lines(base) == [5] and not list(flow.folder.rglob("__pycache__"))
     edit(flow, "helper.py", "1", "__import__('os').environ['UNSET']")

@@ -206,6 +206,8 @@ STEPS = [
     ("a: {set: 1}", "a: {set: 2}", NEITHER),
     ("a: {set: 1}", "b: {set: 1}", NEITHER),
     ("a: {call: pay}", "b: {call: pay}", NEITHER),
+    ("a: {prompt: go}", "b: {prompt: go, stop: {max_turns: 99}}", WIDER),
+    ("a: {set: 1}", "b: {prompt: go, stop: {cost_budget: null}}, a: {set: 1}", WIDER),
     ("a: {set: 1}", "a: {call: pay}", WIDER),
     ("a: {set: 1}", "b: {prompt: go}, a: {set: 1}", NEITHER),
     ("a: {set: 1}", "b: {call: pay}, a: {set: 1}", WIDER),

@@ -33,7 +33,7 @@ def describe_agent(part: Part, agent: Agent, declared: Declared, files: TreeFile
     attached = {path: _attached(path, agent, files) for path in agent.attach}
     values = {
         "description": agent.description,
-        "model": [model.name for model in agent.models],
+        "model": ", ".join(model.name for model in agent.models),
         "tools": frozenset(only or tool.name for tool, only in agent.tools),
         "handoffs": frozenset(agent.handoffs),
         "max_tokens": agent.max_tokens,
@@ -78,11 +78,8 @@ def _attached(path: Template, agent: Agent, files: TreeFiles) -> str:
 
 
 def _guard(guard: Guard, name: str) -> Part:
-    """Its call and its condition are what it is, so with another of those it is gone."""
     keys = keys_at(GuardSpec, guard.node)
     label = f"the {guard.stage} guard `{one_line(name, 60)}`"
-    if guard.use:
-        label += f" on `{one_line(as_text(keys['block_when'].value), 60)}`"
     uses = frozenset([f"tool {guard.use.tool.id}"] if guard.use else [])
     return Part("guard", label, guard.node.key, keys, restricts=True, uses=uses)
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from flowengine.diff.expressions import meaning
-from flowengine.diff.parts import Edit, Key, Part
+from flowengine.diff.parts import Edit, Identity, Key, Part
 from flowengine.diff.rules import Budget
 from flowengine.diff.wording import worded
 from flowengine.spec.source import Place
 
-_MAX_OWNERS = 3
+_MAX_OWNERS, _MAX_PAIRS = 3, 2500
 #: These are named with what holds them.
 _DEPENDENT = ("file", "guard", "provider")
 
@@ -42,10 +42,6 @@ def changes_between(before: Part, after: Part) -> list[Change]:
     return sorted(changes, key=lambda change: (not change.widens, change.file, change.line))
 
 
-def differs(before: Part, after: Part) -> bool:
-    return any(_Comparison(before).of(before, after, ""))
-
-
 class _Comparison:
     def __init__(self, base: Part) -> None:
         self._base = base
@@ -67,11 +63,15 @@ class _Comparison:
             return after.label if part.noun in _DEPENDENT else ""
 
         gone = {name: part for name, part in before.parts.items() if name not in after.parts}
+        renamed = _renamed_steps(before, after)
         for name, part in after.parts.items():
             if name in before.parts:
                 yield from self.of(before.parts[name], part, after.label)
-            elif old := next((n for n in gone if _is_renamed(gone[n], part)), None):
-                yield _Found("", f"{gone.pop(old).label} is now {part.label}", part.place, False)
+            elif old := renamed.get(name):
+                yield _Found("", f"{part.label} replaces {gone[old].label}", part.place, False)
+                yield from self.of(gone.pop(old), part, after.label)
+            elif old := next((n for n in gone if part.noun == "guard" and n[:3] == name[:3]), None):
+                yield from self.of(gone.pop(old), part, after.label)  # Its condition differs.
             elif old := next((n for n in gone if _is_of_another_kind(gone[n], part)), None):
                 what = f"it was of the kind `{old[1]}`, and is now of the kind `{name[1]}`"
                 widens = gone.pop(old).is_gate or part.decides or self._grants(part)
@@ -89,9 +89,27 @@ class _Comparison:
         return any(part.grants or part.uses - used for part in new.walk())
 
 
-def _is_renamed(old: Part, new: Part) -> bool:
-    """Only a step's name means nothing: a model sees a tool's, and a quota's names its count."""
-    return old.noun == new.noun == "step" and not new.decides and not differs(old, new)
+def _renamed_steps(before: Part, after: Part) -> dict[Identity, Identity]:
+    """The old name by the new. A step that is also edited must not escape the comparison.
+
+    Only a step's name means nothing: a model sees a tool's, and a quota's names its count.
+    """
+
+    def alone_in(part: Part, other: Part) -> list[Identity]:
+        labels = {step.label for step in other.parts.values()}
+        steps = (name for name, step in part.parts.items() if step.label not in labels)
+        return [name for name in steps if name[0] == "step" and name not in other.parts]
+
+    def distance(old: Identity, new: Identity) -> int:
+        return sum(1 for _ in _Comparison(before).of(before.parts[old], after.parts[new], ""))
+
+    gone, added = alone_in(before, after), alone_in(after, before)
+    pairs = [(old, new) for old in gone for new in added if old[1] == new[1]]
+    found: dict[Identity, Identity] = {}
+    for old, new in sorted(pairs[:_MAX_PAIRS], key=lambda pair: distance(*pair)):
+        if new not in found and old not in found.values():
+            found[new] = old
+    return found
 
 
 def _is_of_another_kind(old: Part, new: Part) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from flowengine.diff import rules
 from flowengine.diff.parts import Key, Part
@@ -27,9 +28,17 @@ def syntax(data: bytes) -> ast.Module:
         raise SyntaxError(str(error)) from None
 
 
+class _Module(NamedTuple):
+    """Digests, but for `imports`."""
+
+    code: str
+    docstrings: str
+    interface: str  # all but the bodies of its functions
+    imports: list[tuple[int, str]]  # each with its number of leading dots
+
+
 @lru_cache(maxsize=1024)
-def _analysed(data: bytes) -> tuple[str, str, list[tuple[int, str]]] | None:
-    """Digests of the code and of its docstrings, and each import with its number of dots."""
+def _analysed(data: bytes) -> _Module | None:
     try:
         module = syntax(data)
     except SyntaxError:
@@ -48,7 +57,11 @@ def _analysed(data: bytes) -> tuple[str, str, list[tuple[int, str]]] | None:
         elif isinstance(node, ast.Call) and "import" in ast.dump(node.func):
             given = (arg.value for arg in node.args[:1] if isinstance(arg, ast.Constant))
             imports += [(0, name) for name in given if isinstance(name, str)]
-    return digest(ast.dump(module).encode()), digest(ascii(docstrings).encode()), imports
+    code, told = digest(ast.dump(module).encode()), ascii(docstrings).encode()
+    for node in ast.walk(module):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            node.body = []
+    return _Module(code, digest(told), digest(ast.dump(module).encode(), told), imports)
 
 
 def module_files(files: TreeFiles, dotted: str, roots: Iterable[Path]) -> Iterator[Path]:
@@ -76,12 +89,13 @@ def file_part(files: TreeFiles, path: Path, is_code: bool) -> Part | None:
     whole = Place(source, 0, len(source.text))
     part = Part("file", f"the file `{name}`", whole, grants=is_code, restricts=is_code)
     if is_code and path.suffix == ".py" and (found := _analysed(data)):
-        part.keys["its code"] = Key(found[0], whole, rules.always, (whole,))
-        part.keys["a docstring"] = Key(found[1], whole, rules.never, (whole,))
-        part.restricts = False  # Its importer has changed too.
+        part.keys["its code"] = Key(found.code, whole, rules.always, (whole,))
+        part.keys["a docstring"] = Key(found.docstrings, whole, rules.never, (whole,))
+        part.interface, part.restricts = found.interface, False  # Its importer has changed too.
     else:
         rule = rules.always if is_code else rules.never
         part.keys["its content"] = Key(digest(data), whole, rule, (whole,))
+        part.interface = digest(data)
     return part
 
 
@@ -96,7 +110,8 @@ def code_parts(files: TreeFiles, entries: Iterable[Path], folder: Path) -> Itera
         above = (p / "__init__.py" for p in path.parents if p.is_relative_to(files.tree.top))
         found = list(filter(files.tree.is_file, above))
         with suppress(Unreadable):
-            for dots, name in (_analysed(files.tree.read(path)) or ("", "", []))[2]:
+            module = _analysed(files.tree.read(path))
+            for dots, name in module.imports if module else ():
                 roots = path.parents[dots - 1 : dots] or [*search_path(files, path.parent), folder]
                 found += module_files(files, name, roots)
         due += [other for other in dict.fromkeys(found) if other not in due]

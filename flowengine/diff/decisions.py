@@ -107,7 +107,7 @@ DECISIONS: dict[type[BaseModel], dict[str, Decision]] = {
     workflow.SetStep: {"set": rules.if_it_decides},
     workflow.FailStep: {"fail": never},
     workflow.AskStep: {"ask": never, "choices": rules.choices},
-    workflow.WorkflowStep: {"workflow": _ITS_PARTS, "with": rules.if_it_acts},
+    workflow.WorkflowStep: {"workflow": _ITS_PARTS, "with": rules.if_a_call_depends_on_it},
     workflow.GroupStep: {"steps": _ITS_PARTS, "result": rules.if_it_decides, "repeat": ITS_KEYS},
     workflow.Repeat: {"until": rules.if_it_acts, "max": rules.rounds},
     quotas.QuotaSpec: {"per": always, "by": always, "token_budget": higher, "cost_budget": higher},

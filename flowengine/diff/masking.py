@@ -17,6 +17,7 @@ _AFTER_A_NAME = re.compile(
     r"""(?![{\s=])[^\s"'&]+"""
 )
 _QUERY_VALUE = re.compile(r"([?&][\w.-]+=)(?!\{)[^\s&#]+")
+_QUOTED = re.compile(r"`([^`\n]*)`")
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16,}")
 
 
@@ -56,8 +57,7 @@ def errors_of(error: Exception) -> str:
         return str(error)
     errors = [found for found in error.diagnostics if found.severity == "error"]
     lines = (
-        f"{e.place}: error: {LOGIN.sub(f'://{REDACTED}@', e.message)}"
-        + (f"\n  hint: {e.hint}" if e.hint else "")
-        for e in errors
+        f"{e.place}: error: {e.message}" + (f"\n  hint: {e.hint}" if e.hint else "") for e in errors
     )
-    return without_literals("\n".join(lines), {found.place.source for found in errors})
+    text = _QUOTED.sub(lambda quoted: f"`{masked(quoted[1])}`", "\n".join(lines))
+    return without_literals(text, {found.place.source for found in errors})

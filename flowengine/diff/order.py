@@ -68,12 +68,16 @@ class Deciders:
     def __init__(self, workflow: Workflow, result_decides: bool) -> None:
         steps, root = list(_steps_of(workflow.graph)), workflow.node
         self._read = reads([tool.node.value for tool in workflow.tools.values()])
-        self._read |= reads([(root / key).value for key in ("quotas", "on_wait", "guards")])
+        self._read |= reads([(root / key).value for key in ("quotas", "on_wait")])
         if result_decides:
             self._add_result(workflow.graph, (root / "result").value)
         for step in steps:
-            is_watched = acts(step) or gates_in(step)
-            keys = ("for_each", "when", "with", "repeat", "guards") if is_watched else ("for_each",)
+            keys = ["for_each", "attach"]
+            if acts(step) or gates_in(step):
+                keys += ["when", "with", "repeat", "choices"]
+            if isinstance(step.action, Agent):
+                guards = (guard for agent in step.action.team for guard in agent.guards)
+                self._read |= reads([(guard.node / "block_when").value for guard in guards])
             self._read |= reads([(step.node / key).value for key in keys])
         count = 0
         while count < (count := len(self._read)):

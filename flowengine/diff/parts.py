@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 from flowengine.spec.source import Place
 
+#: What makes a part the same in two versions: its noun, then its kind or its name.
+Identity = tuple[str, ...]
+
 
 class Edit(NamedTuple):
     """One key that differs, with the part that holds it before and after."""
@@ -34,7 +37,7 @@ class Part:
     label: str
     place: Place
     keys: dict[str, Key] = field(default_factory=dict)
-    parts: dict[tuple[str, ...], "Part"] = field(default_factory=dict)
+    parts: dict[Identity, "Part"] = field(default_factory=dict)
     grants: bool = False  # adding it widens
     restricts: bool = False  # removing it widens
     uses: frozenset[str] = frozenset()  # adding it widens unless the base used these too
@@ -42,6 +45,7 @@ class Part:
     acts: bool = False  # a step that may call a tool
     is_gate: bool = False  # a step that may hold back one that acts
     decides: bool = False  # its value is read by a condition or a tool call
+    interface: str = ""  # of a file: a digest of what a tool's definition may come from
     bypassed: frozenset[str] = frozenset()  # a step's siblings that it does not wait for
 
     def add(self, part: "Part", *identity: str) -> None:

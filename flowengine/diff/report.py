@@ -51,7 +51,7 @@ def runs_summary(runs: Replays) -> str:
         "the same": runs.same,
         "would have gone otherwise": len(runs.different),
         "already differed from the base": runs.already_different,
-        "skipped as damaged or unfinished": runs.skipped,
+        "could not be replayed": runs.skipped,
     }
     told = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     return f"Of the latest {runs.count:,}: {told}."

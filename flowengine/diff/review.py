@@ -8,7 +8,7 @@ from pathlib import Path
 from flowengine.compiler.budgets import WorstCase, worst_case
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import check_library, root_name
-from flowengine.diff.changes import Change, changes_between, differs
+from flowengine.diff.changes import Change, changes_between
 from flowengine.diff.masking import errors_of, without_literals
 from flowengine.diff.parts import Part
 from flowengine.diff.replays import Replayer, Replays
@@ -63,7 +63,7 @@ def review(file: str, revision: str, runs: int) -> Review:
     if runs:
         # The verdict stands before any code is imported. A mere reordering changes no run.
         replayed = edit if changes or base is None else base
-        edited = _edited_tools(before, after) if replayed is edit else set()
+        edited = {name for name, *_ in _definitions(after) - _definitions(before) if changes}
         _replay(Replayer(replayed, base, edited), runs, found)
     return found
 
@@ -110,25 +110,18 @@ def _base(tree: Revision, path: Path, here: Path, found: Review) -> tuple[Versio
         return None
 
 
-def _edited_tools(before: Part, after: Part) -> set[str]:
-    """Those whose definitions come from files, and may have changed."""
-    old = [part for part in before.walk() if part.noun == "tool"]
+def _definitions(root: Part) -> set[tuple[str, ...]]:
+    """Each tool whose definition comes from files, by its name and with all that may shape it."""
 
-    def is_known(tool: Part) -> bool:
-        return any(not differs(_as_told(part), _as_told(tool)) for part in old)
+    def interfaces(tool: Part) -> list[str]:
+        return sorted(file.interface for file in tool.parts.values())
 
     return {
-        name[2]
-        for owner in after.walk()
+        (name[2], tool.value(name[1]), tool.value("description"), *interfaces(tool))
+        for owner in root.walk()
         for name, tool in owner.parts.items()
-        if tool.noun == "tool" and name[1] in UNBOUND_KINDS and not is_known(tool)
+        if tool.noun == "tool" and name[1] in UNBOUND_KINDS
     }
-
-
-def _as_told(tool: Part) -> Part:
-    keys = {name: key for name, key in tool.keys.items() if name in (*UNBOUND_KINDS, "description")}
-    keys["name"] = tool.keys["description"]._replace(value=tool.label)
-    return Part(tool.noun, tool.label, tool.place, keys, tool.parts)
 
 
 def _replay(replayer: Replayer, runs: int, found: Review) -> None:

@@ -80,6 +80,10 @@ def if_it_acts(edit: Edit) -> bool:
     return edit.after.acts
 
 
+def if_a_call_depends_on_it(edit: Edit) -> bool:
+    return edit.after.acts or edit.after.decides or edit.before.is_gate
+
+
 def if_it_decides(edit: Edit) -> bool:
     return edit.after.decides
 

@@ -17,8 +17,9 @@ _SIMILAR = 0.5  # as git finds a rename
 
 def _git(folder: Path, *words: str) -> "subprocess.CompletedProcess[bytes]":
     # A hook's GIT_DIR would make git take this folder for the top of the repository.
-    env = {name: value for name, value in os.environ.items() if name != "GIT_DIR"}
-    env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+    env = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+    if "GIT_WORK_TREE" not in env:
+        env.pop("GIT_DIR", None)
     try:
         return subprocess.run(
             ["git", *words], cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True

@@ -1,10 +1,22 @@
 """A plan as a tree of parts."""
 
+import math
 import re
 from functools import cache
 from typing import NamedTuple
 
-from flowengine.compiler.plan import Agent, Graph, Group, Limits, Plan, Step, SubWorkflow, Workflow
+from flowengine.compiler.budgets import DEFAULT_DOLLARS
+from flowengine.compiler.plan import (
+    BUDGETS,
+    Agent,
+    Graph,
+    Group,
+    Limits,
+    Plan,
+    Step,
+    SubWorkflow,
+    Workflow,
+)
 from flowengine.diff import order, rules
 from flowengine.diff.agents import Declared, describe_agent
 from flowengine.diff.decisions import rule
@@ -58,7 +70,8 @@ class _Describer:
         deciders = order.Deciders(workflow, around.decides)
         if agent := workflow.single_agent:
             step = workflow.graph.steps[0]
-            part.label = "the agent" if workflow is self._plan.root else label
+            if workflow is self._plan.root:
+                part.label = f"the agent `{agent.name}`" if agent.name else "the agent"
             self._agent(part, agent, step, around, workflow.limits)
         else:
             part.keys |= limits.scoped(workflow.limits, (node / "stop").key, None)
@@ -150,6 +163,11 @@ class _Describer:
         own, owner = tightest(outer, around.limits.with_default_budget(step)), step.node / "stop"
         limits = around.limits.under(around.limits.with_default_budget(step))
         part.keys |= limits.scoped(own, owner.key, agent) | limits.for_agents(owner.key)
+        # Nothing else bounds what a new agent may spend, and it has more than the default.
+        is_alone = min(around.limits.tokens, around.limits.dollars) == math.inf
+        cost = part.value("cost_budget")
+        is_set = any(key in step.limits for key in BUDGETS)
+        part.grants |= is_alone and is_set and cost.ceiling > DEFAULT_DOLLARS
         declared = self._declared(around)
         describe_agent(part, agent, declared, self._files)
         for member in agent.team[1:]:

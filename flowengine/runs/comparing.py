@@ -70,7 +70,8 @@ def _approvals(plan: Plan, source: RecordedRun) -> Iterator[Difference]:
     for at, entry in state.entries.items():
         asked = entry.waiting if entry.waiting and entry.waiting.kind == "approval" else None
         call = asked or entry.tool_started
-        if call is None or len(tools := owners.get(call.tool or "", [])) != 1:
+        is_reused = entry.tool_finished and entry.tool_finished.reused  # A fork did not ask.
+        if call is None or is_reused or len(tools := owners.get(call.tool or "", [])) != 1:
             continue
         variables = {"args": call.arguments, "env": env}
         if tools[0] in plan.root.tools.values():
