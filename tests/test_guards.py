@@ -4,7 +4,7 @@ import asyncio
 import json
 
 import pytest
-from support.standin import call, prompt, say, text, use, words
+from support.standin import Reply, call, prompt, say, text, use, words
 
 import flowengine
 
@@ -151,3 +151,64 @@ TOOLS = "tools: {mark: {python: kit.py:mark}, ship: {python: two.py:two}}\n"
 def test_a_wrong_guard_is_refused(flow, text, said):
     flow.write("def two(text: str, town: str): ...", "two.py")
     assert said in flow.refuses(f"prompt: go\n{text}")
+
+
+JUDGE = {
+    "model": "claude-sonnet-4-6",
+    "prompt": "go",
+    "max_tokens": 200,
+    "agents": {"judge": {"description": "Judges an answer.", "model": "claude-haiku-4-5"}},
+    "tools": {"screen": {"agent": "judge"}, "mark": {"python": "kit.py:mark"}},
+    "guards": {
+        "output": [{"call": "screen", "block_when": "{{ verdict == 'bad' }}", "reply": "No."}]
+    },
+}
+
+
+def test_a_judge_that_refuses_fails_the_run_with_no_text_and_is_asked_again(here, api):
+    api.play(say("SECRET"), say("I will not judge SECRET", stop_reason="refusal"), say("good"))
+    failed = flowengine.run(JUDGE)
+    assert (failed.status, failed.output) == ("failed", None) and "SECRET" not in failed.error
+    here("replay", "last", exit=1)
+    done = flowengine.resume(failed)
+    assert (done.output, list(done.models)[-1]) == ("SECRET", "claude-sonnet-4-6")
+
+
+def test_a_judge_that_meets_a_limit_leaves_no_text(here, api):
+    api.play(say("SECRET"), call(text("It says SECRET"), use("nothing")))
+    stopped = flowengine.run(JUDGE, set={"agents.judge.stop.max_turns": 1})
+    assert (stopped.status, stopped.output) == ("stopped", None)
+
+
+@pytest.mark.parametrize("budget", [6000, 15000])
+def test_a_wrap_up_leaves_room_for_the_judge(here, api, budget):
+    def script(request):
+        is_last = "haiku" in request["model"] or "tool_choice" in request
+        return say("final") if is_last else call(use("mark", word=str(api.calls)))
+
+    api.script = script
+    stop = {"token_budget": budget, "on_limit": "wrap_up", "max_turns": 50}
+    done = flowengine.run(JUDGE | {"stop": stop})
+    assert (done.output, done.reason) == ("final", "token_budget") and api.billed <= budget
+
+
+def test_a_verdict_that_the_condition_cannot_read_is_asked_for_again(here):
+    verdicts = [{"error": "busy"}, {"bad": True}]
+    tools = {"screen": lambda text: verdicts.pop(0)}
+    guard = {"call": "screen", "block_when": "{{ verdict.bad }}", "reply": "No."}
+    workflow = {"tools": {"screen": {"idempotent": True}}, "guards": {"input": [guard]}}
+    failed = flowengine.run(workflow | {"model": "claude-sonnet-4-6", "prompt": "go"}, tools=tools)
+    assert (failed.status, flowengine.resume(failed, tools=tools).output) == ("failed", "No.")
+
+
+def test_nothing_of_a_blocked_answer_is_left_in_its_paused_part_or_its_sources(here, api):
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+    cited = text("SECRET b") | {"citations": [{"url": "https://a.example/SECRET"}]}
+    api.play(Reply([text("SECRET a"), search], "pause_turn"), Reply([found, cited]), say("Fine."))
+    blocked = flowengine.run(here.write(f"prompt: go\nguards: {{output: [{SECRET}]}}"))
+    assert (blocked.output, blocked.citations) == ("One moment.", [])
+    flowengine.resume(blocked, say="Well?")
+    sent = api.requests[2]["messages"]
+    assert len(sent) == 3 and "SECRET" not in json.dumps(sent)
+    assert here.json("trace", "show", "last", "--at", "main/turn3")["request"]["messages"] == sent

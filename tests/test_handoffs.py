@@ -7,6 +7,8 @@ from support.openai_standin import chat_calls, function_call, message, response
 from support.providers import run, server  # noqa: F401
 from support.standin import call, results, say, text, thinking, use, words
 
+import flowengine
+
 DESK = """
     start: triage
     tools:
@@ -162,3 +164,32 @@ def test_a_case_fails_on_other_hand_offs_or_blocks(flow):
     assert 'were to ["legal"], not ["billing"]' in said and 'blocked [], not ["input"]' in said
     flow.write("cases: {a: {script: [handoff: legl]}}", "w.test.yaml", head="")
     assert "did you mean `legal`?" in flow("test", exit=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("size", "model", "budget"),
+    [
+        (9000, "claude-haiku-4-5", "token_budget: 4500"),
+        (300, "claude-opus-4-6", "cost_budget: 0.02"),
+    ],
+)
+def test_a_wrap_up_survives_a_hand_off(here, api, size, model, budget):
+    def script(request):
+        if "tool_choice" in request or request.get("system"):
+            return say("final")
+        is_due = size > 1000 or api.calls > 6
+        return call(use("pad", size=size, tag=str(api.calls)), *[use("transfer_to_b")][:is_due])
+
+    api.script = script
+    here.write(
+        f"""
+        prompt: go
+        max_tokens: 200
+        handoffs: b
+        tools: {{pad: {{python: kit.py:pad}}}}
+        agents: {{b: {{description: Answers., system: Answer., model: {model}, max_tokens: 200}}}}
+        stop: {{{budget}, on_limit: wrap_up}}
+        """,
+        head="model: claude-haiku-4-5\n",
+    )
+    assert flowengine.run("w.yaml").output == here.json("replay", "last")["output"] == "final"

@@ -151,3 +151,13 @@ def test_a_part_of_a_prompt_may_be_empty_and_may_read_a_step(here, api):
     }
     flowengine.run({"model": "claude-sonnet-4-6", "steps": steps})
     assert words(api.requests[0]["messages"][0]["content"]) == "Say\n\n4"
+
+
+def test_a_librarys_secret_is_scrubbed_though_only_a_function_reads_it(here, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "hunter2-hunter2-hunter2")
+    here.write("secrets: [DB_PASSWORD]\ntools: {t: {python: kit.py:getenv}}", "lib.yaml", head="")
+    steps = {"a": {"call": "t", "with": {"name": "DB_PASSWORD"}}}
+    assert (
+        flowengine.run({"import": "lib.yaml", "steps": steps}).output
+        == "it is [secret DB_PASSWORD]"
+    )

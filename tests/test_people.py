@@ -124,3 +124,34 @@ def test_a_message_is_kept_until_a_stopped_run_goes_on(flow, api):
     assert "The message is kept" in flow.json("resume", "last", "--say", "MORE", exit=3)["error"]
     done = flow.json("resume", "last", "--say", "MORE", "--set", "stop.max_turns=2")
     assert done["output"] == "second" and json.dumps(api.requests).count("MORE") == 1
+
+
+def test_a_recording_holds_a_notice_and_a_changed_call(flow, api):
+    api.play(call(use("pay", word="much")), say("ok"), call(use("pay", word="much")))
+    flow.write(GATED + TELL)
+    cases = {
+        "changed": {"approvals": {"pay": {"approve": {"word": "less"}}}},
+        "waits": {"expect": {"status": "waiting", "called": "tell"}},
+    }
+    cases["changed"]["expect"] = {"called": {"pay": {"word": "less"}}}
+    cases = {name: case | {"recording": f"{name}.jsonl"} for name, case in cases.items()}
+    flow.write(
+        json.dumps({"tools": {"pay": "live", "tell": "live"}, "cases": cases}),
+        "w.test.yaml",
+        head="",
+    )
+    flow("test", "--record")
+    flow("test")
+    assert flow.effects() == ["less", "told:1:approval"]
+
+
+def test_one_tool_of_a_binding_that_on_wait_calls_is_not_offered(flow, api):
+    tools = "tools: {desk: {workspace: {path: ., write: true}}}"
+    flow.run(f"prompt: go\n{tools}\non_wait: {{call: desk__write, with: {{path: a, text: b}}}}")
+    assert [t["name"][6:] for t in api.requests[0]["tools"]] == ["list", "read", "search", "edit"]
+
+
+def test_a_message_that_stops_gives_no_answer_to_an_earlier_one(flow, api):
+    api.play(say("first"), call(use("mark", word="a")))
+    flow.run("prompt: go\ntools: {mark: {python: kit.py:mark}}\nstop: {max_turns: 1}")
+    assert flow.json("resume", "last", "--say", "more", exit=3)["output"] is None

@@ -49,7 +49,7 @@ def shown(events):
         if event["type"] == "text_delta":
             texts[event["at"]] = texts.get(event["at"], "") + event["text"]
         elif event["type"] == "text_reset":
-            del texts[event["at"]]
+            texts.pop(event["at"], None)
     return list(texts.values())
 
 
@@ -159,7 +159,7 @@ def test_a_validator_corrects_the_model_and_the_trace_replays_without_it(here, a
     assert shown(events) == ['{"day": "2027-01-04"}'] and json.dumps(events)
     assert here.json("replay", "last")["output"] == events[-1]["output"] == {"day": "2027-01-04"}
     assert flowengine.resume("last", output=Answer).output == Answer(day="2027-01-04")
-    assert "does not fit `output`" in flowengine.resume("last", output=list[int]).error
+    assert "not the type that this run" in flowengine.resume("last", output=list[int]).error
 
 
 @dataclass
@@ -189,6 +189,7 @@ def opaque(thing: Unreadable) -> str:
     """Take something that has no JSON form."""
 
 
+WEEKEND = {"block_when": True, "reply": {"day": "2027-01-02"}}
 LOOP = {"prompt": "go"}
 LOOP["params"] = LOOP
 
@@ -210,6 +211,7 @@ LOOP["params"] = LOOP
         ({"steps": {"a": {"set": 1}}}, {"output": int}, "single agent"),
         (GO | {"result": 1}, {"output": int}, "this has `result`"),
         (GO, {"script": [{"call": "nobody"}]}, "<script>:3:13: error: unknown tool `nobody`"),
+        (GO | {"guards": {"input": [WEEKEND]}}, {"output": Answer}, "we are closed then"),
         (GO, {"say": " "}, "has no text"),
     ],
 )
@@ -299,4 +301,17 @@ def test_closing_a_stream_interrupts_its_run(here, api):
 
     assert asyncio.run(main()) == 1
     assert here.json("trace", "list")[0]["status"] == "interrupted"
-    assert flowengine.resume("last").output == "later"
+    later = streamed(flowengine.stream_resume("last"))
+    assert shown([{"type": "text_delta", "at": "main/turn1", "text": "nev"}, *later]) == ["later"]
+
+
+def test_a_function_makes_no_unapproved_twin_of_a_sub_workflows_tool(here):
+    here.write("prompt: go\ntools: {who: {python: kit.py:mark, approval: required}}", "sub.yaml")
+    workflow = GO | {"tools": {"sub": {"workflow": "sub.yaml"}}}
+    assert "sub.yaml:3:9: `who` is a tool" in flowengine.run(workflow, tools={"who": who}).error
+
+
+def test_a_script_that_is_used_up_repeats_no_call(here):
+    options = {"tools": {"who": who}, "deps": [], "script": ASKS_WHO}
+    more = flowengine.resume(flowengine.run(GO, **options), say="more", **options)
+    assert (more.status, len(options["deps"])) == ("diverged", 1)

@@ -137,6 +137,8 @@ async def go_on(
         by=options.get("by"),
     )
     kind = None if output is None else OutputType(output)
+    if isinstance(run, Result) and run.run is None:
+        raise Invalid(f"This result is `{run.status}`, and has no run to go on with: {run.error}")
     reference = (run.run or "") if isinstance(run, Result) else os.fspath(run)
     store, run_id = locate(reference, _stores.get(id(run)))
     program = program_of(options.get("tools"), kind)

@@ -8,8 +8,10 @@ from pydantic import TypeAdapter, ValidationError
 from flowengine.bindings.python_signature import json_schema_of
 from flowengine.bindings.typed_dicts import backport
 from flowengine.compiler.plan import Plan
+from flowengine.compiler.shapes import mismatch, shape_of
 from flowengine.errors import Invalid
 from flowengine.runs.results import Result
+from flowengine.templates import templates_in
 from flowengine.values import encode
 
 
@@ -35,6 +37,11 @@ class OutputType:
             raise Invalid("This run was started with no `output`, so it answers in text.")
         if (node := agent.nodes["output"]).path != ("output",):
             raise Invalid(f"{node.key}: this `output` would win over the type. Remove one of them.")
+        if found := mismatch(shape_of(agent.output), shape_of(self.schema)):
+            raise Invalid(f"`output` is not the type that this run was started with: {found}.")
+        for guard in (guard for member in agent.team for guard in member.guards):
+            if not any(templates_in(guard.reply)) and (found := self.problem(guard.reply)):
+                raise Invalid(f"{(guard.node / 'reply').key}: this does not fit `output`: {found}.")
 
     def problem(self, answer: Any) -> str | None:
         """What the type's own validators find, which a JSON Schema cannot say."""

@@ -73,6 +73,13 @@ def _compiled(
     given |= {"output": output.schema} if output else {}
     recorded = list(dict.fromkeys([*overrides, *overrides_of(given)]))
     plan = compile_plan(files, name, model, recorded)
+    for inner in (tool for flow in plan.workflows[1:] for tool in flow.tools.values()):
+        own = plan.root.tools.get(inner.name)
+        if inner.name in files.program.functions and own and own.node.key.source.name == "--set":
+            raise Invalid(
+                f"{inner.node.key}: `{inner.name}` is a tool of this sub-workflow, which a program "
+                "cannot replace. Give the function another name, or declare it in the workflow."
+            )
     if output:
         output.check(plan)
     return Workflow(plan, output)

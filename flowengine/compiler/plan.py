@@ -1,7 +1,7 @@
 """A checked workflow, as the runtime takes it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -143,6 +143,7 @@ class Agent:
     name: str | None = None  # its entry of `agents`, in a conversation with hand-offs
     description: str | None = None
     guards: Sequence[Guard] = ()
+    not_offered: set[str] = field(default_factory=set)  # of its bindings' tools
     handoffs: dict[str, "Agent"] = field(default_factory=dict, repr=False)  # They may form a cycle.
 
     @property
@@ -167,6 +168,13 @@ class Agent:
         team = self.team
         of_guards = [guard.use for agent in team for guard in agent.guards if guard.use]
         return list(dict.fromkeys([*(use for agent in team for use in agent.tools), *of_guards]))
+
+    @property
+    def output_judges(self) -> list["Agent"]:
+        """The agents that its output guards call."""
+        called = (guard.use.tool.workflow for guard in self.guards_of("output") if guard.use)
+        steps = (step for workflow in called if workflow for step in workflow.graph.steps)
+        return [step.action for step in steps if isinstance(step.action, Agent)]
 
     def guards_of(self, stage: Stage) -> list[Guard]:
         return [guard for guard in self.guards if guard.stage == stage]
@@ -295,6 +303,7 @@ class Plan:
     secrets: dict[str, Place]
     key_env: dict[str, Place | None]  # those that providers' keys and headers read; not recorded
     warnings: list[Diagnostic]
+    listed_secrets: Collection[str] = ()  # with those of imports that nothing names
 
     @property
     def models(self) -> list[Model]:

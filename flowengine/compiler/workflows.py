@@ -134,6 +134,7 @@ class _Compiler:
             secrets=self.secrets,
             key_env=_first_required_reads(self.key_reads.env),
             warnings=self.problems.sorted(),
+            listed_secrets=sorted(self.listed_secrets),
         )
 
     def check_env(self) -> None:
@@ -309,10 +310,13 @@ def _single_agent(
     spec: WorkflowSpec, root: YamlNode, names: Names, unit: CompilationUnit
 ) -> Compiled:
     limits: Limits = {}
+    tools, kept_back = None, set[str]()
     if spec.start is None:
-        tools: list[ToolUse] | None = _tools_for_a_model(spec, root, unit)
+        kept_back = _not_for_a_model(spec, root, unit)
+        offered = [tool for tool in unit.tools.values() if tool and tool.name not in kept_back]
+        unit.used_tools |= dict.fromkeys(offered)
+        tools = [ToolUse(tool, None) for tool in offered]
     else:
-        tools = None
         if entry := unit.named_agent(spec.start, root / "start"):
             limits = unit.limits(entry[0].stop, entry[1] / "stop")
         if spec.handoffs:
@@ -322,20 +326,19 @@ def _single_agent(
     own.model_fields_set.remove("tools")
     team = TeamDraft(spec.start, (own, root), unit, is_shared=spec.start is not None)
     agent, shape = team.compile(unit, names, tools)
+    if agent:
+        agent.not_offered.update(kept_back)
     facts, main, setting = StepFacts(shape), f"{unit.file}#main", unit.setting(root)
     steps = [Step(main, "main", "agent", agent, root, limits, setting)] if agent else []
     return with_result(steps, facts, root, replace(names, steps={"main": facts}), unit)
 
 
-def _tools_for_a_model(spec: WorkflowSpec, root: YamlNode, unit: CompilationUnit) -> list[ToolUse]:
-    """All of the file's, but for those that its guards and its `on_wait` call."""
+def _not_for_a_model(spec: WorkflowSpec, root: YamlNode, unit: CompilationUnit) -> set[str]:
+    """A single agent gets all tools of its file, but for these."""
     guarded = [(spec, root), *filter(None, unit.named_agents.values())]
     called = {guard.call for keys, node in guarded for _, guard, _ in guards_in(keys.guards, node)}
-    called |= unit.implied_tools
     called.add(spec.on_wait.call if spec.on_wait else None)
-    tools = [tool for tool in unit.tools.values() if tool and tool.name not in called]
-    unit.used_tools |= dict.fromkeys(tools)
-    return [ToolUse(tool, None) for tool in tools]
+    return {*filter(None, called), *unit.implied_tools}
 
 
 def _warn_of_unused(root: YamlNode, reads: Reads, unit: CompilationUnit, library: Library) -> None:

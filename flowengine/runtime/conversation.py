@@ -166,19 +166,26 @@ class Segment:
         if message := assistant_message(reply):
             self._append(message, {"reply": reply.at})
 
-    def replace_answer(self, text: str) -> None:
-        """Put a guard's reply in the place of the last reply, which has not been sent back yet."""
-        then = self.fitted[-1]
+    def replace_answer(self, text: str, parts: int) -> None:
+        """Put a guard's reply in the place of the last reply, with its `parts` before a pause."""
+        parts, last = min(parts, len(self.fitted)), self.fitted[-1]
+        then, entry = self.fitted[-parts], dict[str, object](answer=text)
         del self.messages[then.messages :], self._encoded[then.messages :]
         self.digest, self._size, self.added = then.digest, then.size, []
-        if text.strip():
-            self._append(answer_message(text), {"answer": text})
+        if sent := last.messages - then.messages:
+            entry["drops"], self._counted = sent, {}
+            del self.fitted[len(self.fitted) - parts + 1 :]
+        self._append(answer_message(text), entry)
 
     def carry_on(self, before: "Segment") -> None:
-        for message in handed_over(before.messages):
+        """Its last message holds the results of the turn that handed off."""
+        *messages, last = handed_over(before.messages)
+        for message in messages:
             blocks = message["content"]
             results = (b["content"] for b in blocks if isinstance(b.get("content"), list))
             self._append(message, {}, [*blocks, *(block for inner in results for block in inner)])
+        ids = (block["tool_use_id"] for block in last["content"])
+        self.add_results([(id, r) for id, (_, r) in zip(ids, before._last_results, strict=True)])
         self.added, self.media_room, self.carries_on = before.added, before.media_room, True
         self.longest_reply = before.longest_reply
 

@@ -7,7 +7,7 @@ from flowengine.runtime.gate.people import Human
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse
 from flowengine.testing.failures import Failures
-from flowengine.testing.spec import CaseSpec, DenialSpec
+from flowengine.testing.spec import ApprovalSpec, CaseSpec, DenialSpec
 from flowengine.testing.targets import Targets, closest_path
 from flowengine.text import listed
 from flowengine.trace.events import Decided, Waiting
@@ -26,8 +26,11 @@ def read_responses(spec: CaseSpec, case: YamlNode, targets: Targets) -> Response
         if node.value in ("approve", "deny"):
             found.approvals[name] = Decided(verdict=node.value), node
         elif not isinstance(node.value, dict):
-            hint = "write `approve`, `deny` or `{deny: WHY}`"
+            hint = "write `approve`, `{approve: ARGUMENTS}`, `deny` or `{deny: WHY}`"
             problems.error(node.key, f"invalid decision on `{name}`", hint)
+        elif "approve" in node.value:
+            if approval := parse(ApprovalSpec, node, problems):
+                found.approvals[name] = Decided(verdict="approve", arguments=approval.approve), node
         elif denial := parse(DenialSpec, node, problems):
             found.approvals[name] = Decided(verdict="deny", text=denial.deny), node
     for path, text in spec.answers.items():

@@ -104,7 +104,9 @@ class ScriptedModel:
         while turn := self._before[f"{step}/turn{len(recorded) + 1}"].turn:
             blocks = turn.reply.content
             recorded.append([{k: v for k, v in block.items() if k != "id"} for block in blocks])
-        is_whole = len(lines) > len(recorded) and all(
+        # One that is used up may be a new answer in the same words, but must repeat no call.
+        calls = any(block["type"] == "tool_use" for content in recorded for block in content)
+        is_whole = len(lines) + calls > len(recorded) and all(
             line.content == content for line, content in zip(lines, recorded, strict=False)
         )
         return 0 if is_whole else len(recorded)

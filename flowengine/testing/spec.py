@@ -50,6 +50,10 @@ class StubSpec(Model):
     fails: str | None = key("The tool's error.")
 
 
+class ApprovalSpec(Model):
+    approve: Json = key("The arguments that the person changes.", ...)
+
+
 class DenialSpec(Model):
     deny: str = key("Why, as the model is told.", ...)
 

@@ -111,6 +111,8 @@ class CaseStubs(Stubs):
             return self._stubbed(rule, call)
         if not self.replaces(tool, call.tool):
             return None
+        if self._source and call.at.startswith("on_wait/"):  # Nothing is made from its result.
+            return ToolResult(None)
         if self._source:
             return _recorded(self._source, tool, call)
         message = f"`{call.at}` calls `{call.tool}`, which {self._owner} neither stubs nor lets run"

@@ -4,7 +4,7 @@ An entry of `ModelRequested.added` stands for one message:
 
     {"text": TEXT, "files": [PART, ...]}   a user's message
     {"reply": ADDRESS}                     that model reply
-    {"answer": TEXT}                       a guard's reply, in the place of a model's
+    {"answer": TEXT, "drops": N}           a guard's reply, for a model's and the N before it
     {"results": {ADDRESS: TOOL_USE_ID}}    those tool results
 """
 
@@ -40,7 +40,7 @@ def assistant_message(reply: ModelReply) -> Json | None:
 
 
 def answer_message(text: str) -> Json:
-    return {"role": "assistant", "content": [{"type": "text", "text": text}]}
+    return {"role": "assistant", "content": [{"type": "text", "text": text.strip() or "…"}]}
 
 
 def handed_over(messages: Iterable[Json]) -> list[Json]:
@@ -90,9 +90,12 @@ def shown_text(result: ToolFinished) -> str:
     """The text that the model got for a tool call."""
     text = as_text(result.output) if result.excerpt is None else result.excerpt
     text = text if text.strip() else "(no output)"
-    if result.changed:
-        return f"[A person changed arguments of this call to: {as_text(result.changed)}]\n{text}"
-    return text
+    return _change_note(result) + text
+
+
+def _change_note(result: ToolFinished) -> str:
+    changed = result.changed
+    return f"[A person changed arguments of this call to: {as_text(changed)}]\n" if changed else ""
 
 
 def results_message(
@@ -105,7 +108,7 @@ def results_message(
         text = shown_text(result)
         block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": text}
         if shortened_for:
-            block["content"] = min(text, left_out, key=len)
+            block["content"] = min(text, _change_note(result) + left_out, key=len)
         elif result.blocks and result.outcome == "ok":
             block["content"] = [{"type": "text", "text": text}, *result.blocks]
         if result.outcome != "ok":
@@ -173,6 +176,8 @@ class Requests:
             turn = f"{e.parent_of(at)}/turn{number}"
             earlier = self._requests.get(turn)
             if earlier and not earlier.summary_of:
+                if drops := sum(entry.get("drops", 0) for entry in self._added.get(turn, ())):
+                    del messages[-drops:]
                 if earlier.segment == segment:
                     messages += self.added(turn)
                 elif earlier.carries_on:

@@ -125,6 +125,7 @@ class RunState:
         #: By key, every message that has arrived, and those that the agent has yet to take.
         self.messages: dict[str, e.MessageQueued] = {}
         self.queued: dict[str, e.MessageQueued] = {}
+        self._withheld_sources: list[tuple[str, Json]] = []  # until their answer has passed
         self._clock = Clock()
         self._running: dict[str, float] = {}  # the clock when each began
         for event in events:
@@ -199,11 +200,12 @@ class RunState:
                     entry.decided = event
             case e.UserSaid():
                 entry.said = event
+                self.last_text = self.last_text if event.before else None
                 self.queued.pop(event.key or "", None)
             case e.MessageQueued():
                 self.messages[event.key] = self.queued[event.key] = event
             case e.Answered():
-                entry.is_answered = True
+                self._answer(event, entry)
             case e.AnswerRejected():
                 entry.rejected = event
             case e.GuardChecked():
@@ -238,10 +240,27 @@ class RunState:
             self.models[entry.asked.model] = self.models.pop(entry.asked.model, 0) + 1
             if not (entry.asked.summary_of or entry.asked.withheld):
                 self.last_text = reply_text(event.content) or self.last_text
-            for source in event.citations:
-                self.citations.setdefault(e.source_key(source), source)
+            if entry.asked.withheld:
+                self._withheld_sources += [(event.at, source) for source in event.citations]
+            else:
+                self._cite(event.citations)
             if event.reused:  # It counts for its steps, but the run has not paid.
                 self[""].spent = self[""].spent.plus(charge, -1)
+
+    def _cite(self, sources: Iterable[Json]) -> None:
+        for source in sources:
+            self.citations.setdefault(e.source_key(source), source)
+
+    def _answer(self, event: e.Answered, entry: Entry) -> None:
+        entry.is_answered, agent = True, e.parent_of(event.at)
+        if entry.turn is None:
+            return
+        model = entry.turn.request.model
+        self.models[model] = self.models.pop(model, 0)  # A guard's model may have replied since.
+        sources = self._withheld_sources
+        if event.reason != "guard":
+            self._cite(source for at, source in sources if e.is_within(at, agent))
+        self._withheld_sources = [found for found in sources if not e.is_within(found[0], agent)]
 
     def _finish_call(self, event: e.ToolFinished, entry: Entry) -> None:
         entry.tool_finished = event

@@ -16,13 +16,19 @@ class TextStream(Observer):
     def __init__(self, emit: Callable[[Json], None]) -> None:
         self._emit = emit
         self._open: dict[str, bool] = {}  # the turns that may be shown: whether any text was
-        self._unaccepted: dict[str, str] = {}  # by agent, a shown reply that may be asked again
+        self._unaccepted: dict[
+            str, str
+        ] = {}  # by agent, a shown reply that may be asked again
+        self._stale: set[str] = set()
 
     def history(self, events: Sequence[e.Event]) -> None:
         """What is over is not told again."""
         emit, self._emit = self._emit, lambda item: None
         super().history(events)
-        self._emit = emit
+        self._emit, last = emit, {event.at: event for event in events}
+        # A reader may hold text of a try that was cut off, and that is now made again.
+        cut_off = (e.ModelRequested, e.ModelFailed)
+        self._stale = {at for at, event in last.items() if isinstance(event, cut_off)}
 
     def text(self, at: str, piece: str) -> None:
         if piece and at in self._open:
@@ -34,7 +40,8 @@ class TextStream(Observer):
         match event:
             case e.ModelRequested():
                 self._reset(self._unaccepted.pop(e.parent_of(at), None))
-                self._reset(at if self._open.pop(at, False) else None)
+                self._reset(at if self._open.pop(at, False) or at in self._stale else None)
+                self._stale.discard(at)
                 if not (event.withheld or event.summary_of):
                     self._open[at] = False
             case e.ModelFailed():
@@ -45,10 +52,11 @@ class TextStream(Observer):
                 if self._open.pop(at) and event.stop_reason not in _GOES_ON:
                     self._unaccepted[e.parent_of(at)] = at
             case e.Answered():
-                self._unaccepted.pop(e.parent_of(at), None)
+                if self._unaccepted.get(e.parent_of(at)) == at:
+                    del self._unaccepted[e.parent_of(at)]
                 if event.is_unstreamed:
                     self._emit({"type": "text_delta", "at": at, "text": as_text(event.output)})
-            case e.UserSaid():
+            case e.UserSaid(before=None):
                 self._unaccepted.pop(e.parent_of(at), None)
             case e.StepFinished() if event.settled:
                 self._unaccepted.pop(at, None)

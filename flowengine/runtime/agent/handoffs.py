@@ -27,6 +27,7 @@ def _transfer(name: str, agent: Agent) -> Json:
 
 async def brief(gate: Gate, caller: Caller, agent: Agent, variables: Variables) -> Briefing:
     tools = await gate.offered(caller, agent.tools)
+    tools = {name: offered for name, offered in tools.items() if name not in agent.not_offered}
     system = agent.system.text(variables) if agent.system else ""
     definitions = [offered.as_seen() for offered in tools.values()]
     definitions += [_transfer(name, target) for name, target in agent.handoffs.items()]

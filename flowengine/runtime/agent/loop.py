@@ -40,6 +40,7 @@ async def run_agent(gate: Gate, agent: Agent, caller: Caller, variables: Variabl
     loop = _Loop(gate, caller, variables, agent, briefing)
     with closing(loop.models):
         while True:
+            scope.forget_text()
             try:
                 result = await loop.take(text) or await loop.answer()
             except Halt as halt:  # After a refusal, a user may put it another way.
@@ -121,7 +122,7 @@ class _Loop:
             else:
                 stop_reasons.check_allowed(reply, self.agent, self.scope, self.gate.root_file)
                 if (answer := self._read_answer(parts, reply.at)) is not None:
-                    return await self._guarded(answer._replace(reason=wrap_up), reply.at)
+                    return await self._guarded(answer._replace(reason=wrap_up), parts)
             parts = []
         raise self._out_of("max_turns", reply)
 
@@ -131,10 +132,13 @@ class _Loop:
         while text := self.gate.message_before(self.scope, self.messages + 1, turn):
             await self.take(text)
 
-    async def _guarded(self, answer: StepResult, turn: str) -> StepResult:
+    async def _guarded(self, answer: StepResult, parts: list[ModelReply]) -> StepResult:
+        turn = parts[-1].at
+        if self.agent.output_judges:
+            self.models.release_reserve()
         if blocked := await self.guards.check(self.agent, "output", turn, as_text(answer.output)):
             answer = StepResult(blocked.reply, "guard")
-            self.segment.replace_answer(as_text(blocked.reply))
+            self.segment.replace_answer(as_text(blocked.reply), len(parts))
         return self._told(turn, answer, is_unstreamed=self.scope.withholds)
 
     def _told(self, at: str, answer: StepResult, is_unstreamed: bool) -> StepResult:

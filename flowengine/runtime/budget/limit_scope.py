@@ -91,6 +91,10 @@ class LimitScope:
             for scope in takewhile(lambda scope: not scope.withholds, self.outward()):
                 scope.last_text = text
 
+    def forget_text(self) -> None:
+        """What answered an earlier message is no part of the answer to the next."""
+        self.last_text = None
+
     @property
     def is_withheld(self) -> bool:
         return any(scope.withholds for scope in self.outward())

@@ -1,10 +1,10 @@
 """What to reserve for an agent's next call, and what to do when that does not fit."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
-from flowengine.compiler.plan import Model
+from flowengine.compiler.plan import Agent, Model
 from flowengine.providers.prices import FREE, Price, listed_price
 from flowengine.providers.routes import Route
 from flowengine.runtime.budget.ledger import Account, Budget, Grant, Need
@@ -13,12 +13,14 @@ from flowengine.runtime.conversation import Segment
 from flowengine.runtime.halts import QUOTA, Halt, limit_reached
 from flowengine.text import dollars, utc_time
 from flowengine.trace.state import Spend, Turn
+from flowengine.values import encode
 
 _MIN_REPLY = 16
 _COUNT_FACTOR, _COUNT_MARGIN = 1.02, 16  # A count is an estimate.
 # Under `wrap_up`: the minimum for a turn with tools, and room for the notes that stand in for the
 # results which the budget cannot carry.
 _MIN_WORKING_REPLY, _KEPT_FOR_RESULTS = 128, 128
+_BRIEFING_MARGIN = 400
 _MIN_ANSWER, _MAX_ANSWER = 256, 1024
 
 
@@ -155,8 +157,26 @@ class BudgetPlanner:
 
     def _wrap_up_reserve(self, attempt: ModelTry, context: float) -> Spend:
         tokens = context * _COUNT_FACTOR + _KEPT_FOR_RESULTS
-        per_input, per_output = attempt.rates(tokens + attempt.segment.agent.max_tokens)
-        return attempt.fees.plus(per_input, tokens).plus(per_output, self._answer_tokens(attempt))
+        agent, answer = attempt.segment.agent, self._answer_tokens(attempt)
+
+        def call(model: Model, tokens: float, output: int) -> Spend:
+            made = attempt._replace(model=model)
+            per_input, per_output = made.rates(tokens + agent.max_tokens)
+            return made.fees.plus(per_input, tokens).plus(per_output, output)
+
+        def by(member: Agent) -> Spend:
+            """The last answer may fall to any agent and model of the conversation."""
+            more = 0 if member is agent else _briefing_tokens(member)
+            spend = _dearest(call(model, tokens + more, answer) for model in member.models)
+            for judge in member.output_judges:
+                asked, verdict = (
+                    answer + _briefing_tokens(judge),
+                    min(judge.max_tokens, _MIN_ANSWER),
+                )
+                spend = spend.plus(_dearest(call(model, asked, verdict) for model in judge.models))
+            return spend
+
+        return _dearest(map(by, agent.team))
 
     def hold(self, attempt: ModelTry, context: float) -> None:
         if self._scope.wraps_up and self.account.budgets:
@@ -178,6 +198,17 @@ class BudgetPlanner:
             return by_bound
         counted = int(count * _COUNT_FACTOR) + _COUNT_MARGIN
         return need(max(count, min(tokens, counted)) if is_certain else counted)
+
+
+def _dearest(spends: Iterable[Spend]) -> Spend:
+    return Spend(*map(max, zip(*spends, strict=True)))
+
+
+def _briefing_tokens(agent: Agent) -> int:
+    """About what its system prompt, schema and tools add to a request."""
+    tools = [found.input_schema for use in agent.tools for found in use.tool.definitions or ()]
+    written = encode([agent.system and agent.system.source, agent.output, tools])
+    return len(written) // 3 + _BRIEFING_MARGIN
 
 
 def _admission(grant: Grant, need: Need, wrap_up: str | None) -> Admission:

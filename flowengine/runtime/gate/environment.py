@@ -134,7 +134,8 @@ class Environment:
                 for literal in Setting(("providers", "headers", name), value).literals():
                     found.add(name, literal)
         found.secrets.pop(REDACTED, None)
-        self._known = found.secrets | {text: name for name, text in self.secrets.items()}
+        listed = _read(plan.listed_secrets)  # A function may read one that no setting names.
+        self._known = found.secrets | {text: name for name, text in listed.items()}
         self._scrub = Scrubber(self._known)
         self.secrets |= {name: placeholder(name) for name in unneeded if name in plan.secrets}
 

@@ -50,6 +50,10 @@ class ModelCalls:
         self._planner = BudgetPlanner(scope)
         self._counts: dict[tuple[str, str, bool], int | None] = {}
 
+    def release_reserve(self) -> None:
+        """The agent has answered, so what was kept for its wrap-up is free for its guards."""
+        self._planner.account.hold(Spend())
+
     def close(self) -> None:
         self._planner.account.close()
 

@@ -28,7 +28,7 @@ _EMPTY: Json = {"tool": "", "arguments": {}, "question": "", "choices": []}
 class Notices:
     def __init__(self, session: Session, bindings: Bindings, tools: ToolCalls) -> None:
         self._session, self._bindings, self._tools = session, bindings, tools
-        self._on_wait = session.plan.root.on_wait if session.mode.live_models else None
+        self._on_wait = session.plan.root.on_wait if session.mode.live_tools else None
         self._task: asyncio.Task[None] | None = None
         self._is_calling = self._is_ending = False
 

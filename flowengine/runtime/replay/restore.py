@@ -89,7 +89,8 @@ def forced_model(started: RunStarted, before: RunState, overrides: Sequence[str]
     for text in [*before.overrides[len(started.overrides) :], *overrides]:
         override = parse_override(text)
         if override.path[0] == "models" and override.file is None:
-            named.pop("".join(override.path[1:2]), None)
+            if len(override.path) == 2 and override.path[1] in named:
+                named[override.path[1]] = as_text(override.value.value)
         elif model is None:
             continue
         elif override.path == ["model"] and override.file is None:
