@@ -40,6 +40,7 @@ def test_the_whole_request_and_result(flow, api):
         "error": None,
         "pending": [],
         "citations": [],
+        "models": {"claude-sonnet-4-6": 1},
         "turns": 1,
         "usage": {
             "input_tokens": fresh,

@@ -389,7 +389,7 @@ def test_the_editor_schema_describes_every_key_and_accepts_the_examples(flow):
         assert all(key["description"] for key in model["properties"].values())
     validator = jsonschema_rs.validator_for(schema)
     for path in (ROOT / "workflows").glob("*.yaml"):
-        if not path.name.endswith(".test.yaml"):
+        if not path.name.endswith((".test.yaml", ".eval.yaml")):
             validator.validate(YAML(typ="safe", pure=True).load(path))
     assert not validator.is_valid({"steps": {"a": {"promt": "x"}}})
 

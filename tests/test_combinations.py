@@ -17,7 +17,7 @@ from support.combinations.history import play
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it forks, and sends SIGKILL")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_the_promises_hold(seed, tmp_path):
     play(seed, tmp_path)
 

@@ -103,6 +103,7 @@ def test_a_broken_stream_counts_at_its_reservation(flow, api):
     assert run["usage"]["total_tokens"] < 100 < api.billed <= 2500
 
 
+@pytest.mark.slow
 def test_timeout_interrupts_a_stream_and_a_tool(flow, api):
     api.play(say("never", fault="stall"))
     run = flow.run("prompt: go\nstop: {timeout: 0.5}", exit=3)
@@ -274,6 +275,7 @@ def test_the_suggested_budget_is_enough_for_the_call_that_was_refused(flow):
 
 
 @pytest.mark.parametrize("budget", ["token_budget: 15000", "cost_budget: 0.20"])
+@pytest.mark.slow
 def test_an_item_that_waits_for_room_spends_none_of_its_timeout(flow, api, budget):
     api.script = lambda request: say("ok", delay=0.2)
     item = "for_each: '{{ range(10) }}', concurrency: 10, stop: {timeout: 1.5}"

@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import time
 
+import pytest
 from support.batches import COMMAND, ECHO, out, prepare
 from support.rate_limit import RateLimit
 from support.standin import Error, prompt, say
@@ -13,6 +14,7 @@ SOON = {"retry-after-ms": "2"}
 REFUSAL = Error(429, "rate_limit_error", headers=SOON)
 
 
+@pytest.mark.slow
 def test_a_batch_slows_to_the_limit_and_no_row_fails(flow, api):
     api.script = limit = RateLimit(per_second=40, burst=2)
     prepare(flow, map(str, range(60)))
@@ -97,6 +99,7 @@ def test_patience_ends_when_nothing_but_refusals_has_come_for_too_long(monkeypat
     asyncio.run(main())
 
 
+@pytest.mark.slow
 def test_waiting_out_a_rate_limit_spends_the_timeout_of_a_run_but_not_of_a_row(flow, api):
     held = Error(429, "rate_limit_error", headers={"retry-after": "2"})
     api.script = lambda request: held if api.calls in (1, 3) else say("ok")

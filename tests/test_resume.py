@@ -55,6 +55,7 @@ def test_a_killed_call_is_in_doubt_until_a_person_decides(flow, api):
 
 @posix_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupted_idempotent_call_is_run_again(flow, api, number):
     child = blocked_run(flow, api, ", idempotent: true")
     child.send_signal(number)
@@ -149,6 +150,7 @@ def test_questions(flow):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_person_at_a_terminal_is_asked_there_and_the_clock_stops(flow, api):
     import pty
 
@@ -221,6 +223,7 @@ def test_traces_are_private_and_ignored_by_git(flow):
     assert (flow.folder / ".flow/.gitignore").read_text() == "*\n"
 
 
+@pytest.mark.slow
 def test_a_trace_holds_each_result_once(here, api):
     api.script = lambda request: call(use("pad", size=2000, tag=f"<{turn(request)}>"))
     here.write("prompt: go\ntools: {pad: {python: kit.py:pad}}\nstop: {max_turns: 200}")

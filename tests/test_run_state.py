@@ -37,6 +37,7 @@ def finish(flow, process, exit=0):
     return json.loads(out)
 
 
+@pytest.mark.slow
 def test_a_decision_is_acted_on_while_another_branch_works(flow):
     flow.write(BESIDE_A_STEP)
     running = flow.start("run", "w.yaml", "--json")
@@ -82,6 +83,7 @@ def test_a_decision_outlives_the_process_that_took_it(flow):
     assert flow.effects().count("paid") == 1
 
 
+@pytest.mark.slow
 def test_a_queued_run_is_queued_in_every_view(flow):
     flow.write(f"{TOOLS}    steps: {{hold: {{call: block, with: {{word: held}}}}}}")
     server = Served(flow, "w.yaml", "--concurrency", 1)
@@ -100,6 +102,7 @@ def test_a_queued_run_is_queued_in_every_view(flow):
     server.stop()
 
 
+@pytest.mark.slow
 def test_a_caller_gets_the_whole_error_and_the_operator_the_advice(flow, api):
     own = "Stalled.\nGo on with: flow resume the valve"
     flow.write(f"steps: {{check: {{fail: {json.dumps(own)}}}}}", "fails.yaml")

@@ -200,6 +200,7 @@ def test_a_steps_error_is_whole(flow):
     assert run["output"] == "`f` failed: ValueError: " + "line\n" * 3000 + "the end"
 
 
+@pytest.mark.slow
 def test_a_key_and_a_replay_hold_for_a_server_in_another_folder(flow):
     workflow = """
         inputs: {word: {type: string, default: a}}

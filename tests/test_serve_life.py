@@ -19,6 +19,7 @@ BY_SIGTERM = pytest.param(
 
 
 @pytest.mark.parametrize("how", ["kill", BY_SIGTERM])
+@pytest.mark.slow
 def test_runs_go_on_after_a_restart_and_nothing_happens_twice(flow, how):
     files = write_workflows(flow, "slow", "gated")
     server = Served(flow, *files, "--concurrency", 1)

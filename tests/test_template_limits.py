@@ -132,6 +132,7 @@ def test_a_template_that_exceeds_a_limit_fails_and_names_it(here, template, limi
     assert result.status == "failed" and limit in result.error
 
 
+@pytest.mark.slow
 def test_a_large_text_and_a_long_loop_fit(here):
     text = "some words\n" * 1_000_000
     template = "{{ inputs.x | upper | replace('O', '00') | indent(1) | trim | length }}"

@@ -212,6 +212,7 @@ STDIO_SERVER = """
 """
 
 
+@pytest.mark.slow
 def test_mcp_on_stdio(here):
     here.write(json.dumps(OPENING | UNREADABLE | REFUSED), "answers.json")
     here.write(STDIO_SERVER, "server.py")

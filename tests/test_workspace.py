@@ -135,6 +135,7 @@ def test_an_edit_keeps_every_other_byte(flow, repo):
     assert set(os.listdir(repo)) == {*cases, "run", "x"}
 
 
+@pytest.mark.slow
 def test_what_is_read_or_found_is_bounded(flow, repo):
     many = "".join(f"line {n}\n" for n in range(1, 200_001))
     put(repo, {"many": many, "long": "x" * 3_000_000 + "END\nnext\n", "bin": b"\0END"})
@@ -232,6 +233,7 @@ def test_a_sandbox_that_does_not_start_stops_the_run(flow, repo):
 @pytest.mark.parametrize(
     "sandbox", ["none", "[env, A=1]", pytest.param("bubblewrap", marks=pytest.mark.sandbox)]
 )
+@pytest.mark.slow
 def test_a_command_is_bounded_and_leaves_no_process(flow, repo, sandbox):
     flow.env["PASS"] = "a-secret-of-some-length"
     options = f"shell: true, sandbox: {sandbox}, env: {{GIVEN: '{{{{ secrets.PASS }}}}'}}"

@@ -16,9 +16,7 @@ class TextStream(Observer):
     def __init__(self, emit: Callable[[Json], None]) -> None:
         self._emit = emit
         self._open: dict[str, bool] = {}  # the turns that may be shown: whether any text was
-        self._unaccepted: dict[
-            str, str
-        ] = {}  # by agent, a shown reply that may be asked again
+        self._unaccepted: dict[str, str] = {}  # by agent, a shown reply that may be asked again
         self._stale: set[str] = set()
 
     def history(self, events: Sequence[e.Event]) -> None:
