@@ -160,7 +160,7 @@ def test_a_quota_cuts_it_short_but_a_limit_of_the_workflow_does_not(flow):
 
 
 @slow
-def test_a_row_that_the_budget_made_wrap_up_is_not_scored_as_it_is(flow):
+def test_the_budget_stops_a_row_that_could_wrap_up_and_it_goes_on_later(flow, api):
     def script(request):
         is_last = request.get("tool_choice") == {"type": "none"}
         if is_last or turn(request) == 4:
@@ -170,8 +170,9 @@ def test_a_row_that_the_budget_made_wrap_up_is_not_scored_as_it_is(flow):
     spec = RIGHT + f"tools: {{mark: {{returns: {'long ' * 150}}}}}"
     prepare(flow, spec, MARKS + "stop: {on_limit: wrap_up}", rows=1, script=script)
     report = flow.json(*EVAL, "--token-budget", 1500, exit=1)
-    assert report["variants"]["default"]["statuses"] == {"completed": 1}
+    assert report["variants"]["default"]["statuses"] == {"stopped": 1}
     assert means(flow.json(*EVAL)) == {"default": 1}
+    assert [turn(request) for request in api.requests] == [0, 1, 2, 3, 4]
 
 
 @slow

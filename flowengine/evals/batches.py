@@ -5,7 +5,7 @@ undoing the edit or renaming a variant finds the old one.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
@@ -17,7 +17,6 @@ from flowengine.batch.rows import Row
 from flowengine.batch.survey import Survey
 from flowengine.batch.work import Batch
 from flowengine.compiler.plan import Plan
-from flowengine.evals.cut_short import was_wrapped_up_from_outside
 from flowengine.evals.judges import judge_row, judged_afresh
 from flowengine.evals.reading import Evaluation, Variant
 from flowengine.open_files import allow_open_files
@@ -28,7 +27,6 @@ from flowengine.settings import flow_home
 from flowengine.spec.overrides import parse_override
 from flowengine.spec.source import seen_from
 from flowengine.trace.batches import BatchRecord
-from flowengine.trace.codec import Trace
 from flowengine.trace.locate import default_store
 from flowengine.trace.state import Spend
 from flowengine.values import Json
@@ -168,10 +166,10 @@ class Batches:
     def _survey(self, batch: str, plan: Plan, shared: Json) -> Survey:
         out, record = self._out(batch), BatchRecord(self.store, batch)
         today = todays_version(plan, out.path, shared)
-        is_void: Callable[[Trace], bool] = was_wrapped_up_from_outside
+        survey = Survey(plan, record, today, out.results(), self._retry, "rerun")
         if any(plan is judge.plan for judge in self._evaluation.judges.values()):
-            is_void = judged_afresh(plan, self._retry)
-        return Survey(plan, record, today, out.results(), self._retry, "rerun", is_void)
+            survey.is_void = judged_afresh(plan, self._retry)
+        return survey
 
     def _part(
         self,

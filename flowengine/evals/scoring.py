@@ -8,12 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from flowengine.batch.survey import read_if_begun
+from flowengine.compiler.plan import BUDGETS
 from flowengine.evals.batches import Part, Repeat
-from flowengine.evals.cut_short import cut_short_by
 from flowengine.evals.data import row_variable
 from flowengine.evals.judges import verdict_of
 from flowengine.evals.reading import Evaluation, Variant
 from flowengine.evals.scores import JudgeScore, Score, Scored, TemplateScore
+from flowengine.runs import QUOTA, flag_of
 from flowengine.runs.results import Result
 from flowengine.templates import RenderError
 from flowengine.text import one_line
@@ -93,6 +94,18 @@ def score_variant(
 def status_of(result: Result) -> str:
     """A call of a tool that `tools` does not cover ends its run as `diverged`."""
     return "failed" if result.status == "diverged" else result.status
+
+
+def cut_short_by(result: Result, trace: Trace | None) -> str | None:
+    """`waiting`, `interrupted`, `quota` or a budget's flag. None if it ended on its own merits."""
+    if result.status in ("waiting", "interrupted"):
+        return result.status
+    if result.status == "stopped" and result.reason == QUOTA:
+        return QUOTA
+    if result.status == "stopped" and result.reason in BUDGETS:
+        is_own = result.run and not (trace and trace.ending and trace.ending.met_batch_budget)
+        return None if is_own else flag_of(result.reason)
+    return None
 
 
 def _count_run(found: VariantScores, result: Result, trace: Trace | None) -> None:

@@ -123,6 +123,7 @@ class Run:
     async def _run(self) -> RunFinished:
         gate, root = self._gate, self.plan.root
         scope = self._scope = gate.scope(self._budgets, "", limits_of(root, True, {}, {}))
+        scope.is_evaluated = "eval" in self.started.labels
         try:
             scope.quotas = await self._quotas()
             await gate.prepare()

@@ -35,6 +35,12 @@ class Halt(Exception):
         """Whether the work around it should start nothing new."""
         return self.status in ("failed", "stopped", "diverged")
 
+    @property
+    def is_from_outside(self) -> bool:
+        """Whether a quota or a batch's budget ran out. Only the latter has no setting."""
+        is_batch = self.reason in BUDGETS and not (self.cause and self.cause.setting)
+        return is_batch or self.reason == QUOTA
+
     def belongs_to(self, step: str) -> bool:
         """Whether it is a failure or a limit of this step, or of one inside it."""
         return self.cause is not None and is_within(self.cause.owner, step)

@@ -204,7 +204,7 @@ class ContextKeeper:
 
     async def _wrap_up(self, reason: str, otherwise: Halt) -> Turn:
         segment = self._segment
-        if not (self._scope.wraps_up and segment.shorten(reason)):
+        if not (self._scope.wraps_up_for(otherwise) and segment.shorten(reason)):
             raise otherwise
         if self._models.would_send(self.next_turn) and await self._excess():
             raise otherwise

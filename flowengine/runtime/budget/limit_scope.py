@@ -35,6 +35,7 @@ class LimitScope:
         self.budgets: Sequence[Budget] = [*outer, *own]
         #: Apart from the budgets: they replace no default, and a replay has none.
         self.quotas: Sequence[Budget] = parent.quotas if parent else ()
+        self.is_evaluated: bool = bool(parent and parent.is_evaluated)
         self.halted: Halt | None = None  # the first that halted it
         self.last_text: str | None = None
         self.wraps_up = False  # its agent holds a reserve for a last answer
@@ -56,9 +57,14 @@ class LimitScope:
             yield scope
             scope = scope.parent
 
+    def wraps_up_for(self, halt: Halt) -> bool:
+        """An answer that other runs' spending hurried says nothing of an evaluated workflow."""
+        return self.wraps_up and not (self.is_evaluated and halt.is_from_outside)
+
     def tolerates(self, halt: Halt) -> bool:
         # When a sub-agent meets a budget, its caller can still wrap up from its reserve.
-        is_covered = halt.reason in OUT_OF_BUDGET and bool(self.parent and self.parent.wraps_up)
+        caller = self.parent if halt.reason in OUT_OF_BUDGET else None
+        is_covered = bool(caller and caller.wraps_up_for(halt))
         return self._tolerant and (halt.belongs_to(self.at) or is_covered)
 
     def halt(self, halt: Halt) -> None:

@@ -103,8 +103,9 @@ class BudgetPlanner:
                 need, found = await self._reserve(attempt, shortest, keep=wraps, is_first=False)
             if isinstance(found, Grant):
                 return _admission(found, need, None)
-            if not wraps or segment.summary_of:
-                raise _exhausted(found, attempt, need)
+            halt = _exhausted(found, attempt, need)
+            if not self._scope.wraps_up_for(halt) or segment.summary_of:
+                raise halt
             wrap_up = found.key
         floor = beyond_cut if cut and cut.request.wrap_up else 0
         answer, shortest = minimum(self._answer_tokens(attempt), floor), minimum(_MIN_REPLY, floor)
@@ -116,8 +117,10 @@ class BudgetPlanner:
             need, found = await self._reserve(attempt, lowest, spare_holds=spare_holds)
             if isinstance(found, Grant):
                 return _admission(found, need, wrap_up)
-        assert isinstance(found, Budget)
-        raise _exhausted(found, attempt, need)
+            halt = _exhausted(found, attempt, need)
+            if self._scope.is_evaluated and halt.is_from_outside:
+                break
+        raise halt
 
     async def _reserve(
         self,

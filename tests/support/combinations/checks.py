@@ -1,10 +1,11 @@
 """The promises, as they look from outside. `model.py` checks the bill and the requests."""
 
 import json
+import subprocess
 from collections import Counter
 
 from support.combinations.model import PREAMBLE
-from support.combinations.plan import within
+from support.combinations.plan import MAIN, within
 from support.combinations.workflows import UNSAFE
 from support.combinations.world import SECRET
 from support.driver import KEY
@@ -131,6 +132,25 @@ def traces_replay(world, results):
             assert PREAMBLE not in json.dumps(shown["output"]), "the output holds a preamble"
         assert _ending(result) == _ending(shown), f"the trace ends otherwise: {_ending(shown)}"
     assert (world.model.calls, world.entries()) == before, "a replay made a call"
+
+
+def diff_tells_the_truth(world, file):
+    """Of an edit that changes nothing, and of one that lets in a tool."""
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for words in ("init -q", "add *.yaml tools.py", "commit -q --allow-empty -m base"):
+        subprocess.run([*git, *words.split()], cwd=world.folder, env=world.env, check=True)
+    before, path = (world.model.calls, world.entries()), world.folder / file
+    text, spec = path.read_text(encoding="utf-8"), world.plan.files[MAIN]
+    world.write(file, json.dumps(spec))
+    same = _read(world, "diff", file)
+    assert not same["changes"] and not same["runs"]["different"], f"nothing changed: {same}"
+    wider = spec | {"tools": spec["tools"] | {"wipe": {"python": "tools.py:act"}}}
+    if "steps" in spec:
+        wider["steps"] = spec["steps"] | {"wipe": {"call": "wipe", "with": {"word": "all"}}}
+    world.write(file, json.dumps(wider))
+    assert world.flow("diff", file, "--check").child.exitcode == 1, "a new tool does not widen"
+    world.write(file, text)
+    assert (world.model.calls, world.entries()) == before, "a diff made a call"
 
 
 def _ending(result):

@@ -107,8 +107,10 @@ class Batch(Run):
         for limit in self.world.plan.limits:
             if not limit.setting:
                 flags += (f"--{limit.key.replace('_', '-')}={limit.amount}",)
-        words = ("batch", self.file, "rows.csv", "-o", "out.jsonl", "--quiet")
-        return self.world.flow(*words, *self.flags, *flags, *self.set_flags())
+        return self.world.flow(*self._words(), "-o", "out.jsonl", "--quiet", *self.flags, *flags)
+
+    def _words(self):
+        return "batch", self.file, "rows.csv", *self.set_flags()
 
     def is_refused(self):
         return self._batch().child.exitcode == EXITS["invalid"]
@@ -149,6 +151,21 @@ class Batch(Run):
 
     def prune(self):
         return self.world.flow("trace", "prune", "--keep", 0)
+
+
+class Evaluation(Batch):
+    """`flow eval` with real tools. To it a higher limit is a new variant, so rows get it singly."""
+
+    def _words(self):
+        tools = {name: "real" for spec in self.world.plan.files.values() for name in spec["tools"]}
+        scores = {"scores": {"done": "{{ true }}"}, "expect": {"done": 1}}
+        self.world.write("w.eval.yaml", json.dumps({"data": "rows.csv", "tools": tools} | scores))
+        return "eval", "w.eval.yaml", *(f for f in self.set_flags() if "=quotas." in f)
+
+    def go_on(self, result, **options):
+        if result["status"] == "stopped" and result["run"] and self.settings():
+            self.resumed(result)
+        super().go_on(result, **options)
 
 
 class Serve(Run):
@@ -278,4 +295,4 @@ class Serve(Run):
         self._request("POST", f"/runs/{self.run}/{verdict}", body)
 
 
-ENTRIES = [Run, Python, Batch, Serve]
+ENTRIES = [Run, Python, Batch, Serve, Evaluation]

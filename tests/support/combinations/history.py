@@ -3,7 +3,7 @@
 import random
 
 from support.combinations import checks
-from support.combinations.entries import ENTRIES, Batch, Python, Run, Serve
+from support.combinations.entries import ENTRIES, Batch, Evaluation, Python, Run, Serve
 from support.combinations.model import FAULTS, Model
 from support.combinations.plan import MAIN, word_of
 from support.combinations.workflows import MISTAKES, MODEL, draw_plan
@@ -169,6 +169,10 @@ def replay(history):
     checks.traces_replay(history.world, history.entry.results)
 
 
+def review(history):
+    checks.diff_tells_the_truth(history.world, history.entry.file)
+
+
 def resume(history):
     """With no decision and no higher limit, whatever the run's state."""
     if isinstance(history.entry, Batch):
@@ -218,13 +222,14 @@ def restart(history):
 EDITS = [add_comment, add_input, respell_number, tighten_approval, rename_file]
 #: What a person may do at a resting point besides going on, and under which entry points.
 MOVES = [
-    (edit, ENTRIES),
-    (edit, ENTRIES),
+    (edit, [Run, Python, Batch, Serve]),  # An evaluation runs its rows again after an edit.
+    (edit, [Run, Python, Batch, Serve]),
+    (review, ENTRIES),
     (replay, ENTRIES),
     (prune, ENTRIES),
-    (resume, [Run, Python, Batch]),
+    (resume, [Run, Python, Batch, Evaluation]),
     (fork, [Run, Python]),
-    (swap_row, [Batch]),
+    (swap_row, [Batch, Evaluation]),
     (send_again, [Serve]),
     (restart, [Serve]),
     (say_aside, [Serve]),
@@ -235,7 +240,7 @@ MOVES = [
 def play(seed, folder):
     """The entry points take turns, so any few seeds in a row cover them all."""
     chance, entry = random.Random(seed), ENTRIES[seed % len(ENTRIES)]
-    plan = draw_plan(chance, is_batch=entry is Batch)
+    plan = draw_plan(chance, is_batch=issubclass(entry, Batch))
     with Model(plan) as model:
         world = World(folder, plan, model)
         try:
