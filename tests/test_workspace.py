@@ -295,14 +295,21 @@ def test_globs_start_from_the_folder_that_they_name(flow, repo):
     put(repo, {".gitignore": "logs/\n", "logs/.keep": "", "app/[id]/a.tsx": "", "app/i/b.tsx": ""})
     git(repo, "init", "-q")
     git(repo, "add", "-f", ".")
-    put(repo, {"logs/x.log": "ERROR", "app/c.js": "# TODO", "app/z.js": "a=1;" * 100_000})
+    put(repo, {"logs/x.log": "ERROR", "app/c.js": ""})
     globs = "app/[id]/*.tsx", "logs/*.log", "{app,lib}/c.{js,py}"
     calls = [use("w__list", pattern=glob) for glob in globs]
-    calls += [use("w__search", pattern="ERROR", path="logs"), use("w__search", pattern=".*TODO")]
-    flow.api.play(call(*calls), say("ok"))
+    flow.api.play(call(*calls, use("w__search", pattern="ERROR", path="logs")), say("ok"))
     flow.run(workflow())
-    *found, stalled = answers(flow.api)
-    assert found == ["app/[id]/a.tsx", "logs/x.log", "app/c.js", "logs/x.log:1:ERROR"]
+    assert answers(flow.api) == ["app/[id]/a.tsx", "logs/x.log", "app/c.js", "logs/x.log:1:ERROR"]
+
+
+@pytest.mark.slow
+def test_a_search_that_stalls_in_one_file_keeps_what_it_found(flow, repo):
+    put(repo, {"app/c.js": "# TODO", "app/z.js": "a=1;" * 100_000})
+    git(repo, "init", "-q")
+    flow.api.play(call(use("w__search", pattern=".*TODO")), say("ok"))
+    flow.run(workflow())
+    (stalled,) = answers(flow.api)
     assert stalled.startswith("app/c.js:1:") and "too long in app/z.js" in stalled
 
 

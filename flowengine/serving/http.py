@@ -5,6 +5,7 @@ import os
 import socket
 from contextlib import AbstractContextManager, nullcontext
 
+import anyio
 import uvicorn
 
 from flowengine.errors import Invalid
@@ -14,6 +15,7 @@ from flowengine.serving.console.sessions import OneTimeLink
 from flowengine.serving.routes import HEADERS, application
 from flowengine.serving.runs import Runs, log
 from flowengine.text import listed
+from flowengine.trace.codec import prepare_to_read
 
 MAX_CONNECTIONS = 2000
 
@@ -36,6 +38,14 @@ def _listen(host: str, port: int) -> socket.socket:
     # asyncio leaves this out for such a socket, and every answer would be 40 ms late.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+async def _warm_up() -> None:
+    """Load what a run and its stream need, for which the first caller would else wait."""
+    import filelock  # noqa: F401
+
+    prepare_to_read()
+    await anyio.sleep(0)  # This imports its backend.
 
 
 async def serve_http(
@@ -61,6 +71,7 @@ async def serve_http(
         timeout_graceful_shutdown=2,
     )
     listener, server = _listen(host, port), _Server(config)
+    await _warm_up()
     await runs.recover()
     serving = asyncio.create_task(server.serve([listener]))
     serving.add_done_callback(lambda _: stop.set())

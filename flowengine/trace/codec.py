@@ -49,6 +49,11 @@ def _adapter(kind: str) -> "TypeAdapter[Event]":
     return TypeAdapter(e.EVENT_TYPES[kind])
 
 
+def prepare_to_read() -> None:
+    for kind in e.EVENT_TYPES:
+        _adapter(kind)
+
+
 def from_line(line: bytes) -> Event:
     """Raises ValueError with the cause."""
     from pydantic import ValidationError
