@@ -78,11 +78,16 @@ class Python(Run):
         super().__init__(world, chance)
         self.gives_functions = chance.random() < 0.4
 
+    def _may_give(self, tool):
+        """A program cannot replace a tool that only a sub-workflow has."""
+        owners = {name for name, spec in self.world.plan.files.items() if tool in spec["tools"]}
+        return not owners or bool(owners & {MAIN, "lib.yaml"})
+
     def _call(self, name, *arguments, **options):
         if self.chance.random() < 0.5:
             name = {"run": "stream", "resume": "stream_resume"}[name]
         if self.gives_functions:
-            options["tools"] = ["note", "pay"]
+            options["tools"] = [name for name in ("note", "pay") if self._may_give(name)]
         process = self.world.python(name, *arguments, **options)
         return cut_off() if process.killed else json.loads(process.out)
 
