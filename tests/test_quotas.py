@@ -147,6 +147,38 @@ def test_a_full_quota_stops_a_run_until_the_next_period(here, api, set_clock):
     assert flowengine.resume(stopped).output == "ok" and spent() == {"ann": 417}
 
 
+def test_a_changed_amount_reaches_an_older_conversation(here, api):
+    here.write(EACH)
+    first = flowengine.run("w.yaml")
+    here.write(EACH.replace("1500", "600"))
+    stopped = flowengine.resume(first, say="More")
+    assert stopped.reason == "quota" and "of 600 tokens" in stopped.error and api.billed <= 600
+    assert here.json("replay", first.run, exit=3)["reason"] == "quota"
+    here("trace", "view", first.run, "-o", "page.html")
+    here.write(EACH.replace("1500", "1400"))
+    assert flowengine.resume(first).output == "ok" and spent() == {"ann": api.billed}
+    here.write(EACH.replace("1500", "600"))
+    assert flowengine.resume(first, say="More", set={"quotas.each.token_budget": 5000}).output
+
+
+@pytest.mark.parametrize("by", ["inputs.who", "inputs.newer", "inputs.who |"])
+def test_a_new_quota_reaches_an_older_conversation(here, api, by):
+    here.write(EACH.partition("quotas")[0])
+    first = flowengine.run("w.yaml")
+    here.write(f"quotas: {{each: {{per: day, by: '{{{{ {by} }}}}', token_budget: 600}}}}")
+    results = [flowengine.resume(first, say=text) for text in ("One", "Two")]
+    assert [result.reason for result in results] == [None, "quota"]
+    assert list(spent()) == ["ann" if by == "inputs.who" else f"run {first.run}"]
+
+
+@pytest.mark.parametrize("text", ["prompt: Hi", "quotas: [", "quotas: {each: {per: day}}", "- a"])
+def test_a_quota_that_the_file_has_lost_still_holds(here, text):
+    here.write(EACH)
+    stopped = use_up()
+    here.write(text)
+    assert flowengine.resume(stopped).reason == "quota"
+
+
 @pytest.mark.parametrize(
     ("per", "ends"),
     [("hour", "2032-02-29T14"), ("day", "2032-03-01T00"), ("month", "2032-03-01T00")],

@@ -53,7 +53,8 @@ def command(
             fork = ["flow", "fork", resumed.reference, "--workflow", resumed.plan.root.file]
             running.say(
                 f"note: {listed(resumed.edited_files)} changed after this run began, and a resume "
-                f"keeps to the recorded text.\nTo go on with the edit, use: {shlex.join(fork)}"
+                "keeps to the recorded text, except for new approvals and quotas.\n"
+                f"To go on with the edit, use: {shlex.join(fork)}"
             )
         return resumed
 

@@ -1,7 +1,7 @@
 """The `quotas` of a file, and the value of `by` that a run has in each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from flowengine.compiler.names import Names
@@ -17,16 +17,20 @@ from flowengine.values import as_text, int_if_whole, type_name
 
 
 def compile_quotas(root: YamlNode, unit: CompilationUnit, names: Names) -> list[Quota]:
-    """The longest period first: of several that are full, it tells when there will be room."""
     names = replace(names, variables={"inputs": names.variables["inputs"]})
     found = [_quota(name, node, unit, names) for name, node in (root / "quotas").entries()]
-    quotas = sorted(filter(None, found), key=lambda quota: -PERIODS.index(quota.per))
+    quotas = longest_first(filter(None, found))
     _check_overrides(root, unit.problems)
     if any("cost_budget" in quota.limits for quota in quotas):
         for node in _overridden(root / "prices"):
             message = "--set changes the prices at which this run counts against `quotas`"
             unit.problems.warn(node.key, message, "give only prices that you pay")
     return quotas
+
+
+def longest_first(quotas: Iterable[Quota]) -> list[Quota]:
+    """Of several that are full, the one with the longest period tells when there will be room."""
+    return sorted(quotas, key=lambda quota: -PERIODS.index(quota.per))
 
 
 def _quota(name: str, node: YamlNode, unit: CompilationUnit, names: Names) -> Quota | None:

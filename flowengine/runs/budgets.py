@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from functools import partial
 from typing import TYPE_CHECKING
 
-from flowengine.compiler.plan import Limit, Plan, Quota, Workflow
+from flowengine.compiler.plan import Limit, Plan, Quota
 from flowengine.errors import Invalid, TraceError
 from flowengine.runtime.budget.ledger import Budget, amount_of, flag_of
 from flowengine.runtime.halts import QUOTA
@@ -45,22 +45,21 @@ async def _opened(openings: Iterable[Opening]) -> AsyncIterator[list[Budget]]:
 
 
 def quota_budgets(
-    store: TraceStore, root: Workflow, by_values: Sequence[str | None]
+    store: TraceStore, workflow: str, quotas: Sequence[tuple[Quota, str | None]]
 ) -> AbstractAsyncContextManager[list[Budget]]:
-    """`by_values` has the run's value of `by` for each quota."""
+    """Each quota comes with the run's value of `by`."""
 
     def opening(quota: Quota, key: str, by: str | None) -> Opening:
         from flowengine.runs.pools import quota_pool
 
         def pool_now() -> "Pool":
-            return quota_pool(root.name, quota, key, by, time.time())
+            return quota_pool(workflow, quota, key, by, time.time())
 
         whose = f" for `{one_line(by, 60)}`" if by else ""
         title = f"the quota `{quota.name}`{whose}"
         return _shared(store, pool_now, QUOTA, key, quota.limits[key], title)
 
-    pairs = zip(root.quotas, by_values, strict=True)
-    return _opened(opening(quota, key, by) for quota, by in pairs for key in quota.limits)
+    return _opened(opening(quota, key, by) for quota, by in quotas for key in quota.limits)
 
 
 def _batch_title(key: str) -> str:

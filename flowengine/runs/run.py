@@ -9,6 +9,7 @@ from flowengine.compiler.plan import Plan
 from flowengine.compiler.quotas import by_value
 from flowengine.errors import TraceError
 from flowengine.runs.budgets import quota_budgets
+from flowengine.runs.edited_quotas import todays_quotas
 from flowengine.runs.results import Result, result_of
 from flowengine.runtime.budget.ledger import Budget
 from flowengine.runtime.budget.limit_scope import LimitScope
@@ -138,10 +139,12 @@ class Run:
 
     async def _quotas(self) -> Sequence[Budget]:
         root, variables = self.plan.root, self._gate.variables(self.started.inputs)
-        by_values = [by_value(quota, variables) for quota in root.quotas]
-        if not (self.store and self.calls_models):
+        store, run = self.store if self.calls_models else None, self.started.run
+        quotas = todays_quotas(self.plan, variables, run) if store else root.quotas
+        charged = [(quota, by_value(quota, variables)) for quota in quotas]
+        if store is None:
             return ()
-        return await self._closing.enter_async_context(quota_budgets(self.store, root, by_values))
+        return await self._closing.enter_async_context(quota_budgets(store, root.name, charged))
 
     def _ended(self, halt: Halt) -> RunFinished:
         cause, error = halt.cause, halt.message

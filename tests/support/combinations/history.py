@@ -1,5 +1,6 @@
 """Plays one seed. To add a move, write a function and list it in MOVES or EDITS."""
 
+import math
 import random
 
 from support.combinations import checks
@@ -148,6 +149,20 @@ def tighten_approval(history):
         history.world.log("tightened", "note")
 
 
+def lower_quota(history):
+    """To half, or to what is spent already."""
+    spent = history.world.model.spent
+    for limit in history.plan.limits if history.entry.file == MAIN else ():
+        if limit.is_quota and not limit.raised:
+            used = [spent[limit.setting, scope][limit.key] for scope in limit.scopes]
+            amount = max(limit.amount / 2, *used)
+            limit.amount = math.ceil(amount) if limit.key == "token_budget" else amount
+            history.plan.files[MAIN]["quotas"][limit.setting.split(".")[1]][limit.key] = (
+                limit.amount
+            )
+            history.world.log("tightened", "quota")
+
+
 def rename_file(history):
     # A server owns its runs by their file.
     if not isinstance(history.entry, Serve) and not history.world.words("tightened"):
@@ -219,7 +234,7 @@ def restart(history):
     history.entry.restart()
 
 
-EDITS = [add_comment, add_input, respell_number, tighten_approval, rename_file]
+EDITS = [add_comment, add_input, respell_number, tighten_approval, lower_quota, rename_file]
 #: What a person may do at a resting point besides going on, and under which entry points.
 MOVES = [
     (edit, [Run, Python, Batch, Serve]),  # An evaluation runs its rows again after an edit.
