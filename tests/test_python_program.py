@@ -10,6 +10,7 @@ from typing import Annotated, Optional
 
 import pydantic
 import pytest
+from support.served import texts_of
 from support.standin import call, results, say, use, words
 
 import flowengine
@@ -41,16 +42,6 @@ def streamed(events):
         return [event async for event in events]
 
     return asyncio.run(collect())
-
-
-def shown(events):
-    texts = {}
-    for event in events:
-        if event["type"] == "text_delta":
-            texts[event["at"]] = texts.get(event["at"], "") + event["text"]
-        elif event["type"] == "text_reset":
-            texts.pop(event["at"], None)
-    return list(texts.values())
 
 
 def test_deps_reach_the_tool_and_nothing_else(here, api):
@@ -156,7 +147,7 @@ def test_a_validator_corrects_the_model_and_the_trace_replays_without_it(here, a
     api.play(say('{"day": "2027-01-02"}'), say('{"day": "2027-01-04"}'))
     events = streamed(flowengine.stream(flowengine.load(GO, output=Answer)))
     assert "we are closed then" in words(api.requests[1]["messages"][-1]["content"])
-    assert shown(events) == ['{"day": "2027-01-04"}'] and json.dumps(events)
+    assert texts_of(events) == ['{"day": "2027-01-04"}'] and json.dumps(events)
     assert here.json("replay", "last")["output"] == events[-1]["output"] == {"day": "2027-01-04"}
     assert flowengine.resume("last", output=Answer).output == Answer(day="2027-01-04")
     assert "not the type that this run" in flowengine.resume("last", output=list[int]).error
@@ -279,11 +270,11 @@ def test_a_stream_has_the_traces_events_and_takes_back_a_broken_try(here, api):
     broken = say("first try " * 20, fault="cut")
     api.play(broken, say("word " * 30), say("more"))
     *events, result = streamed(flowengine.stream(GO))
-    assert shown(events) == ["word " * 30]
+    assert texts_of(events) == ["word " * 30]
     assert [event for event in events if "seq" in event] == here.events(result)
     assert result == {"type": "result", **here.json("resume", "last")}
     later = streamed(flowengine.stream_resume("last", say="And?"))
-    assert (later[0]["type"], shown(later)) == ("run_resumed", ["more"])
+    assert (later[0]["type"], texts_of(later)) == ("run_resumed", ["more"])
     assert [event["status"] for event in streamed(flowengine.stream("no.yaml"))] == ["invalid"]
 
 
@@ -302,7 +293,9 @@ def test_closing_a_stream_interrupts_its_run(here, api):
     assert asyncio.run(main()) == 1
     assert here.json("trace", "list")[0]["status"] == "interrupted"
     later = streamed(flowengine.stream_resume("last"))
-    assert shown([{"type": "text_delta", "at": "main/turn1", "text": "nev"}, *later]) == ["later"]
+    assert texts_of([{"type": "text_delta", "at": "main/turn1", "text": "nev"}, *later]) == [
+        "later"
+    ]
 
 
 def test_a_function_makes_no_unapproved_twin_of_a_sub_workflows_tool(here):

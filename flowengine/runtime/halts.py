@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from flowengine.compiler.plan import BUDGETS, Limit
 from flowengine.spec.source import Place
-from flowengine.trace.events import Cause, is_within
+from flowengine.trace.events import Cause, is_batch_budget, is_within
 from flowengine.values import Json
 
 Status = Literal["failed", "stopped", "waiting", "cancelled", "diverged"]
@@ -37,9 +37,8 @@ class Halt(Exception):
 
     @property
     def is_from_outside(self) -> bool:
-        """Whether a quota or a batch's budget ran out. Only the latter has no setting."""
-        is_batch = self.reason in BUDGETS and not (self.cause and self.cause.setting)
-        return is_batch or self.reason == QUOTA
+        """Whether a quota or a batch's budget ran out."""
+        return self.reason == QUOTA or is_batch_budget(self.reason, self.cause)
 
     def belongs_to(self, step: str) -> bool:
         """Whether it is a failure or a limit of this step, or of one inside it."""

@@ -135,6 +135,11 @@ class Cause:
     external: bool = False  # decided by timing or a server, so a replay cannot derive it
 
 
+def is_batch_budget(reason: str | None, cause: Cause | None) -> bool:
+    """A budget of the workflow has a setting that raises it, and a batch's has none."""
+    return reason in ("token_budget", "cost_budget") and not (cause and cause.setting)
+
+
 @dataclass(kw_only=True)
 class RunFinished(BaseEvent):
     type = "run_finished"
@@ -152,9 +157,7 @@ class RunFinished(BaseEvent):
 
     @property
     def met_batch_budget(self) -> bool:
-        """A budget of the workflow has a setting that raises it, and a batch's has none."""
-        is_budget = self.status == "stopped" and self.reason in ("token_budget", "cost_budget")
-        return is_budget and not (self.cause and self.cause.setting)
+        return self.status == "stopped" and is_batch_budget(self.reason, self.cause)
 
 
 @dataclass(kw_only=True)
