@@ -10,6 +10,7 @@ from support.batches import out
 from support.driver import wait_for
 from support.standin import Error, call, prompt, say, turn, use
 
+pytestmark = pytest.mark.slow
 PAY = """
     inputs: {id: {type: string}, amount: {type: number, default: 1}}
     tools: {pay: {python: kit.py:mark}}

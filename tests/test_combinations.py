@@ -17,13 +17,13 @@ from support.combinations.history import play
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it forks, and sends SIGKILL")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_the_promises_hold(seed, tmp_path):
     play(seed, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100, 200))
+@pytest.mark.parametrize("seed", [*range(5, 8), *range(100, 200)])
 def test_the_promises_hold_for_more_seeds(seed, tmp_path):
     play(seed, tmp_path)
 

@@ -6,6 +6,7 @@ import pytest
 from support.driver import wait_for
 from support.standin import call, results, say, use, words
 
+pytestmark = pytest.mark.slow
 TELL = "on_wait: {call: tell, with: {word: 'told:{{ pending | length }}:{{ pending[0].kind }}'}}\n"
 GATED = """
 prompt: go

@@ -231,7 +231,8 @@ def test_a_trace_holds_each_result_once(here, api):
     assert here.stored().count(b"<7>xxx") == 1 and len(here.stored()) < 750_000
 
 
-@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
 def test_a_run_cut_after_any_event_comes_to_the_same_end(here, api, seed):
     api.script = branching.script(seed)
     branching.write(here.folder)

@@ -7,6 +7,7 @@ from support.standin import call, say, use
 
 import flowengine
 
+pytestmark = pytest.mark.slow
 needs_full_disk = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 
 

@@ -9,6 +9,7 @@ from support.driver import wait_for
 from support.standin import Error, call, say, use
 from support.traces import NOON, Story
 
+pytestmark = pytest.mark.slow
 AGENT = """
     system: Be brief.
     prompt: go
