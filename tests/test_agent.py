@@ -50,6 +50,7 @@ def test_the_whole_request_and_result(flow, api):
             "total_tokens": api.billed,
         },
         "cost_usd": pytest.approx((fresh * 3 + 20 * 15) / 1e6),
+        "cache_saved_usd": 0.0,
         "trace": run["trace"],
     }
     assert KEY.encode() not in flow.stored()

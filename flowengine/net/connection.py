@@ -17,7 +17,7 @@ _READ_BYTES = 256_000
 
 
 class Connection(httpx.AsyncBaseTransport):
-    """For one host, and one request at a time, whose body is in memory."""
+    """For one host, and one request at a time."""
 
     def __init__(self, tls: ssl.SSLContext | None) -> None:
         self._tls = tls
@@ -75,14 +75,28 @@ class _Exchange(httpx.AsyncByteStream):
         try:
             target, headers = request.url.raw_path, request.headers.raw
             head = http.send(h11.Request(method=request.method, target=target, headers=headers))
-            body = http.send_with_data_passthrough(h11.Data(request.read())) or []
+            if isinstance(request.stream, httpx.SyncByteStream):
+                body = http.send_with_data_passthrough(h11.Data(request.read())) or []
+                self._writer.write(b"".join([head, *body]))
+            else:
+                self._writer.write(head)
+                await self._upload(request.stream)
             http.send(h11.EndOfMessage())
         except h11.LocalProtocolError as error:
             raise httpx.LocalProtocolError(str(error)) from None
-        self._writer.write(b"".join([head, *body]))
         while not isinstance(event := await self._next(), h11.Response):
             pass  # an interim response, such as 103
         return httpx.Response(event.status_code, headers=event.headers.raw_items(), stream=self)
+
+    async def _upload(self, chunks: httpx.AsyncByteStream) -> None:
+        """For a body of a stated length that is not in memory."""
+        try:
+            async for chunk in chunks:
+                self._writer.write(self._http.send(h11.Data(chunk)))
+                async with asyncio.timeout(self._read_timeout):
+                    await self._writer.drain()
+        except OSError as error:
+            raise httpx.WriteError(str(error)) from None
 
     async def _next(self) -> object:
         try:

@@ -1,6 +1,7 @@
 """The Anthropic Messages API."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from flowengine.net.sse import join_deltas
@@ -143,7 +144,8 @@ class Messages(Provider):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         has_version = endpoint.base_url.partition("?")[0].rstrip("/").endswith("/v1")
-        self._path = "/messages" if has_version else "/v1/messages"
+        self.version_path = "" if has_version else "/v1"
+        self._path = f"{self.version_path}/messages"
 
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
         post = self._post(self._path, {**request_fields(request), "stream": True}, request)
@@ -172,13 +174,17 @@ class Messages(Provider):
         kept = (without_native(message, origin) for message in request.messages)
         return [encode(message) for message in kept if message["content"]]
 
-    def _post(self, path: str, fields: Json, request: Request) -> Post:
+    def headers(self, betas: Sequence[str]) -> dict[str, str]:
         headers = {"anthropic-version": API_VERSION}
         if self.endpoint.api_key:
             headers["x-api-key"] = self.endpoint.api_key
-        if request.betas:
-            headers["anthropic-beta"] = ",".join(request.betas)
-        return Post(self.endpoint, path, headers, body_of(fields, self._messages(request)))
+        if betas:
+            headers["anthropic-beta"] = ",".join(betas)
+        return headers
+
+    def _post(self, path: str, fields: Json, request: Request) -> Post:
+        body = body_of(fields, self._messages(request))
+        return Post(self.endpoint, path, self.headers(request.betas), body)
 
 
 def body_of(fields: Json, messages: list[bytes]) -> bytes:

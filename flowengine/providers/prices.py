@@ -13,6 +13,7 @@ from flowengine.trace.events import COUNTERS
 from flowengine.values import Json
 
 _US_ONLY_FACTOR = _REGIONAL_PREMIUM = 1.1
+_BATCH_DISCOUNT = 0.5
 #: The fields, of a request and of its usage, by which the table picks a price.
 _SELECTORS = ("speed", "service_tier")
 #: No price in the table changes within such a period.
@@ -60,6 +61,7 @@ class Price:
     request: float = 0.0  # a fee for each call
     factor: float = 1.0
     premium: float = 1.0  # for a cloud's regional endpoint, where the rates do not include it
+    discount: float = 1.0  # of a batch; it covers tokens, and no fees
     long_cache: bool = False
     context_window: int | None = None  # the most input tokens that one call can be billed for
     #: If set, `tiers` are all that may apply in the next day, and only bound a call's cost.
@@ -75,6 +77,10 @@ class Price:
         factor = _US_ONLY_FACTOR if params.get("inference_geo") == "us" else 1.0
         return replace(price, factor=factor, premium=self.premium, long_cache=long_cache)
 
+    def in_a_batch(self) -> "Price":
+        """A batch outlasts the short cache, so it writes to the long one."""
+        return replace(self, discount=_BATCH_DISCOUNT, long_cache=True)
+
     @property
     def is_free(self) -> bool:
         return self.ceiling(float("inf")) == (0, 0) and not self.request
@@ -84,7 +90,8 @@ class Price:
 
     def ceiling(self, input_tokens: float) -> tuple[float, float]:
         """The highest price of one input and one output token, for up to this much input."""
-        reached, scale = self._reached(input_tokens), self.factor * self.premium / 1e6
+        reached = self._reached(input_tokens)
+        scale = self.factor * self.premium * self.discount / 1e6
         highest = max(
             max(r.input, r.cache_read, r.cache_write_1h if self.long_cache else r.cache_write)
             for r in reached
@@ -99,12 +106,20 @@ class Price:
             factor *= self.premium
         for model, part in billed_parts(usage):
             price = (model and listed_price(Route("anthropic", model), "anthropic")) or self
-            total += price._now(selectors)._of_tokens(part) * factor
+            total += price._now(selectors)._of_tokens(part) * factor * self.discount
         own, searches = (
             self._now(selectors),
             count_of(usage.get("server_tool_use"), "web_search_requests"),
         )
         return total + searches * own.web_search + own.request
+
+    def saved_by_cache(self, usage: Json) -> float | None:
+        """What the same call would have cost more with no cache. None if it used none."""
+        fresh, written, read, _ = (count_of(usage, name) for name in COUNTERS)
+        if not (written or read):
+            return None
+        uncached = usage | dict(zip(COUNTERS[:3], (fresh + written + read, 0, 0), strict=True))
+        return round(self.cost(uncached) - self.cost(usage), 12)
 
     def _now(self, selectors: Selectors) -> "Price":
         return _in_force(self.listing, selectors, _period()) if self.listing else self

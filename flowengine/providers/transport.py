@@ -98,10 +98,10 @@ class Transport:
         setting = idle_timeout()
         self._idle_seconds = setting or IDLE_SECONDS
         self._ping_seconds = setting or MAX_PING_SECONDS
-        self._timeout = httpx.Timeout(self._idle_seconds, connect=MAX_CONNECT_SECONDS).as_dict()
+        self.timeout = httpx.Timeout(self._idle_seconds, connect=MAX_CONNECT_SECONDS).as_dict()
 
     @contextmanager
-    def _connection(self, url: str) -> Iterator[httpx.AsyncBaseTransport]:
+    def connection(self, url: str) -> Iterator[httpx.AsyncBaseTransport]:
         try:
             with self._pool.connection(_url(url, "")) as connection:
                 yield connection
@@ -122,8 +122,8 @@ class Transport:
         # A CPU may take minutes over a long prompt, and no network can lose the reply.
         endpoint, is_embedded = post.endpoint, post.endpoint.server == "embedded"
         seconds = None if is_embedded else self._ping_seconds
-        with self._connection(endpoint.base_url) as connection:
-            request = post.request({} if is_embedded else self._timeout)
+        with self.connection(endpoint.base_url) as connection:
+            request = post.request({} if is_embedded else self.timeout)
             try:
                 async with asyncio.timeout(None) as timeout:
                     with closing(_Deadline(timeout, seconds)) as deadline:
@@ -136,11 +136,11 @@ class Transport:
     async def count(self, post: Post) -> int | None:
         """Ask for a count of input tokens. None after any error."""
         url = post.endpoint.base_url
-        with suppress(ProviderError, TimeoutError), self._connection(url) as connection:
+        with suppress(ProviderError, TimeoutError), self.connection(url) as connection:
             async with asyncio.timeout(MAX_COUNT_SECONDS):
                 response = await connection.handle_async_request(post.request({}))
                 async with aclosing(response):
-                    answer = await _body(response)
+                    answer = await error_body(response)
             counts = answer if isinstance(answer, dict) else {}
             tokens = counts.get("input_tokens") or counts.get("inputTokens")
             if response.status_code == 200 and tokens and is_count(tokens):
@@ -185,10 +185,10 @@ async def _exchange(
     try:
         if response.status_code != 200:
             stream.billable = response.status_code in _GATEWAY_STATUSES
-            body = await _body(response)
+            body = await error_body(response)
             raise post.read_error(body, post.endpoint, response.status_code, response.headers)
         if "json" in response.headers.get("content-type", "").partition(";")[0][-5:]:
-            if isinstance(body := await _body(response), dict) and body.get("error"):
+            if isinstance(body := await error_body(response), dict) and body.get("error"):
                 raise post.read_error(body, post.endpoint, 0, {})
             message = "the server did not stream its reply. Check the base URL"
             raise ProviderError(message, retryable=False)
@@ -225,7 +225,8 @@ async def _read_events(
     feed(b"\n")  # Some servers leave out the blank line after their last event.
 
 
-async def _body(response: httpx.Response) -> Any:
+async def error_body(response: httpx.Response) -> Any:
+    """Its beginning, as JSON or else as text."""
     data = b""
     with suppress(httpx.HTTPError):
         async for chunk in response.aiter_bytes():

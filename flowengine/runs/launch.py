@@ -12,6 +12,7 @@ from flowengine.compiler.outline import limit_values, outline
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
+from flowengine.providers.dispatch import Dispatcher
 from flowengine.runs.budgets import budgets_of_row
 from flowengine.runs.decisions import Flags, matched, to_decide
 from flowengine.runs.inbox import read_inbox
@@ -61,6 +62,7 @@ class Setup:
     given_inputs: Mapping[str, Any] = field(default_factory=dict)
     given_overrides: Sequence[str] = ()
     plans: RecordedPlans | None = None  # to share
+    dispatcher: Dispatcher | None = None  # takes the model calls, in place of a live request
     stubs: Stubs | None = None  # in the place of tools; with them, a test's run may go on
     #: Of a Python program. A resume's plan is made here, so it is given its functions and checks.
     deps: object = None
@@ -257,6 +259,7 @@ def _assemble(
     started, journal = (history or opening)[0], Journal(writer, setup.observers)
     assert isinstance(started, RunStarted)
     environment.deps = setup.deps
+    environment.dispatcher = setup.dispatcher if mode.calls_models else None
     connections, human = setup.connections or Connections(), setup.human
     inbox = partial(read_inbox, setup.store, started.run) if setup.store else None
     gate = Gate(plan, mode, started, environment, journal, connections, human, inbox, history)

@@ -40,6 +40,7 @@ class Result(Generic[Output]):
     turns: int = 0
     usage: dict[str, int] = field(default_factory=lambda: Tally().usage)
     cost_usd: float | None = 0.0
+    cache_saved_usd: float | None = None
     trace: str | None = None
 
 
@@ -48,7 +49,7 @@ def result_of(
 ) -> Result:
     """`reference` names the run in the advice to its operator. With None there is no advice."""
     shared = ("status", "reason", "output", "pending", "citations", "turns", "usage", "cost_usd")
-    fields = {name: getattr(finished, name) for name in (*shared, "models")}
+    fields = {name: getattr(finished, name) for name in (*shared, "models", "cache_saved_usd")}
     error = with_advice(finished, reference, given or Given()) if reference else finished.error
     return Result(run=run, trace=trace, error=error, **fields)
 

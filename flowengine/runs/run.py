@@ -127,13 +127,13 @@ class Run:
         scope.is_evaluated = "eval" in self.started.labels
         try:
             scope.quotas = await self._quotas()
-            await gate.prepare()
+            await gate.prepare(scope)
             result = await Scheduler(gate, perform).workflow(root, scope, self.started.inputs)
             finished = gate.ending("completed", output=result.output, reason=result.reason)
         except RenderError as error:
-            finished = self._ended(failure(error.message, "", error.place))
+            finished = self._ended(failure(error.message, "", error.place), scope)
         except Halt as halt:
-            finished = self._ended(halt)
+            finished = self._ended(halt, scope)
         await gate.notify_of_waits(finished)
         return gate.reconciled(finished)
 
@@ -146,7 +146,9 @@ class Run:
             return ()
         return await self._closing.enter_async_context(quota_budgets(store, root.name, charged))
 
-    def _ended(self, halt: Halt) -> RunFinished:
+    def _ended(self, halt: Halt, scope: LimitScope) -> RunFinished:
+        if halt.halts:
+            self._gate.withdraw_calls(scope)
         cause, error = halt.cause, halt.message
         if cause and cause.place:
             where = f"`{cause.at}` failed: " if halt.status == "failed" and cause.at else ""

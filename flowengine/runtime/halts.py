@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from flowengine.compiler.plan import BUDGETS, Limit
 from flowengine.spec.source import Place
-from flowengine.trace.events import Cause, is_batch_budget, is_within
+from flowengine.trace.events import PROVIDER, Cause, is_batch_budget, is_within
 from flowengine.values import Json
 
 Status = Literal["failed", "stopped", "waiting", "cancelled", "diverged"]
@@ -80,5 +80,6 @@ def combined(halts: Sequence[Halt]) -> Halt:
 
 def waiting(pending: Sequence[Json]) -> Halt:
     kinds = {item["kind"] for item in pending}
-    reason = next((kind for kind in ("in_doubt", "approval", "question") if kind in kinds), None)
+    in_order = ("in_doubt", "approval", "question", PROVIDER)
+    reason = next((kind for kind in in_order if kind in kinds), None)
     return Halt("waiting", reason=reason, pending=pending)

@@ -22,6 +22,8 @@ UNKNOWN_OUTCOMES = ("timeout", "lost", "skipped")
 FAILED_OUTCOMES = ("error", "timeout", "lost", "rejected")
 #: The `reason` of an `interrupted` run whose batch has gone on with the row in another run.
 SUPERSEDED = "superseded"
+#: The `kind` in `pending`, and the `reason`, of a wait for a provider's batch.
+PROVIDER = "provider"
 WaitKind = Literal["approval", "question", "in_doubt"]
 Verdict = Literal["approve", "deny", "answer", "rerun", "skip"]
 VERDICTS_OF: dict[str, tuple[Verdict, ...]] = {
@@ -154,6 +156,7 @@ class RunFinished(BaseEvent):
     turns: int
     usage: dict[str, int]
     cost_usd: float | None
+    cache_saved_usd: float | None = None
 
     @property
     def met_batch_budget(self) -> bool:
@@ -239,6 +242,8 @@ class ModelRequested(BaseEvent):
     carries_on: bool = False  # After a hand-off, its segment begins with the messages of the last.
     fell_from: str | None = None  # the agent's first model, if this is a later one
     withheld: bool = False  # A guard has yet to pass its text, or it is a guard's own call.
+    ticket: str | None = None  # A provider holds the call under this name, even after a kill.
+    quota_pools: list[str] = field(default_factory=list)  # With a ticket: where it is reserved.
 
 
 @dataclass(kw_only=True)
@@ -267,6 +272,7 @@ class ModelReply(BaseEvent):
     stop_reason: str | None
     usage: dict[str, int]  # COUNTERS; empty if the server reported none
     cost_usd: float | None
+    cache_saved_usd: float | None = None  # negative if writes cost more than reads saved
     details: Json = field(default_factory=dict)  # id, model, stop_details, container, awaits
     citations: list[Json] = field(default_factory=list)
     surcharge_usd: float = 0.0  # what the server billed above the listed price of the tokens

@@ -30,14 +30,14 @@ class Turn(NamedTuple):
         return self.request.lowered_by is not None and self.reply.stop_reason == "max_tokens"
 
 
-def _reservation(request: e.ModelRequested) -> Spend:
+def reservation(request: e.ModelRequested) -> Spend:
     return Spend(request.reserved_tokens, request.reserved_usd)
 
 
 def charge_for(request: e.ModelRequested, outcome: e.ModelReply | e.ModelFailed) -> Spend:
     """What a try counts against a budget: all that it reserved, unless its usage is known."""
     if isinstance(outcome, e.ModelFailed):
-        return _reservation(request) if outcome.billed else Spend()
+        return reservation(request) if outcome.billed else Spend()
     if not outcome.usage:
         return Spend(request.reserved_tokens, outcome.cost_usd or request.reserved_usd)
     return Spend(total_tokens(outcome.usage), outcome.cost_usd or 0.0)
@@ -52,7 +52,9 @@ class Entry:
     spent = Spend()  # with everything inside it
     seconds = 0.0
     asked: e.ModelRequested | None = None
+    charge = Spend()  # for the last try of `asked`: its reservation, until the outcome is known
     turn: Turn | None = None
+    refusals = 0  # how often a provider has returned an error for a ticket
     tool_started: e.ToolStarted | None = None
     tool_finished: e.ToolFinished | None = None
     waiting: e.Waiting | None = None  # for an approval or an answer
@@ -118,6 +120,8 @@ class RunState:
         self.citations: dict[str, Json] = {}
         #: By address, the calls that are not known to have succeeded or failed.
         self.unknown: dict[str, e.ToolStarted] = {}
+        #: By address, the calls with a ticket whose outcome is not recorded yet.
+        self.submitted: dict[str, e.ModelRequested] = {}
         #: By digest, the addresses of the unsafe calls that were taken from another run.
         self.reused: dict[str, set[str]] = {}
         #: By address and kind, the last decision. It outlives the try and the step that it was for.
@@ -168,8 +172,10 @@ class RunState:
             case e.ToolsDefined():
                 self.tools[event.binding] = event.tools
             case e.ModelRequested():
-                entry.asked = event
-                self._spend(event.at, _reservation(event))
+                entry.asked, entry.charge = event, reservation(event)
+                if event.ticket:
+                    self.submitted[event.at] = event
+                self._spend(event.at, entry.charge)
             case e.ModelReply() | e.ModelFailed():
                 self._settle(event, entry)
             case e.ContextFull():
@@ -231,10 +237,12 @@ class RunState:
 
     def _settle(self, event: e.ModelReply | e.ModelFailed, entry: Entry) -> None:
         self.used.event(event)
+        if self.submitted.pop(event.at, None) and isinstance(event, e.ModelFailed):
+            entry.refusals += event.status is not None
         if entry.asked is None:  # A damaged trace has lost it.
             return
-        charge = charge_for(entry.asked, event)
-        self._spend(event.at, charge.plus(_reservation(entry.asked), -1))
+        charge = entry.charge = charge_for(entry.asked, event)
+        self._spend(event.at, charge.plus(reservation(entry.asked), -1))
         if isinstance(event, e.ModelReply):
             entry.turn = Turn(entry.asked, event)
             self.models[entry.asked.model] = self.models.pop(entry.asked.model, 0) + 1
@@ -304,7 +312,7 @@ class RunState:
         if at is None or at not in self.entries:
             return
         entry = self.entries[at]
-        entry.is_tried_again = True
+        entry.is_tried_again, entry.refusals = True, 0
         started, finished, entry.turn = entry.tool_started, entry.tool_finished, None
         if finished is None:
             return
@@ -325,6 +333,7 @@ class RunState:
         for inner in entry.inside:
             self.drop_inside(inner)
             del self.entries[inner]
+            self.submitted.pop(inner, None)
         entry.inside, entry.files = [], {}
 
     def doubts(self, within: str = "", is_live: bool = True) -> list[e.ToolStarted]:

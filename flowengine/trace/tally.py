@@ -6,6 +6,8 @@ from flowengine.trace.events import COUNTERS, Event, ModelFailed, ModelReply, Ru
 from flowengine.trace.journal import Observer
 from flowengine.values import Json
 
+_CACHE_COUNTERS = ("cache_creation_input_tokens", "cache_read_input_tokens")
+
 
 def total_tokens(usage: dict[str, int]) -> int:
     return sum(usage.get(counter, 0) for counter in COUNTERS)
@@ -18,12 +20,16 @@ class Tally(Observer):
         self.turns = 0
         self._counters = dict.fromkeys(COUNTERS, 0)
         self._cost: float | None = 0.0
+        self._saved: float | None = 0.0
 
     def event(self, event: Event) -> None:
         if isinstance(event, ModelReply):
             self.turns += 1
             if event.reused:
                 return
+            if self._saved is not None and any(map(event.usage.get, _CACHE_COUNTERS)):
+                saved = event.cache_saved_usd
+                self._saved = None if saved is None else self._saved + saved
         elif not isinstance(event, ModelFailed):
             return
         for counter in COUNTERS:
@@ -34,7 +40,7 @@ class Tally(Observer):
     def finished(self, status: RunStatus, **fields: Any) -> RunFinished:
         """The ending of a run that has used this much."""
         used: Json = {"turns": self.turns, "usage": self.usage, "cost_usd": self.cost_usd}
-        return RunFinished(status=status, **used, **fields)
+        return RunFinished(status=status, cache_saved_usd=self.cache_saved_usd, **used, **fields)
 
     @property
     def usage(self) -> dict[str, int]:
@@ -44,3 +50,8 @@ class Tally(Observer):
     def cost_usd(self) -> float | None:
         """None once a call's price is unknown."""
         return None if self._cost is None else round(self._cost, 10)
+
+    @property
+    def cache_saved_usd(self) -> float | None:
+        """Against the same calls with no cache. None once that is unknown for a call."""
+        return None if self._saved is None else round(self._saved, 10)

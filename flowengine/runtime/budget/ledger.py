@@ -45,6 +45,7 @@ class Budget:
     """A budget that no other process spends. `SharedBudget` is one that they do."""
 
     ends: float | None = None  # when its period does, in seconds since the epoch
+    pool_id: str | None = None  # in the store's ledger
     others_spent = others_reserved = others_held = 0.0
 
     def __init__(self, key: str, limit: Limit, owner: str, spent: Spend, title: str = "") -> None:
@@ -104,6 +105,8 @@ class Account:
     def __init__(self, budgets: Sequence[Budget], holds: bool = False) -> None:
         self.budgets, self._holds = budgets, holds
         self._held, self.is_at_work = Spend(), False
+        #: Told of the budgets with no room for a whole call. It raises if the call is to wait.
+        self.when_full: Callable[[Sequence[Budget]], None] | None = None
         for budget in budgets:
             budget.holders += holds
 
@@ -149,9 +152,11 @@ class Account:
 
         whole = need._replace(fixed=need.fixed.plus(need.extra))
 
+        def is_full(budget: Budget) -> bool:
+            return not self._has_room(budget, whole, need.max_tokens, spare_holds)
+
         def must_wait(budget: Budget) -> bool:
-            has_room = self._has_room(budget, whole, need.max_tokens, spare_holds)
-            return budget.has_calls_in_flight and not has_room
+            return budget.has_calls_in_flight and is_full(budget)
 
         while tight := next(filter(must_wait, self.budgets), None):
             async with tight.queue:
@@ -159,6 +164,8 @@ class Account:
                     check()
                     await tight.wait_for_change()
         check()
+        if self.when_full:
+            self.when_full(list(filter(is_full, self.budgets)))
         was_at_work, grant = self.is_at_work, self._grant(need, spare_holds)
         if isinstance(grant, Budget):
             return None if grant.is_outdated else grant
@@ -216,3 +223,4 @@ class Account:
     def charge(self, spent: Spend) -> None:
         for budget in self.budgets:
             budget.own.spent += budget.amount(spent)
+            budget.note_change()

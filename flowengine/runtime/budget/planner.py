@@ -31,11 +31,13 @@ class ModelTry(NamedTuple):
     segment: Segment
     model: Model
     count_tokens: Callable[[], Awaitable[int | None]]  # asks the server for the input tokens
+    is_batched: bool = False
 
     @property
     def price(self) -> Price | None:
         price, params = self.model.price, self.segment.agent.params_for(self.model)
-        return price.under(params) if price and params else price
+        price = price.under(params) if price and params else price
+        return price.in_a_batch() if price and self.is_batched else price
 
     def _attempt_prices(self) -> list[Price]:
         """The server may try each of `params.fallbacks` in turn, and bill every attempt."""

@@ -58,7 +58,7 @@ class SharedBudget(Budget):
 
     def _begin_period(self) -> None:
         self.own = _PoolShare(self._pool_now())
-        self.ends = self.own.pool.ends
+        self.ends, self.pool_id = self.own.pool.ends, self.own.pool.id
         self.others_spent = self.others_reserved = self.others_held = 0.0
 
     def note_change(self) -> None:

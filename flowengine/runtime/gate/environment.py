@@ -26,6 +26,7 @@ from flowengine.templates import RenderError, Template
 from flowengine.values import Json
 
 if TYPE_CHECKING:
+    from flowengine.providers.dispatch import Dispatcher
     from flowengine.providers.provider import Provider
     from flowengine.providers.transport import Transport
 
@@ -63,6 +64,7 @@ class Environment:
     """A run's variables, secrets and providers. Raises Invalid if one that it needs is missing."""
 
     deps: object = None  # of a Python program, for its tools
+    dispatcher: "Dispatcher | None" = None
 
     def __init__(
         self,

@@ -24,6 +24,7 @@ from flowengine.runtime.gate.modes import Mode
 from flowengine.runtime.gate.notices import Notices
 from flowengine.runtime.gate.people import Human, Inbox, People
 from flowengine.runtime.gate.session import Session
+from flowengine.runtime.gate.tickets import Tickets
 from flowengine.runtime.gate.tools import ToolCalls
 from flowengine.runtime.halts import Halt, failure
 from flowengine.runtime.replay.outcome import replay_outcome
@@ -58,7 +59,7 @@ class Gate:
         self._session, self._state, self._mode = session, state, mode
         self.root_file = plan.root.file
         self._bindings, self._people = Bindings(session), People(session, human, inbox)
-        self._chat = Chat(session, self._people)
+        self._chat, self._tickets = Chat(session, self._people), Tickets(session)
         self._tools = ToolCalls(session, self._bindings, self._people)
         self._notices = Notices(session, self._bindings, self._tools)
         self._people.on_wait = self._notices.soon
@@ -69,8 +70,9 @@ class Gate:
         """The start or end of the run, or of a step."""
         self._session.record(event)
 
-    async def prepare(self) -> None:
+    async def prepare(self, root: LimitScope) -> None:
         """Reach servers and load models before anything is paid for, and before the clock runs."""
+        self._tickets.record_ready(root)
         if self._session.chat and SERVED in self._session.started.labels:
             self._people.watch_inbox()
         try:
@@ -140,7 +142,11 @@ class Gate:
 
     def model_calls(self, scope: LimitScope) -> ModelCalls:
         """For one conversation. Close it, since it may hold part of a budget."""
-        return ModelCalls(self._session, scope)
+        return ModelCalls(self._session, scope, self._tickets)
+
+    def withdraw_calls(self, scope: LimitScope) -> None:
+        """The scope has ended, so a provider's batch need not run what is due inside it."""
+        self._tickets.withdraw(scope)
 
     async def offered(self, caller: Caller, uses: Sequence[ToolUse]) -> dict[str, Offered]:
         return await self._bindings.offered(caller, uses)
@@ -199,7 +205,8 @@ class Gate:
         return [self._people.ask_about_doubt(started) for started in doubts]
 
     def has_decision(self, pending: Sequence[Json]) -> bool:
-        return any(self._state[item["at"]].open_question is None for item in pending)
+        asked = (item["at"] for item in pending if item["kind"] != e.PROVIDER)
+        return any(self._state[at].open_question is None for at in asked)
 
     @contextmanager
     def on_decision(self, listener: Callable[[], None]) -> Iterator[None]:

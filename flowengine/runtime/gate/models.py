@@ -9,9 +9,10 @@ from functools import partial
 
 from flowengine.compiler.plan import BUDGETS, Model
 from flowengine.providers.base import ProviderError, Reply, StreamState
+from flowengine.providers.dispatch import ModelCall
 from flowengine.providers.prices import cost_of
-from flowengine.providers.retries import PatientRateLimiter, RateLimiter
-from flowengine.providers.usage import counters, reported_cost
+from flowengine.providers.retries import MAX_RETRIES, PatientRateLimiter, RateLimiter
+from flowengine.providers.usage import counters
 from flowengine.providers.vendors import well_known_name
 from flowengine.runtime.budget.ledger import Account
 from flowengine.runtime.budget.limit_scope import LimitScope
@@ -19,15 +20,14 @@ from flowengine.runtime.budget.planner import Admission, BudgetPlanner, ModelTry
 from flowengine.runtime.conversation import Segment
 from flowengine.runtime.gate import fallback
 from flowengine.runtime.gate.session import Session, changed_request
+from flowengine.runtime.gate.tickets import Tickets, reply_event, settle, waits_for_provider
 from flowengine.runtime.halts import failure
 from flowengine.runtime.replay.difference import Difference
 from flowengine.runtime.replay.recorded_run import model_of
 from flowengine.trace.events import (
-    FORMAT,
     ContextFull,
     FellBack,
     ModelFailed,
-    ModelReply,
     ModelRequested,
 )
 from flowengine.trace.requests import reply_text
@@ -45,8 +45,10 @@ class ContextRefused(Exception):
 
 
 class ModelCalls:
-    def __init__(self, session: Session, scope: LimitScope) -> None:
+    def __init__(self, session: Session, scope: LimitScope, tickets: Tickets) -> None:
         self._session, self._scope, self._mode = session, scope, session.mode
+        self._tickets, dispatcher = tickets, session.environment.dispatcher
+        self._dispatcher = dispatcher if dispatcher and dispatcher.takes_calls else None
         self._planner = BudgetPlanner(scope)
         self._counts: dict[tuple[str, str, bool], int | None] = {}
 
@@ -70,16 +72,14 @@ class ModelCalls:
         """
         own, source, digest = self._session.state[at], self._mode.source, segment.digest
 
-        def is_its_turn(turn: Turn | None) -> bool:
-            return bool(
-                turn and turn.request.digest == digest and turn.request.wrap_up != "context"
-            )
+        def is_its_turn(request: ModelRequested) -> bool:
+            return request.digest == digest and request.wrap_up != "context"
 
-        if own.turn:
-            return None if is_its_turn(own.turn) else own.full.get(digest)
+        if made := own.turn.request if own.turn else self._session.state.submitted.get(at):
+            return None if is_its_turn(made) else own.full.get(digest)
         agent, other = segment.agent, self._session.source_entry(at)
         under = {"model": agent.model.name, **dict(agent.context or {})}
-        if source and other.turn and is_its_turn(other.turn):
+        if source and other.turn and is_its_turn(other.turn.request):
             if source.matches(other.turn.request, segment, self._scope, wrap_up):
                 return None
         elif source and (full := other.full.get(digest)):
@@ -131,9 +131,8 @@ class ModelCalls:
             if self._mode.live_models:
                 return None
             raise source.differs_in_request(turn.request, segment, wrap_up)
-        request = self._record(
-            replace(turn.request), segment, model_of(turn.request, segment.agent)
-        )
+        request = replace(turn.request, ticket=None, quota_pools=[])
+        self._record(request, segment, model_of(request, segment.agent))
         reply = replace(turn.reply, reused=self._mode.live_models or turn.reply.reused)
         self._session.record(reply)
         # A fork's steps count what they reuse, so that they end as before. Its run does not.
@@ -173,20 +172,31 @@ class ModelCalls:
             raise session.source.lacks(scope, at, "model call", segment.agent.nodes[""].key)
         scope.check()
         session.check_approved(at)
-        scripted = RateLimiter() if self._mode.script else None
+        if submitted := session.state.submitted.get(at):
+            self._take_up(submitted, segment)
+            tries = session.state[at].refusals
+        if session.environment.dispatcher or session.state.submitted:
+            self._planner.account.when_full = partial(self._tickets.wait_for_room, at)
         while True:
             model, tries = segment.model, tries + 1
-            attempt = ModelTry(at, segment, model, partial(self._count, segment, model))
-            limiter = scripted or session.connections.limiter(
-                session.environment.provider(model), model
-            )
-            if limiter.held_for > fallback.MAX_WAIT_SECONDS and _next_model(segment):
+            dispatcher = session.environment.dispatcher if submitted else self._dispatcher
+            is_batched = bool(dispatcher and dispatcher.is_batch)
+            attempt = ModelTry(at, segment, model, partial(self._count, segment, model), is_batched)
+            if self._mode.script or is_batched:
+                limiter = RateLimiter()
+            else:
+                limiter = session.connections.limiter(session.environment.provider(model), model)
+            if submitted:
+                wrap_up = submitted.wrap_up
+                outcome, submitted = await self._collect(attempt, submitted, limiter, tries), None
+            elif limiter.held_for > fallback.MAX_WAIT_SECONDS and _next_model(segment):
                 self._fall_back(at, segment, "it has asked for a wait")
                 tries = 0
                 continue
-            admission = await self._planner.admit(attempt, wrap_up, cut)
-            wrap_up = admission.wrap_up
-            outcome = await self._try(attempt, admission, limiter, tries)
+            else:
+                admission = await self._planner.admit(attempt, wrap_up, cut)
+                wrap_up = admission.wrap_up
+                outcome = await self._try(attempt, admission, limiter, tries)
             if isinstance(outcome, Turn):
                 return outcome
             if segment.model is not model:
@@ -201,27 +211,17 @@ class ModelCalls:
                     await scope.sleep(outcome.retry_in)
             scope.check()
 
+    def _take_up(self, submitted: ModelRequested, segment: Segment) -> None:
+        """Make the segment what it was when an earlier process submitted it."""
+        if submitted.digest != segment.digest:
+            raise changed_request(self._scope, submitted.at, segment.agent.nodes[""].key)
+        segment.model = model_of(submitted, segment.agent)
+        if submitted.shortened:
+            segment.shorten(submitted.wrap_up)
+
     def _fall_back(self, at: str, segment: Segment, why: str) -> None:
         before, segment.model = segment.model, _next_model(segment) or segment.model
         self._session.record(FellBack(at=at, model=before.name, to=segment.model.name, why=why))
-
-    def _record_failure(
-        self,
-        attempt: ModelTry,
-        failed: ModelFailed,
-        error: ProviderError,
-        limiter: RateLimiter,
-        tries: int,
-    ) -> None:
-        """With what follows from it: another try, the next model, or neither."""
-        has_next = _next_model(attempt.segment) is not None
-        delay = limiter.delay(error, tries, fallback.max_retries(attempt.model, has_next))
-        if has_next and (error.retry_after or 0) > fallback.MAX_WAIT_SECONDS:
-            delay = None
-        failed.status, failed.retry_in = error.status, delay
-        self._session.record(failed)
-        if has_next and delay is None and fallback.may_fall_back(error):
-            self._fall_back(attempt.at, attempt.segment, failed.error)
 
     def _held_by(self, limiter: RateLimiter) -> AbstractContextManager[None]:
         """In a batch, the other rows make the rate limit, so it costs this one no time."""
@@ -238,40 +238,87 @@ class ModelCalls:
     async def _try(
         self, attempt: ModelTry, admission: Admission, limiter: RateLimiter, tries: int
     ) -> Turn | ModelFailed:
-        record, spent = self._session.record, Spend()
-        error: ProviderError | None = None
+        """A new call."""
+        asked, spent = self._requested(attempt, admission), Spend()
         try:
             with self._held_by(limiter):
                 await limiter.admit()
+            self._scope.check()
+            stream = self._stream(asked)
             try:
-                self._scope.check()
-                asked = self._record(self._requested(attempt, admission), *attempt[1:3])
-                show = partial(self._session.journal.text, attempt.at)
-                stream = StreamState(lambda piece: None) if asked.withheld else StreamState(show)
-                began = time.monotonic()
-                try:
-                    reply = await self._send(attempt, asked, stream)
-                except ProviderError as caught:
-                    error, failed = caught, self._failed(attempt, str(caught), stream)
-                    spent = charge_for(asked, failed)
-                    self._record_failure(attempt, failed, error, limiter, tries)
-                    # With a reply that was cut short, this address can hold no summary.
-                    is_free = self._session.state[attempt.at].turn is None
-                    if error.window is not None and attempt.segment.can_shrink and is_free:
-                        raise ContextRefused(failed.error, error.window) from None
-                    return failed
-                except asyncio.CancelledError:
-                    failed = self._failed(attempt, "it was interrupted", stream)
-                    spent = charge_for(asked, record(failed))
-                    raise
+                if self._dispatcher:
+                    asked.ticket = await self._dispatcher.ticket(self._call(attempt, asked))
+                    asked.quota_pools = [q.pool_id for q in self._scope.quotas if q.pool_id]
+            except ProviderError as error:
+                self._record(asked, attempt.segment, attempt.model)
+                return self._on_error(attempt, error, stream, limiter, tries)
+            self._record(asked, attempt.segment, attempt.model)
+            try:
+                return await self._exchange(attempt, asked, stream, limiter, tries)
             finally:
-                limiter.done(error)
-            answered = _answered(attempt, reply, time.monotonic() - began)
-            spent = charge_for(asked, answered)
-            self._planner.hold(attempt, total_tokens(answered.usage) or asked.reserved_tokens)
-            return Turn(asked, record(answered))
+                spent = self._session.state[asked.at].charge
         finally:
             self._planner.account.settle(admission.grant, spent)
+
+    async def _collect(
+        self, attempt: ModelTry, asked: ModelRequested, limiter: RateLimiter, tries: int
+    ) -> Turn | ModelFailed:
+        """A call that an earlier process has reserved and submitted."""
+        try:
+            return await self._exchange(attempt, asked, self._stream(asked), limiter, tries)
+        finally:
+            settle(self._scope, asked, self._session.state[asked.at].charge)
+
+    async def _exchange(
+        self,
+        attempt: ModelTry,
+        asked: ModelRequested,
+        stream: StreamState,
+        limiter: RateLimiter,
+        tries: int,
+    ) -> Turn | ModelFailed:
+        began = time.monotonic()
+        try:
+            reply = await self._send(attempt, asked, stream)
+        except ProviderError as error:
+            return self._on_error(attempt, error, stream, limiter, tries)
+        except asyncio.CancelledError:
+            if not asked.ticket:  # Else the provider still has it.
+                self._session.record(self._failed(attempt, "it was interrupted", stream))
+            raise
+        limiter.done(None)
+        if reply is None:
+            raise waits_for_provider(asked.at, asked)
+        answered = reply_event(asked.at, reply, attempt.price, time.monotonic() - began)
+        self._planner.hold(attempt, total_tokens(answered.usage) or asked.reserved_tokens)
+        return Turn(asked, self._session.record(answered))
+
+    def _on_error(
+        self,
+        attempt: ModelTry,
+        error: ProviderError,
+        stream: StreamState,
+        limiter: RateLimiter,
+        tries: int,
+    ) -> ModelFailed:
+        """Record it, with what follows from it: another try, the next model, or neither."""
+        failed, has_next = self._failed(attempt, str(error), stream), _next_model(attempt.segment)
+        delay = limiter.delay(error, tries, fallback.max_retries(attempt.model, bool(has_next)))
+        limiter.done(error)
+        if delay and attempt.is_batched:
+            delay = 0.0
+        if has_next and (error.retry_after or 0) > fallback.MAX_WAIT_SECONDS:
+            delay = None
+        failed.status, failed.retry_in = error.status, delay
+        self._session.record(failed)
+        if has_next and delay is None and fallback.may_fall_back(error):
+            self._fall_back(attempt.at, attempt.segment, failed.error)
+        # With a reply that was cut short, this address can hold no summary.
+        entry = self._session.state[attempt.at]
+        is_free = entry.turn is None and entry.refusals <= MAX_RETRIES
+        if error.window is not None and attempt.segment.can_shrink and is_free:
+            raise ContextRefused(failed.error, error.window) from None
+        return failed
 
     def _requested(self, attempt: ModelTry, admission: Admission) -> ModelRequested:
         (grant, worst_case, wrap_up), first = admission, attempt.segment.agent.model
@@ -302,16 +349,32 @@ class ModelCalls:
             model.route.provider, self._session.environment.provider(model).endpoint
         )
 
-    async def _send(self, attempt: ModelTry, asked: ModelRequested, stream: StreamState) -> Reply:
+    def _stream(self, asked: ModelRequested) -> StreamState:
+        if asked.withheld:
+            return StreamState(lambda piece: None)
+        return StreamState(partial(self._session.journal.text, asked.at))
+
+    def _call(self, attempt: ModelTry, asked: ModelRequested) -> ModelCall:
         session = self._session
+        request = attempt.segment.request(attempt.model, asked.max_tokens, bool(asked.wrap_up))
+        provider = session.environment.provider(attempt.model)
+        return ModelCall(asked.at, request, provider, session.connections.transport)
+
+    async def _send(
+        self, attempt: ModelTry, asked: ModelRequested, stream: StreamState
+    ) -> Reply | None:
+        """None while the provider has no reply yet."""
+        session, dispatcher = self._session, self._session.environment.dispatcher
         # Else a power cut could lose the reservation. A default is not worth a sync a call.
         if not all(budget.is_default for budget in self._scope.budgets):
             await session.journal.sync()
-        request = attempt.segment.request(attempt.model, asked.max_tokens, bool(asked.wrap_up))
         if self._mode.script:
-            return await self._mode.script(asked.at, request)
-        provider = session.environment.provider(attempt.model)
-        return await provider.send(session.connections.transport, request, stream)
+            request = attempt.segment.request(attempt.model, asked.max_tokens, bool(asked.wrap_up))
+            return None if asked.ticket else await self._mode.script(asked.at, request)
+        call = self._call(attempt, asked)
+        if asked.ticket:
+            return await dispatcher.reply(asked.ticket, call, stream) if dispatcher else None
+        return await call.provider.send(call.transport, call.request, stream)
 
     def _failed(self, attempt: ModelTry, error: str, stream: StreamState) -> ModelFailed:
         error = self._session.environment.scrub.text(error)
@@ -334,21 +397,3 @@ def _is_as_resumed(source: RunState, under: Json) -> bool:
     events = [full for entry in source.entries.values() for full in entry.full.values()]
     since = [full.under for full in events if full.seq > source.resumed_seq]
     return source.was_changed and (under in since or not since)
-
-
-def _answered(attempt: ModelTry, reply: Reply, seconds: float) -> ModelReply:
-    usage, price, billed = counters(reply.usage), attempt.price, reported_cost(reply.usage)
-    known = reply.usage if total_tokens(usage) else {}
-    surcharge = billed - price.cost(known) if billed and price else 0.0
-    return ModelReply(
-        at=attempt.at,
-        content=reply.content,
-        stop_reason=reply.stop_reason,
-        usage=usage if known or billed == 0 else {},
-        cost_usd=cost_of(known, price) if billed is None else round(billed, 12),
-        details=reply.details,
-        citations=reply.citations,
-        surcharge_usd=round(max(surcharge, 0.0), 9),
-        format=FORMAT,
-        seconds=round(seconds, 3),
-    )

@@ -67,7 +67,8 @@ class Session:
 
     def would_send(self, turn: str) -> bool:
         """Whether a turn at this address has no recording to stand on."""
-        return self.mode.live_models and not (self.state[turn].turn or self.source_entry(turn).turn)
+        is_made = self.state[turn].turn or turn in self.state.submitted
+        return self.mode.live_models and not (is_made or self.source_entry(turn).turn)
 
     def source_entry(self, at: str) -> Entry:
         return self.mode.source[at] if self.mode.source else Entry()

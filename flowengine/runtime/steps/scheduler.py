@@ -194,6 +194,8 @@ class Scheduler:
             raise
         if halt and scope.tolerates(halt) and (doubts := gate.ask_about_doubts(at)):
             halt = waiting(doubts)  # Settling the step would close them unseen.
+        if halt and scope.tolerates(halt):
+            gate.withdraw_calls(scope)
         if halt:
             finished.status = "cancelled" if halt.status == "diverged" else halt.status
             finished.settled, finished.cause = scope.tolerates(halt), halt.cause
