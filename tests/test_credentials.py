@@ -77,6 +77,77 @@ def test_a_credential_reaches_its_server_after_a_resume_and_no_trace(flow, api, 
     flow("replay", "last")
 
 
+SHOP = """
+tools:
+  shop:
+    description: Ask the shop.
+    approval: required
+    input_schema: {type: object, properties: {key: {type: string}}}
+    http: {url: 'URL', headers: {Authorization: 'Bearer {{ %s }}'}}
+"""
+KEY_INPUT = "inputs: {key: {type: string}}\n"
+CALLS = "steps: {a: {call: shop, with: {key: '{{ %s }}'}}}"
+USES = "steps: {a: {workflow: %s, with: {key: '{{ %s }}'}}}"
+PINS = "tools: {t: {workflow: passes.yaml, with: {key: '{{ %s }}'}}}\nsteps: {a: {call: t}}"
+
+
+def write_passing(flow, site, text):
+    def put(text, name):
+        return flow.write(text.replace("URL", site.url), name)
+
+    put(KEY_INPUT + SHOP % "inputs.key" + "steps: {a: {call: shop}}", "reads.yaml")
+    put(KEY_INPUT + SHOP % "args.key" + CALLS % "inputs.key", "passes.yaml")
+    return put(text, "w.yaml")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "text",
+    [
+        SHOP % "args.key" + CALLS % "env.SHOP_TOKEN",
+        USES % ("reads.yaml", "env.SHOP_TOKEN"),
+        KEY_INPUT + USES % ("passes.yaml", "inputs.key"),
+        PINS % "env.SHOP_TOKEN",
+    ],
+    ids=["argument", "input", "both", "pin"],
+)
+def test_a_credential_that_is_passed_on_is_in_no_trace(flow, api, site, text):
+    write_passing(flow, site, text)
+    flow("run", "w.yaml", *(["-i", f"key={TOKEN}"] if KEY_INPUT in text else []), exit=4)
+    flow.env["FLOW_INPUT_KEY"] = TOKEN
+    assert flow.json("resume", "last", "--approve")["output"].startswith("Bearer [secret ")
+    assert [request.headers["authorization"] for request in site.seen] == [BEARER]
+    assert_no_leak(flow, api)
+    del flow.env["SHOP_TOKEN"], flow.env["FLOW_INPUT_KEY"]
+    flow("replay", "last")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("w.yaml", "SHOP_TOKEN", "SHOP_TOKEN | upper"),
+        ("reads.yaml", "type: string}}\n", "type: string, minLength: 20}}\n"),
+        ("reads.yaml", "steps: {", "steps: {b: {set: '{{ inputs.key }}'}, "),
+    ],
+)
+def test_no_placeholder_is_taken_for_the_credential(flow, site, file, old, new):
+    write_passing(flow, site, USES % ("reads.yaml", "env.SHOP_TOKEN"))
+    (flow.folder / file).write_text((flow.folder / file).read_text().replace(old, new))
+    assert "`env.SHOP_TOKEN` holds a credential" in flow("run", "w.yaml", exit=2).stderr
+
+
+@pytest.mark.slow
+def test_a_model_gets_no_credential_by_writing_its_placeholder(flow, api, site):
+    api.play(call(use("shop", key="[secret SHOP_TOKEN]")), say("ok"))
+    shop = (SHOP % "args.key").replace("approval: required", "")
+    asks = "steps: {b: {needs: [a], prompt: go, tools: [shop]}, "
+    write_passing(flow, site, shop + (CALLS % "env.SHOP_TOKEN").replace("steps: {", asks))
+    flow("run", "w.yaml")
+    sent = [request.headers["authorization"] for request in site.seen]
+    assert sent == [BEARER, "Bearer [secret SHOP_TOKEN]"]
+
+
 def test_a_literal_key_that_is_gone_from_the_file_is_asked_for(flow, api):
     provider = f"providers: {{own: {{api: anthropic, base_url: '{api.url}', api_key: {TOKEN}}}}}"
     flow.run(f"prompt: go\n{provider}", "--model", "own/m")

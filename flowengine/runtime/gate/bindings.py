@@ -1,11 +1,12 @@
 """What a binding is given, and the tools that it offers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from flowengine.bindings.base import Definition, ToolContext, ToolError
-from flowengine.compiler.plan import Tool, ToolUse
+from flowengine.compiler.plan import Tool, ToolUse, Workflow
+from flowengine.runtime.gate.credential_uses import credential_uses
 from flowengine.runtime.gate.session import Session
 from flowengine.runtime.halts import failure
 from flowengine.runtime.tool_call import Caller, Offered
@@ -20,16 +21,47 @@ class Bindings:
         self._session = session
         self._definitions: dict[Tool, list[Definition]] = {}
         self._listed: dict[Tool, list[Definition]] = {}  # by servers, before the run began
+        self._passed = credential_uses(session.plan).passed
 
     def context(self, tool: Tool, inputs: Json, at: str = "", **call: Any) -> ToolContext:
         session, environment = self._session, self._session.environment
         if inputs is session.started.inputs:
             inputs = environment.tool_inputs
+        for workflow in self._passed:
+            if isinstance(workflow, Workflow) and workflow.tools.get(tool.name) is tool:
+                inputs = self.with_credentials(workflow, inputs)
         known = {"inputs": inputs, "env": environment.tool_env, "secrets": environment.secrets}
         call |= {"now": session.now}
         directory, resources = session.plan.files.directory, session.connections.resources
         of_run = environment.scrub.text, session.started.run, at, environment.deps
         return ToolContext(known | call, directory, tool.spec.timeout, resources, *of_run)
+
+    def with_credentials(self, receiver: Tool | Workflow, given: Json) -> Json:
+        """Arguments or inputs, with the credentials for which a step has passed placeholders."""
+        given = dict(given)
+        for name, shown, real in self._credentials_in(receiver, given):
+            given[name] = given[name].replace(shown, real)
+        return given
+
+    def with_placeholders(self, workflow: Workflow, inputs: Json) -> Json:
+        """Inputs as the workflow's steps may see them, since a pin holds the credential itself."""
+        inputs = dict(inputs)
+        for name, shown, real in self._credentials_in(workflow, inputs):
+            inputs[name] = shown.join(p.replace(real, shown) for p in inputs[name].split(shown))
+        return inputs
+
+    def _credentials_in(
+        self, receiver: Tool | Workflow, given: Json
+    ) -> Iterator[tuple[str, str, str]]:
+        """The name of each that may hold one, with what the trace shows and what tools get."""
+        environment = self._session.environment
+        shown = {"env": environment.env, "inputs": self._session.started.inputs}
+        real = {"env": environment.tool_env, "inputs": environment.tool_inputs}
+        for name, variables in self._passed.get(receiver, {}).items():
+            for space, key in sorted(variables):
+                texts = given.get(name), shown[space].get(key), real[space].get(key)
+                if all(text and isinstance(text, str) for text in texts):
+                    yield name, shown[space][key], real[space][key]
 
     async def reach_servers(self) -> None:
         session, mode = self._session, self._session.mode

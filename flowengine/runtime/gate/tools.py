@@ -108,6 +108,10 @@ class ToolCalls:
     def _accepted(self, record: CallRecord, offered: Offered) -> Admitted:
         """Raises ToolError."""
         arguments = _meant(offered, record.real_arguments())
+        if offered.tool.workflow:
+            arguments = self._bindings.with_placeholders(offered.tool.workflow, arguments)
+        elif not record.caller.is_model:
+            arguments = self._bindings.with_credentials(offered.tool, arguments)
         known = {"args": _accept(offered, arguments), base.IDEMPOTENCY_KEY: record.started.key}
         context = self._bindings.context(
             offered.tool, record.caller.inputs, record.call.at, **known
