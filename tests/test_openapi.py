@@ -408,11 +408,12 @@ def test_the_nearest_server_is_used_and_base_url_overrides_all(flow, site):
         tools = f"a: {{openapi: {{{keys}}}}}\nb: {{openapi: {{{keys}, base_url: '{site.url}/x'}}}}"
         names = ("get_a", "get_b", "put_b", "get_c")
         one_turn(flow, agent(tools), *(use(f"{t}__{name}") for t in "ab" for name in names))
-    assert [seen.path for seen in other.seen] == ["/item/b"]
+    assert [(seen.path, seen.headers.get("x-key")) for seen in other.seen] == [("/item/b", None)]
+    assert {seen.headers["x-key"] for seen in site.seen} == {"k"}
     own, overridden = ["/v1/a", "/own/b", "/v2/c"], ["/x/a", "/x/b", "/x/b", "/x/c"]
     assert [seen.path for seen in site.seen] == own + overridden
     (warning,) = flow.json("validate", "w.yaml")["files"][0]["diagnostics"]
-    assert f"also go to `{other.url}`, the document's server for `get_b`" in warning["message"]
+    assert f"not sent to `{other.url}`, the document's server for `get_b`" in warning["message"]
 
     write_document(flow, paths | {"/d": {"get": at("http://{tenant}.invalid")}})
     message = flow.refuses(agent("a: {openapi: {spec: s.json}}"))

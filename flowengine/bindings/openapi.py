@@ -1,6 +1,7 @@
 """The operations of an HTTP API as tools, from its OpenAPI document."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,6 +21,19 @@ from flowengine.text import counted, listed, suggest
 from flowengine.values import Json
 
 _MANY_OPERATIONS = 128  # OpenAI's APIs take no more tools
+
+Host = tuple[str, str]  # the scheme, and the name with its port
+
+
+def _host_of(server: str) -> Host:
+    scheme, name = urlsplit(server.lower())[:2]
+    return scheme, name.removesuffix(":443" if scheme == "https" else ":80")
+
+
+def _own_host(document: Json, servers: Iterable[str | None]) -> Host | None:
+    """That of the document's server, or else of the first operation's."""
+    root = openapi_operations.first_server(document.get("servers"))
+    return next((_host_of(server) for server in (root, *servers) if server), None)
 
 
 def _path(template: str, given: list[tuple[Json, Any]]) -> str:
@@ -56,6 +70,7 @@ class OpenApiBinding(pins.PinnedBinding):
     base_url: Template | None
     document_server: str | None
     headers: dict[str, Template]
+    own_host: Host | None  # Without `base_url`, the only one that gets `headers`.
 
     async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:
         from flowengine.bindings.exchange import exchange
@@ -80,27 +95,27 @@ class OpenApiBinding(pins.PinnedBinding):
         cookies = [(s["name"], ",".join(style_parts(value, s))) for s, value in given_in("cookie")]
         if cookies:
             headers["cookie"] = "; ".join(f"{name}={escaped(text)}" for name, text in cookies)
-        headers |= {name: value.text(context.variables) for name, value in self.headers.items()}
+        if self.base_url or _host_of(server) == self.own_host:
+            headers |= {name: it.text(context.variables) for name, it in self.headers.items()}
         return await exchange(tool.details["method"], url, headers, context, **body)
 
 
 def _check_servers(
     spec: OpenApiTool, document: Json, chosen: dict[str, Operation], context: BindContext
 ) -> None:
-    """Without `base_url`, the document alone says where requests and their credentials go."""
+    """Without `base_url`, the document alone says where requests go."""
     node = context.node / "openapi"
-    hosts = {name: urlsplit(o.server)[:2] for name, o in chosen.items() if o.server}
+    hosts = {name: _host_of(o.server) for name, o in chosen.items() if o.server}
     if missing := [name for name in chosen if name not in hosts]:
         what = listed(missing) if hosts else "the API"
         message = f"the document does not say which host serves {what}"
         context.problems.error(node.key, message, "add `base_url: https://…`")
     elif hosts and spec.openapi.headers:
-        root = openapi_operations.first_server(document.get("servers"))
-        expected = urlsplit(root)[:2] if root else next(iter(hosts.values()))
+        expected = _own_host(document, (operation.server for operation in chosen.values()))
         if others := {name: host for name, host in hosts.items() if host != expected}:
             where = listed(dict.fromkeys("://".join(host) for host in others.values()))
             message = (
-                f"these headers also go to {where}, the document's server for {listed(others)}"
+                f"these headers are not sent to {where}, the document's server for {listed(others)}"
             )
             hint = "bind the document once for each host, with its own `base_url` and `only`"
             context.problems.warn((node / "headers").key, message, hint)
@@ -166,7 +181,8 @@ def bind(spec: OpenApiTool, context: BindContext) -> OpenApiBinding | None:
     written = spec.openapi.base_url
     base_url = None if written is None else checked_url(written, node / "base_url", context)
     document_server = openapi_operations.first_server(document.get("servers"))
-    binding = OpenApiBinding(base_url, document_server, headers)
+    own_host = _own_host(document, (tool.details.get("server") for tool in definitions))
+    binding = OpenApiBinding(base_url, document_server, headers, own_host)
     binding.definitions = [
         pins.with_pins(tool, spec.with_, _real_names(tool), has_body=bool(tool.details["body"]))
         for tool in definitions
