@@ -197,9 +197,19 @@ def test_it_goes_on_with_its_stubs_after_it_was_cut_off(flow, api, ending):
 
 
 @slow
+@pytest.mark.parametrize(("stop", "ending"), [("{}", "failed"), ("{token_budget: 10}", "stopped")])
+def test_it_neither_passes_nor_saves_if_no_row_completes(flow, stop, ending):
+    refusal = Error(400, "invalid_request_error")
+    prepare(flow, workflow=f"{WORKFLOW}stop: {stop}", script=lambda request: refusal)
+    report = flow.json(*EVAL, "--save", "base.json", exit=1)
+    assert report["status"] == "incomplete" and not (flow.folder / "base.json").exists()
+    assert report["reasons"][0].startswith(f"No run of `default` completed: 4 {ending}.")
+
+
+@slow
 def test_a_tool_runs_only_if_it_is_real(flow):
     prepare(flow, workflow=MARKS, rows=2, script=marking)
-    done = flow(*EVAL, "--json")
+    done = flow(*EVAL, "--json", exit=1)
     assert json.loads(done.stdout)["variants"]["default"]["statuses"] == {"failed": 2}
     assert "`tools` does not name `mark`" in done.stderr and flow.effects() == []
     assert "--temporal" in flow(*EVAL, "--temporal", "unused", exit=2).stderr

@@ -127,7 +127,12 @@ class Outcome:
             counts = " and ".join(f"{count:,} {status}" for status, count in lost.items())
             runs = counted(each.statuses.total(), "run")
             retry = " --retry-failed goes on with them." if "failed" in lost else ""
-            self.notes.append(f"Of {runs} of `{name}`, {counts}, and scored 0.{retry}")
+            # A variant whose limit stops every row has been measured, if another has not stopped.
+            compared = [each] if "failed" in lost else self.variants
+            if any(variant.statuses["completed"] for variant in compared):
+                self.notes.append(f"Of {runs} of `{name}`, {counts}, and scored 0.{retry}")
+            else:
+                self.gaps.append(f"No run of `{name}` completed: {counts}.{retry}")
         for score, errors in each.errors.items():
             runs = counted(errors.count, "run")
             text = f"`{score}` could not score {runs} of `{name}`: {errors.first.rstrip('.')}."
