@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 from jsonschema import Draft202012Validator
 from support import batches
+from support.driver import KEY
 from support.fleet import postgres  # noqa: F401
 from support.quotas import EACH, anywhere, set_clock, spent  # noqa: F401
 from support.served import Served
@@ -169,6 +170,21 @@ def test_a_new_quota_reaches_an_older_conversation(here, api, by):
     results = [flowengine.resume(first, say=text) for text in ("One", "Two")]
     assert [result.reason for result in results] == [None, "quota"]
     assert list(spent()) == ["ann" if by == "inputs.who" else f"run {first.run}"]
+
+
+@slow
+def test_an_older_conversation_with_no_price_does_not_escape_a_new_cost_quota(here, api):
+    provider = f"{{api: anthropic, base_url: '{api.url}', api_key: {KEY}}}"
+    own = f"model: own/m\nproviders: {{own: {provider}}}\nprompt: Hi\n"
+    here.write(own, head="")
+    first, prices = flowengine.run("w.yaml"), {"own/m": {"input": 0, "output": 1}}
+    here.write(own + f"prices: {prices}\nquotas: {{all: {{per: day, cost_budget: 1}}}}", head="")
+    refused = flowengine.resume(first, say="More")
+    assert refused.status == "failed" and "no price for `own/m`" in refused.error
+    assert api.calls == 1 and here.json("replay", first.run, exit=1)["status"] == "failed"
+    assert flowengine.resume(first, set={"prices": prices}).output == "ok"
+    (usage,) = quota_usage(default_store(), [compile_file("w.yaml")])
+    assert usage["spent"] == pytest.approx(400 / 1e6)
 
 
 @pytest.mark.parametrize("text", ["prompt: Hi", "quotas: [", "quotas: {each: {per: day}}", "- a"])

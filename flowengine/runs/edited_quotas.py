@@ -5,6 +5,7 @@ A quota is a cap on all runs, so an edit must also reach a conversation that beg
 
 from flowengine.compiler.plan import BUDGETS, Limit, Plan, Quota
 from flowengine.compiler.quotas import by_value, longest_first
+from flowengine.runtime.halts import failure
 from flowengine.spec.diagnostics import Diagnostics, InvalidFile
 from flowengine.spec.document import read_document
 from flowengine.spec.nodes import YamlNode
@@ -15,7 +16,7 @@ from flowengine.templates import RenderError, Template, Variables
 
 
 def todays_quotas(plan: Plan, variables: Variables, run: str) -> list[Quota]:
-    """A recorded quota stays if the file has lost it, or cannot be read."""
+    """A recorded quota stays if the file has lost it, or cannot be read. Raises Halt."""
     root, quotas = plan.root, {quota.name: quota for quota in plan.root.quotas}
     if root.file in plan.files.edited_since_recorded():
         recorded = _written(plan.files, root.file)
@@ -23,8 +24,21 @@ def todays_quotas(plan: Plan, variables: Variables, run: str) -> list[Quota]:
             if name in recorded and recorded[name].value == node.value:
                 continue
             if quota := _quota(name, node, quotas.get(name)):
+                _check_prices(quota, plan)
                 quotas[name] = _chargeable(quota, variables, run)
     return longest_first(quotas.values())
+
+
+def _check_prices(quota: Quota, plan: Plan) -> None:
+    """A run keeps its recorded prices, and a call with no price would count as free."""
+    for model in plan.models:
+        if "cost_budget" in quota.limits and model.price is None:
+            prices = f'prices={{"{model.name}": {{input: …, output: …}}}}'
+            message = (
+                f"the quota `{quota.name}` now has a `cost_budget`, and this run has no price for "
+                f"`{model.name}`. Resume it with `--set '{prices}'`, in dollars per million tokens"
+            )
+            raise failure(message, "", model.place, external=True)
 
 
 def _written(files: Files, name: str) -> dict[str, YamlNode]:
