@@ -117,7 +117,10 @@ def test_a_store_that_cannot_be_written_accepts_nothing(flow):
 @pytest.mark.slow
 def test_queued_runs_and_streams_have_limits(flow):
     files = write_workflows(flow, "slow", "gated")
-    server = Served(flow, *files, "--concurrency", 1, "--max-waiting", 1)
+    flow.write("staff: {env: STAFF, may: [read]}", "tokens.yaml", head="")
+    flow.env |= {"FLOW_SERVE_TOKEN": TOKEN, "STAFF": f"staff-{TOKEN}"}
+    options = "--concurrency", 1, "--max-waiting", 1, "--tokens", "tokens.yaml"
+    server = Served(flow, *files, *options).with_token(TOKEN)
     server.run("gated", key="k", word="p")
     server.run("slow", wait=0, word="a")
     queued = server.run("slow", wait=0, word="b")
@@ -131,12 +134,14 @@ def test_queued_runs_and_streams_have_limits(flow):
     allow_open_files(2048)
     address = server.http.base_url.host, server.http.base_url.port
     with ExitStack() as streams:
-        for _ in range(1000):
-            stream = streams.enter_context(socket.create_connection(address))
-            stream.sendall(f"GET /runs/{last}/events HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-            assert stream.recv(12) == b"HTTP/1.1 200"
+        for token, share in ((TOKEN, 900), (flow.env["STAFF"], 100)):
+            headers = f"Host: localhost\r\nAuthorization: Bearer {token}\r\n"
+            for _ in range(share):
+                stream = streams.enter_context(socket.create_connection(address))
+                stream.sendall(f"GET /runs/{last}/events HTTP/1.1\r\n{headers}\r\n".encode())
+                assert stream.recv(12) == b"HTTP/1.1 200"
+            refusal(server.with_token(token).get(f"/runs/{last}?wait=1"), 429, "busy")
         refusal(server.get(f"/runs/{last}/events"), 429, "busy")
-        refusal(server.get(f"/runs/{last}?wait=1"), 429, "busy")
         assert server.get(f"/runs/{last}").json()["status"] == "queued"
     wait_for(lambda: server.get(f"/runs/{last}?wait=0.01").status_code == 200)
     assert flow.effects() == ["a"]

@@ -90,6 +90,7 @@ class Access:
         self._names = {*_LOOPBACK_NAMES, host.lower(), *map(_host_name, names)}
         self._tokens = [(token.encode(), caller) for token, caller in tokens.items()]
         self.needs_token = bool(tokens)
+        self.callers = {caller.name for caller in tokens.values()}
         #: Tried in turn on the headers of a request that brings no token.
         self.authenticators: list[Callable[[Mapping[str, str]], Caller | None]] = []
 

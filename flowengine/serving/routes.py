@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -29,6 +30,7 @@ from flowengine.trace.status import ACTIVE
 from flowengine.values import Json, encode
 
 MAX_HELD = 1000  # event streams, and requests with `wait`
+KEPT_HELD = 200  # of those, kept for the tokens in equal shares
 _PAGE = re.compile(r"/runs/[^/]+/trace")
 HEADERS = {
     "Cache-Control": "no-store",
@@ -72,21 +74,27 @@ class _HeldStream(StreamingResponse):
 
 class _Routes:
     def __init__(self, runs: Runs, access: Access) -> None:
-        self._runs, self._held = runs, 0
+        self._runs, self._callers, self._held = runs, access.callers, Counter[str]()
         self._document = document(runs.archive.catalog, access.needs_token)
 
     @contextmanager
-    def _holding(self, is_held: bool = True) -> Iterator[None]:
-        if is_held and self._held >= MAX_HELD:
+    def _holding(self, caller: Caller, is_held: bool = True) -> Iterator[None]:
+        if is_held and self._held.total() + self._kept_for_others(caller) >= MAX_HELD:
             limit = f"its limit of {MAX_HELD:,} event streams and requests with `wait`"
+            kept = ", counting those kept for other tokens" if self._kept_for_others(caller) else ""
             raise RequestError(
-                "busy", f"The server is at {limit}. Close one, or ask without `wait`."
+                "busy", f"The server is at {limit}{kept}. Close one, or ask without `wait`."
             )
-        self._held += is_held
+        self._held[caller.name] += is_held
         try:
             yield
         finally:
-            self._held -= is_held
+            self._held[caller.name] -= is_held
+
+    def _kept_for_others(self, caller: Caller) -> int:
+        """So that a site's customers cannot lock its staff out."""
+        others = self._callers - {caller.name}
+        return sum(max(0, KEPT_HELD // len(self._callers) - self._held[name]) for name in others)
 
     async def _reach(self, run: str, caller: Caller, role: str) -> RunStarted:
         with store_errors():
@@ -116,7 +124,7 @@ class _Routes:
         wait, key = requests.wait_of(request), requests.key_of(request)
         body = await requests.body_of(request, requests.START_BODY)
         caller, inputs, message = requests.caller_of(request, body), body.get("inputs", {}), None
-        with self._holding(wait > 0):
+        with self._holding(caller, wait > 0):
             if "message" in body:
                 self._runs.rates.admit(caller, None)
                 message = Message(body["message"], "first", caller.by)
@@ -132,7 +140,7 @@ class _Routes:
         wait, key = requests.wait_of(request), requests.key_of(request) or uuid.uuid4().hex
         body = await requests.body_of(request, requests.MESSAGE_BODY)
         caller = requests.caller_of(request, body)
-        with self._holding(wait > 0):
+        with self._holding(caller, wait > 0):
             self._runs.rates.admit(caller, run)
             if not self._runs.archive.is_chat(await self._reach(run, caller, "run")):
                 problem = "A message is for a single agent, and this run's workflow has `steps`."
@@ -153,7 +161,7 @@ class _Routes:
         wait, caller = requests.wait_of(request), requests.caller_of(request)
         caller.require("run", "read")
         await self._reach(run, caller, "read")
-        with self._holding(wait > 0):
+        with self._holding(caller, wait > 0):
             return _json(await self._status(run, caller, wait))
 
     def decision(self, verdict: Verdict) -> Callable[[str, Request], Awaitable[Response]]:
@@ -170,7 +178,7 @@ class _Routes:
             if changes and len(set(addresses)) > 1:
                 raise invalid(("arguments", "`arguments` changes one call: give one `at`"))
             decisions = [Decision(verdict, at, text, seen, caller.by, changes) for at in addresses]
-            with self._holding(wait > 0):
+            with self._holding(caller, wait > 0):
                 await self._runs.decide(run, decisions)
                 is_own = caller.reaches(started.labels, "run")
                 return _json(await self._status(run, caller, wait, is_own))
@@ -193,7 +201,7 @@ class _Routes:
             self._runs, run, EventFilter(caller, is_chat), requests.deltas_of(request)
         )
         with ExitStack() as place:
-            place.enter_context(self._holding())
+            place.enter_context(self._holding(caller))
             status = await self._runs.status(run)
             if after > status["seq"]:
                 raise invalid((field, f"`{field}` lies beyond the last event, {status['seq']}"))
