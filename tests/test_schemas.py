@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.standin import say, use
 from support.tooling import Site, agent, one_turn
 
@@ -114,6 +115,16 @@ def test_a_tests_schema_may_be_in_a_file(flow):
     flow.write('{"type": "integer"}', "n.json")
     flow.write("cases: {one: {expect: {output: {schema: {file: n.json}}}}}", "w.test.yaml", "")
     result = flow("test", exit=1)
+    assert "does not match the schema" in result.stdout + result.stderr
+
+
+@pytest.mark.slow
+def test_a_tests_schema_is_found_beside_it_under_record(flow):
+    flow.write("steps: {s: {set: text}}", "sub/w.yaml")
+    flow.write('{"type": "integer"}', "sub/n.json")
+    flow.write('{"type": "string"}', "n.json")
+    case = "cases: {one: {recording: r.jsonl, expect: {output: {schema: {file: n.json}}}}}"
+    result = flow("test", flow.write(case, "sub/w.test.yaml", ""), "--record", exit=1)
     assert "does not match the schema" in result.stdout + result.stderr
 
 

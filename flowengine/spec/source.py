@@ -23,8 +23,9 @@ class Unreadable(ValueError):
 
 
 class Source:
-    def __init__(self, name: str, text: str) -> None:
-        self.name, self.text = name, text
+    def __init__(self, name: str, text: str, directory: Path | None = None) -> None:
+        """`directory` is what `name` is relative to, if this was read as a file."""
+        self.name, self.text, self.directory = name, text, directory
 
     @cached_property
     def line_starts(self) -> list[int]:
@@ -143,7 +144,7 @@ class Files:
                 raise Unreadable("the trace does not hold it")
             else:
                 text = self.text_of(name)
-            self.sources[name] = Source(name, text)
+            self.sources[name] = Source(name, text, self.directory)
         return self.sources[name]
 
     def text_of(self, name: str, limit: int = MAX_FILE_BYTES) -> str:

@@ -50,7 +50,8 @@ def check_pattern(pattern: YamlNode, shape: Shape, problems: Diagnostics) -> Non
 
 
 def _schema(node: YamlNode, problems: Diagnostics) -> Any:
-    return SchemaFiles(Files(Path.cwd()), problems, (node.place.source.name,)).loaded(node)
+    source = node.place.source
+    return SchemaFiles(Files(source.directory or Path.cwd()), problems, (source.name,)).loaded(node)
 
 
 def _validate_check(name: str, node: YamlNode, shape: Shape, problems: Diagnostics) -> None:
