@@ -101,6 +101,8 @@ def test_the_fixer_repairs_a_repository(examples):
     first, *_, last = examples.api.requests
     assert "assert 1 == 3" in words(first["messages"][0]["content"])
     assert "+    return a + b" in words(results(last)[0]["content"])
+    events = map(json.loads, examples("trace", "export", "-o", "-").stdout.splitlines())
+    assert {event["tool"] for event in events if event.get("idempotent")} == {"tests__shell"}
 
 
 def test_the_test_files_in_the_manual_pass(examples):

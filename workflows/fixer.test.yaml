@@ -3,14 +3,14 @@ cases:
   asks no model when the tests pass:
     inputs: {repo: .}
     tools:
-      repo__shell: {returns: {exit_code: 0, output: 3 passed}}
+      tests__shell: {returns: {exit_code: 0, output: 3 passed}}
     script: []
     expect: {output: 3 passed, max_turns: 0}
 
   gives up after four attempts:
     inputs: {repo: .}
     tools:
-      repo__shell: {returns: {exit_code: 1, output: FAILED test_total}}
+      tests__shell: {returns: {exit_code: 1, output: FAILED test_total}}
     script:
       repair/fix:
         - sees: FAILED test_total

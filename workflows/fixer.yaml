@@ -8,15 +8,16 @@ inputs:
   venv: {type: string, default: "", description: A virtualenv that the tests need.}
 tools:
   repo:
-    workspace: {path: "{{ inputs.repo }}", write: true, shell: true, mounts: ["{{ inputs.venv }}"]}
+    workspace: &folder {path: "{{ inputs.repo }}", write: true, shell: true, mounts: ["{{ inputs.venv }}"]}
     timeout: 10m
-    idempotent: true # Nothing leaves the sandbox, so a resume may run a command again.
+  # A resume may run the tests again, but none of the agent's edits or commands.
+  tests: {workspace: {<<: *folder, only: [shell]}, timeout: 10m, idempotent: true}
 stop: {cost_budget: 5.00}
 steps:
   repair:
     repeat: {until: "{{ steps.test.output.exit_code == 0 }}", max: 5}
     steps:
-      test: {call: repo__shell, with: {command: "{{ inputs.tests }}"}}
+      test: {call: tests__shell, with: {command: "{{ inputs.tests }}"}}
       fix:
         when: "{{ steps.test.output.exit_code != 0 and round < 5 }}"
         system: Fix the cause of the failure with a small change. Never weaken or skip a test.
