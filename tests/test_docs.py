@@ -3,6 +3,8 @@
 `python tests/test_docs.py` rewrites the part of docs/cli.md that comes from `--help`.
 """
 
+import csv
+import json
 import re
 import shlex
 import shutil
@@ -11,7 +13,8 @@ import textwrap
 import click
 import pytest
 from support.driver import ROOT
-from support.guide import guide_files
+from support.guide import guide_blocks, guide_files
+from support.standin import prompt, say
 
 import flowengine
 from flowengine.cli import main
@@ -45,6 +48,31 @@ def project(here):
     return here
 
 
+def write_the_classifier(flow, folder=""):
+    (rows,) = guide_blocks("classify.md", "csv")
+    for name, text in {**guide_files("classify.md"), "messages.csv": rows}.items():
+        flow.write(text, folder + name, head="")
+    return {row["message"]: row["label"] for row in csv.DictReader(rows.splitlines())}
+
+
+@pytest.mark.slow
+def test_the_guide_to_classifying_can_be_typed_along_with(flow, api):
+    labels = write_the_classifier(flow)
+
+    def reply(request):
+        wrong = "haiku" in request["model"] and "size" in prompt(request)
+        return say(json.dumps({"intent": "other" if wrong else labels[prompt(request)]}))
+
+    api.script = reply
+    commands = "".join(guide_blocks("classify.md", "sh")).splitlines()
+    printed = [flow(*shlex.split(command)[1:]).stdout for command in commands]
+    (table,) = guide_blocks("classify.md", "text")
+    assert table in printed[2]
+    assert "output.intent" in (flow.folder / "sorted.csv").read_text(encoding="utf-8")
+    # One run, the batch and two variants. Saving and comparing a baseline reuse those.
+    assert api.calls == 1 + 3 * len(labels)
+
+
 @pytest.mark.parametrize("block", blocks("yaml"))
 def test_a_yaml_example_is_valid(project, block):
     from ruamel.yaml import YAML
@@ -53,6 +81,7 @@ def test_a_yaml_example_is_valid(project, block):
     if named and named[1].endswith(".test.yaml"):
         project("test", project.write(block, f"workflows/{named[1]}", head=""))
     elif named and named[1].endswith(".eval.yaml"):
+        write_the_classifier(project, "workflows/")
         project("validate", project.write(block, f"workflows/{named[1]}", head=""))
     elif named and named[1].startswith("."):
         assert isinstance(YAML(typ="safe", pure=True).load(block), dict)
