@@ -7,29 +7,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from support.console_browser import Tabs, button, link
-from support.console_desk import HOSTILE, ORDER, auth, script, start, token, write_desk
-from support.driver import Flow, wait_for
+from support.console_desk import HOSTILE, ORDER, auth, desk, start, token  # noqa: F401
+from support.driver import wait_for
 from support.page_view import browser, expect  # noqa: F401
-from support.served import Served
-from support.standin import StandIn
 
+# ruff: noqa: F811
 pytestmark = pytest.mark.browser
 LOST = "My order never arrived."
 
 
-@pytest.fixture(scope="module")
-def desk(tmp_path_factory):
-    with StandIn(script) as api:
-        flow = Flow(tmp_path_factory.mktemp("desk"), api)
-        server = Served(flow, *write_desk(flow), "--tokens", "tokens.yaml")
-        server.flow = flow
-        yield server
-        flow.close()
-        assert "Traceback" not in server.log, server.log
-
-
 @pytest.fixture
-def visit(browser, desk):  # noqa: F811
+def visit(browser, desk):
     tabs = Tabs(browser)
     yield lambda path, caller="support-lead", **options: tabs.open(
         desk.url + path, caller, **options
@@ -325,7 +313,7 @@ class _OtherSite(BaseHTTPRequestHandler):
         pass
 
 
-def test_a_page_on_another_port_cannot_use_the_session_but_can_link(browser, desk):  # noqa: F811
+def test_a_page_on_another_port_cannot_use_the_session_but_can_link(browser, desk):
     run = start(desk, "support", LOST, customer="forged")
     tabs = Tabs(browser)
     page = tabs.open(f"{desk.url}/ui/start", "support-lead")

@@ -1,23 +1,12 @@
 """The console's own routes: who is let in, and what each role gets of them."""
 
 import pytest
-from support.console_desk import auth, script, start, token, write_desk
-from support.driver import Flow
+from support.console_desk import auth, desk, start, token  # noqa: F401
 from support.served import Served, refusal
-from support.standin import StandIn
 
+# ruff: noqa: F811
 pytestmark = pytest.mark.slow
 SCRIPT = {"X-Flow-Console": "1"}
-
-
-@pytest.fixture(scope="module")
-def desk(tmp_path_factory):
-    with StandIn(script) as api:
-        flow = Flow(tmp_path_factory.mktemp("desk"), api)
-        server = Served(flow, *write_desk(flow), "--tokens", "tokens.yaml")
-        server.flow = flow
-        yield server
-        server.stop()
 
 
 def sign_in(desk, caller, **headers):

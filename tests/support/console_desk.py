@@ -1,7 +1,10 @@
 """A support desk for the console: its workflows, its tokens, and a model that plays along."""
 
-from support.driver import wait_for
-from support.standin import Error, call, results, say, text, use, words
+import pytest
+
+from support.driver import Flow, wait_for
+from support.served import Served
+from support.standin import Error, StandIn, call, results, say, text, use, words
 
 ROLES = {
     "support-lead": "[run, read, decide]",
@@ -134,3 +137,14 @@ def lose_a_call(flow, depot):
     process.kill()
     process.wait()
     return flow.json("trace", "list")[0]["run"]
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    with StandIn(script) as api:
+        flow = Flow(tmp_path_factory.mktemp("desk"), api)
+        server = Served(flow, *write_desk(flow), "--tokens", "tokens.yaml")
+        server.flow = flow
+        yield server
+        flow.close()
+        assert "Traceback" not in server.log, server.log

@@ -34,7 +34,7 @@ def screen(boot: Json) -> str:
     """Its script chooses the screen by the URL."""
     addition = _addition(_SCREEN_STYLES, _SCREEN_SCRIPTS, boot)
     addition = addition._replace(script=_asset("scripts/state.js") + addition.script)
-    return filled(_asset("shell.html"), (), {}, addition)
+    return filled(_asset("shell.html"), (), {}, addition, title="flowengine")
 
 
 def run_page(boot: Json, trace: Trace, other: Trace | None) -> str:

@@ -55,14 +55,14 @@ def page_data(trace: Trace, other: Trace | None = None) -> Json:
 
 
 def filled(
-    template: str, scripts: Sequence[str], data: Json, addition: Addition | None, **texts: str
+    body: str, scripts: Sequence[str], data: Json, addition: Addition | None, **texts: str
 ) -> str:
     """A document with the page's look, its helpers and its policy."""
     style = "".join(_asset(f"styles/{name}.css") for name in _STYLES)
     script = "".join(_asset(f"scripts/{name}.js") for name in (*_HELPERS, *scripts))
     if addition:
         style, script, data = style + addition.style, script + addition.script, data | addition.data
-    page = Template(template).substitute(
+    page = Template(_asset("head.html") + body).substitute(
         {name: html.escape(text) for name, text in texts.items()},
         policy=(
             f"default-src 'none'; script-src {_csp_hash(script)}; style-src {_csp_hash(style)}; "
