@@ -11,16 +11,19 @@ from flowengine.text import one_line
 
 
 def idle_timeout() -> float | None:
-    """FLOW_IDLE_TIMEOUT in seconds; None if it is not set."""
-    given = os.environ.get("FLOW_IDLE_TIMEOUT", "").strip()
-    if not given:
+    return seconds_in("FLOW_IDLE_TIMEOUT", 300)
+
+
+def seconds_in(name: str, example: float) -> float | None:
+    """None if the variable is not set."""
+    if not (given := variable(name)):
         return None
     with suppress(ValueError):
         if 0 < (seconds := float(given)) < math.inf:
             return seconds
     raise Invalid(
-        f"FLOW_IDLE_TIMEOUT is `{one_line(given)}`, which is not a finite number of seconds "
-        "above 0. Set it to one, such as 300, or unset it."
+        f"{name} is `{one_line(given)}`, which is not a finite number of seconds "
+        f"above 0. Set it to one, such as {example:g}, or unset it."
     )
 
 

@@ -14,6 +14,8 @@ from support.openai_standin import (
     chat_says,
     delta,
     finish,
+    message,
+    response,
     usage,
 )
 from support.providers import KEY, MARK, PDF, PNG, TOWN, run, server  # noqa: F401
@@ -347,3 +349,24 @@ def test_the_proxy_is_used_for_all_but_this_machine(here, server, monkeypatch, h
 )
 def test_ollama_host_is_read_as_ollama_reads_it(host, url):
     assert built_in_endpoint(Route("ollama", "m"), {"OLLAMA_HOST": host}).base_url == url
+
+
+def test_claude_behind_openrouter_gets_cache_markers_unless_they_are_refused(run, server):
+    server.play(chat_calls("mark", word="a"), chat_says("Done."))
+    run("system: Be brief.\n" + MARK, model="chat/anthropic/claude-sonnet-4.6")
+    marked = {"type": "text", "cache_control": {"type": "ephemeral"}}
+    system, prompt, _, result = (sent["content"] for sent in server.requests[1]["messages"])
+    assert (system, result) == ([marked | {"text": "Be brief."}], [marked | {"text": "marked a"}])
+    assert prompt == [{"type": "text", "text": "Go."}]
+    server.play(Refusal(400, {"error": {"message": "unknown: cache_control"}}), chat_says("Done."))
+    run(MARK, model="chat/anthropic/claude-sonnet-4.6")
+    assert server.requests[-1]["messages"] == [{"role": "user", "content": "Go."}]
+
+
+@pytest.mark.parametrize("provider", ["chat", "resp"])
+def test_cache_false_turns_off_the_writes_that_openai_charges_for(run, server, provider):
+    server.play(chat_says("Done.") if provider == "chat" else response(message("Done.")))
+    for model, cache in [("gpt-6-sol", "false"), ("gpt-5.5", "false"), ("gpt-6-sol", "true")]:
+        run(f"prompt: Go.\ncache: {cache}", model=f"{provider}/{model}")
+    options = [request.get("prompt_cache_options") for request in server.requests]
+    assert options == [{"mode": "explicit"}, None, None]

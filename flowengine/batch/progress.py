@@ -6,21 +6,26 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
+from flowengine.batch.rounds import Rounds
 from flowengine.batch.rows import Row
-from flowengine.batch.work import Batch
 from flowengine.runs.results import Result
-from flowengine.text import counted, dollars, one_line
+from flowengine.text import counted, dollars, one_line, utc_time
+
+if TYPE_CHECKING:
+    from flowengine.batch.submission import Submission
 
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 10.0
 _MAX_ROWS_NAMED = 20
 
 
 class BatchProgress:
-    def __init__(self, batches: Sequence[Batch], noun: str = "row", out: str | None = None) -> None:
+    def __init__(self, rounds: Rounds, noun: str = "row", out: str | None = None) -> None:
         """Several batches are shown as one. `out` is where all their results will be."""
-        self._batches, self._noun, self._out = batches, noun, out
-        self._total = sum(len(batch.rows) for batch in batches)
+        self._batches, self._noun, self._out = rounds.batches, noun, out
+        self._dispatcher, self._last_line = rounds.dispatcher, ""
+        self._total = sum(len(batch.rows) for batch in rounds.batches)
         self._began, self._named = time.monotonic(), 0
 
     @property
@@ -44,7 +49,9 @@ class BatchProgress:
         tokens, costs = zip(*(batch.used_so_far() for batch in batches), strict=True)
         used = counted(sum(tokens), "token") if None in costs else f"{dollars(sum(costs))} so far"
         parts = [f"{self._total - left:,}/{counted(self._total, self._noun)}", used]
-        if advanced := sum(batch.advanced for batch in batches):
+        if self._dispatcher:  # Nobody knows how long the provider will take.
+            parts += self._at_provider(self._dispatcher.awaited)
+        elif advanced := sum(batch.advanced for batch in batches):
             seconds = (time.monotonic() - self._began) / advanced * left
             parts.append(f"{timedelta(seconds=round(seconds))} left")
         if self._named:
@@ -54,13 +61,37 @@ class BatchProgress:
             parts.append(f"rate limit: waiting {max(1, round(held))} s")
         return ", ".join(parts)
 
+    @staticmethod
+    def _at_provider(submissions: Sequence["Submission"]) -> Iterator[str]:
+        awaited = [each for each in submissions if not each.is_over]
+        if calls := sum(each.calls for each in awaited if each.sent_at):
+            since = min(each.sent_at for each in awaited if each.sent_at)
+            yield f"{counted(calls, 'call')} at the provider since {utc_time(since)}"
+        if trouble := next((each.trouble for each in awaited if each.trouble), None):
+            yield f"trying again: {one_line(trouble, 200)}"
+
+    @staticmethod
+    def _note_wait(submission: "Submission") -> None:
+        calls, sent = counted(submission.calls, "call"), utc_time(submission.sent_at or 0)
+        batch = one_line(submission.batch or "")
+        print(f"Waiting for {batch}: {calls}, sent at {sent}.", file=sys.stderr)
+
+    def _print_line(self) -> None:
+        """A wait for the provider may take a day, so it is told only when it changes."""
+        line = self.line()
+        if line != self._last_line or not self._dispatcher:
+            print(line, file=sys.stderr)
+        self._last_line = line
+
     @contextmanager
     def shown(self) -> Iterator[None]:
+        if self._dispatcher:
+            self._dispatcher.on_wait = self._note_wait
         if sys.stderr.isatty():
             with self._bar() as draw, _repeating(draw, _BAR_SECONDS):
                 yield
         else:
-            with _repeating(lambda: print(self.line(), file=sys.stderr), _LINE_SECONDS):
+            with _repeating(self._print_line, _LINE_SECONDS):
                 yield
 
     @contextmanager

@@ -19,6 +19,7 @@ class Results:
         self.turns, self.usage = 0, Tally().usage
         self.priced = 0.0  # dollars, of the rows whose cost is known
         self._unpriced = 0
+        self._saved, self._unknown_savings = 0.0, 0
 
     def __len__(self) -> int:
         return len(self._offsets)
@@ -51,6 +52,8 @@ class Results:
         self.turns += sign * result.turns
         self.priced += sign * (result.cost_usd or 0.0)
         self._unpriced += sign * (result.cost_usd is None)
+        self._saved += sign * (result.cache_saved_usd or 0.0)
+        self._unknown_savings += sign * (result.cache_saved_usd is None and result.turns > 0)
         for counter in self.usage:
             self.usage[counter] += sign * result.usage.get(counter, 0)
 
@@ -58,7 +61,16 @@ class Results:
     def cost_usd(self) -> float | None:
         return None if self._unpriced else abs(round(self.priced, 10))
 
+    @property
+    def cache_saved_usd(self) -> float | None:
+        return None if self._unknown_savings else round(self._saved, 10) + 0.0
+
     def totals(self) -> Json:
         statuses = dict(+self.statuses)
         used = {"turns": self.turns, "usage": self.usage, "cost_usd": self.cost_usd}
-        return {"rows": len(self), "statuses": statuses, **used}
+        return {
+            "rows": len(self),
+            "statuses": statuses,
+            **used,
+            "cache_saved_usd": self.cache_saved_usd,
+        }

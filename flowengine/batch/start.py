@@ -34,12 +34,17 @@ class Options:
     inputs_file: str | None
     env_files: tuple[str, ...]
     temporal: str | None
+    provider_batch: bool
 
 
 @contextmanager
 def open_batch(plan: Plan, options: Options, warn: Callable[[str], None]) -> Iterator[Batch]:
     """Run its due rows inside the block; OUT is written on leaving. Raises Invalid or OSError."""
     limits = checked_limits(plan, options.token_budget, options.cost_budget, warn)
+    if options.provider_batch:
+        from flowengine.batch.provider_batches import check_plans
+
+        check_plans([plan], options.temporal)
     declared = plan.root.inputs
     out = Out(options.out, _files_read(plan, options))
     shared = read_inputs(declared, options.pairs, options.inputs_file)
@@ -56,7 +61,7 @@ def open_batch(plan: Plan, options: Options, warn: Callable[[str], None]) -> Ite
         survey = Survey(plan, record, today, in_out, options.retry_failed, options.if_changed)
         batch.begin(survey, shared, limits, is_local=options.temporal is None)
         yield batch
-        if batch.error and not batch.advanced:
+        if batch.error and not batch.has_run:
             raise batch.error
         out.write(rows, batch.results)
         batch.end()

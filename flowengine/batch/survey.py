@@ -19,7 +19,7 @@ from flowengine.runs.stored import result_so_far
 from flowengine.text import counted, listed
 from flowengine.trace.batches import BatchRecord, RowRun, Spent, Version
 from flowengine.trace.codec import Trace
-from flowengine.trace.events import SUPERSEDED, FileAttached, ModelReply, ToolStarted
+from flowengine.trace.events import PROVIDER, SUPERSEDED, FileAttached, ModelReply, ToolStarted
 from flowengine.trace.state import RunState, Spend
 from flowengine.trace.store import TraceStore
 
@@ -40,6 +40,8 @@ class RowState(NamedTuple):
     is_due: bool = True
     overrides: Sequence[str] = ()  # limits that it does not know yet
     supersedes: str | None = None  # the run that it goes on from, as a fork
+    waits_for_provider: bool = False
+    has_tickets: bool = False  # It holds calls that the provider may have.
 
 
 def read_if_begun(store: TraceStore, run: str) -> Trace | None:
@@ -72,6 +74,8 @@ class _Begun(NamedTuple):
     def did_work(self) -> bool:
         """Else starting over repeats nothing, as after a misspelt model."""
         if self.trace is None:
+            return True
+        if self.state.submitted:
             return True
         return any(isinstance(event, ModelReply | ToolStarted) for event in self.trace.events)
 
@@ -176,6 +180,8 @@ class Survey:
             return True
         if found.state.finished and found.state.finished.status == "completed":
             return found.did_work
+        if found.state.submitted:  # Only this run can collect what has been paid for.
+            return True
         # The changed workflow might never come to a call in doubt, so a person decides it first.
         found.state.reopen_failures()
         return any(waiting.kind == "in_doubt" for waiting in found.state.pending())
@@ -188,14 +194,16 @@ class Survey:
         finished, retry = trace.ending, self.retry_failed or goes_on
         recorded = found.state.overrides
         limits = [text for text in limit_overrides(self.plan.overrides) if text not in recorded]
-        if finished is None:
+        waits = bool(finished and any(item["kind"] == PROVIDER for item in finished.pending))
+        if finished is None or waits:
             is_due = True
         elif finished.status == "stopped":
             may_have_room = finished.met_batch_budget or finished.reason == QUOTA
             is_due = retry or bool(limits) or may_have_room
         else:
             is_due = retry and finished.status not in ("completed", "waiting")
-        return RowState(run, result_so_far(trace, run, UNFINISHED), is_due, limits)
+        result, has_tickets = result_so_far(trace, run, UNFINISHED), bool(found.state.submitted)
+        return RowState(run, result, is_due, limits, None, waits or has_tickets, has_tickets)
 
 
 class _NewRowIds:

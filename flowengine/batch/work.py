@@ -12,6 +12,7 @@ from flowengine.batch.survey import UNFINISHED, RowState, Survey
 from flowengine.compiler.plan import BUDGETS, Plan
 from flowengine.errors import Invalid
 from flowengine.open_files import allow_open_files
+from flowengine.providers.dispatch import Dispatcher
 from flowengine.providers.retries import PatientRateLimiter
 from flowengine.runs import Budget, Connections, Stubs, flag_of
 from flowengine.runs.budgets import batch_budgets, count_earlier_starts
@@ -20,7 +21,7 @@ from flowengine.runs.opening import check_environment, check_files, checked_inpu
 from flowengine.runs.results import Result
 from flowengine.runs.stored import result_so_far
 from flowengine.trace.batches import BatchRecord, Line, Spent, State
-from flowengine.trace.events import RunStatus
+from flowengine.trace.events import PROVIDER, RunStatus
 from flowengine.trace.status import is_cut_off
 from flowengine.trace.store import RunBusy
 from flowengine.trace.tally import Tally
@@ -48,6 +49,7 @@ class Batch:
         self.due: dict[int, RowState] = {}  # by the row's index, until it has had its turn
         self.running: dict[int, tuple[Result | None, Tally]] = {}  # with its result before
         self.connections = Connections(PatientRateLimiter)
+        self.dispatcher: Dispatcher | None = None
         self.exhausted: str | None = None  # the budget that let no more rows start
         self.error: Invalid | None = None  # why no run can start
         self.advanced = 0
@@ -64,6 +66,11 @@ class Batch:
             return "completed"
         return "interrupted" if self.was_interrupted else "failed"
 
+    @property
+    def has_run(self) -> bool:
+        """Whether this start has taken any row further."""
+        return bool(self.advanced) or any(row.waits_for_provider for row in self.due.values())
+
     def begin(
         self, survey: Survey, shared: Json, limits: Mapping[str, float], is_local: bool
     ) -> None:
@@ -73,6 +80,11 @@ class Batch:
                 self.results.put(index, row_state.result)
             if row_state.is_due:
                 self.due[index] = row_state._replace(result=None)
+        if not is_local and any(row.waits_for_provider for row in self.due.values()):
+            raise Invalid(
+                "Rows of this batch wait for a provider's batch, which workers cannot collect. "
+                "Leave --temporal out until they have ended."
+            )
         if is_local and self.due:  # Else the keys and files are on the workers.
             check_environment(self.plan, self._stubs)
         if is_local or self.plan.root.quotas:
@@ -122,7 +134,7 @@ class Batch:
         on_result: OnResult | None,
         pool: str | None = None,
     ) -> None:
-        """Afterwards every row has a result. Batches with the same `pool` share their budgets."""
+        """Give each row that is due a turn. Batches with the same `pool` share their budgets."""
         self._executor = executor
         if pool and self._limits:  # A worker finds the budgets by a label.
             self._labels = {**self._labels, "pool": pool}
@@ -136,10 +148,14 @@ class Batch:
                 for _ in range(min(concurrency, len(self.due)))
             ]
             outcomes = await asyncio.gather(*self._workers, return_exceptions=True)
+        self._executor = None
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
-        self.close_rows()
+
+    def may_run(self, index: int) -> bool:
+        """A row that waits for the provider goes on under a spent budget too, to get its end."""
+        return not self.exhausted or self.due[index].waits_for_provider
 
     async def _work(
         self, executor: Executor, queue: Iterator[int], on_result: OnResult | None
@@ -147,14 +163,28 @@ class Batch:
         for index in queue:
             for limiter in list(self.connections.limiters.values()):  # A new row would only wait.
                 await limiter.has_room()
-            if self.exhausted or self.error or self.was_interrupted:
+            if self.error or self.was_interrupted:
                 return
+            is_full = self.dispatcher and self.dispatcher.is_full
+            if not self.may_run(index) or (is_full and not self.due[index].has_tickets):
+                continue
             if result := await self._advance(executor, index):
-                self.results.put(index, result)
-                del self.running[index], self.due[index]
-                self.advanced += 1
-                if on_result:
-                    on_result(self.rows[index], result)
+                self._take(index, result, on_result)
+
+    def _take(self, index: int, result: Result, on_result: OnResult | None) -> None:
+        self.results.put(index, result)
+        del self.running[index]
+        waits = [item for item in result.pending if item["kind"] == PROVIDER]
+        if waits and self.dispatcher:
+            has_tickets = any(item["since"] for item in waits)
+            self.due[index] = RowState(
+                self.due[index].run, waits_for_provider=True, has_tickets=has_tickets
+            )
+            return
+        del self.due[index]
+        self.advanced += 1
+        if on_result:
+            on_result(self.rows[index], result)
 
     async def _advance(self, executor: Executor, index: int) -> Result | None:
         row, row_state, before = self.rows[index], self.due[index], self.results.get(index)
@@ -166,6 +196,7 @@ class Batch:
             again=before is not None and not is_cut_off(before.status, before.reason),
             overrides=row_state.overrides,
             supersedes=row_state.supersedes,
+            dispatcher=self.dispatcher,
         )
         self._advanced_runs.add(job.run)
         self.running[index] = before, (tally := Tally())

@@ -8,6 +8,11 @@ from flowengine.cli import options
 retry_failed = click.option(
     "--retry-failed", is_flag=True, help="Go on with rows that failed or stopped, too."
 )
+provider_batch = click.option(
+    "--provider-batch",
+    is_flag=True,
+    help="Send the model calls through Anthropic's Message Batches: half price, and slower.",
+)
 
 
 def limits(help: str) -> Callable[[options.F], options.F]:
@@ -33,6 +38,7 @@ def limits(help: str) -> Callable[[options.F], options.F]:
 )
 @limits("For all rows together, over every start.")
 @retry_failed
+@provider_batch
 @click.option(
     "--if-changed",
     type=click.Choice(["stop", "keep", "rerun"]),

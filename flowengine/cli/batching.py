@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any, NoReturn
 
 from flowengine.batch.progress import BatchProgress
+from flowengine.batch.rounds import Rounds
 from flowengine.batch.start import Options, open_batch
 from flowengine.batch.work import Batch
 from flowengine.cli import running
@@ -16,6 +17,7 @@ from flowengine.runs import flag_of
 from flowengine.runs.executor import GRACE_SECONDS
 from flowengine.runs.results import EXIT_CODES
 from flowengine.text import counted
+from flowengine.trace.events import PROVIDER
 from flowengine.trace.tally import Tally
 from flowengine.values import Json, as_text
 from flowengine.views import wording
@@ -33,7 +35,7 @@ def run_batch(
     stdout, options = running.reserve_stdout(), Options(**given)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     summary: Json = {"status": "invalid", "error": None, "out": None, "rows": 0, "statuses": {}}
-    summary |= {"turns": 0, "usage": Tally().usage, "cost_usd": 0.0}
+    summary |= {"turns": 0, "usage": Tally().usage, "cost_usd": 0.0, "cache_saved_usd": 0.0}
     try:
         load_env_files(options.env_files)
         plan = compile_file(file, model, overrides)
@@ -43,7 +45,7 @@ def run_batch(
                 rows = counted(len(batch.rows), "row")
                 say(f"{settled:,} of {rows} ran before; none is repeated.")
             if batch.due:
-                running.run_to_end(_run(batch, options.temporal, concurrency, quiet))
+                running.run_to_end(_run(batch, options, concurrency, quiet))
         if not quiet:
             say(_totals(batch))
         error = "\n".join(_advice(batch)) or None
@@ -64,18 +66,20 @@ def run_batch(
     running.exit_with(EXIT_CODES[summary["status"]])
 
 
-async def _run(batch: Batch, temporal: str | None, concurrency: int, quiet: bool) -> None:
-    executor = await running.open_executor(batch.store, temporal, batch.connections)
-    progress = BatchProgress([batch], out=batch.out)
+async def _run(batch: Batch, options: Options, concurrency: int, quiet: bool) -> None:
+    rounds = Rounds([batch], options.provider_batch, options.retry_failed)
+    executor = await running.open_executor(batch.store, options.temporal, batch.connections)
+    progress = BatchProgress(rounds, out=batch.out)
+    on_result = None if quiet else progress.row_ended
 
     def wind_down() -> None:
-        if batch.wind_down():
+        if rounds.wind_down():
             say(f"Waiting up to {GRACE_SECONDS:g} s for the calls in flight")
 
-    with running.interrupting(batch.interrupt, wind_down):
+    with running.interrupting(rounds.interrupt, wind_down):
         try:
             with nullcontext() if quiet else progress.shown():
-                await batch.run(executor, concurrency, None if quiet else progress.row_ended)
+                await rounds.run(lambda batch: batch.run(executor, concurrency, on_result))
         finally:
             await executor.aclose()
 
@@ -83,7 +87,7 @@ async def _run(batch: Batch, temporal: str | None, concurrency: int, quiet: bool
 def _totals(batch: Batch) -> str:
     results = batch.results
     counts = ", ".join(f"{n:,} {status}" for status, n in (+results.statuses).most_common())
-    cost = wording.cost(results.cost_usd, "cost unknown")
+    cost = wording.cost_with_saving(results.cost_usd, results.cache_saved_usd)
     used = f"{counted(results.usage['total_tokens'], 'token')}, {cost}"
     return f"{counted(len(results), 'row')}: {counts}; {used}. The results are in {batch.out}"
 
@@ -105,10 +109,15 @@ def _advice(batch: Batch) -> list[str]:
     if statuses["failed"]:
         rows = counted(statuses["failed"], "row")
         lines.append(f"{rows} failed. To go on from the calls that failed, add --retry-failed.")
-    if statuses["waiting"]:
-        run = next(result.run for result in batch.results if result.status == "waiting")
+    waiting = [r for r in batch.results if r.status == "waiting"] if statuses["waiting"] else []
+    if held := sum(result.reason == PROVIDER for result in waiting):
         lines.append(
-            f"{counted(statuses['waiting'], 'row')} waiting for a person. Decide each, starting "
-            f"with `flow resume {run}`; the same command then brings {batch.out} up to date."
+            f"{counted(held, 'row')} waiting for the provider. The same command collects what was "
+            "sent, and pays for nothing twice."
+        )
+    if asking := [result.run for result in waiting if result.reason != PROVIDER]:
+        lines.append(
+            f"{counted(len(asking), 'row')} waiting for a person. Decide each, starting with "
+            f"`flow resume {asking[0]}`; the same command then brings {batch.out} up to date."
         )
     return lines

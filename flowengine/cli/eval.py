@@ -25,6 +25,7 @@ _file = partial(click.option, metavar="FILE", type=options.FILE)
 @_file("-o", "--out", help="Write each run's result and scores here, as CSV or JSON Lines.")
 @batch.limits("For all variants, repeats and judges, over every start.")
 @batch.retry_failed
+@batch.provider_batch
 @click.option("--if-changed", default="rerun", hidden=True)
 @options.run_options
 @options.temporal

@@ -13,12 +13,15 @@ from flowengine.runs import Human
 from flowengine.runs.decisions import chosen_answer, login
 from flowengine.text import listed, printable
 from flowengine.threads import in_thread
-from flowengine.trace.events import Decided, Waiting
+from flowengine.trace.events import PROVIDER, Decided, Waiting
 from flowengine.values import Json, as_text
 from flowengine.views.progress import Progress
+from flowengine.views.wording import PROVIDER_WAIT
 
 
 def describe_wait(item: Json) -> str:
+    if item["kind"] == PROVIDER:
+        return f"{item['at']} {PROVIDER_WAIT}"
     if item["kind"] == "question":
         choices = f" [{' / '.join(item['choices'])}]" if item["choices"] else ""
         return f"{item['at']} asks: {item['question']}{choices}"

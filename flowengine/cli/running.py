@@ -26,6 +26,7 @@ from flowengine.runs.remote import Followed
 from flowengine.runs.results import EXIT_CODES, Result, invalid_result
 from flowengine.runs.run import Run
 from flowengine.text import counted, printable
+from flowengine.trace.events import for_people
 from flowengine.trace.requests import excerpt
 from flowengine.trace.store import TraceStore
 from flowengine.values import as_text
@@ -184,10 +185,10 @@ def _report(result: Result, reference: str, quiet: bool) -> None:
         at = item["at"] if len(result.pending) > 1 else None
         for command in decision_commands(item["kind"], reference, at):
             say(f"  {command}")
-    if len(result.pending) > 1:
-        say(f"{len(result.pending):,} are waiting; --all in place of --at decides all of a kind.")
+    if (asking := len(for_people(result.pending))) > 1:
+        say(f"{asking:,} are waiting; --all in place of --at decides all of a kind.")
     if result.run and (Output.is_lost or not quiet):
-        cost = wording.cost(result.cost_usd, "cost unknown")
+        cost = wording.cost_with_saving(result.cost_usd, result.cache_saved_usd)
         used = f"{counted(result.turns, 'turn')}, {counted(result.usage['total_tokens'], 'token')}"
         status = wording.with_reason(result.status, result.reason)
         say(f"{status}: {used}, {cost}. See it with: flow trace show {shlex.quote(reference)}")

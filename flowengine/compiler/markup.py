@@ -75,6 +75,11 @@ def inputs_read(source: str) -> set[str] | None:
     return set(named) if len(named) == paths.count(["inputs"]) else None
 
 
+def variables_read(source: str) -> set[str]:
+    """Such as `item`, `inputs` and `inputs.city`."""
+    return {".".join(map(str, path)) for path, _ in _paths(source) if 0 < len(path) <= 2}
+
+
 def steps_read(template: Template) -> dict[str, int]:
     """The steps that a template names, each with a line of the template that does."""
     reads = [(path[1], line) for path, line in _paths(template.source) if path[:-1] == ["steps"]]

@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -19,6 +19,7 @@ from flowengine.runs.results import Result
 from flowengine.templates import RenderError
 from flowengine.text import one_line
 from flowengine.trace.codec import Trace
+from flowengine.trace.events import PROVIDER
 from flowengine.trace.journal import Clock
 from flowengine.trace.tally import Tally
 from flowengine.values import Json
@@ -57,9 +58,13 @@ class VariantScores:
 def used_by(parts: Sequence[Part]) -> Json:
     results = [part.batch.results for part in parts]
     usage = {counter: sum(each.usage[counter] for each in results) for counter in Tally().usage}
-    costs = [each.cost_usd for each in results]
-    cost = None if None in costs else round(math.fsum(filter(None, costs)), 10)
-    return {"usage": usage, "cost_usd": cost}
+    cost, saved = _sum(r.cost_usd for r in results), _sum(r.cache_saved_usd for r in results)
+    return {"usage": usage, "cost_usd": cost, "cache_saved_usd": saved}
+
+
+def _sum(amounts: Iterable[float | None]) -> float | None:
+    found = list(amounts)
+    return None if None in found else round(math.fsum(filter(None, found)), 10)
 
 
 def trace_of(part: Part, result: Result) -> Trace | None:
@@ -98,6 +103,8 @@ def status_of(result: Result) -> str:
 
 def cut_short_by(result: Result, trace: Trace | None) -> str | None:
     """`waiting`, `interrupted`, `quota` or a budget's flag. None if it ended on its own merits."""
+    if result.reason == PROVIDER:
+        return "interrupted"
     if result.status in ("waiting", "interrupted"):
         return result.status
     if result.status == "stopped" and result.reason == QUOTA:
@@ -112,7 +119,7 @@ def _count_run(found: VariantScores, result: Result, trace: Trace | None) -> Non
     found.statuses[status_of(result)] += 1
     if cause := cut_short_by(result, trace):
         found.cut_short[cause] += 1
-    if result.status == "waiting":
+    if cause == "waiting":
         found.waiting = found.waiting or result
     if trace and trace.events:
         found.seconds.append(max(map(Clock().advance, trace.events)))

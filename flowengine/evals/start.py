@@ -45,6 +45,7 @@ class Options:
     env_files: tuple[str, ...]
     quiet: bool
     temporal: str | None
+    provider_batch: bool
 
 
 class Terminal(NamedTuple):
@@ -85,7 +86,12 @@ def _evaluate(options: Options, terminal: Terminal, junit: OutputFile | None) ->
     if options.temporal:
         _check_for_workers(evaluation)
     plans = [variant.plan for variant in evaluation.variants]
-    for plan in (*plans, *(judge.plan for judge in evaluation.judges.values())):
+    plans += [judge.plan for judge in evaluation.judges.values()]
+    if options.provider_batch:
+        from flowengine.batch.provider_batches import check_plans
+
+        check_plans(plans, options.temporal)
+    for plan in plans:
         limits = checked_limits(plan, options.token_budget, options.cost_budget, terminal.say)
     baseline = read_baseline(options.baseline, evaluation) if options.baseline else None
     save = OutputFile("--save", options.save) if options.save else None
@@ -132,7 +138,14 @@ def _out(options: Options, evaluation: Evaluation) -> Out | None:
 
 def _run(batches: Batches, options: Options, terminal: Terminal) -> Work:
     batches.begin(options.repeat, is_local=options.temporal is None)
-    work = Work(batches.pool, options.concurrency, terminal.workers, options.quiet)
+    work = Work(
+        batches.pool,
+        options.concurrency,
+        terminal.workers,
+        options.quiet,
+        options.provider_batch,
+        options.retry_failed,
+    )
 
     def run(parts: list[Part], noun: str) -> None:
         total = sum(len(part.batch.rows) for part in parts)
@@ -142,7 +155,7 @@ def _run(batches: Batches, options: Options, terminal: Terminal) -> Work:
         terminal.drive(work, work.run(parts, noun))
 
     run(batches.runs, "run")
-    if work.error and not any(part.batch.advanced for part in batches.runs):
+    if work.error and not any(part.batch.has_run for part in batches.runs):
         raise work.error
     batches.begin_judges()
     run(batches.judges, "judgement")

@@ -6,6 +6,7 @@ from typing import Any
 
 from flowengine.net.sse import join_deltas
 from flowengine.providers.base import MALFORMED, Endpoint, Reply, Request, StreamState, tool_input
+from flowengine.providers.cache_markers import marked_messages, marked_tools
 from flowengine.providers.checks import check_usage, checked_reply, malformed, optional, required
 from flowengine.providers.citations import sources
 from flowengine.providers.errors import api_error, broken_stream
@@ -27,7 +28,6 @@ _COUNTED = (
     "context_management",
 )
 _DETAILS = ("id", "model", "stop_sequence", "stop_details", "container", "context_management")
-_EPHEMERAL = {"type": "ephemeral"}
 
 
 class MessageBuilder:
@@ -63,6 +63,10 @@ class MessageBuilder:
         elif kind != "content_block_stop":
             return False
         return True
+
+    def take_whole(self, message: Json) -> None:
+        self._start(message)
+        self._final_usage, self._is_complete = "output_tokens" in self._stream.usage, True
 
     def _start(self, message: Json) -> None:
         self._message, usage = message, self._add_usage(message.get("usage"))
@@ -147,6 +151,9 @@ class Messages(Provider):
         self.version_path = "" if has_version else "/v1"
         self._path = f"{self.version_path}/messages"
 
+    def takes_cache_markers(self, model: str, params: Json) -> bool:
+        return True
+
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
         post = self._post(self._path, {**request_fields(request), "stream": True}, request)
         return await self._receive(transport, post, request, stream)
@@ -156,11 +163,20 @@ class Messages(Provider):
     ) -> Reply:
         builder = MessageBuilder(self.endpoint, stream)
         await transport.stream(post, stream, builder.add)
+        return self._reply(builder, request.model)
+
+    def whole_reply(self, message: Json, model: str) -> Reply:
+        """Of a message that was not streamed. Raises ProviderError."""
+        builder = MessageBuilder(self.endpoint, StreamState(lambda piece: None))
+        builder.take_whole(message)
+        return self._reply(builder, model)
+
+    def _reply(self, builder: MessageBuilder, model: str) -> Reply:
         reply = checked_reply(builder.reply)
         for at, block in enumerate(reply.content):
             # llama.cpp and Ollama sign no thinking, and Anthropic would refuse theirs.
             if block.get("type") == "thinking" and not block.get("signature"):
-                reply.content[at] = with_native(block, origin_of(self.endpoint, request.model), {})
+                reply.content[at] = with_native(block, origin_of(self.endpoint, model), {})
         return reply
 
     async def count(self, transport: Transport, request: Request) -> int | None:
@@ -168,11 +184,21 @@ class Messages(Provider):
         return await transport.count(post)
 
     def _messages(self, request: Request) -> list[bytes]:
-        if not any(ENCODED_KEY in message for message in request.encoded_messages):
-            return request.encoded_messages
+        marked, encoded = (
+            dict(marked_messages(request.messages, request.marks)),
+            request.encoded_messages,
+        )
+        if not any(ENCODED_KEY in message for message in encoded):
+            if not marked:
+                return encoded
+            return [encode(marked[at]) if at in marked else data for at, data in enumerate(encoded)]
         origin = origin_of(self.endpoint, request.model)
-        kept = (without_native(message, origin) for message in request.messages)
+        messages = (marked.get(at, message) for at, message in enumerate(request.messages))
+        kept = (without_native(message, origin) for message in messages)
         return [encode(message) for message in kept if message["content"]]
+
+    def unstreamed_body(self, request: Request) -> bytes:
+        return body_of(request_fields(request), self._messages(request))
 
     def headers(self, betas: Sequence[str]) -> dict[str, str]:
         headers = {"anthropic-version": API_VERSION}
@@ -202,18 +228,19 @@ def counted_fields(request: Request) -> Json:
 
 def request_fields(request: Request) -> Json:
     fields: Json = {"model": request.model, "max_tokens": request.max_tokens}
-    marker = request.params.get("cache_control", _EPHEMERAL) if request.cache else None
-    if marker:
-        fields["cache_control"] = marker
+    marks = request.marks
+    if marks.tail:
+        fields["cache_control"] = marks.marker
     if request.system:
-        # Its own breakpoint lets agents with other prompts share the tools and system prompt.
-        block = {"type": "text", "text": request.system, "cache_control": marker}
-        fields["system"] = [block] if marker else request.system
+        block = {"type": "text", "text": request.system, "cache_control": marks.marker}
+        fields["system"] = [block] if marks.system else request.system
     if request.tools:
-        fields["tools"] = request.tools
+        fields["tools"] = (
+            marked_tools(request.tools, marks.marker) if marks.tools else request.tools
+        )
     if request.container:
         fields["container"] = request.container
-    fields |= request.params
+    fields |= {name: value for name, value in request.params.items() if name != "cache_control"}
     if request.forbid_tools:
         fields["tool_choice"] = {"type": "none"}
     if request.output is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from flowengine.values import Json, decode
 
@@ -30,6 +31,16 @@ class Endpoint:
     project: str = ""
 
 
+class CacheMarks(NamedTuple):
+    """Where a request has cache markers. They are in no digest and no trace."""
+
+    marker: Json = {}  # noqa: RUF012 (it is never changed)
+    tools: bool = False
+    system: bool = False
+    blocks: tuple[tuple[int, int], ...] = ()  # the index of a message, and of a block in it
+    tail: bool = False  # at the end of the request
+
+
 @dataclass
 class Request:
     """Messages and tools are in Anthropic's shape. A provider changes none of them."""
@@ -45,6 +56,7 @@ class Request:
     params: Json = field(default_factory=dict)
     betas: list[str] = field(default_factory=list)
     cache: bool = True
+    marks: CacheMarks = field(default_factory=CacheMarks)
     container: str | None = None
     full_output: Json | None = None  # the schema as it was written
     correcting: bool = False  # the last message says how an answer violated the schema
@@ -67,6 +79,7 @@ class StreamState:
     usage: Json = field(default_factory=dict)  # only counters that have been checked
     billable: bool = False  # the server may have begun to work
     has_output: bool = False
+    on_begin: Callable[[], None] | None = None  # It is called once, when the reply has begun.
 
 
 class ProviderError(Exception):

@@ -4,19 +4,20 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from flowengine.errors import Invalid
 from flowengine.providers.anthropic import Messages, body_of, counted_fields, request_fields
 from flowengine.providers.base import Endpoint, ProviderError, Reply, Request, StreamState
+from flowengine.providers.cache_markers import with_tail_on_a_block
 from flowengine.providers.credentials import Credential, CredentialSource
 from flowengine.providers.errors import api_error
 from flowengine.providers.transport import Post, Transport
-from flowengine.values import Json, encode
+from flowengine.values import Json
 
 API_VERSION = "2026-10-21"
 _SAMPLING = ("temperature", "top_p", "top_k")
-_UNMARKED = ("thinking", "redacted_thinking")
 
 
 class CloudMessages(Messages):
@@ -51,6 +52,8 @@ class CloudMessages(Messages):
                 raise Invalid(str(error)) from None
 
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
+        # Some models refuse a marker at the top level here. All take one on a block.
+        request = replace(request, marks=with_tail_on_a_block(request.marks, request.messages))
         post = self._stream_post(request_fields(request), request)
         credential = await self._credential()
         try:
@@ -86,11 +89,7 @@ class CloudMessages(Messages):
 
     def _body(self, fields: Json, request: Request) -> bytes:
         version = self.sampling_version if fields.keys() & _SAMPLING else API_VERSION
-        fields, messages = {"anthropic_version": version, **fields}, self._messages(request)
-        # Some models refuse a marker at the top level here. All take one on a block.
-        if marker := fields.pop("cache_control", None):
-            messages = [*messages[:-1], _marked(messages[-1], marker)]
-        return body_of(fields, messages)
+        return body_of({"anthropic_version": version, **fields}, self._messages(request))
 
     def _read_error(
         self, body: Any, endpoint: Endpoint, status: int, headers: Mapping[str, str]
@@ -104,15 +103,6 @@ class CloudMessages(Messages):
             if len(secret) >= 16:
                 text = text.replace(json.dumps(secret)[1:-1], f"[secret {name}]")
         return json.loads(text)
-
-
-def _marked(encoded: bytes, marker: Json) -> bytes:
-    message = json.loads(encoded)
-    for block in reversed(message["content"]):
-        if block["type"] not in _UNMARKED and block.get("text") != "":
-            block["cache_control"] = marker
-            break
-    return encode(message)
 
 
 def has_own_token(endpoint: Endpoint) -> bool:

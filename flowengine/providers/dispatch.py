@@ -44,7 +44,7 @@ class Dispatcher(ABC):
         and sets `stream.billable` if the call may have been paid for.
         """
 
-    def ready_reply(self, ticket: str) -> Reply | None:
+    def ready_reply(self, ticket: str, model: str) -> Reply | None:
         """A reply that is here already. The gate records it before the run goes on."""
         return None
 

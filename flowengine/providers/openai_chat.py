@@ -5,7 +5,15 @@ from collections.abc import Container
 from urllib.parse import urlsplit
 
 from flowengine.providers import openai_shared as shared
-from flowengine.providers.base import Endpoint, ProviderError, Reply, Request, StreamState
+from flowengine.providers.base import (
+    CacheMarks,
+    Endpoint,
+    ProviderError,
+    Reply,
+    Request,
+    StreamState,
+)
+from flowengine.providers.cache_markers import marked_messages, marked_tools, with_tail_on_a_block
 from flowengine.providers.checks import checked_reply
 from flowengine.providers.native import native_fields, origin_of
 from flowengine.providers.openai_chat_stream import CompletionBuilder
@@ -21,6 +29,7 @@ _OLLAMA_PORT = ":11434"
 _REFUSALS = {
     "max_tokens": re.compile(r"use\W+max_completion_tokens", re.IGNORECASE),
     "stream_options": re.compile("stream_options"),
+    "cache_control": re.compile("cache_control"),
     "response_format": re.compile("response_format|json.schema|grammar", re.IGNORECASE),
 }
 # Gemini takes this for a call that another model made.
@@ -33,6 +42,11 @@ class ChatCompletions(Provider):
         has_ollama_port = urlsplit(endpoint.base_url).netloc.endswith(_OLLAMA_PORT)
         self._is_ollama = endpoint.server == "ollama" or has_ollama_port
         self._refused: set[str] = set()
+
+    def takes_cache_markers(self, model: str, params: Json) -> bool:
+        """OpenRouter passes them on to Claude. Another gateway is sent them only on request."""
+        is_known = is_at(self.endpoint, "openrouter.ai") or "anthropic/claude" in model
+        return "claude" in model.lower() and (is_known or "cache_control" in params)
 
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:
         refused = set(self._refused)
@@ -47,7 +61,8 @@ class ChatCompletions(Provider):
                 if error.status not in (400, 422) or stream.billable:
                     raise
                 named = {name for name, words in _REFUSALS.items() if words.search(str(error))}
-                if not (found := (named & fields.keys()) - refused):
+                sent = {*fields, "cache_control"} if request.marks.marker else fields.keys()
+                if not (found := (named & sent) - refused):
                     raise self._with_hint(error, request) from None
                 refused |= found
                 self._refused |= found - {"response_format"}  # The next schema may be accepted.
@@ -63,7 +78,8 @@ class ChatCompletions(Provider):
         return is_named_so or is_openai(self.endpoint)
 
     def fields(self, request: Request, refused: Container[str] = ()) -> Json:
-        is_openai = self._is_openai(request)
+        is_openai, marks = self._is_openai(request), request.marks
+        marks = CacheMarks() if "cache_control" in refused else marks
         params, effort = shared.split_params(request)
         if "stop_sequences" in params:
             params["stop"] = params.pop("stop_sequences")
@@ -90,24 +106,28 @@ class ChatCompletions(Provider):
         # These two would go on calling tools, or write the calls as text.
         hides_tools = self._is_ollama or self.endpoint.server == "embedded"
         if request.tools and not (forbid_tools and hides_tools):
-            fields["tools"] = [_tool(tool) for tool in request.tools]
+            tools = [_tool(tool) for tool in request.tools]
+            fields["tools"] = marked_tools(tools, marks.marker) if marks.tools else tools
             if forbid_tools:
                 fields["tool_choice"] = "none"
         else:
             fields.pop("tool_choice", None)
             fields.pop("parallel_tool_calls", None)
-        opening = [{"role": "system", "content": system}] if system else []
-        return fields | {"messages": [*opening, *self._messages(request)]}
+        content = _content(system or "", marks.marker if marks.system else None)
+        opening = [{"role": "system", "content": content}] if system else []
+        return fields | {"messages": [*opening, *self._messages(request, marks)]}
 
-    def _messages(self, request: Request) -> list[Json]:
+    def _messages(self, request: Request, marks: CacheMarks) -> list[Json]:
+        marks = with_tail_on_a_block(marks, request.messages)
+        marked = dict(marked_messages(request.messages, marks))
         origin = origin_of(self.endpoint, request.model)
         sent: list[Json] = []
         ids: dict[str, str] = {}
-        for message in request.messages:
+        for at, message in enumerate(request.messages):
             if message["role"] == "assistant":
                 sent.append(self._assistant(message["content"], origin, ids))
             else:
-                sent += _user(message["content"], ids)
+                sent += _user(marked.get(at, message)["content"], ids, bool(marks.marker))
         return sent
 
     def _assistant(self, blocks: list[Json], origin: str, ids: dict[str, str]) -> Json:
@@ -146,7 +166,11 @@ def _tool(tool: Json) -> Json:
     return {"type": "function", "function": shared.function_of(tool)}
 
 
-def _user(blocks: list[Json], ids: dict[str, str]) -> list[Json]:
+def _content(text: str, marker: Json | None) -> str | list[Json]:
+    return [{"type": "text", "text": text, "cache_control": marker}] if marker else text
+
+
+def _user(blocks: list[Json], ids: dict[str, str], keeps_parts: bool) -> list[Json]:
     """A tool's message takes only text, so its images follow as the user's."""
     messages: list[Json] = []
     rest: list[Json] = []
@@ -156,11 +180,13 @@ def _user(blocks: list[Json], ids: dict[str, str]) -> list[Json]:
             continue
         text, media = shared.result_parts(block)
         call_id = ids.get(block["tool_use_id"], block["tool_use_id"])
-        messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
+        content = _content(text, block.get("cache_control"))
+        messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
         if media:
             rest += [{"type": "text", "text": f"The call {call_id} also returned:"}, *media]
-    if any(block["type"] != "text" for block in rest):
-        messages.append({"role": "user", "content": [_part(block) for block in rest]})
+    if any(keeps_parts or block["type"] != "text" for block in rest):
+        parts = [_part(b) | {k: b[k] for k in b.keys() & {"cache_control"}} for b in rest]
+        messages.append({"role": "user", "content": parts})
     elif rest:  # Not every server takes a list.
         messages.append({"role": "user", "content": "\n\n".join(block["text"] for block in rest)})
     return messages

@@ -14,6 +14,8 @@ from flowengine.providers.usage import COST_FIELDS
 from flowengine.values import Json, digest, encode
 
 _PORTABLE_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")  # what every API accepts
+#: GPT-5.6 and later. Earlier models cache for free, and refuse `prompt_cache_options`.
+_CHARGES_FOR_WRITES = re.compile(r"(^|openai/)gpt-(5\.([6-9]|\d\d)|[6-9])")
 
 
 def is_at(endpoint: Endpoint, *domains: str) -> bool:
@@ -34,6 +36,8 @@ def split_params(request: Request) -> tuple[Json, str | None]:
     """`params` without the Anthropic-only fields, and the reasoning effort that they ask for."""
     params = dict(request.params)
     params.pop("cache_control", None)
+    if not request.cache and _CHARGES_FOR_WRITES.search(request.model):
+        params.setdefault("prompt_cache_options", {"mode": "explicit"})  # with no breakpoint
     effort = params.pop("output_config", {}).get("effort")
     choice = params.get("tool_choice")
     if isinstance(choice, dict) and choice.get("type") in ("auto", "none"):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from flowengine.providers.base import Endpoint, Reply, Request, StreamState
 from flowengine.providers.transport import Transport
+from flowengine.values import Json
 
 
 class Provider(ABC):
@@ -15,6 +16,10 @@ class Provider(ABC):
     def secrets(self) -> Mapping[str, str]:
         """Credentials that it has fetched itself, each with its name."""
         return {}
+
+    def takes_cache_markers(self, model: str, params: Json) -> bool:
+        """Else the server caches by itself, or not at all."""
+        return False
 
     @abstractmethod
     async def send(self, transport: Transport, request: Request, stream: StreamState) -> Reply:

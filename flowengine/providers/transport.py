@@ -192,7 +192,7 @@ async def _exchange(
                 raise post.read_error(body, post.endpoint, 0, {})
             message = "the server did not stream its reply. Check the base URL"
             raise ProviderError(message, retryable=False)
-        await _read_events(response, post.new_decoder(), on_data, deadline)
+        await _read_events(response, post.new_decoder(), stream, on_data, deadline)
     except ProviderError as error:
         if error.status in _UNBILLED_STATUSES and not stream.has_output:
             stream.billable, stream.usage = False, {}
@@ -204,7 +204,11 @@ async def _exchange(
 
 
 async def _read_events(
-    response: httpx.Response, events: Decoder, on_data: Callable[[str], bool], deadline: _Deadline
+    response: httpx.Response,
+    events: Decoder,
+    stream: StreamState,
+    on_data: Callable[[str], bool],
+    deadline: _Deadline,
 ) -> None:
     size = 0
 
@@ -215,6 +219,9 @@ async def _read_events(
             raise shape_error(error) from None
         if any(progress):
             deadline.progress()
+        if stream.on_begin and (stream.usage or stream.has_output):
+            stream.on_begin()
+            stream.on_begin = None
 
     async for chunk in response.aiter_bytes():
         size += len(chunk)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flowengine.compiler.plan import Plan
+from flowengine.providers.dispatch import Dispatcher
 from flowengine.runs.results import Result
 from flowengine.runtime.budget.ledger import Budget
 from flowengine.trace.events import MessageQueued
@@ -29,6 +30,7 @@ class Job:
     again: bool = False  # go on even though the run has failed, stopped or been cancelled
     overrides: Sequence[str] = ()  # a --set for a run that goes on; a new run has the plan's
     supersedes: str | None = None  # the run that a new one goes on from, as a fork
+    dispatcher: Dispatcher | None = None  # Only this process can use one.
 
 
 class Executor(ABC):

@@ -44,6 +44,7 @@ class LocalExecutor(Executor):
             budgets=budgets,
             run_id=job.run,
             labels=job.labels,
+            dispatcher=job.dispatcher,
             plans=self._plans,
             given_inputs=job.inputs,
             given_overrides=job.plan.overrides,

@@ -66,6 +66,9 @@ class Segment:
         self.limit: int | None = None  # of a request's input tokens
         self.can_shrink = False  # so a request that is too long is no failure
         self.summary_of, self.forbids_tools = 0, False
+        self.goes_on = False  # A later request may begin with the one that is due.
+        self.cached = 0  # the messages that the server has in its cache
+        self.attached: Sequence[int] = ()  # how many files each entry of `attach` gave
         self._output = agent.output
         self._encoded: list[bytes] = []
         self._last_results: Sequence[tuple[str, ToolFinished]] = ()
@@ -120,6 +123,7 @@ class Segment:
         asking._counted = dict.fromkeys(counted, (then.tokens, then.size))
         asking.summary_of, asking.forbids_tools = covered, forbids_tools
         asking.format = asking._output = None
+        asking.cached = min(self.cached, covered)
         asking._last_results, asking.correcting = (), False
         asking.say(prompt)
         return asking
@@ -160,6 +164,9 @@ class Segment:
         if total_tokens(reply.usage) > output:
             self._counted[request.model] = total_tokens(reply.usage), self._size
         tokens = total_tokens(reply.usage) - output or self._size.tokens // 3
+        uncached = reply.usage.get("input_tokens", tokens)
+        if uncached < tokens / 2 and not request.wrap_up:
+            self.cached = len(self.messages)
         self.fitted.append(Fitted(len(self.messages), self.digest, self._size, tokens))
         if isinstance(container := reply.details.get("container"), dict):
             self._container = container.get("id")
@@ -172,6 +179,7 @@ class Segment:
         then, entry = self.fitted[-parts], dict[str, object](answer=text)
         del self.messages[then.messages :], self._encoded[then.messages :]
         self.digest, self._size, self.added = then.digest, then.size, []
+        self.cached = min(self.cached, then.messages)
         if sent := last.messages - then.messages:
             entry["drops"], self._counted = sent, {}
             del self.fitted[len(self.fitted) - parts + 1 :]

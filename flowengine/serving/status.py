@@ -18,7 +18,7 @@ def status_schema(output: Json) -> Json:
         "type": "object",
         "properties": {
             "at": {"type": "string", "description": "The address that a decision names."},
-            "kind": {"enum": ["approval", "question", "in_doubt"]},
+            "kind": {"enum": ["approval", "question", "in_doubt", "provider"]},
             "tool": {"type": "string"},
             "arguments": {"type": "object"},
             "question": {"type": "string"},
@@ -42,6 +42,7 @@ def status_schema(output: Json) -> Json:
         "turns": {"type": "integer"},
         "usage": {"type": "object", "properties": counters},
         "cost_usd": {"type": ["number", "null"]},
+        "cache_saved_usd": {"type": ["number", "null"]},
         "seq": {"type": "integer", "description": "The number of the run's last event."},
     }
     required = [name for name in properties if name != "output"]

@@ -10,7 +10,7 @@ from flowengine.serving.access import Caller
 from flowengine.trace.events import parent_of
 from flowengine.values import Json
 
-_FIGURES = ("models", "turns", "usage", "cost_usd")
+_FIGURES = ("models", "turns", "usage", "cost_usd", "cache_saved_usd")
 _STATUS_FIELDS = ("run", "workflow", "status", "reason", *_FIGURES, "seq")
 _EVENT_FIELDS = {
     "run_started": ("run",),

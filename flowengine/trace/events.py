@@ -4,6 +4,7 @@
 recurs when a call or step is tried again, and the last event of a type is then the one in force.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, get_args
 
@@ -454,6 +455,10 @@ def is_within(address: str, outer: str) -> bool:
 
 def parent_of(address: str) -> str:
     return address.rpartition("[" if address.endswith("]") else "/")[0]
+
+
+def for_people(pending: Sequence[Json]) -> list[Json]:
+    return [item for item in pending if item["kind"] != PROVIDER]
 
 
 def source_key(source: Json) -> str:

@@ -9,6 +9,7 @@ from itertools import islice
 from flowengine.errors import Invalid
 from flowengine.text import counted, dollars
 from flowengine.trace.codec import Trace
+from flowengine.trace.events import PROVIDER
 from flowengine.trace.journal import timestamp
 from flowengine.trace.locate import locate
 from flowengine.trace.requests import reply_text
@@ -73,6 +74,7 @@ class Report:
             "turns": totals.turns,
             "usage": totals.usage,
             "cost_usd": totals.cost_usd,
+            "cache_saved_usd": totals.cache_saved_usd,
         }
 
     def as_json(self) -> Json:
@@ -145,6 +147,8 @@ class Report:
             about: Line = [(wording.brief(item.get("question")), "")]
             if item.get("tool"):
                 about = wording.call(item["tool"], item.get("arguments"))
+            elif item.get("kind") == PROVIDER:
+                about = [(wording.PROVIDER_WAIT, "")]
             yield fitted([(f"  {item.get('at')}  ", "blue"), *about], width or PIPED_WIDTH)
         if len(pending) > _MAX_LISTED:
             yield [(f"  and {len(pending) - _MAX_LISTED:,} more", "dim")]
@@ -209,6 +213,7 @@ class Report:
             f"{tokens} tokens",
             spent,
             f"{wording.percent(rate)} of input cached" if rate else None,
+            wording.cache_effect(summary["cache_saved_usd"]),
         )
 
 

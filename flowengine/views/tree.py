@@ -313,7 +313,11 @@ class Tree:
         self._end_undecided_guard(node, event.status)
         if node.statuses["running"]:
             for child in filter(self.running.__contains__, node.children):
-                self._end(child, "cancelled")
+                if event.status == "waiting" and child.request and child.request.ticket:
+                    self._end(child, "waiting")
+                    child.reason = e.PROVIDER
+                else:
+                    self._end(child, "cancelled")
         self._end(node, event.status)
         node.reason, node.error, node.output = event.reason, event.error, event.output
 

@@ -32,7 +32,8 @@ def tries_of(node: Node) -> list[Try]:
 def lost_tries(node: Node) -> list[Try]:
     """Those whose end is not in the trace, as after a kill."""
     tries = tries_of(node)
-    return [one for one in (tries[:-1] if node.status == "running" else tries) if one.end is None]
+    is_open = node.status == "running" or (node.request and node.request.ticket)
+    return [one for one in (tries[:-1] if is_open else tries) if one.end is None]
 
 
 def repeated_tries(call: Node) -> list[Try]:
@@ -91,6 +92,6 @@ def unpaid_at(turn: Node) -> Unpaid:
             reported = Spend(total_tokens(end.usage), end.cost_usd or 0.0)
             if (more := charge_for(start, end).plus(reported, -1)).tokens > 0:
                 unpaid.add(Unpaid(more, 1))
-        elif start in lost:
+        elif start in lost or (start.ticket and turn.status != "running"):
             unpaid.add(Unpaid(Spend(start.reserved_tokens, start.reserved_usd), 1))
     return unpaid

@@ -33,6 +33,7 @@ _VERDICTS = {
     "rerun": "said to run it again",
     "skip": "said to go on without it",
 }
+PROVIDER_WAIT = "waits for a provider's batch. The command that began it goes on with it."
 
 
 def mark(status: str) -> Span:
@@ -72,6 +73,18 @@ def local_time(stamp: str) -> str:
 
 def cost(amount: float | None, unknown: str = "unknown") -> str:
     return unknown if amount is None else dollars(amount)
+
+
+def cache_effect(saved: float | None) -> str | None:
+    """None if it is unknown, or too small to show."""
+    if saved is None or abs(saved) < 0.00005:
+        return None
+    return f"caching {'saved' if saved > 0 else 'cost'} {dollars(abs(saved))}"
+
+
+def cost_with_saving(amount: float | None, saved: float | None) -> str:
+    effect = cache_effect(saved)
+    return cost(amount, "cost unknown") + (f" ({effect})" if effect else "")
 
 
 def cache_hit_rate(usage: dict[str, int]) -> float | None:

@@ -128,7 +128,8 @@ def chat_faults(request):
         if sent["role"] == "system" and at:
             yield "the system message must be the first"
         if sent["role"] == "tool":
-            if sent["tool_call_id"] not in open_calls or not isinstance(sent["content"], str):
+            is_text = isinstance(content := sent["content"], str) or all("text" in p for p in content)
+            if sent["tool_call_id"] not in open_calls or not is_text:
                 yield "a tool message must answer a call, with text"
             open_calls = [one for one in open_calls if one != sent["tool_call_id"]]
         elif open_calls:

@@ -107,4 +107,5 @@ class CarryOver:
         segment = conversation.start_segment(old.agent, old.system, old.tools)
         segment.longest_reply, segment.surcharge = old.longest_reply, old.surcharge
         segment.correcting, segment.model = old.correcting, old.model
+        segment.goes_on = old.goes_on
         segment.say("\n\n".join(texts), [*files, *((store(image), image) for image in images)])

@@ -8,7 +8,8 @@ from flowengine.runtime.agent.carry_over import CHARACTERS_A_TOKEN, CarryOver, s
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.conversation import Conversation, Segment
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.gate.models import ContextRefused, ModelCalls
+from flowengine.runtime.gate.model_tries import ContextRefused
+from flowengine.runtime.gate.models import ModelCalls
 from flowengine.runtime.halts import OUT_OF_BUDGET, Halt
 from flowengine.spec.workflow import Context
 from flowengine.text import counted

@@ -64,6 +64,7 @@ class _Loop:
         self.guards = GuardChecks(gate, caller, variables)
         self.scope.withholds = bool(agent.guards_of("output"))
         self.messages = 0  # of the user
+        self._has_prompt = agent.prompt is not None
         self._last_round: Any = None
         self._repeats = self._corrections = 0
 
@@ -85,8 +86,9 @@ class _Loop:
         if self.conversation.has_task:
             self.conversation.say(text)
             return None
-        files = [file for path in agent.attach for file in files_of(agent, path, self.variables)]
-        blocks = [self.gate.read_file(self.scope, file) for file in files]
+        entries = [files_of(agent, path, self.variables) for path in agent.attach]
+        blocks = [self.gate.read_file(self.scope, file) for files in entries for file in files]
+        self.segment.attached = [len(files) for files in entries]
         self.conversation.say(with_schema(text, self.segment), blocks)
         return None
 
@@ -101,6 +103,9 @@ class _Loop:
                 wrap_up = wrap_up or "max_turns"
             if takes_messages and not parts:
                 await self._take_new_messages()
+            # A wrap-up forbids tools, and so reads no message from the cache.
+            has_next_turn = bool(self.segment.tools) and turns_left > wraps
+            self.segment.goes_on = has_next_turn or self.messages > 1 or not self._has_prompt
             turn = await self.context.ask_model(wrap_up)
             request, reply = turn
             if turns_left and self.context.takes_back(turn):

@@ -50,16 +50,18 @@ class Tickets:
 
     def record_ready(self, root: LimitScope) -> None:
         """They are paid for, so they are recorded even if the run fails before it needs them."""
-        state = self._session.state
+        state, dispatcher = self._session.state, self._dispatcher
+        models = {model.name: model for model in self._session.plan.models if state.submitted}
         for asked in list(state.submitted.values()):
-            if self._dispatcher and (reply := self._dispatcher.ready_reply(asked.ticket or "")):
-                answered = reply_event(asked.at, reply, self._batch_price(asked))
+            model = models.get(asked.model)
+            if not (dispatcher and asked.ticket and model):
+                continue
+            if reply := dispatcher.ready_reply(asked.ticket, model.route.model):
+                settings, price = state.parts[asked.parts["settings"]], model.price
+                answered = reply_event(
+                    asked.at, reply, price and price.under(settings).in_a_batch()
+                )
                 settle(root, asked, charge_for(asked, self._session.record(answered)))
-
-    def _batch_price(self, asked: e.ModelRequested) -> Price | None:
-        prices = (model.price for model in self._session.plan.models if model.name == asked.model)
-        price, settings = next(prices, None), self._session.state.parts[asked.parts["settings"]]
-        return price and price.under(settings).in_a_batch()
 
     def withdraw(self, scope: LimitScope) -> None:
         """The calls inside a scope that has ended without them."""

@@ -11,6 +11,7 @@ from flowengine.errors import Invalid
 from flowengine.runs import stored
 from flowengine.serving.archive import Archive
 from flowengine.text import one_line
+from flowengine.trace.events import for_people
 from flowengine.trace.status import ACTIVE, RunSummary
 from flowengine.values import Json, as_text
 
@@ -115,7 +116,7 @@ class RunIndex:
                 row.turns, row.cost = status["turns"], status["cost_usd"]
                 row.tokens = status["usage"]["total_tokens"]
                 is_open = summary.status in ("waiting", *ACTIVE) and "test" not in summary.labels
-                row.waits = len(status["pending"]) if is_open else 0
+                row.waits = len(for_people(status["pending"])) if is_open else 0
         return row
 
 

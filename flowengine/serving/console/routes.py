@@ -23,6 +23,7 @@ from flowengine.serving.errors import RequestError, invalid
 from flowengine.serving.runs import store_errors
 from flowengine.threads import in_thread
 from flowengine.trace.codec import Trace
+from flowengine.trace.events import for_people
 from flowengine.trace.selection import moment
 from flowengine.trace.state import pending_of
 from flowengine.values import Json, encode
@@ -113,7 +114,7 @@ class _Console:
             "run": run,
             "version": version,
             "status": trace.status,
-            "waits": len(pending_of(trace)),
+            "waits": len(for_people(pending_of(trace))),
             "isChat": self._archive.is_chat(started),
             "isOwn": "run" in caller.may and caller.reaches(started.labels, "run"),
         }

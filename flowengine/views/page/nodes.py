@@ -12,12 +12,21 @@ from flowengine.views.origin import written_at
 from flowengine.views.page.content import block_data, bounded, shown
 from flowengine.views.page.timeline import Timeline
 from flowengine.views.tries import Unpaid, lost_tries, repeated_tries, tries_of
-from flowengine.views.wording import context_full, decision, fallback, file_and_line, notice, pairs
+from flowengine.views.wording import (
+    PROVIDER_WAIT,
+    context_full,
+    decision,
+    fallback,
+    file_and_line,
+    notice,
+    pairs,
+)
 
 WAITS = {
     "approval": "needs approval to call `{tool}`.",
     "in_doubt": "is in doubt: `{tool}` left no result, and its effect may have happened.",
     "question": "asks: {question}",
+    e.PROVIDER: PROVIDER_WAIT,
 }
 _PAST_WAITS = {
     "approval": "It needed approval to call `{tool}`.",

@@ -26,6 +26,7 @@ from flowengine.views.page.nodes import WAITS, nodes_data
 from flowengine.views.page.timeline import Timeline
 from flowengine.views.program import Given, file_in_words
 from flowengine.views.tree import Tree
+from flowengine.views.wording import cache_effect
 
 _LOST_START = RunStarted(format=0, run="", name="Unknown run", workflow="", inputs={}, sources={})
 
@@ -76,6 +77,7 @@ def run_data(timeline: Timeline) -> Json:
         ],
         "limits": tree.limits,
         "turns": totals.turns,
+        "cacheEffect": cache_effect(totals.cache_saved_usd),
         "pauses": timeline.pauses,
         "notices": list(_notices(timeline)),
         "findings": [

@@ -6,9 +6,10 @@ import socket
 import threading
 from collections import Counter, defaultdict
 
+from support.batches_standin import BatchesStandIn
 from support.combinations.plan import arguments_for, within, word_of
 from support.combinations.workflows import MAX_TOKENS, PRICES, SPARE, SPARE_PRICES, TOOLS
-from support.standin import Error, StandIn, blocks, call, say, text, use, words
+from support.standin import Error, blocks, call, say, text, use, words
 
 OUTPUT_TOKENS = MAX_TOKENS - 10  # Near what is reserved, so that an overrun shows.
 FAULTS = ("400", "billed 504", "cut stream", "overloaded", "kill")
@@ -84,7 +85,7 @@ def reply_to(plan, request):
     return call(*content, output_tokens=OUTPUT_TOKENS)
 
 
-class Model(StandIn):
+class Model(BatchesStandIn):
     def __init__(self, plan):
         super().__init__(self._answer)
         self.plan, self.world = plan, None
@@ -118,7 +119,8 @@ class Model(StandIn):
                 return Error(400, "invalid_request_error")
             case "billed 504":
                 reply.fault = "cut"  # Nobody gets it.
-                self.bill(request, reply)
+                if request.get("stream"):  # A batch bills only what succeeds.
+                    self.bill(request, reply)
                 return Error(504, "timeout_error", headers={"retry-after-ms": "1"})
             case "too long":
                 return Error(400, "invalid_request_error", "prompt is too long")
@@ -142,7 +144,7 @@ class Model(StandIn):
             + usage["output_tokens"] * prices["output"]
             + usage["cache_read_input_tokens"] * prices["cache_read"]
             + usage["cache_creation_input_tokens"] * prices["cache_write"]
-        ) / 1e6
+        ) / (1e6 if request.get("stream") else 2e6)
         charge = {"token_budget": sum(usage.values()), "cost_budget": dollars}
         with self.lock:
             if message["stop_reason"] != "max_tokens" and not reply.fault:

@@ -159,7 +159,7 @@ function totalsView(run) {
       notes(some(totals.failed, "failed"), some(totals.rerun, "run again")),
     ),
     spending("Tokens", "token_budget", number),
-    total("Cached input", `${Math.round(100 * totals.cached)}%`),
+    total("Cached input", `${Math.round(100 * totals.cached)}%`, run.cacheEffect),
     spending("Cost", "cost_budget", dollars),
   );
 }
