@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -216,6 +217,31 @@ def test_a_tool_runs_only_if_it_is_real(flow):
     prepare(flow, RIGHT + "tools: {mark: real}", MARKS, rows=2, script=marking)
     flow(*EVAL)
     assert sorted(flow.effects()) == ["0", "1"]
+
+
+@slow
+@pytest.mark.parametrize("binding", ["python: mark.py:mark", "command: [PYTHON, mark.py]"])
+def test_an_edit_of_a_real_tool_is_scored_afresh(flow, api, binding):
+    code = (
+        "def mark(word: str):\n    return %r\nif __name__ == '__main__':\n    print(end=mark(''))"
+    )
+    binding = binding.replace("PYTHON", json.dumps(sys.executable))
+    takes = ", input_schema: {type: object, properties: {word: {}}}" if "[" in binding else ""
+    workflow = WORKFLOW + f"tools: {{mark: {{description: Mark a word., {binding}{takes}}}}}"
+    prepare(flow, RIGHT + "tools: {mark: real}", workflow, rows=1, script=marking)
+    for word, mean, calls in [("yes", 1, 2), ("no", 0, 4), ("yes", 1, 4)]:
+        flow.write(code % word, "mark.py")
+        assert (means(flow.json(*EVAL)), api.calls) == ({"default": mean}, calls)
+
+
+@slow
+def test_a_stubbed_tool_counts_by_what_the_model_is_told_of_it(flow, api):
+    spec, workflow = RIGHT + "tools: {mark: {returns: 'yes'}}", MARKS.replace("kit.py", "mark.py")
+    prepare(flow, spec, workflow, rows=1, script=marking)
+    for told, result, calls in [("Mark it.", 1, 2), ("Mark it.", 22, 2), ("Note this.", 22, 4)]:
+        flow.write(f"def mark(word: str):\n    {told!r}\n    return {result}", "mark.py")
+        flow(*EVAL)
+        assert api.calls == calls
 
 
 @slow

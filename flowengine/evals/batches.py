@@ -147,7 +147,8 @@ class Batches:
         stops = [
             t for t in limit_overrides(plan.overrides) if parse_override(t).path[0] != "quotas"
         ]
-        batch = self._name(self._id, version, stops, doubles.identity, repeat)
+        tools = doubles.identity, doubles.tool_versions(plan)
+        batch = self._name(self._id, version, stops, tools, repeat)
         setup, labels = doubles.setup(plan), {"variant": variant.name, "repeat": str(repeat)}
         if setup.stubs:  # This keeps anything else from going on with the run, with real tools.
             labels["test"] = self._evaluation.file

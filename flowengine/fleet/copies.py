@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from flowengine.bindings.skills import skill_files
-from flowengine.compiler.plan import Plan
+from flowengine.compiler.plan import Plan, Tool
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
 from flowengine.spec.source import Files, Unreadable, read_text
@@ -71,16 +71,22 @@ def _python_files(reference: str, file: str, files: Files) -> dict[str, str]:
     return found
 
 
+def tool_texts(tool: Tool, files: Files) -> dict[str, str]:
+    """The Python files or skills behind a tool, by their names."""
+    if isinstance(tool.spec, PythonTool):
+        return _python_files(tool.spec.python, tool.file, files)
+    if isinstance(tool.spec, SkillsTool):
+        return _skill_texts(tool.spec.skills, tool.file, files)
+    return {}
+
+
 @lru_cache(maxsize=_MAX_PLANS)
 def fingerprint(plan: Plan) -> dict[str, str]:
     """A digest for each workflow, prompt, Python file and SKILL.md, by its name."""
     texts = {name: source.text for name, source in plan.files.sources.items()}
     for workflow in plan.workflows:
         for tool in workflow.tools.values():
-            if isinstance(tool.spec, PythonTool):
-                texts |= _python_files(tool.spec.python, tool.file, plan.files)
-            elif isinstance(tool.spec, SkillsTool):
-                texts |= _skill_texts(tool.spec.skills, tool.file, plan.files)
+            texts |= tool_texts(tool, plan.files)
     return {name: _digest(text) for name, text in texts.items()}
 
 
