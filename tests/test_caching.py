@@ -39,12 +39,11 @@ OWN_SYSTEM = f"system: '{{{{ item }}}} {OTHER}'"
 AT_THE_FLOOR = {
     "system": fan_out(f"system: {LONG}, prompt: '{{{{ item }}}} {OTHER}'"),
     "attachment": fan_out(f"attach: [long.txt, 'own{{{{ item }}}}.txt'], {QUESTION}"),
-    "tools": BIG_TOOL
-    + fan_out(f"tools: [mark], stop: {{max_turns: 1}}, {OWN_SYSTEM}, prompt: go"),
+    "tools": BIG_TOOL + fan_out(f"tools: [mark], stop: {{max_turns: 1}}, {OWN_SYSTEM}, prompt: go"),
     "prompt": fan_out(f"prompt: {LONG}"),
     "nothing": fan_out(f"{OWN_SYSTEM}, prompt: {LONG}"),
     "one-shot": f"attach: long.txt\nprompt: {LONG}",
-    "two steps": "steps:\n  a: {attach: long.txt, prompt: one}\n  b: {attach: long.txt, prompt: two}",
+    "two steps": "steps:\n  a: {attach: long.txt, prompt: a}\n  b: {attach: long.txt, prompt: b}",
     "an input": f"inputs: {{rules: {{default: {LONG}}}}}\n"
     + fan_out(f"system: '{{{{ inputs.rules }}}}', {QUESTION}"),
     "a sub-workflow": fan_out("workflow: inner.yaml, with: {n: '{{ item }}', file: long.txt}"),

@@ -25,6 +25,10 @@ def _poll_seconds() -> float:
     return seconds_in("FLOW_BATCH_POLL_SECONDS", _POLL_SECONDS) or _POLL_SECONDS
 
 
+def _submission_of(ticket: str) -> str:
+    return ticket.partition("-")[0]
+
+
 def check_plans(plans: Iterable[Plan], temporal: str | None) -> None:
     """Raises Invalid for what a provider's batch cannot take."""
     if temporal:
@@ -60,8 +64,13 @@ class ProviderBatches(Dispatcher):
         self._submissions: dict[str, Submission] = {}
         self._filling: dict[object, Submission] = {}  # by the server, its key and the betas
         self._unrecorded: dict[str, bytes] = {}  # by ticket
+        self._out: set[str] = set()  # the tickets whose outcome no run has taken yet
+        self.expects_tickets = False  # of an earlier start
         self.awaited: list[Submission] = []
         self.on_wait: Callable[[Submission], None] = lambda submission: None
+
+    def has_calls_out(self) -> bool:
+        return self.expects_tickets or bool(self._out)
 
     def _submission(self, id: str, call: ModelCall) -> Submission:
         assert isinstance(call.provider, Messages)
@@ -76,18 +85,20 @@ class ProviderBatches(Dispatcher):
         kind = repr(vars(call.provider.endpoint)), *call.request.betas
         while not (kind in self._filling and (ticket := self._filling[kind].new_ticket(params))):
             self._filling[kind] = self._submission(secrets.token_hex(12), call)
-        self._unrecorded[ticket], self.has_calls_out = params, True
+        self._unrecorded[ticket] = params
+        self._out.add(ticket)
         return ticket
 
     async def reply(self, ticket: str, call: ModelCall, stream: StreamState) -> Reply | None:
-        id = ticket.partition("-")[0]
+        id = _submission_of(ticket)
         if (submission := self._submissions.get(id)) is None:
             (submission := self._submission(id, call)).take_up()
         if (params := self._unrecorded.pop(ticket, None)) is not None:
             submission.add(ticket, params)
         if not submission.is_over:
-            self.has_calls_out = True
+            self._out.add(ticket)
             return None
+        self._out.discard(ticket)
         try:
             return self._result(submission, ticket, call.request.model)
         except ProviderError as error:
@@ -102,18 +113,21 @@ class ProviderBatches(Dispatcher):
         return reply_in(line, submission.rest.provider, model)
 
     def _ended(self, ticket: str) -> Submission | None:
-        submission = self._submissions.get(ticket.partition("-")[0])
+        submission = self._submissions.get(_submission_of(ticket))
         return submission if submission and submission.is_over else None
 
     def ready_reply(self, ticket: str, model: str) -> Reply | None:
         with suppress(ProviderError):  # The agent that asked decides what follows.
             if submission := self._ended(ticket):
-                return self._result(submission, ticket, model)
+                reply = self._result(submission, ticket, model)
+                self._out.discard(ticket)
+                return reply
         return None
 
     def withdraw(self, ticket: str) -> bool:
-        if (submission := self._submissions.get(ticket.partition("-")[0])) is None:
+        if (submission := self._submissions.get(_submission_of(ticket))) is None:
             return False
+        self._out.discard(ticket)
         if submission.is_open:
             submission.remove(ticket)
             return True
@@ -129,12 +143,13 @@ class ProviderBatches(Dispatcher):
         for id in [id for id, each in self._submissions.items() if each.is_over]:
             self._submissions.pop(id).close()
         self._filling.clear()
+        self._out = {t for t in self._out if _submission_of(t) in self._submissions}
         self.awaited = list(self._submissions.values())
         try:
             # One that fails must not cut off another that is being created.
             ends = await asyncio.gather(*map(self._finish, self.awaited), return_exceptions=True)
         finally:
-            self.has_calls_out, self.is_full, self.awaited = bool(self.awaited), False, []
+            self.expects_tickets, self.is_full, self.awaited = False, False, []
         for end in ends:
             if end:
                 raise end

@@ -28,7 +28,7 @@ class Rounds:
             from flowengine.batch import provider_batches
 
             self.dispatcher = provider_batches.ProviderBatches(batches[0].store, submits, retries)
-            self.dispatcher.has_calls_out = has_tickets
+            self.dispatcher.expects_tickets = has_tickets
         for batch in batches:
             batch.dispatcher = self.dispatcher
 

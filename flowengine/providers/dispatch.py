@@ -27,8 +27,6 @@ class Dispatcher(ABC):
     is_batch = False
     #: Whether it takes new calls. Else it only has the replies to earlier ones.
     takes_calls = True
-    #: Whether its calls still hold reservations, so that a shared budget may get room back.
-    has_calls_out = False
     #: Set by the gate once a call has to wait for room in a batch's budget.
     is_full = False
 
@@ -43,6 +41,10 @@ class Dispatcher(ABC):
         With None the run ends as `waiting`, and asks again when it goes on. Raises ProviderError,
         and sets `stream.billable` if the call may have been paid for.
         """
+
+    def has_calls_out(self) -> bool:
+        """Whether its calls still hold reservations, so that a shared budget may get room back."""
+        return False
 
     def ready_reply(self, ticket: str, model: str) -> Reply | None:
         """A reply that is here already. The gate records it before the run goes on."""

@@ -54,6 +54,7 @@ class Entry:
     asked: e.ModelRequested | None = None
     charge = Spend()  # for the last try of `asked`: its reservation, until the outcome is known
     turn: Turn | None = None
+    fell_to: str | None = None  # the model, after a fallback
     refusals = 0  # how often a provider has returned an error for a ticket
     tool_started: e.ToolStarted | None = None
     tool_finished: e.ToolFinished | None = None
@@ -218,7 +219,9 @@ class RunState:
                 entry.guard = event
             case e.HandedOff():
                 entry.is_handed_off = True
-            case e.PartStored() | e.FileAttached() | e.WaitEnded() | e.FellBack():
+            case e.FellBack():
+                entry.fell_to, entry.refusals = event.to, 0
+            case e.PartStored() | e.FileAttached() | e.WaitEnded():
                 pass
             case _:
                 assert_never(event)
@@ -312,7 +315,7 @@ class RunState:
         if at is None or at not in self.entries:
             return
         entry = self.entries[at]
-        entry.is_tried_again, entry.refusals = True, 0
+        entry.is_tried_again, entry.refusals, entry.fell_to = True, 0, None
         started, finished, entry.turn = entry.tool_started, entry.tool_finished, None
         if finished is None:
             return

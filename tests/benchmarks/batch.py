@@ -2,6 +2,7 @@
 
 python tests/benchmarks/batch.py size [ROWS…]   time and memory, by default 1,000 and 10,000 rows
 python tests/benchmarks/batch.py limit          a server that enforces a rate limit
+python tests/benchmarks/batch.py provider [ROWS…]   two turns a row, with --provider-batch
 """
 
 import os
@@ -14,8 +15,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from support.batches_standin import BatchesStandIn
 from support.rate_limit import RateLimit
-from support.standin import StandIn, say
+from support.standin import StandIn, call, say, turn, use
 
 WORKFLOW = """\
 model: claude-sonnet-4-6
@@ -37,6 +39,7 @@ def flow(folder, api, *arguments):
     """Wall seconds, CPU seconds and peak megabytes of a command that must succeed."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("FLOW_")}
     env |= {"ANTHROPIC_API_KEY": "stand-in", "ANTHROPIC_BASE_URL": api.url}
+    env["FLOW_BATCH_POLL_SECONDS"] = "0.1"
     command = [sys.executable, "-m", "flowengine", *arguments]
     began = time.perf_counter()
     child = subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.DEVNULL)
@@ -64,6 +67,27 @@ def size(*counts):
         print(f"| {rows:,} | {a_row} | {max(peak, peak_again):.0f} | {again:.1f} | {listing:.2f} |")
 
 
+def provider(*counts):
+    """Each request holds a system prompt of 8 KB."""
+    lookup = f"{Path(__file__).with_name('lookup.py')}:lookup"
+    agent = f"system: {'Mind it.' * 1000}\ntools: {{lookup: {{python: '{lookup}'}}}}\n"
+
+    def answer(request):
+        return say("Yes, it fits. " * 20) if turn(request) else call(use("lookup", key="k"))
+
+    print("| Rows | Batches | CPU, ms a row | Peak MB |\n|---|---|---|---|")
+    for rows in map(int, counts or (1000, 10_000)):
+        with (
+            BatchesStandIn(answer, keep_requests=False) as api,
+            tempfile.TemporaryDirectory() as folder,
+        ):
+            prepare(folder, rows)
+            Path(folder, "w.yaml").write_text(WORKFLOW + agent)
+            _, cpu, peak = flow(folder, api, *BATCH, "8", "--provider-batch")
+            assert (len(api.batched), api.calls) == (2 * rows, 0)
+        print(f"| {rows:,} | {len(api.batches)} | {cpu / rows * 1000:.2f} | {peak:.0f} |")
+
+
 def limit():
     rows, per_second, burst = 400, 20, 20
     best = (rows - burst) / per_second
@@ -78,7 +102,9 @@ def limit():
 
 
 if __name__ == "__main__":
-    mode = {"size": size, "limit": limit}.get(sys.argv[1] if sys.argv[1:] else "")
+    mode = {"size": size, "limit": limit, "provider": provider}.get(
+        sys.argv[1] if sys.argv[1:] else ""
+    )
     if mode is None:
         sys.exit(__doc__)
     print(f"Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores\n")

@@ -14,7 +14,7 @@ DONE = "[DONE]"
 CHAT_FIELDS = {
     "model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens",
     "tools", "tool_choice", "parallel_tool_calls", "response_format", "stop", "temperature",
-    "reasoning_effort",
+    "reasoning_effort", "prompt_cache_options",
 }  # fmt: skip
 MESSAGE_FIELDS = {
     "role", "content", "tool_calls", "tool_call_id", "reasoning", "reasoning_content",
@@ -22,7 +22,7 @@ MESSAGE_FIELDS = {
 }  # fmt: skip
 RESPONSES_FIELDS = {
     "model", "input", "instructions", "stream", "store", "include", "max_output_tokens", "tools",
-    "tool_choice", "text", "reasoning",
+    "tool_choice", "text", "reasoning", "prompt_cache_options",
 }  # fmt: skip
 
 
@@ -128,7 +128,9 @@ def chat_faults(request):
         if sent["role"] == "system" and at:
             yield "the system message must be the first"
         if sent["role"] == "tool":
-            is_text = isinstance(content := sent["content"], str) or all("text" in p for p in content)
+            is_text = isinstance(content := sent["content"], str) or all(
+                "text" in p for p in content
+            )
             if sent["tool_call_id"] not in open_calls or not is_text:
                 yield "a tool message must answer a call, with text"
             open_calls = [one for one in open_calls if one != sent["tool_call_id"]]

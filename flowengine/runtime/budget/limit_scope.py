@@ -58,7 +58,12 @@ class LimitScope:
             scope = scope.parent
 
     def wraps_up_for(self, halt: Halt) -> bool:
-        """An answer that other runs' spending hurried says nothing of an evaluated workflow."""
+        """An answer that other runs' spending hurried says nothing of an evaluated workflow.
+
+        A batch's row that is resumed alone has a limit of 0, and is left for its batch to go on.
+        """
+        if halt.is_from_outside and halt.cause and halt.cause.limit == 0:
+            return False
         return self.wraps_up and not (self.is_evaluated and halt.is_from_outside)
 
     def tolerates(self, halt: Halt) -> bool:

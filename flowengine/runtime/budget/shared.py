@@ -141,7 +141,7 @@ class SharedBudget(Budget):
         last_words = (
             partial(leave, share.pool, share.holder, Amounts(share.spent, share.reserved))
             for share in shares
-            if share.is_stored
+            if share.is_stored or share.spent
         )
         return asyncio.gather(*map(self._in_ledger, last_words))
 

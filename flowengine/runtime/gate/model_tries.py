@@ -49,7 +49,9 @@ class ModelTries:
         self._planner = planner
         self._tickets, dispatcher = tickets, session.environment.dispatcher
         self._dispatcher = dispatcher if dispatcher and dispatcher.takes_calls else None
-        self._cache = PromptCache(session.plan, bool(self._dispatcher and self._dispatcher.is_batch))
+        self._cache = PromptCache(
+            session.plan, bool(self._dispatcher and self._dispatcher.is_batch)
+        )
         self._counts: dict[tuple[str, str, bool], int | None] = {}
 
     def record(self, request: ModelRequested, segment: Segment, model: Model) -> ModelRequested:
@@ -65,14 +67,16 @@ class ModelTries:
     async def obtain(
         self, at: str, segment: Segment, wrap_up: str | None, cut: Turn | None
     ) -> Turn:
-        session, scope, tries = self._session, self._scope, 0
+        session, scope = self._session, self._scope
         if not self._mode.live_models:
             raise session.source.lacks(scope, at, "model call", segment.agent.nodes[""].key)
         scope.check()
         session.check_approved(at)
         if submitted := session.state.submitted.get(at):
             self._take_up(submitted, segment)
-            tries = session.state[at].refusals
+        elif self._dispatcher and (name := session.state[at].fell_to):  # Its try had to wait.
+            segment.model = next((m for m in segment.agent.models if m.name == name), segment.model)
+        tries = session.state[at].refusals if submitted or self._dispatcher else 0
         if session.environment.dispatcher or session.state.submitted:
             self._planner.account.when_full = partial(self._tickets.wait_for_room, at)
         while True:
@@ -140,7 +144,9 @@ class ModelTries:
         asked, spent = self._requested(attempt, admission), Spend()
         stream, lead = self._stream(asked), None
         try:
-            request, prefixes = self._request(attempt.segment, attempt.model, asked.max_tokens, asked.wrap_up)
+            request, prefixes = self._request(
+                attempt.segment, attempt.model, asked.max_tokens, asked.wrap_up
+            )
             if prefixes and not self._dispatcher:
                 lead = Lead(prefixes)
                 stream.on_begin = lead.reply_began

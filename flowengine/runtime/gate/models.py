@@ -25,6 +25,7 @@ class ModelCalls:
     def __init__(self, session: Session, scope: LimitScope, tickets: Tickets) -> None:
         self._session, self._scope, self._mode = session, scope, session.mode
         self._planner = BudgetPlanner(scope)
+        self._measured = ""  # the last address at which this process did
         self._tries = ModelTries(session, scope, self._planner, tickets)
 
     def release_reserve(self) -> None:
@@ -65,6 +66,10 @@ class ModelCalls:
                 return self._session.record(replace(full))
         if not self._mode.live_models:
             return None
+        is_first_look, self._measured = self._measured != at, at
+        full = own.full.get(digest)
+        if is_first_look and own.refusals and full and full.action != "stop":
+            return full  # A provider's batch has refused it, and what follows had to wait for room.
         self._scope.check()
         with self._scope.working():
             full = await measure(digest in own.full and own.full[digest].action == "stop")

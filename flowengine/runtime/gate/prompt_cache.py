@@ -15,7 +15,6 @@ from flowengine.providers.cache_markers import (
     min_cached_tokens,
 )
 from flowengine.providers.prefixes import Prefix, prefix_named
-from flowengine.runtime.budget.planner import ModelTry
 from flowengine.runtime.conversation import Segment
 from flowengine.values import digest, encode
 
@@ -40,7 +39,9 @@ class PromptCache:
         self._plan, self._is_batched, self._identity = plan, is_batched, object()
         self._openings: dict[tuple[int, str], _Opening] = {}
 
-    def marks(self, segment: Segment, model: Model, url: str, forbids_tools: bool) -> tuple[CacheMarks, list[Prefix]]:
+    def marks(
+        self, segment: Segment, model: Model, url: str, forbids_tools: bool
+    ) -> tuple[CacheMarks, list[Prefix]]:
         """With the marked prefixes that other calls may be writing at the same time."""
         params = segment.agent.params_for(model)
         marker = params.get("cache_control", LONG_CACHE if self._is_batched else SHORT_CACHE)

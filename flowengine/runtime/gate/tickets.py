@@ -78,6 +78,6 @@ class Tickets:
             if budget.pool_id is None:
                 if any(e.is_within(other, budget.owner) for other in submitted):
                     raise waits_for_provider(at)
-            elif dispatcher and dispatcher.has_calls_out:
+            elif dispatcher and dispatcher.has_calls_out():
                 dispatcher.is_full |= budget.key != QUOTA
                 raise waits_for_provider(at)

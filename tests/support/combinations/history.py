@@ -7,6 +7,7 @@ from support.combinations import checks
 from support.combinations.entries import ENTRIES, Batch, Evaluation, Python, Run, Serve
 from support.combinations.model import FAULTS, Model
 from support.combinations.plan import MAIN, word_of
+from support.combinations.provider_batch import THROUGH_THE_PROVIDER
 from support.combinations.workflows import MISTAKES, MODEL, draw_plan
 from support.combinations.world import World
 
@@ -19,7 +20,8 @@ class History:
         self.unwanted = {word for word in self.plan.effects if chance.random() < 0.2}
         entry.unwanted = self.unwanted
         self.messages = list(self.plan.messages)
-        moves = [move for move, entries in MOVES if type(entry) in entries]
+        kind = next(kind for kind in type(entry).__mro__ if kind in ENTRIES)
+        moves = [move for move, entries in MOVES if kind in entries]
         self.moves = chance.choices(moves, k=chance.randint(0, 3))
 
     def plant_faults(self):
@@ -255,6 +257,8 @@ MOVES = [
 def play(seed, folder):
     """The entry points take turns, so any few seeds in a row cover them all."""
     chance, entry = random.Random(seed), ENTRIES[seed % len(ENTRIES)]
+    if seed // len(ENTRIES) % 2:
+        entry = THROUGH_THE_PROVIDER.get(entry, entry)
     plan = draw_plan(chance, is_batch=issubclass(entry, Batch))
     with Model(plan) as model:
         world = World(folder, plan, model)

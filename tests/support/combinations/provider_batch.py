@@ -24,3 +24,6 @@ class ProviderBatch(_ThroughTheProvider, Batch):
 
 class ProviderEvaluation(_ThroughTheProvider, Evaluation):
     pass
+
+
+THROUGH_THE_PROVIDER = {Batch: ProviderBatch, Evaluation: ProviderEvaluation}
