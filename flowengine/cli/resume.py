@@ -47,6 +47,8 @@ def command(
     from flowengine.trace.locate import default_store
 
     async def begin(setup: launch.Setup) -> Run | remote.Followed:
+        if temporal:
+            remote.check_for_workers(run, setup.store)
         workers = await running.open_executor(default_store(), temporal) if temporal else None
         resumed = await remote.resume(run, setup, Flags(**decisions), overrides, say, workers)
         if isinstance(resumed, Run) and resumed.edited_files:

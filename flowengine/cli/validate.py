@@ -21,6 +21,7 @@ def _files_at(path: str) -> list[str]:
 @click.command("validate")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.FILE)
 @click.option("--connect", is_flag=True, help="Also start or reach each MCP server.")
+@click.option("--managed", is_flag=True, help="Also check what `flow run --managed` needs.")
 @options.input_pairs
 @options.env_file
 @options.model
@@ -29,6 +30,7 @@ def _files_at(path: str) -> list[str]:
 def command(
     paths: tuple[str, ...],
     connect: bool,
+    managed: bool,
     pairs: tuple[str, ...],
     env_files: tuple[str, ...],
     model: str | None,
@@ -90,7 +92,10 @@ def command(
                 if not as_json:
                     write_result(out, f"{file} is valid as a library, for a workflow to import.")
                 continue
-            plan, problems, reached = compile_file(file, model, overrides), Diagnostics(), []
+            if managed:
+                from flowengine.runs.managed.checks import compile_managed
+            plan = (compile_managed if managed else compile_file)(file, model, overrides)
+            problems, reached = Diagnostics(), []
             if connect:
                 from flowengine.cli.connecting import with_connections
                 from flowengine.runs.toolbox import check_servers

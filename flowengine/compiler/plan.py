@@ -12,7 +12,7 @@ from flowengine.providers.routes import KEY_VARIABLES, Route
 from flowengine.spec.diagnostics import Diagnostic
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Files, Place
-from flowengine.spec.tools import ServerTool, ToolSpec
+from flowengine.spec.tools import ServerTool, ToolSpec, WorkspaceTool
 from flowengine.spec.workflow import Context, Stage
 from flowengine.templates import Template
 from flowengine.values import Json, as_text
@@ -106,6 +106,11 @@ class Tool:
     def is_a_server(self) -> bool:
         """Whether its tools are known only once it is reached."""
         return self.kind == "mcp"
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether it is the toolset of a hosted session."""
+        return isinstance(self.spec, WorkspaceTool) and self.spec.workspace.is_hosted
 
 
 class ToolUse(NamedTuple):

@@ -15,6 +15,8 @@ UNBOUND_KINDS = ("python", "skills")
 
 
 class TreeFiles(Files):
+    is_managed = True  # A diff runs nothing, here or there.
+
     def __init__(self, tree: Tree, directory: Path, bound: Collection[str] = ()) -> None:
         """`bound` names the tools of `UNBOUND_KINDS` that are bound all the same."""
         super().__init__(directory)

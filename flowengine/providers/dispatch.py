@@ -32,7 +32,10 @@ class Dispatcher(ABC):
 
     @abstractmethod
     async def ticket(self, call: ModelCall) -> str:
-        """A name for a new call, which must not be sent yet. Raises ProviderError."""
+        """A name for a new call, which must not be sent yet. Raises ProviderError.
+
+        With an empty one, the call is made as it would be with no dispatcher.
+        """
 
     @abstractmethod
     async def reply(self, ticket: str, call: ModelCall, stream: StreamState) -> Reply | None:

@@ -18,8 +18,10 @@ from flowengine.runs.decisions import Flags, matched, to_decide
 from flowengine.runs.inbox import read_inbox
 from flowengine.runs.messages import Message, said_again
 from flowengine.runs.opening import (
+    MANAGED,
     check_deps,
     check_files,
+    check_not_hosted,
     checked_inputs,
     first_event,
     recorded_sources,
@@ -99,6 +101,8 @@ def _begin(
     queued: Sequence[Event] = (),
 ) -> Run:
     errors, values = [], {}
+    if MANAGED not in setup.labels and mode.calls_models:
+        check_not_hosted(plan)
     try:
         values = checked_inputs(plan, inputs)
     except Invalid as error:
@@ -150,6 +154,12 @@ async def resume_here(
         plans = setup.plans or RecordedPlans()
         plan = plans.compile(files, started.workflow, model, [*recorded, *overrides])
         setup.check_plan(plan)
+        if MANAGED in started.labels:
+            from flowengine.runs.managed.checks import checked_for_resume
+
+            plan = checked_for_resume(plan, before, is_scripted=setup.script is not None)
+        elif not is_over and "test" not in started.labels:
+            check_not_hosted(plan)
         if say is not None:
             check_message(say, plan, waits=bool(pending) and not given_now)
             if not said_again(before, say):
@@ -261,11 +271,17 @@ def _assemble(
     environment.deps = setup.deps
     environment.dispatcher = setup.dispatcher if mode.calls_models else None
     connections, human = setup.connections or Connections(), setup.human
+    hosted = None
+    if MANAGED in started.labels and mode.calls_models:
+        from flowengine.runs.managed.dispatcher import ManagedSession
+
+        environment.dispatcher = hosted = ManagedSession(plan, started, environment, connections)
+        journal.observers.append(hosted)
     inbox = partial(read_inbox, setup.store, started.run) if setup.store else None
     gate = Gate(plan, mode, started, environment, journal, connections, human, inbox, history)
     location, own = writer.location if writer else "", None if setup.connections else connections
     run = Run(plan, started, started.run, location, gate, journal, opening, setup.budgets, own)
-    run.store, run.calls_models = setup.store, mode.calls_models
+    run.store, run.calls_models, run.hosted = setup.store, mode.calls_models, hosted
     return run
 
 

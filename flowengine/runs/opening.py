@@ -26,6 +26,9 @@ from flowengine.trace.events import FORMAT, RunStarted, StepOutline
 from flowengine.trace.store import TraceStore
 from flowengine.values import Json
 
+#: The label of a run whose agent is in a hosted session.
+MANAGED = "managed"
+
 
 def checked_inputs(plan: Plan, given: Mapping[str, Any]) -> Json:
     """With their defaults. Raises Invalid."""
@@ -71,6 +74,17 @@ def check_files(plan: Plan, inputs: Json, env: Mapping[str, str], runs_tools: bo
     Attachments(plan, env).check(inputs, problems)
     if runs_tools:
         check_directories(plan.used_tools, plan.files, problems, {"inputs": inputs, "env": env})
+    problems.raise_errors()
+
+
+def check_not_hosted(plan: Plan) -> None:
+    """For a run with no hosted session, such as a fork. Raises Invalid."""
+    problems = Diagnostics()
+    for tool in plan.used_tools:
+        if tool.is_hosted:
+            message = f"`{tool.name}` has no `path`, and its files are in a hosted session"
+            hint = "add `path`, or start a new run with `flow run --managed`"
+            problems.error(tool.node.key, message, hint)
     problems.raise_errors()
 
 

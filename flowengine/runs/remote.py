@@ -12,6 +12,7 @@ from flowengine.runs import launch, stored
 from flowengine.runs.decisions import Flags, decide, to_decide
 from flowengine.runs.executor import CANCELLED, Executor, Job
 from flowengine.runs.messages import Message, said_again, send
+from flowengine.runs.opening import MANAGED
 from flowengine.runs.results import Result
 from flowengine.runs.run import Run
 from flowengine.spec.credentials import restored_sources
@@ -73,6 +74,15 @@ def submit(executor: Executor, plan: Plan, inputs: Json, setup: launch.Setup) ->
     return _submitted(executor, job, setup.observers)
 
 
+def check_for_workers(reference: str, store: TraceStore | None) -> None:
+    """Before a resume with an executor. Raises Invalid."""
+    if os.path.isfile(reference):
+        raise Invalid("A worker takes no trace file. Leave --temporal out.")
+    started = stored.first_event_of(*locate(reference, store))
+    if started and MANAGED in started.labels:
+        raise Invalid("This run was started with --managed. Leave --temporal out.")
+
+
 async def resume(
     reference: str,
     setup: launch.Setup,
@@ -82,8 +92,6 @@ async def resume(
     executor: Executor | None = None,
 ) -> Run | Followed:
     """Here, or with `executor`. A run that is at work elsewhere takes the decisions there."""
-    if executor and os.path.isfile(reference):
-        raise Invalid("A worker takes no trace file. Leave --temporal out.")
     store, run = locate(reference, setup.store)
     is_running, decides = store.holder(run) == "process", flags != Flags()
     if is_running and (say is not None or (decides and overrides)):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.quotas import by_value
@@ -25,6 +26,9 @@ from flowengine.trace.state import RunState
 from flowengine.trace.store import TraceStore
 from flowengine.views.program import given_to
 
+if TYPE_CHECKING:
+    from flowengine.runs.managed.dispatcher import ManagedSession
+
 INTERRUPTED = "The run was interrupted."
 
 
@@ -43,6 +47,7 @@ class Run:
     _own_connections: Connections | None
     store: TraceStore | None = None  # None in a replay
     calls_models: bool = False  # real ones, and only then does it spend quotas
+    hosted: "ManagedSession | None" = None
     edited_files: Sequence[str] = ()  # of a resumed run, which keeps to their recorded text
     reused_changes: Sequence[str] = ()  # calls on a workspace that a fork may reuse, and go on from
     finished_before: RunFinished | None = None  # set if nothing is left to do
@@ -91,6 +96,8 @@ class Run:
             finished.status, finished.error = "failed", f"{error}\nNo tool ran unrecorded."
         finally:
             self._journal.close()
+            if self.hosted:
+                await self.hosted.aclose()
             if self._own_connections:
                 await self._own_connections.aclose()
         # Going on with a test's run would use real tools.
@@ -112,7 +119,8 @@ class Run:
         try:
             finished = await self._work
         except asyncio.CancelledError:
-            finished = gate.ending("interrupted", error=INTERRUPTED, reason=self._why_interrupted)
+            error = INTERRUPTED + await self._leave_session("interrupted")
+            finished = gate.ending("interrupted", error=error, reason=self._why_interrupted)
             task = asyncio.current_task()
             if task and task.cancelling():  # Our caller was cancelled, and must see that.
                 gate.record(finished)
@@ -131,9 +139,9 @@ class Run:
             result = await Scheduler(gate, perform).workflow(root, scope, self.started.inputs)
             finished = gate.ending("completed", output=result.output, reason=result.reason)
         except RenderError as error:
-            finished = self._ended(failure(error.message, "", error.place), scope)
+            finished = await self._ended(failure(error.message, "", error.place), scope)
         except Halt as halt:
-            finished = self._ended(halt, scope)
+            finished = await self._ended(halt, scope)
         await gate.notify_of_waits(finished)
         return gate.reconciled(finished)
 
@@ -146,13 +154,22 @@ class Run:
             return ()
         return await self._closing.enter_async_context(quota_budgets(store, root.name, charged))
 
-    def _ended(self, halt: Halt, scope: LimitScope) -> RunFinished:
+    async def _leave_session(self, status: str) -> str:
+        """Gives what to add to the run's error."""
+        if not (self.hosted and self._scope):
+            return ""
+        warning = await self.hosted.leave(status, self._gate, self._scope)
+        return f"\n{warning}" if warning else ""
+
+    async def _ended(self, halt: Halt, scope: LimitScope) -> RunFinished:
         if halt.halts:
             self._gate.withdraw_calls(scope)
         cause, error = halt.cause, halt.message
         if cause and cause.place:
             where = f"`{cause.at}` failed: " if halt.status == "failed" and cause.at else ""
             error = f"{cause.place}: {where}{error}"
+        if warning := await self._leave_session(halt.status):
+            error = f"{error or ''}{warning}"
         return self._gate.ending(
             "interrupted" if halt.status == "cancelled" else halt.status,
             error=error,

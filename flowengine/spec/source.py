@@ -101,6 +101,8 @@ class Files:
     A name is a path with forward slashes, relative to `directory`.
     """
 
+    is_managed = False  # A workspace may leave out its `path`.
+
     def __init__(
         self,
         directory: Path,

@@ -137,7 +137,7 @@ class ServerTool(ToolSpec):
 
 
 class Workspace(Model):
-    path: str = key("The folder. No tool reaches outside it.", ...)
+    path: str = key("The folder. No tool reaches outside it. Only --managed does without one.", "")
     write: bool = key("Offer `write` and `edit`, and let the shell change the folder.", False)
     shell: bool = key("Offer `shell`, which runs a command in the sandbox.", False)
     sandbox: Literal["bubblewrap", "none"] | Argv = key(
@@ -147,6 +147,10 @@ class Workspace(Model):
     mounts: Names = key("Further paths that the shell may read, such as a virtualenv.", [])
     env: dict[str, str] = key("The shell's variables, on top of a minimal environment.", {})
     only: Names | None = key("The same as `only` beside `workspace`.")
+
+    @property
+    def is_hosted(self) -> bool:
+        return "path" not in self.model_fields_set
 
 
 class WorkspaceTool(ToolSpec):

@@ -106,8 +106,12 @@ def _warn_of_idle_keys(spec: Workspace, context: BindContext) -> None:
             context.problems.warn((node / key).key, message, "remove it")
 
 
-def bind(spec: WorkspaceTool, context: BindContext) -> WorkspaceBinding:
+def bind(spec: WorkspaceTool, context: BindContext) -> base.Binding:
     workspace, node = spec.workspace, context.node / "workspace"
+    if workspace.is_hosted:
+        from flowengine.bindings.workspace import hosted
+
+        return hosted.bind(spec, context)
 
     def template(text: str, *path: str | int) -> Template:
         return context.template(text, node.down(path))

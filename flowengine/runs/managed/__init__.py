@@ -1,0 +1,1 @@
+"""`--managed`: the ordinary agent loop, with a session of Claude Managed Agents as its model."""
