@@ -23,7 +23,6 @@ def test_the_whole_request_and_result(flow, api):
             "model": "claude-sonnet-4-6",
             "max_tokens": 8192,
             "stream": True,
-            "cache_control": marker,
             "stop_sequences": ["X"],
             "system": [{**text("Be brief."), "cache_control": marker}],
             "messages": [{"role": "user", "content": [text("hi")]}],

@@ -54,6 +54,8 @@ def test_a_summary_keeps_every_request_under_the_limit(flow, api):
     assert max(map(count, api.requests)) <= 6000 and result["usage"]["total_tokens"] == api.billed
     at = next(at for at, request in enumerate(api.requests) if asks_summary(request))
     before, asking, after = api.requests[at - 1 : at + 2]
+    # The marker moves from the request's end to the block that was last then.
+    before["messages"][-1]["content"][-1]["cache_control"] = before.pop("cache_control")
     assert asking == before | {"messages": [*before["messages"], asking["messages"][-1]]}
     assert "Keep the depths." in words(asking["messages"][-1]["content"])
     (opening,) = after["messages"]

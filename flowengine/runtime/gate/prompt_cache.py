@@ -30,6 +30,7 @@ class _Opening(NamedTuple):
 
     position: int  # of the last shared part; -1 if nothing long enough is shared
     prefixes: dict[int, Prefix]  # by position, those that are shared and long enough
+    has_short_head: bool  # The tools and the system prompt seem too short, so a marker is free.
 
 
 class PromptCache:
@@ -52,7 +53,7 @@ class PromptCache:
         tail = (segment.goes_on and turns >= 0) or is_asked_for
         # Forbidding tools hides every cached message from the request, and its own from the next.
         tail = tail and not (forbids_tools or segment.summary_of)
-        shared, prefixes = self._opening(segment, model, url)
+        shared, prefixes, has_short_head = self._opening(segment, model, url)
         blocks = []
         if segment.cached and turns > 0 and not forbids_tools:
             newer = sum(len(message["content"]) for message in segment.messages[segment.cached :])
@@ -62,25 +63,30 @@ class PromptCache:
         if shared > _SYSTEM and not (forbids_tools and segment.fitted):
             blocks.append((0, shared - _SYSTEM - 1))
         # A wrap-up or a summary's next segment can then read the system prompt.
-        head = shared >= _SYSTEM or tail or (segment.cached > 0 and turns > 0)
+        head = shared >= _SYSTEM or has_short_head or tail or (segment.cached > 0 and turns > 0)
         system = head and segment.system is not None
         has_room = tail + len(blocks) + system < MAX_MARKERS
-        tools = has_room and (_TOOLS in prefixes or (head and not system))
+        tools = has_room and (_TOOLS in prefixes or (head and not (system or has_short_head)))
         marks = CacheMarks(marker, tools and bool(segment.tools), system, tuple(blocks), tail)
         return marks, [] if forbids_tools else list(prefixes.values())
 
     def _opening(self, segment: Segment, model: Model, url: str) -> _Opening:
         if (key := (segment.number, model.name)) not in self._openings:
-            prefixes = dict(self._shared(segment, model, url))
-            self._openings[key] = _Opening(max(prefixes, default=-1), prefixes)
+            parts, shortest = list(_parts(segment)), min_cached_tokens(model.route.model)
+            server = encode([url, model.route.model, segment.agent.params])
+            prefixes = dict(self._shared(segment, parts, digest(server), shortest))
+            is_short = sum(size for _, size in parts[: _SYSTEM + 1]) < shortest
+            self._openings[key] = _Opening(max(prefixes, default=-1), prefixes, is_short)
         return self._openings[key]
 
-    def _shared(self, segment: Segment, model: Model, url: str) -> Iterator[tuple[int, Prefix]]:
+    def _shared(
+        self, segment: Segment, parts: list[tuple[bytes, float]], name: str, shortest: int
+    ) -> Iterator[tuple[int, Prefix]]:
         """The compiler foresees most sharing. The rest shows when a prefix is sent again."""
-        name, tokens = digest(encode([url, model.route.model, segment.agent.params])), 0.0
-        for position, (part, size) in enumerate(_parts(segment)):
+        tokens = 0.0
+        for position, (part, size) in enumerate(parts):
             name, tokens = digest(name.encode(), part), tokens + size
-            if size and tokens >= min_cached_tokens(model.route.model):
+            if size and tokens >= shortest:
                 prefix = prefix_named(name)
                 if prefix.is_shared_by(self._identity) or position <= self._foreseen(segment):
                     yield position, prefix
