@@ -187,6 +187,10 @@ def test_a_limit_interrupts_the_session_and_counts_what_it_spent(flow, api, key,
     result = flow.json("resume", "last", "--set", f"stop.{key}={limit * 50}")
     assert result["output"] == "done"
     assert_whole(flow, result)
+    shown = flow("trace", "show", "last").stdout
+    assert "✓ session" in shown and "failed" not in shown
+    assert "request failed" not in flow("trace", "view", "last", "-o", "-").stdout
+    assert flow.json("trace", "stats")["models"]["claude-sonnet-4-6"]["errors"] == 0
 
 
 def test_a_result_that_an_interrupt_left_no_call_for_goes_in_a_message(flow, api):
@@ -210,6 +214,17 @@ def test_the_sessions_budget_stops_the_run_and_a_resume_raises_it(flow, api):
     result = flow.json("resume", "last", "--set", "stop.cost_budget=1")
     assert (result["output"], api.session.cents, api.calls) == ("done", 100, 2)
     assert result["usage"]["total_tokens"] == api.billed
+
+
+def test_a_token_budget_alone_gives_the_session_the_most_that_it_can_cost(flow, api):
+    api.seconds_a_request = 3600  # Running time is part of a session's cost.
+    api.play(call(use("bash", command="ls")), say("done"))
+    result = flow.run(HOSTED + "stop: {token_budget: 5000}", "--managed", exit=3)
+    assert (result["reason"], api.session.cents) == ("token_budget", 8)
+    assert "$0.0800" in result["error"] and "stop.token_budget=10000" in json.dumps(result)
+    assert_whole(flow, result)
+    result = flow.json("resume", "last", "--set", "stop.token_budget=20000")
+    assert (result["output"], api.session.cents) == ("done", 30)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGINT")

@@ -6,7 +6,8 @@ import signal
 import pytest
 from support.batches import COMMAND, ECHO, echo, out, prepare
 from support.batches_standin import CANCELED, EXPIRED, BatchesStandIn
-from support.standin import Error, call, prompt, say, thinking, turn, use
+from support.standin import Error, call, prompt, results, say, thinking, turn, use, words
+from test_otel import collector, values  # noqa: F401
 
 BATCH = (*COMMAND, "--provider-batch")
 WORDS = ["a", "b", "c", "d"]
@@ -58,10 +59,10 @@ def test_the_official_sdk_takes_the_stand_in_for_the_api(api):
     api.script = lambda request: (replies | {"off": CANCELED})[prompt(request)]
     client = anthropic.Anthropic(base_url=api.url, api_key="k", _strict_response_validation=True)
 
-    def create(*words):
+    def create(*texts):
         params = {"model": "claude-sonnet-4-6", "max_tokens": 50}
-        said = {word: {"messages": [{"role": "user", "content": word}]} for word in words}
-        entries = [{"custom_id": word, "params": params | said[word]} for word in words]
+        said = {word: {"messages": [{"role": "user", "content": word}]} for word in texts}
+        entries = [{"custom_id": word, "params": params | said[word]} for word in texts]
         return client.messages.batches.create(requests=entries)
 
     first, second = create("ok", "bad", "old", "off"), create("ok")
@@ -238,6 +239,72 @@ def test_a_run_that_fails_sends_nothing_more_and_counts_all_that_was_paid(flow, 
     assert (len(api.batches), summary["turns"]) == (1, 2)
     assert summary["usage"]["total_tokens"] == api.billed
     assert flow.json("replay", out(flow, "run")[0], exit=1)["status"] == "failed"
+
+
+@slow
+def test_a_row_that_cannot_go_on_fails_alone(flow, api):
+    def damage():
+        trace = flow.folder / flow.json("trace", "show", "last")["trace"]
+        first, _, *rest = trace.read_bytes().splitlines(keepends=True)
+        trace.write_bytes(b"".join([first, b"damaged\n", *rest]))
+
+    agents(flow)
+    api.troubles["results"] = [damage]
+    assert flow.json(*BATCH, exit=1, timeout=20)["statuses"] == {"completed": 3, "failed": 1}
+
+
+@slow
+def test_a_call_that_is_withdrawn_is_no_failure_and_a_batched_one_has_no_time(flow, api):
+    steps = """
+        inputs: {word: {type: string}}
+        tools: {crash: {python: 'kit.py:crash'}}
+        steps:
+          both: {on_error: continue, steps: {ask: {prompt: Never sent}, crash: {call: crash}}}
+          other: {prompt: "{{ inputs.word }}"}
+    """
+    prepare(flow, ["a"], steps)
+    flow(*BATCH)
+    shown = flow("trace", "show", "last").stdout
+    assert "turn1  cancelled" in shown and "it was no longer needed" in shown
+    (model,) = flow.json("trace", "stats")["models"].values()
+    assert (model["calls"], model["errors"], model["seconds"]["median"]) == (1, 0, None)
+
+
+@slow
+def test_a_calls_span_lasts_until_its_reply_and_has_its_usage(flow, api, collector):  # noqa: F811
+    agents(flow)
+    flow.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
+    flow(*BATCH)
+    chats = [values(span) for span in collector.spans if span.name.startswith("chat")]
+    assert len(chats) == 8 and not any("error.type" in values(span) for span in collector.spans)
+    used = (chat[f"gen_ai.usage.{way}_tokens"] for chat in chats for way in ("input", "output"))
+    assert sum(used) == api.billed
+
+
+@slow
+def test_a_row_that_is_resumed_alone_leaves_its_sub_agents_call_for_the_batch(flow, api):
+    def script(request):
+        if prompt(request) == "Look":
+            return say("Seen")
+        return (
+            say(words(results(request)[0]["content"]))
+            if turn(request)
+            else call(use("scout", task="Look"))
+        )
+
+    api.script = script
+    delegating = """
+    stop: {on_limit: wrap_up}
+    agents: {scout: {description: Looks around for you., max_tokens: 50}}
+    tools: {scout: {agent: scout, approval: required}}
+    """
+    prepare(flow, ["a"], ECHO + delegating)
+    command = (*BATCH, "--token-budget", 100_000)
+    flow(*command, exit=1)
+    alone = flow.json("resume", out(flow, "run")[0], "--approve", exit=3)
+    assert (flow.events(alone, "tool_finished"), api.calls) == ([], 0)
+    flow(*command)
+    assert (out(flow, "output"), len(api.batched)) == (["Seen"], 3)
 
 
 @slow

@@ -175,7 +175,7 @@ class Batch:
         self.results.put(index, result)
         del self.running[index]
         waits = [item for item in result.pending if item["kind"] == PROVIDER]
-        if waits and self.dispatcher:
+        if waits and self.dispatcher and result.status == "waiting":
             has_tickets = any(item["since"] for item in waits)
             self.due[index] = RowState(
                 self.due[index].run, waits_for_provider=True, has_tickets=has_tickets

@@ -12,6 +12,7 @@ from typing import Any, assert_never
 
 from flowengine.trace import events as e
 from flowengine.trace.journal import Observer, seconds_of
+from flowengine.trace.not_failures import is_failed_request
 from flowengine.trace.requests import shown_text
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json, as_text
@@ -72,6 +73,7 @@ class Spans(Observer):
         self._run = self._name = ""
         self._steps: dict[str, e.StepOutline] = {}
         self._open: dict[str, Span] = {}
+        self._at_provider: dict[str, Span] = {}  # Such a call outlasts its run's process.
         self._first: int | None = None
         self._now, self._has_begun, self._has_completed = 0.0, False, False
         self._parts: Json = {}
@@ -112,7 +114,8 @@ class Spans(Observer):
             case e.ModelReply():
                 self._model_reply(event)
             case e.ModelFailed():
-                self._end(event.at, _usage(event), str(event.status or "_OTHER"), event.error)
+                error = str(event.status or "_OTHER") if is_failed_request(event) else None
+                self._end(event.at, _usage(event), error, event.error)
             case e.ToolStarted():
                 self._tool_started(event)
             case e.ToolFinished():
@@ -155,7 +158,7 @@ class Spans(Observer):
         self._first = self._first or number
 
     def _end(self, at: str, attributes: Json, error: str | None, text: Any = None) -> None:
-        if span := self._open.pop(at, None):
+        if span := self._open.pop(at, None) or self._at_provider.pop(at, None):
             merged = span.attributes | attributes | {"error.type": error}
             span.attributes = {name: value for name, value in merged.items() if value is not None}
             span.end = max(span.start, self._now)
@@ -194,7 +197,8 @@ class Spans(Observer):
         error = None if event.status in _GOOD_ENDS else event.reason or event.status
         if isinstance(event, e.RunFinished):
             self._has_completed = event.status == "completed"
-            for at in [at for at in self._open if at]:
+            never_answered = self._at_provider if self._has_completed else ()
+            for at in [at for at in (*never_answered, *self._open) if at]:
                 self._end(at, {}, "cancelled")
         elif guard := self._guards.pop(event.at, None):
             self._end(guard, {}, error, event.error)
@@ -239,6 +243,8 @@ class Spans(Observer):
             if system := self._parts.get(event.parts.get("system", "")):
                 about["gen_ai.system_instructions"] = _json([_text_part(system)])
         self._begin(event, "chat", model, about)
+        if event.ticket:
+            self._at_provider[event.at] = self._open.pop(event.at)
 
     def _message(self, entry: Json) -> Json | None:
         """Only what is new, or the spans of a conversation would grow with its square."""

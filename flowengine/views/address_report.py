@@ -64,8 +64,8 @@ class AddressReport:
         text, style = wording.outcome(node.status, node.reason)
         used = wording.dotted(time, tokens and f"{tokens} tokens", cost)
         yield [(text, f"bold {style}"), (f"  {node.at}", "bold"), (f"  {used}", "dim")]
-        if node.error:
-            yield from block(node.error, width)
+        if said := node.error or node.remark:
+            yield from block(said, width)
         yield from gap_lines(self._report.gaps(), width)
         failed = [event.error for event in node.failed_tries]
         yield from _section("Failed tries", "\n".join(failed) or None, width)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from flowengine.trace import events as e
+from flowengine.trace.not_failures import is_failed_request
 from flowengine.trace.tally import Tally, total_tokens
 from flowengine.values import Json
 
@@ -23,6 +24,7 @@ class Node:
     status = "unfinished"
     reason: str | None = None  # a limit, a kind of wait, a stop reason or a call's outcome
     error: str | None = None
+    remark: str | None = None  # why a request has no reply, though it did not fail
     output: Any = None  # of a run, step or call; the text of a message
     started = 0.0  # since the epoch
     begin = end = 0.0  # on `Tree.clock`, which leaves out pauses
@@ -139,7 +141,8 @@ class Node:
 
     @property
     def failed_tries(self) -> list[e.ModelFailed | e.StepRetried]:
-        return [event for event in self.events if isinstance(event, e.ModelFailed | e.StepRetried)]
+        ends = (event for event in self.events if isinstance(event, e.ModelFailed | e.StepRetried))
+        return [end for end in ends if isinstance(end, e.StepRetried) or is_failed_request(end)]
 
     @property
     def prompts(self) -> list[Json]:

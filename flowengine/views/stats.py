@@ -8,6 +8,7 @@ from flowengine.errors import Invalid
 from flowengine.text import counted, dollars, listed
 from flowengine.trace import events as e
 from flowengine.trace.codec import Trace
+from flowengine.trace.not_failures import is_failed_request
 from flowengine.trace.status import RunSummary
 from flowengine.trace.store import TraceStore
 from flowengine.trace.tally import Tally
@@ -46,12 +47,12 @@ class _Group:
         else:
             self.costs.append(tally.cost_usd)
 
-    def add_try(self, event: e.ModelReply | e.ModelFailed) -> None:
-        self.count += 1
+    def add_try(self, event: e.ModelReply | e.ModelFailed, is_timed: bool) -> None:
         if isinstance(event, e.ModelReply):
-            self.seconds.append(event.seconds)
-        else:
-            self.errors += 1
+            self.count += 1
+            self.seconds += [event.seconds] if is_timed else []
+        elif is_failed_request(event):
+            self.count, self.errors = self.count + 1, self.errors + 1
         if event.usage or isinstance(event, e.ModelReply):
             (tally := Tally()).event(event)
             self.spend(tally)
@@ -126,9 +127,13 @@ class Stats:
             if event.reused:
                 return
             self._stop_reasons[str(event.stop_reason)] += 1
-        self._models[asked.model if asked else "unknown"].add_try(event)
+        # No trace tells how long a call took in a provider's batch.
+        is_timed = isinstance(event, e.ModelReply) and bool(
+            event.seconds or not (asked and asked.ticket)
+        )
+        self._models[asked.model if asked else "unknown"].add_try(event, is_timed)
         if asked and asked.agent:
-            self._agents[asked.agent].add_try(event)
+            self._agents[asked.agent].add_try(event, is_timed)
 
     def as_json(self) -> Json:
         def ranked(groups: dict[str, _Group]) -> list[tuple[str, _Group]]:

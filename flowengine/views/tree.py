@@ -7,6 +7,7 @@ from typing import assert_never
 
 from flowengine.trace import events as e
 from flowengine.trace.journal import Clock
+from flowengine.trace.not_failures import WITHDRAWN, is_failed_request
 from flowengine.trace.status import ACTIVE
 from flowengine.values import Json
 from flowengine.views.node import Node
@@ -76,9 +77,7 @@ class Tree:
                 node.reply, node.reason, node.reused = event, event.stop_reason, event.reused
             case e.ModelFailed():
                 self._pay(event, node)
-                if event.retry_in is None:
-                    self._end(node, "failed")
-                node.error = event.error
+                self._end_try(event, node)
             case e.FellBack():
                 self._begin(node)  # The failure before it did not end the turn.
             case e.ToolStarted():
@@ -235,13 +234,23 @@ class Tree:
     def _begin(self, node: Node) -> None:
         node.started = node.started or self.clock.last_time
         self.running.setdefault(node, self.clock.seconds)
-        node.reason = node.error = None
+        node.reason = node.error = node.remark = None
         self._set_status(node, "running")
 
     def _end(self, node: Node, status: str) -> None:
         node.seconds += self.clock.seconds - self.running.pop(node, self.clock.seconds)
         node.end = self.clock.seconds
         self._set_status(node, status)
+
+    def _end_try(self, event: e.ModelFailed, node: Node) -> None:
+        node.reason = None
+        if not is_failed_request(event):
+            self._end(node, "cancelled" if event.error == WITHDRAWN else "completed")
+            node.remark = event.error
+            return
+        if event.retry_in is None:
+            self._end(node, "failed")
+        node.error = event.error
 
     def _pay(self, event: e.Event, node: Node | None) -> None:
         while node:

@@ -128,6 +128,8 @@ def _notes(node: Node, tree: Tree) -> Iterator[Line]:
         noun = "request" if isinstance(failed[-1], ModelFailed) else "attempt"
         error = wording.brief(failed[-1].error)
         yield [(f"↻ {counted(len(failed), noun)} failed: {error}", "yellow")]
+    if node.remark:
+        yield [(node.remark, "dim")]
     for fell in node.fallbacks:
         is_told = any(fell.why == event.error for event in failed[-1:])
         yield [(f"↓ {wording.fallback(fell, with_why=not is_told)}", "yellow")]

@@ -1,19 +1,18 @@
 """A session in the place of the agent's model. Its id is the ticket of every turn."""
 
 import asyncio
-import math
 from contextlib import suppress
 from dataclasses import replace
 
 from flowengine.bindings.workspace.hosted import hosted_names
-from flowengine.compiler.budgets import default_budget
-from flowengine.compiler.plan import BUDGETS, Limit, Plan
+from flowengine.compiler.plan import Plan
 from flowengine.providers.anthropic import Messages
 from flowengine.providers.base import ProviderError, Reply, StreamState
 from flowengine.providers.checks import SHAPE_ERRORS, shape_error
 from flowengine.providers.dispatch import Dispatcher, ModelCall
 from flowengine.providers.rest import Rest
 from flowengine.runs.managed import delivery
+from flowengine.runs.managed.budget import SessionBudget
 from flowengine.runs.managed.connection import SessionConnection
 from flowengine.runs.managed.history import IDLE, History, Part, used
 from flowengine.runs.managed.resources import session_for
@@ -21,10 +20,10 @@ from flowengine.runtime.budget.ledger import Account
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.gate import Gate
-from flowengine.runtime.halts import Halt, limit_reached
-from flowengine.text import dollars, one_line
+from flowengine.text import one_line
 from flowengine.trace import events as e
 from flowengine.trace.journal import Observer
+from flowengine.trace.not_failures import SESSION_USAGE
 from flowengine.trace.requests import reply_text
 from flowengine.trace.state import reservation
 from flowengine.trace.tally import Tally, total_tokens
@@ -33,14 +32,6 @@ from flowengine.values import Json
 _BETA = "managed-agents-2026-04-01"
 _AGENT = "main"
 _LEAVE_SECONDS = 7  # Docker kills a process 10 seconds after SIGTERM.
-
-
-def _cost_budget(plan: Plan) -> Limit | None:
-    limits, step = plan.root.limits, plan.root.graph.steps[0]
-    has_budget = any(key in limits and limits[key].value for key in BUDGETS)
-    layers = (limits, step.limits, default_budget(step, limits, has_budget))
-    given = [limit for layer in layers if (limit := layer.get("cost_budget")) and limit.value]
-    return min(given, key=lambda limit: limit.value, default=None)
 
 
 class ManagedSession(Dispatcher, Observer):
@@ -54,7 +45,7 @@ class ManagedSession(Dispatcher, Observer):
         provider = environment.provider(agent.model)
         assert isinstance(provider, Messages)
         self._rest = Rest(provider, connections.transport, (_BETA,))
-        self._plan, self._started, self._limit = plan, started, _cost_budget(plan)
+        self._plan, self._started, self._budget = plan, started, SessionBudget(plan, agent)
         self._price = agent.model.price and agent.model.price.under(agent.params)
         hosted = (tool.definitions or () for tool in plan.used_tools if tool.is_hosted)
         self._hosted = hosted_names(next(hosted, ()))
@@ -82,13 +73,6 @@ class ManagedSession(Dispatcher, Observer):
                 ids = [block["id"] for block in event.content if block["type"] == "tool_use"]
                 self._call_ids |= {f"{event.at}/call{n}": id for n, id in enumerate(ids, 1)}
 
-    @property
-    def _budget(self) -> Json | None:
-        if self._limit is None:
-            return None
-        cents = max(1, math.floor(round(self._limit.value * 100, 6)))
-        return {"type": "limit", "max_list_cost": {"amount": str(cents), "currency": "USD"}}
-
     async def ticket(self, call: ModelCall) -> str:
         if e.parent_of(call.at) != _AGENT:  # A sub-agent is a tool, and runs here.
             return ""
@@ -97,7 +81,7 @@ class ManagedSession(Dispatcher, Observer):
         is_new, self._has_tried = not (self._is_resumed or self._has_tried), True
         try:
             return await session_for(
-                self._rest, self._plan, self._started, call.request, self._budget, is_new
+                self._rest, self._plan, self._started, call.request, self._budget.field, is_new
             )
         except SHAPE_ERRORS as error:
             raise shape_error(error) from None
@@ -107,8 +91,8 @@ class ManagedSession(Dispatcher, Observer):
         try:
             reply = await self._next_reply(self._connection, call)
         except ProviderError as error:
-            if self._limit and error.status == 400 and "budget" in str(error).lower():
-                raise self._out_of_budget(call.at) from None
+            if self._budget.field and error.status == 400 and "budget" in str(error).lower():
+                raise self._budget.reached(call.at) from None
             raise
         except SHAPE_ERRORS as error:
             raise shape_error(error) from None
@@ -134,7 +118,7 @@ class ManagedSession(Dispatcher, Observer):
                 await connection.wait()
             elif history.rest == "budget_reached":
                 if history.last_idle != self._outdated_idle:
-                    raise self._out_of_budget(call.at)
+                    raise self._budget.reached(call.at)
                 await connection.wait()
             elif self._must_restart:
                 await connection.send([delivery.going_on(request, history)])
@@ -150,9 +134,9 @@ class ManagedSession(Dispatcher, Observer):
         self._must_restart = history.rest not in (None, "budget_reached", "terminated")
         if self._is_resumed and history.rest != "terminated":
             now = (await self._rest.json("GET", connection.path)).get("budget")
-            if now and now.get("max_list_cost") != (self._budget or {}).get("max_list_cost"):
+            if now and now.get("max_list_cost") != (self._budget.field or {}).get("max_list_cost"):
                 self._outdated_idle = history.last_idle
-                await self._rest.json("POST", connection.path, {"budget": self._budget})
+                await self._rest.json("POST", connection.path, {"budget": self._budget.field})
         self._is_attached = True
 
     def _reply(self, history: History, part: Part) -> Reply:
@@ -172,12 +156,6 @@ class ManagedSession(Dispatcher, Observer):
         tokens, cost = used(events, self._price)
         usage = {name: max(0, n - self._recorded.usage[name]) for name, n in tokens.items()}
         return usage, cost and round(max(0.0, cost - (self._recorded.cost_usd or 0)), 10)
-
-    def _out_of_budget(self, at: str) -> Halt:
-        limit = self._limit or Limit(None, None, "")
-        amount = f" of {dollars(limit.value)}" if limit.value else ""
-        message = f"the hosted session has reached its `cost_budget`{amount} at `{at}`"
-        return limit_reached("cost_budget", limit, message, at, "")
 
     async def leave(self, status: str, gate: Gate, scope: LimitScope) -> str | None:
         """Stop the session, and record what it has used since its last turn. Gives a warning."""
@@ -200,10 +178,11 @@ class ManagedSession(Dispatcher, Observer):
         if total_tokens(usage) or cost:
             asked = replace(last, at=f"{_AGENT}/session", ticket=None, added=None, lowered_by=None)
             asked.reserved_tokens, asked.reserved_usd = total_tokens(usage), cost or 0.0
-            error = "the hosted session used this after its last recorded turn"
             gate.record(asked)
             gate.record(
-                e.ModelFailed(at=asked.at, error=error, billed=True, usage=usage, cost_usd=cost)
+                e.ModelFailed(
+                    at=asked.at, error=SESSION_USAGE, billed=True, usage=usage, cost_usd=cost
+                )
             )
             Account(scope.quotas).charge(reservation(asked))
 

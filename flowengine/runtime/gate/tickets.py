@@ -10,6 +10,7 @@ from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.session import Session
 from flowengine.runtime.halts import QUOTA, Halt, waiting
 from flowengine.trace import events as e
+from flowengine.trace.not_failures import WITHDRAWN
 from flowengine.trace.state import Spend, charge_for, reservation
 from flowengine.trace.tally import total_tokens
 
@@ -68,7 +69,7 @@ class Tickets:
         submitted = self._session.state.submitted
         for asked in [asked for at, asked in submitted.items() if e.is_within(at, scope.at)]:
             if self._dispatcher and self._dispatcher.withdraw(asked.ticket or ""):
-                self._session.record(e.ModelFailed(at=asked.at, error="it was no longer needed"))
+                self._session.record(e.ModelFailed(at=asked.at, error=WITHDRAWN))
                 settle(scope, asked, Spend())
 
     def wait_for_room(self, at: str, full: Sequence[Budget]) -> None:

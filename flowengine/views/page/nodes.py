@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from flowengine.text import counted, dollars
 from flowengine.trace import events as e
+from flowengine.trace.not_failures import is_failed_request
 from flowengine.trace.requests import was_cut
 from flowengine.trace.tally import total_tokens
 from flowengine.values import Json, as_text
@@ -212,7 +213,7 @@ def _history(node: Node) -> Iterator[tuple[str, str]]:
                 yield "warn", f"A try was cut off, and left no reply. {held}"
             case e.ToolStarted() if event in lost:
                 yield "warn", "An earlier try was cut off, and left no result. It was run again."
-            case e.ModelFailed():
+            case e.ModelFailed() if is_failed_request(event):
                 goes_on = event.retry_in is not None or any(f.seq > event.seq for f in fallbacks)
                 again = "A try failed" if goes_on else "The request failed"
                 text = f"{again}: {event.error}"
@@ -240,6 +241,10 @@ def _history(node: Node) -> Iterator[tuple[str, str]]:
                 yield "idle", f"Attached: `{event.path}`"
             case e.AnswerRejected():
                 yield "warn", f"The program's output type rejected this answer: {event.problem}"
+    if node.remark:
+        yield "idle", f"{node.remark.capitalize()}."
+    if node.kind == "turn" and node.reason == e.PROVIDER:
+        yield "wait", f"It {PROVIDER_WAIT}"
     if node.changed and not (node.decided and node.decided.arguments):
         yield "wait", f"A person changed its arguments: {pairs(node.changed)}."
     if node.notified:
