@@ -2,12 +2,17 @@
 
 import json
 import signal
+import sys
 
 import pytest
 from support.batches import COMMAND, ECHO, echo, out, prepare
 from support.batches_standin import CANCELED, EXPIRED, BatchesStandIn
 from support.standin import Error, call, prompt, results, say, thinking, turn, use, words
 from test_otel import collector, values  # noqa: F401
+from test_progress import Terminal
+
+from flowengine.runs import stored
+from flowengine.trace.files import FileStore
 
 BATCH = (*COMMAND, "--provider-batch")
 WORDS = ["a", "b", "c", "d"]
@@ -251,6 +256,30 @@ def test_a_row_that_cannot_go_on_fails_alone(flow, api):
     agents(flow)
     api.troubles["results"] = [damage]
     assert flow.json(*BATCH, exit=1, timeout=20)["statuses"] == {"completed": 3, "failed": 1}
+
+
+@slow
+def test_a_row_that_is_cancelled_while_it_waits_does_not_go_on(flow, api):
+    def cancel():
+        """As the console does."""
+        store = FileStore(flow.folder / ".flow")
+        stored.end(store, store.find("last"), "interrupted", "cancelled", "It was cancelled.")
+
+    agents(flow)
+    api.troubles["results"] = [cancel]
+    summary = flow.json(*BATCH, exit=1)
+    assert summary["statuses"] == {"completed": 3, "interrupted": 1}
+    assert len(flow.effects()) == 3
+
+
+@slow
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a terminal")
+def test_a_narrow_terminal_shows_the_wait_and_its_trouble(flow, api):
+    prepare(flow, WORDS)
+    api.is_holding, flow.env["FLOW_BATCH_POLL_SECONDS"] = True, "30"
+    api.troubles["retrieve"] = [Error(503, "api_error")]
+    screen = Terminal(flow, *BATCH).until("trying again: the API answered 503")
+    assert "4 calls at the provider since 20" in screen
 
 
 @slow

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -49,9 +49,8 @@ class BatchProgress:
         tokens, costs = zip(*(batch.used_so_far() for batch in batches), strict=True)
         used = counted(sum(tokens), "token") if None in costs else f"{dollars(sum(costs))} so far"
         parts = [f"{self._total - left:,}/{counted(self._total, self._noun)}", used]
-        if self._dispatcher:  # Nobody knows how long the provider will take.
-            parts += self._at_provider(self._dispatcher.awaited)
-        elif advanced := sum(batch.advanced for batch in batches):
+        advanced = sum(batch.advanced for batch in batches)
+        if advanced and not self._dispatcher:  # Nobody knows how long a provider will take.
             seconds = (time.monotonic() - self._began) / advanced * left
             parts.append(f"{timedelta(seconds=round(seconds))} left")
         if self._named:
@@ -61,8 +60,8 @@ class BatchProgress:
             parts.append(f"rate limit: waiting {max(1, round(held))} s")
         return ", ".join(parts)
 
-    @staticmethod
-    def _at_provider(submissions: Sequence["Submission"]) -> Iterator[str]:
+    def _at_provider(self) -> Iterator[str]:
+        submissions = self._dispatcher.awaited if self._dispatcher else ()
         awaited = [each for each in submissions if not each.is_over]
         if calls := sum(each.calls for each in awaited if each.sent_at):
             since = min(each.sent_at for each in awaited if each.sent_at)
@@ -78,7 +77,7 @@ class BatchProgress:
 
     def _print_line(self) -> None:
         """A wait for the provider may take a day, so it is told only when it changes."""
-        line = self.line()
+        line = ", ".join([self.line(), *self._at_provider()])
         if line != self._last_line or not self._dispatcher:
             print(line, file=sys.stderr)
         self._last_line = line
@@ -96,7 +95,7 @@ class BatchProgress:
 
     @contextmanager
     def _bar(self) -> Iterator[Callable[[], None]]:
-        from rich.console import Console
+        from rich.console import Console, Group
         from rich.live import Live
         from rich.progress_bar import ProgressBar
         from rich.table import Table
@@ -109,7 +108,7 @@ class BatchProgress:
             width = max(5, min(30, console.width - len(text) - 2))
             grid = Table.grid(padding=(0, 1))
             grid.add_row(ProgressBar(total, total - self._left, width), text)
-            live.update(grid, refresh=True)
+            live.update(Group(grid, *map(Text, self._at_provider())), refresh=True)
 
         with Live(console=console, auto_refresh=False, transient=True) as live:
             yield draw

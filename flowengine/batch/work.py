@@ -16,7 +16,7 @@ from flowengine.providers.dispatch import Dispatcher
 from flowengine.providers.retries import PatientRateLimiter
 from flowengine.runs import Budget, Connections, Stubs, flag_of
 from flowengine.runs.budgets import batch_budgets, count_earlier_starts
-from flowengine.runs.executor import GRACE_SECONDS, Executor, Job
+from flowengine.runs.executor import CANCELLED, GRACE_SECONDS, Executor, Job
 from flowengine.runs.opening import check_environment, check_files, checked_inputs, recorded_env
 from flowengine.runs.results import Result
 from flowengine.runs.stored import result_so_far
@@ -193,7 +193,7 @@ class Batch:
             run=row_state.run,
             inputs=row.inputs,
             labels={"batch": self.record.id, **self._labels, "row": str(row.number)},
-            again=before is not None and not is_cut_off(before.status, before.reason),
+            again=self._goes_on(row_state.run, before),
             overrides=row_state.overrides,
             supersedes=row_state.supersedes,
             dispatcher=self.dispatcher,
@@ -217,6 +217,14 @@ class Batch:
             if ending and ending.met_batch_budget:
                 self.exhausted = result.reason
         return result
+
+    def _goes_on(self, run: str, before: Result | None) -> bool:
+        """Whether a run that has an ending is resumed."""
+        if before and before.status == "waiting":
+            with suppress(Invalid):  # A person may have cancelled it since, or resumed it alone.
+                now = self.store.summary(run)
+                return now.status != "failed" and now.reason != CANCELLED
+        return before is not None and not is_cut_off(before.status, before.reason)
 
     def close_rows(self) -> None:
         """Give a result to each row that has not had its turn."""
