@@ -55,7 +55,7 @@ def test_a_summary_keeps_every_request_under_the_limit(flow, api):
     at = next(at for at, request in enumerate(api.requests) if asks_summary(request))
     before, asking, after = api.requests[at - 1 : at + 2]
     # The marker moves from the request's end to the block that was last then.
-    before["messages"][-1]["content"][-1]["cache_control"] = before.pop("cache_control")
+    assert asking["messages"][-2]["content"][-1].pop("cache_control") == before.pop("cache_control")
     assert asking == before | {"messages": [*before["messages"], asking["messages"][-1]]}
     assert "Keep the depths." in words(asking["messages"][-1]["content"])
     (opening,) = after["messages"]
