@@ -124,6 +124,26 @@ def test_the_last_turn_reads_what_it_can_and_writes_nothing(flow, api, on_limit)
 
 
 @slow
+def test_neither_a_hand_off_nor_a_correction_writes_the_prompt(flow, api):
+    api.answer = lambda request: say("ok") if turn(request) else call(use("transfer_to_other"))
+    flow.run(f"prompt: {OTHER}\nhandoffs: [other]\nagents: {{other: {{description: Goes on.}}}}")
+    api.answer = lambda request: say("{}" if turn(request) else "no")
+    schema = "{type: object, properties: {n: {type: integer}}}"
+    flow.run(f"system: {LONG * 2}\nprompt: {OTHER}\noutput: {schema}")
+    assert [bill.written > 0 for bill in api.bills] == [False, False, True, False]
+
+
+@slow
+def test_a_server_tools_own_marker_counts_among_the_four(flow, api):
+    api.answer = turns(3, calls=15)
+    flow.write(LONG, "long.txt")
+    web = "web: {server: {type: web_search_20260318, cache_control: {type: ephemeral}}}"
+    each = fan_out(f"tools: [mark, web], system: {OTHER}, attach: long.txt, {QUESTION}", 1)
+    flow.run(f"tools: {{mark: {{python: 'kit.py:mark'}}, {web}}}\n{each}")
+    assert api.bills[2].read == sum(api.bills[1])
+
+
+@slow
 def test_a_summary_reads_the_conversation_and_the_next_segment_the_system_prompt(flow, api):
     refusals = [Error(400, "invalid_request_error", "prompt is too long")]
 

@@ -165,7 +165,7 @@ class Segment:
             self._counted[request.model] = total_tokens(reply.usage), self._size
         tokens = total_tokens(reply.usage) - output or self._size.tokens // 3
         uncached = reply.usage.get("input_tokens", tokens)
-        if uncached < tokens / 2 and not request.wrap_up:
+        if self.goes_on and uncached < tokens / 2 and not request.wrap_up:
             self.cached = len(self.messages)
         self.fitted.append(Fitted(len(self.messages), self.digest, self._size, tokens))
         if isinstance(container := reply.details.get("container"), dict):

@@ -103,8 +103,8 @@ class _Loop:
                 wrap_up = wrap_up or "max_turns"
             if takes_messages and not parts:
                 await self._take_new_messages()
-            # A wrap-up forbids tools, and so reads no message from the cache.
-            has_next_turn = bool(self.segment.tools) and turns_left > wraps
+            # A wrap-up reads no message from the cache, and nor does an agent that takes over.
+            has_next_turn = bool(self.briefing.tools) and turns_left > wraps
             self.segment.goes_on = has_next_turn or self.messages > 1 or not self._has_prompt
             turn = await self.context.ask_model(wrap_up)
             request, reply = turn

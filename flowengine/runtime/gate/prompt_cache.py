@@ -45,7 +45,10 @@ class PromptCache:
     ) -> tuple[CacheMarks, list[Prefix]]:
         """With the marked prefixes that other calls may be writing at the same time."""
         params = segment.agent.params_for(model)
-        marker = params.get("cache_control", LONG_CACHE if self._is_batched else SHORT_CACHE)
+        # A `server` tool may bring a marker. No long one may follow a short one.
+        own = [tool["cache_control"] for tool in segment.tools if tool.get("cache_control")]
+        is_long = self._is_batched and all(each == LONG_CACHE for each in own)
+        marker = params.get("cache_control", LONG_CACHE if is_long else SHORT_CACHE)
         is_asked_for = "cache_control" in params
         if not (marker and segment.agent.cache):
             return CacheMarks(marker, tail=bool(marker and is_asked_for)), []
@@ -64,8 +67,10 @@ class PromptCache:
             blocks.append((0, shared - _SYSTEM - 1))
         # A wrap-up or a summary's next segment can then read the system prompt.
         head = shared >= _SYSTEM or has_short_head or tail or (segment.cached > 0 and turns > 0)
-        system = head and segment.system is not None
-        has_room = tail + len(blocks) + system < MAX_MARKERS
+        room = max(0, MAX_MARKERS - len(own) - tail)
+        del blocks[room:]
+        system = head and segment.system is not None and len(blocks) < room
+        has_room = len(blocks) + system < room
         tools = has_room and (_TOOLS in prefixes or (head and not (system or has_short_head)))
         marks = CacheMarks(marker, tools and bool(segment.tools), system, tuple(blocks), tail)
         return marks, [] if forbids_tools else list(prefixes.values())
