@@ -19,8 +19,9 @@ from support.standin import prompt, say
 import flowengine
 from flowengine.cli import main
 from flowengine.spec.parse import keys_of
+from flowengine.spec.steps import STEP_KINDS
 from flowengine.spec.tools import TOOL_KINDS
-from flowengine.spec.workflow import STEP_KINDS, Stop, WorkflowSpec
+from flowengine.spec.workflow import Stop, WorkflowSpec
 from flowengine.trace.events import EVENT_TYPES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

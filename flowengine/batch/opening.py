@@ -6,7 +6,7 @@ from collections.abc import Collection
 from flowengine.batch.identity import digests_of, id_of, version_of
 from flowengine.batch.out import Out
 from flowengine.errors import Invalid
-from flowengine.runs import directory_of
+from flowengine.runs.forking import directory_of
 from flowengine.runs.stored import first_event_of
 from flowengine.spec.source import seen_from
 from flowengine.trace.batches import BatchRecord, Line, Moved, RowRun

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+from flowengine.records import record
 from flowengine.schemas import TimeSpelling, schema_errors
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
@@ -18,7 +19,7 @@ IDEMPOTENCY_KEY = "idempotency_key"
 MAY_HAVE_HAPPENED = "Its effect may have happened, so check before you call it again."
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Definition:
     """One tool. The trace records it, so it holds JSON only, and no secret."""
 
@@ -41,7 +42,7 @@ class Definition:
         return schema
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class ToolResult:
     output: Any  # a JSON value
     blocks: list[Json] | None = None  # image and document blocks
@@ -55,7 +56,7 @@ class ResultLost(ToolError):
     """The call was sent and its outcome is unknown, so a retry must not treat it as failed."""
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class ToolContext:
     """What a binding may know of the run that uses it."""
 

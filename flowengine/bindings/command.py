@@ -24,8 +24,8 @@ from flowengine.bindings.output import LimitedOutput, Scrub, too_large
 from flowengine.bindings.processes import Launch, find_program, locate, running, watchdog_of
 from flowengine.bindings.scripts import Word
 from flowengine.children import Watchdog
+from flowengine.spec.local_tools import CommandTool
 from flowengine.spec.source import Place
-from flowengine.spec.tools import CommandTool
 from flowengine.templates import Template, Variables
 from flowengine.templates.pieces import (
     Piece,

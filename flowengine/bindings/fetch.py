@@ -11,7 +11,7 @@ from flowengine.bindings.base import (
     ToolResult,
 )
 from flowengine.bindings.fetch_hosts import BadHost, Host, parse_host
-from flowengine.spec.tools import FetchTool
+from flowengine.spec.network_tools import FetchTool
 from flowengine.templates import Template
 from flowengine.values import Json
 

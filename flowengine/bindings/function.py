@@ -3,7 +3,7 @@
 from flowengine.bindings.base import BindContext
 from flowengine.bindings.python import PythonBinding, bind_function
 from flowengine.bindings.python_import import Unusable
-from flowengine.spec.tools import FunctionTool
+from flowengine.spec.local_tools import FunctionTool
 
 
 def bind(spec: FunctionTool, context: BindContext) -> PythonBinding | None:

@@ -7,7 +7,7 @@ from flowengine.bindings.adapt import written_definition
 from flowengine.bindings.arguments import optional_arguments, texts_given, tree_given, without_nulls
 from flowengine.bindings.base import BindContext, Binding, Definition, ToolContext, ToolResult
 from flowengine.bindings.urls import checked_headers, checked_url, render_url, with_query
-from flowengine.spec.tools import HttpTool
+from flowengine.spec.network_tools import HttpTool
 from flowengine.templates import Template
 from flowengine.templates.pieces import bare_arguments
 from flowengine.values import Json, encode

@@ -12,7 +12,7 @@ from flowengine.bindings.outcomes import once_sent
 from flowengine.bindings.urls import checked_headers, checked_url, header_values, render_url
 from flowengine.errors import Invalid
 from flowengine.extras import require_extra
-from flowengine.spec.tools import McpTool
+from flowengine.spec.network_tools import McpTool
 from flowengine.templates import Template, Variables
 from flowengine.text import suggest
 from flowengine.values import Json

@@ -12,9 +12,9 @@ from flowengine import settings
 from flowengine.bindings.base import BindContext, ToolError
 from flowengine.errors import Invalid
 from flowengine.spec.credentials import LOGIN, obtained_secrets, redacted_value
+from flowengine.spec.network_tools import McpServer
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import MAPPING
-from flowengine.spec.tools import McpServer
 from flowengine.templates import Template, Variables
 from flowengine.values import as_text
 

@@ -14,8 +14,8 @@ from flowengine.bindings.openapi_document import Schemas, Unsupported, read_docu
 from flowengine.bindings.openapi_operations import Operation
 from flowengine.bindings.openapi_styles import style_pairs, style_parts
 from flowengine.bindings.urls import checked_headers, checked_url, escaped, render_url, with_query
+from flowengine.spec.network_tools import OpenApiTool
 from flowengine.spec.source import Unreadable
-from flowengine.spec.tools import OpenApiTool
 from flowengine.templates import Template
 from flowengine.text import counted, listed, suggest
 from flowengine.values import Json

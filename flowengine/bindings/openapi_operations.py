@@ -10,7 +10,7 @@ from flowengine.bindings.base import Definition
 from flowengine.bindings.openapi_document import MAX_DEPTH, Schemas, Unsupported
 from flowengine.bindings.openapi_media import FORM, MULTIPART, chosen_type, file_types, sent_type
 from flowengine.bindings.urls import ROUTING_HEADERS
-from flowengine.spec.tools import OpenApiTool
+from flowengine.spec.network_tools import OpenApiTool
 from flowengine.values import Json, as_text
 
 _METHODS = ("get", "post", "put", "patch", "delete", "head", "options")

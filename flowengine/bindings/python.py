@@ -19,7 +19,6 @@ from flowengine.bindings.base import (
 )
 from flowengine.bindings.outcomes import lost, once_sent
 from flowengine.bindings.output import media
-from flowengine.bindings.python_errors import error_text, is_outcome_unknown
 from flowengine.bindings.python_import import Unusable, find_function
 from flowengine.bindings.python_signature import Signature
 from flowengine.bindings.python_values import jsonable, with_numbers
@@ -36,6 +35,8 @@ _MAX_ITEMS = 1_000_000
 def _failure(error: BaseException) -> ToolError:
     if isinstance(error, ResultLost):
         return error
+    from flowengine.bindings.python_errors import error_text, is_outcome_unknown
+
     message = error_text(error)
     return lost(message) if is_outcome_unknown(error) else ToolError(message)
 
@@ -52,6 +53,8 @@ def _result(value: Any) -> ToolResult:
     try:
         return ToolResult(jsonable(value))
     except BaseException as error:
+        from flowengine.bindings.python_errors import error_text
+
         raise lost(f"It returned a value that cannot be read: {error_text(error)}") from None
 
 

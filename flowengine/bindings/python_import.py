@@ -16,7 +16,6 @@ from types import ModuleType
 from typing import Any, cast
 
 from flowengine import host
-from flowengine.bindings.python_errors import error_text
 from flowengine.bindings.python_packages import ToolBuiltins, top_package
 from flowengine.spec.source import Files
 from flowengine.text import suggest
@@ -173,6 +172,8 @@ def _import_failure(target: str, error: BaseException) -> Unusable:
     hint = "see the whole error by importing that file in Python"
     if isinstance(error, ModuleNotFoundError):
         hint = f"install `{error.name}` into the environment that `flow` runs in"
+    from flowengine.bindings.python_errors import error_text
+
     return Unusable(f"importing `{target}` failed{where}: {error_text(error)}", hint)
 
 

@@ -4,7 +4,7 @@ import re
 
 from flowengine.bindings import base
 from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolError, ToolResult
-from flowengine.spec.tools import ServerTool
+from flowengine.spec.network_tools import ServerTool
 from flowengine.values import Json
 
 _RUN_BY_THE_CLIENT = ("bash", "text_editor", "memory", "computer", "browser")

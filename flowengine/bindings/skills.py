@@ -19,8 +19,8 @@ from flowengine.bindings.base import (
     ToolResult,
 )
 from flowengine.bindings.skills_file import Broken, SkillFile, parse_skill
+from flowengine.spec.local_tools import SkillsTool
 from flowengine.spec.source import Place, Source, Unreadable, decode_text, read_bytes
-from flowengine.spec.tools import SkillsTool
 from flowengine.text import one_line, suggest
 from flowengine.threads import in_thread
 from flowengine.values import Json

@@ -25,13 +25,13 @@ def command(
 
     from flowengine.cli.running import drive, say
     from flowengine.compiler.given_inputs import read_inputs
-    from flowengine.runs import launch
+    from flowengine.runs import forking, launch
     from flowengine.runs.run import Run
     from flowengine.text import counted
 
     def begin(setup: launch.Setup) -> Run:
         inputs = partial(read_inputs, pairs=pairs, file=inputs_file)
-        forked = launch.fork(run, setup, workflow, at, inputs, model, overrides)
+        forked = forking.fork(run, setup, workflow, at, inputs, model, overrides)
         if changes := forked.reused_changes:
             say(
                 f"note: this fork can reuse {counted(len(changes), 'write')} to a workspace, from "

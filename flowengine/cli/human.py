@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 from flowengine.runs import Human
-from flowengine.runs.decisions import chosen_answer, login
 from flowengine.text import listed, printable
 from flowengine.threads import in_thread
 from flowengine.trace.events import PROVIDER, Decided, Waiting
@@ -75,6 +74,8 @@ class TerminalHuman(Human):
         return line
 
     async def decide(self, waiting: Waiting) -> Decided | None:
+        from flowengine.runs.decisions import login
+
         async with self._one_at_a_time:
             if not self._present:
                 return None
@@ -97,6 +98,8 @@ class TerminalHuman(Human):
         return None
 
     async def _answer(self, waiting: Waiting) -> Decided | None:
+        from flowengine.runs.decisions import chosen_answer
+
         while (line := await self._read("Answer (Ctrl-D for later): ")) is not None:
             if (answer := chosen_answer(line, waiting.choices)) is not None:
                 return Decided(verdict="answer", text=answer)

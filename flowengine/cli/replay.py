@@ -14,6 +14,6 @@ def command(run: str, workflow: str | None, as_json: bool, quiet: bool) -> None:
     With --workflow, it names the first request that an edit changes, and exits with 5.
     """
     from flowengine.cli.running import drive
-    from flowengine.runs import launch
+    from flowengine.runs import forking
 
-    drive(lambda setup: launch.replay(run, setup, workflow), as_json=as_json, quiet=quiet)
+    drive(lambda setup: forking.replay(run, setup, workflow), as_json=as_json, quiet=quiet)

@@ -1,8 +1,11 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from flowengine.cli import options
+
+if TYPE_CHECKING:
+    from flowengine.runs.remote import Followed
 
 
 @click.command("run")
@@ -36,12 +39,12 @@ def start(
     from flowengine.compiler.given_inputs import read_inputs
     from flowengine.compiler.workflows import compile_file
     from flowengine.errors import Invalid
-    from flowengine.runs import launch, remote
+    from flowengine.runs import launch
     from flowengine.runs.opening import MANAGED
     from flowengine.runs.run import Run
     from flowengine.trace.locate import default_store
 
-    async def begin(setup: launch.Setup) -> Run | remote.Followed:
+    async def begin(setup: launch.Setup) -> "Run | Followed":
         if managed and temporal:
             raise Invalid("--managed runs its tools in this process. Leave --temporal out.")
         if managed:
@@ -53,6 +56,8 @@ def start(
         inputs = read_inputs(plan.root.inputs, pairs, inputs_file)
         if temporal is None:
             return launch.start(plan, inputs, setup, chat=chat)
-        return remote.submit(await open_executor(default_store(), temporal), plan, inputs, setup)
+        from flowengine.runs.remote import submit
+
+        return submit(await open_executor(default_store(), temporal), plan, inputs, setup)
 
     drive(begin, chat=chat, **shown)

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO, TypeVar
 
 from flowengine import children
 from flowengine.cli import Output
@@ -19,10 +19,7 @@ from flowengine.cli.options import load_env_files
 from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
 from flowengine.runs import Connections
-from flowengine.runs.executor import Executor
 from flowengine.runs.launch import Setup
-from flowengine.runs.local import LocalExecutor
-from flowengine.runs.remote import Followed
 from flowengine.runs.results import EXIT_CODES, Result, invalid_result
 from flowengine.runs.run import Run
 from flowengine.text import counted, printable
@@ -33,6 +30,10 @@ from flowengine.values import as_text
 from flowengine.views import wording
 from flowengine.views.advice import decision_commands
 from flowengine.views.progress import Progress, can_redraw
+
+if TYPE_CHECKING:
+    from flowengine.runs.executor import Executor
+    from flowengine.runs.remote import Followed
 
 T = TypeVar("T")
 _MAX_WAITS_SHOWN = 20
@@ -116,9 +117,11 @@ def exit_with(code: int) -> NoReturn:
 
 async def open_executor(
     store: TraceStore, temporal: str | None, connections: Connections | None = None
-) -> Executor:
+) -> "Executor":
     """Raises Invalid."""
     if temporal is None:
+        from flowengine.runs.local import LocalExecutor
+
         return LocalExecutor(store, connections)
     from flowengine.fleet import connect_executor
 
@@ -134,13 +137,13 @@ def progress_for_stderr() -> Progress:
     return LiveProgress(Screen(2, captures_prints=True))
 
 
-def _report_queued(run: Followed) -> None:
+def _report_queued(run: "Followed") -> None:
     if run.is_queued:
         say(f"run {run.reference}: waits for a free worker (`flow worker`); Ctrl-C cancels it")
 
 
 def drive(
-    launch: Callable[[Setup], Run | Awaitable[Run | Followed]],
+    launch: Callable[[Setup], "Run | Awaitable[Run | Followed]"],
     *,
     as_json: bool,
     quiet: bool = False,
@@ -156,7 +159,7 @@ def drive(
         load_env_files(env_files)
         begun = launch(Setup(observers=[] if quiet else [progress], human=human))
         run = await begun if isinstance(begun, Awaitable) else begun
-        if isinstance(run, Followed) and not quiet:
+        if not (isinstance(run, Run) or quiet):
             asyncio.get_running_loop().call_later(_QUEUED_SECONDS, _report_queued, run)
         with interrupting(run.interrupt), progress.shown():
             return await run.execute(), run.reference

@@ -3,7 +3,6 @@
 from flowengine.compiler.plan import Agent, Model
 from flowengine.providers.cloud_names import CLOUDS
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.tools import ServerTool
 
 
 def check_clouds(agent: Agent, problems: Diagnostics) -> None:
@@ -16,7 +15,7 @@ def check_clouds(agent: Agent, problems: Diagnostics) -> None:
             place = (agent.nodes["params"] / "fallbacks").key
             problems.error(place, f"{model.name} refuses `fallbacks`", "remove it")
         for tool, _ in agent.tools:
-            if api == "bedrock" and isinstance(tool.spec, ServerTool):
+            if api == "bedrock" and tool.kind == "server":
                 message = f"{model.name} cannot use `{tool.name}`: Bedrock has no server tools"
                 problems.error(model.place, message, "use another provider, or another tool")
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, cast
 from flowengine.compiler.plan import Tool
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Files
-from flowengine.spec.tools import WorkspaceTool
 from flowengine.templates import RenderError, Template, Variables
 
 if TYPE_CHECKING:
@@ -21,9 +20,7 @@ def _cwd(tool: Tool) -> Template | None:
 
 def _could_create(tool: Tool, cwd: Template) -> bool:
     """Whether `tool` might create `cwd`. A tool that runs in that directory cannot."""
-    if isinstance(spec := tool.spec, WorkspaceTool) and not (
-        spec.workspace.write or spec.workspace.shell
-    ):
+    if tool.workspace and not (tool.workspace.write or tool.workspace.shell):
         return False
     if own := _cwd(tool):
         return os.path.normpath(own.source) != os.path.normpath(cwd.source)

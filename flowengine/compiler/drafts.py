@@ -1,20 +1,21 @@
 """Parses steps, finds the steps that each one reads, and sorts them by dependency."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from flowengine.compiler.teams import TeamDraft, templates_of
 from flowengine.compiler.unit import CompilationUnit
+from flowengine.records import record
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.parse import parse_by_kind
 from flowengine.spec.source import Place
-from flowengine.spec.workflow import STEP_KINDS, AgentStep, StepSpec
+from flowengine.spec.steps import STEP_KINDS, AgentStep, StepSpec
 from flowengine.templates import Template
 
 _TEMPLATED = ("when", "for_each", "with", "set", "fail", "ask", "choices", "result", "repeat")
 
 
-@dataclass
+@record()
 class Draft:
     name: str
     node: YamlNode

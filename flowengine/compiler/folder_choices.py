@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from flowengine.compiler.plan import Workflow
 from flowengine.spec.diagnostics import Diagnostics
-from flowengine.spec.tools import WorkspaceTool
 
 _CONSTRAINTS = ("enum", "const", "pattern")
 
@@ -14,11 +13,11 @@ def check_folder_choices(
 ) -> None:
     """`chooser` gives the inputs that are not `pinned`, and is not the operator."""
     for tool in workflow.tools.values():
-        if not isinstance(tool.spec, WorkspaceTool):
+        if tool.workspace is None:
             continue
         from flowengine.compiler.markup import inputs_read
 
-        for text in (tool.spec.workspace.path, *tool.spec.workspace.mounts):
+        for text in (tool.workspace.path, *tool.workspace.mounts):
             read = inputs_read(text)
             for name in sorted(
                 workflow.inputs.keys() & (workflow.inputs if read is None else read)

@@ -4,28 +4,23 @@ Each entry keeps its own places, so its errors have their lines and its paths th
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
+from flowengine.records import record
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
 from flowengine.spec.fields import Model
 from flowengine.spec.nodes import Parsed, YamlNode
 from flowengine.spec.parse import keys_of, parse, parse_by_kind
-from flowengine.spec.providers import PriceSpec, ProviderSpec
 from flowengine.spec.source import Files, Place, Source, Unreadable
 from flowengine.spec.tools import TOOL_KINDS
-from flowengine.spec.workflow import VERSION, AgentSpec, ImportSpec, LibrarySpec
+from flowengine.spec.workflow import VERSION, AgentSpec
 from flowengine.text import suggest
 from flowengine.values import texts_in
 
 MAX_NESTED_IMPORTS = 16
 SECTIONS = ("tools", "agents", "models", "providers", "prices")
-_SPECS: dict[str, type[Model]] = {
-    "agents": AgentSpec,
-    "providers": ProviderSpec,
-    "prices": PriceSpec,
-}
 _NOUNS = {"prices": "price of"}
 #: The keys that name an entry of each section.
 _NAMING = {"tools": ("tools", "call"), "agents": ("agent", "start", "handoffs")}
@@ -36,7 +31,7 @@ class Name(NamedTuple):
     name: str
 
 
-@dataclass
+@record()
 class Library:
     entries: dict[Name, YamlNode] = field(default_factory=dict)
     #: Entries that came along because another needs them. No single agent is offered these.
@@ -82,6 +77,8 @@ def _entries_of(root: YamlNode) -> dict[Name, YamlNode]:
 
 
 def is_library(value: Any) -> bool:
+    from flowengine.spec.library import LibrarySpec
+
     keys = {key for key in value if not key.startswith("x-")} if isinstance(value, dict) else set()
     return bool(keys) and keys <= keys_of(LibrarySpec).keys()
 
@@ -122,6 +119,8 @@ class Importer:
                 hint = "write a path, or `{file: PATH, only: [NAME]}`"
                 self._problems.error(node.place, "this names no file to import", hint)
                 return None
+            from flowengine.spec.library import ImportSpec
+
             if (spec := parse(ImportSpec, node, self._problems)) is None:
                 return None
             path, only = node / "file", spec.only
@@ -158,6 +157,9 @@ class Importer:
 
     def library(self, source: Source, chain: tuple[str, ...]) -> Library | None:
         """Its keys are checked here. What they refer to is checked where a workflow uses them."""
+        from flowengine.spec.library import LibrarySpec
+        from flowengine.spec.providers import PriceSpec, ProviderSpec
+
         problems = self._problems
         if (parsed := read_document(source, problems)) is None:
             return None
@@ -171,10 +173,15 @@ class Importer:
             problems.error((root / "version").place, message, "upgrade flowengine")
         own.entries = _entries_of(root)
         own.secrets = {name: (root / "secrets" / at).place for at, name in enumerate(spec.secrets)}
+        models: dict[str, type[Model]] = {
+            "agents": AgentSpec,
+            "providers": ProviderSpec,
+            "prices": PriceSpec,
+        }
         for (section, _), node in own.entries.items():
             if section == "tools":
                 parse_by_kind(TOOL_KINDS, node, problems, "tool")
-            elif model := _SPECS.get(section):
+            elif model := models.get(section):
                 parse(model, node, problems)
         found = self.imported_by(root, chain)
         self._add(found, own)

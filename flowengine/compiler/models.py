@@ -2,21 +2,20 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, partial
 
 from flowengine.compiler.model_flags import ModelFlags
 from flowengine.compiler.names import Names, Reads
 from flowengine.compiler.plan import DeclaredProvider, Model
-from flowengine.compiler.providers import compile_provider
 from flowengine.compiler.values import Values
 from flowengine.providers.prices import Price, Rates
 from flowengine.providers.routes import BUILT_IN, route
+from flowengine.records import record
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.overrides import typed_value
 from flowengine.spec.parse import parse
-from flowengine.spec.providers import PriceSpec
 from flowengine.spec.source import Files, Place, Source
 from flowengine.text import nearest, suggest
 
@@ -37,7 +36,7 @@ def _flag_node(text: str) -> YamlNode:
     return YamlNode(typed_value(text, place), place)
 
 
-@dataclass
+@record()
 class Models:
     """A file's models. A sub-workflow starts from those of the file that first uses it."""
 
@@ -65,10 +64,14 @@ class Models:
         providers, prices = dict(self.providers), dict(self.prices)
         for name, node in (root / "providers").entries():
             key_names = replace(names, reads=key_reads)
+            from flowengine.compiler.providers import compile_provider
+
             providers[name] = cache(partial(compile_provider, node, values, names, key_names))
             if name not in imported_providers:
                 providers[name]()
         for name, node in (root / "prices").entries():
+            from flowengine.spec.providers import PriceSpec
+
             if price := parse(PriceSpec, node, self.problems):
                 prices[name] = Price(((0, Rates.of(**price.model_dump())),))
         own = dict((root / "models").entries())

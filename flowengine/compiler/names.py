@@ -1,10 +1,11 @@
 """What a template may read at some point of a workflow."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from flowengine.compiler.shapes import ANY, INTEGER, TEXT, Shape, list_of, object_of, scalar
+from flowengine.records import record
 from flowengine.spec.source import Place
 
 STATUSES = ("completed", "skipped", "failed", "stopped")
@@ -25,7 +26,7 @@ class StepFacts(NamedTuple):
         return object_of(fields | ({"errors": list_of(_ITEM_ERROR)} if self.fans_out else {}))
 
 
-@dataclass
+@record()
 class Reads:
     """What the templates of a file have read."""
 
@@ -33,7 +34,7 @@ class Reads:
     env: list[tuple[str, Place, bool]] = field(default_factory=list)  # name, place, has a default
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Names:
     reads: Reads
     variables: Mapping[str, Shape]

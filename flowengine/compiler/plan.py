@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import field
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from flowengine.bindings.base import Binding, Definition
 from flowengine.compiler.shapes import Shape
 from flowengine.providers.prices import FREE, Price, listed_price
 from flowengine.providers.routes import KEY_VARIABLES, Route
+from flowengine.records import record
 from flowengine.spec.diagnostics import Diagnostic
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Files, Place
-from flowengine.spec.tools import ServerTool, ToolSpec, WorkspaceTool
+from flowengine.spec.tools import ToolSpec
 from flowengine.spec.workflow import Context, Stage
 from flowengine.templates import Template
 from flowengine.values import Json, as_text
+
+if TYPE_CHECKING:
+    from flowengine.spec.local_tools import Workspace, WorkspaceTool
+    from flowengine.spec.network_tools import ServerTool
 
 BUDGETS = ("token_budget", "cost_budget")
 #: These cover everything inside their step. The other `stop` keys are defaults for each agent.
@@ -57,7 +62,7 @@ class DeclaredProvider(NamedTuple):
     project: Template | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Model:
     name: str
     route: Route
@@ -85,7 +90,7 @@ class Model:
         return listed_price(self.route, self.provider.api, url, region)
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Tool:
     """An entry of `tools`. It may stand for several tools, as an MCP server does."""
 
@@ -110,7 +115,11 @@ class Tool:
     @property
     def is_hosted(self) -> bool:
         """Whether it is the toolset of a hosted session."""
-        return isinstance(self.spec, WorkspaceTool) and self.spec.workspace.is_hosted
+        return self.workspace is not None and self.workspace.is_hosted
+
+    @property
+    def workspace(self) -> "Workspace | None":
+        return cast("WorkspaceTool", self.spec).workspace if self.kind == "workspace" else None
 
 
 class ToolUse(NamedTuple):
@@ -130,7 +139,7 @@ class Guard(NamedTuple):
         return "task" if tool.kind == "agent" else "text"
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Agent:
     models: Sequence[Model]  # in the order of fallback
     prompt: Template | None
@@ -194,8 +203,8 @@ class Agent:
         """The maximum number of server tool uses and compactions in one call."""
         uses: float = math.inf if self.params.get("mcp_servers") else int(self.compacts)
         for tool, _ in self.tools:
-            if isinstance(tool.spec, ServerTool):
-                max_uses = tool.spec.server.get("max_uses")
+            if tool.kind == "server":
+                max_uses = cast("ServerTool", tool.spec).server.get("max_uses")
                 uses += max_uses if isinstance(max_uses, int) else math.inf
         return uses
 
@@ -244,7 +253,7 @@ class ForEach(NamedTuple):
     max_items: int | None  # if known at compile time
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Step:
     id: str
     name: str
@@ -274,7 +283,7 @@ class Quota(NamedTuple):
     node: YamlNode
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Workflow:
     name: str
     file: str
@@ -295,7 +304,7 @@ class Workflow:
         return action if isinstance(action, Agent) and not (self.node / "steps").exists else None
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Plan:
     root: Workflow
     files: Files

@@ -1,9 +1,10 @@
 """Loads each `{file: PATH}` that stands where a JSON Schema is written."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from flowengine.records import record
 from flowengine.schema_drafts import Path, embedded, map_subschemas
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
@@ -13,7 +14,7 @@ from flowengine.spec.source import Files, Unreadable
 _MAX_NESTED_FILES = 16
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class SchemaFiles:
     files: Files
     problems: Diagnostics

@@ -2,24 +2,18 @@
 
 from collections import ChainMap
 from dataclasses import replace
-from typing import NamedTuple
 
 from flowengine.compiler import plan, shapes
 from flowengine.compiler.drafts import Draft, in_order
 from flowengine.compiler.inputs import inputs_schema
 from flowengine.compiler.names import RESERVED, Names, StepFacts
+from flowengine.compiler.results import Compiled, with_result
 from flowengine.compiler.shapes import ANY, INTEGER, TEXT, NullIf, Shape
 from flowengine.compiler.tools import compile_call, output_shape
 from flowengine.compiler.unit import CompilationUnit
-from flowengine.spec import workflow as specs
+from flowengine.spec import steps as specs
 from flowengine.spec.nodes import YamlNode
 from flowengine.text import suggest
-
-
-class Compiled(NamedTuple):
-    graph: plan.Graph
-    output: Shape
-    names: Names  # as its `result` sees them
 
 
 def compile_graph(
@@ -41,21 +35,6 @@ def compile_graph(
             steps[draft.name] = step
     ordered = [steps[name] for name in drafts if name in steps]
     return with_result(ordered, next(reversed(facts.values()), StepFacts()), owner, names, unit)
-
-
-def with_result(
-    steps: list[plan.Step], last: StepFacts, owner: YamlNode, names: Names, unit: CompilationUnit
-) -> Compiled:
-    node = owner / "result"
-    if not node.exists:
-        output = last.output
-        if last.empty_statuses:
-            how = "is skipped" if "skipped" in last.empty_statuses else "fails"
-            output = output._replace(null_if=NullIf(f"`{steps[-1].name}` {how}"))
-        graph = plan.Graph(steps, None, steps[-1].node.key if steps else node.key)
-        return Compiled(graph, output, names)
-    tree, shape = unit.values.tree(node.value, node, names)
-    return Compiled(plan.Graph(steps, plan.SetValue(tree), node.key), shape, names)
 
 
 def _step(

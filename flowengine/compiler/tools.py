@@ -18,7 +18,7 @@ from flowengine.schemas import without_pinned
 from flowengine.spec.credentials import redacted_value
 from flowengine.spec.nodes import Parsed, YamlNode
 from flowengine.spec.parse import keys_of, parse, parse_by_kind
-from flowengine.spec.tools import TOOL_KINDS, FunctionTool, ToolSpec
+from flowengine.spec.tools import TOOL_KINDS, ToolSpec
 from flowengine.templates import Template
 from flowengine.text import listed, suggest
 from flowengine.values import Json
@@ -120,6 +120,8 @@ def _as_function(node: YamlNode, unit: CompilationUnit) -> tuple[str, ToolSpec] 
         return None
     if not isinstance(node.value, dict):
         return parse_by_kind(TOOL_KINDS, node, unit.problems, "tool")
+    from flowengine.spec.local_tools import FunctionTool
+
     replaced = keys_of(TOOL_KINDS[_written_kind(node)]).keys() - keys_of(FunctionTool).keys()
     kept = Parsed({"function": True}, node.place)
     for key, child in node.parsed.children.items():

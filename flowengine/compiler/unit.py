@@ -3,11 +3,12 @@
 import keyword
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from flowengine.compiler.plan import Agent, Limit, Limits, Model, Tool, Workflow
 from flowengine.compiler.schema_files import SchemaFiles
 from flowengine.compiler.values import Values
+from flowengine.records import record
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import YamlNode
 from flowengine.spec.source import Files, Place, Source, Unreadable
@@ -21,7 +22,7 @@ STOP_REASONS = (
 _OPENAI_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 
 
-@dataclass
+@record()
 class CompilationUnit:
     file: str
     is_root: bool

@@ -10,7 +10,6 @@ from flowengine.compiler import shapes
 from flowengine.compiler.agent_tools import agent_workflow, in_order_of_use
 from flowengine.compiler.budgets import check_budgets
 from flowengine.compiler.directories import check_directories
-from flowengine.compiler.drafts import draft_steps
 from flowengine.compiler.hooks import compile_on_wait, guards_in
 from flowengine.compiler.imports import Importer, Library, Name, is_library, without_unused
 from flowengine.compiler.model_flags import ModelFlags
@@ -18,8 +17,8 @@ from flowengine.compiler.models import Models
 from flowengine.compiler.names import Names, Reads, StepFacts
 from flowengine.compiler.plan import CREDENTIALS, Agent, Limits, Plan, Step, Tool, ToolUse, Workflow
 from flowengine.compiler.quotas import compile_quotas
+from flowengine.compiler.results import Compiled, with_result
 from flowengine.compiler.shell_variables import warn_of_shell_variables
-from flowengine.compiler.steps import Compiled, compile_graph, with_result
 from flowengine.compiler.teams import TeamDraft
 from flowengine.compiler.tools import compile_tool
 from flowengine.compiler.unit import CompilationUnit
@@ -297,6 +296,9 @@ def _input(name: str, node: YamlNode, unit: CompilationUnit) -> Json:
 
 
 def _steps(spec: WorkflowSpec, root: YamlNode, names: Names, unit: CompilationUnit) -> Compiled:
+    from flowengine.compiler.drafts import draft_steps
+    from flowengine.compiler.steps import compile_graph
+
     for key in (*AgentKeys.model_fields, "start"):
         if key not in ("model", "stop") and (root / key).exists:
             message = f"`{key}` belongs to a single agent, but this file has `steps`"

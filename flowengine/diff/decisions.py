@@ -7,7 +7,16 @@ from pydantic import BaseModel
 from flowengine.diff import rules
 from flowengine.diff.parts import Rule
 from flowengine.diff.rules import always, entry, grows, higher, never, turned_on
-from flowengine.spec import providers, quotas, tools, workflow
+from flowengine.spec import (
+    library,
+    local_tools,
+    network_tools,
+    providers,
+    quotas,
+    steps,
+    tools,
+    workflow,
+)
 
 
 class Through(str):
@@ -53,11 +62,11 @@ DECISIONS: dict[type[BaseModel], dict[str, Decision]] = {
         "on_wait": ITS_KEYS,
         "result": rules.if_it_decides,
     },
-    workflow.LibrarySpec: dict.fromkeys(
+    library.LibrarySpec: dict.fromkeys(
         ("version", "import", "tools", "agents", "models", "providers", "prices", "secrets"),
         _ITS_USES,
     ),
-    workflow.ImportSpec: {"file": _ITS_USES, "only": _ITS_USES},
+    library.ImportSpec: {"file": _ITS_USES, "only": _ITS_USES},
     workflow.Stop: {
         "max_turns": higher,
         "token_budget": rules.budget,
@@ -91,7 +100,7 @@ DECISIONS: dict[type[BaseModel], dict[str, Decision]] = {
         "stop": ITS_KEYS,
     },
     workflow.AgentSpec: {"description": never, "tools": rules.more_tools},
-    workflow.StepSpec: {
+    steps.StepSpec: {
         "description": never,
         "when": rules.when,
         "needs": rules.needs,
@@ -102,14 +111,14 @@ DECISIONS: dict[type[BaseModel], dict[str, Decision]] = {
         "on_error": rules.becomes("continue"),
         "stop": ITS_KEYS,
     },
-    workflow.AgentStep: {"agent": _ITS_USES},
-    workflow.CallStep: {"call": always, "with": always},
-    workflow.SetStep: {"set": rules.if_it_decides},
-    workflow.FailStep: {"fail": never},
-    workflow.AskStep: {"ask": never, "choices": rules.choices},
-    workflow.WorkflowStep: {"workflow": _ITS_PARTS, "with": rules.if_a_call_depends_on_it},
-    workflow.GroupStep: {"steps": _ITS_PARTS, "result": rules.if_it_decides, "repeat": ITS_KEYS},
-    workflow.Repeat: {"until": rules.if_it_acts, "max": rules.rounds},
+    steps.AgentStep: {"agent": _ITS_USES},
+    steps.CallStep: {"call": always, "with": always},
+    steps.SetStep: {"set": rules.if_it_decides},
+    steps.FailStep: {"fail": never},
+    steps.AskStep: {"ask": never, "choices": rules.choices},
+    steps.WorkflowStep: {"workflow": _ITS_PARTS, "with": rules.if_a_call_depends_on_it},
+    steps.GroupStep: {"steps": _ITS_PARTS, "result": rules.if_it_decides, "repeat": ITS_KEYS},
+    steps.Repeat: {"until": rules.if_it_acts, "max": rules.rounds},
     quotas.QuotaSpec: {"per": always, "by": always, "token_budget": higher, "cost_budget": higher},
     providers.ProviderSpec: {
         "api": always,
@@ -134,8 +143,8 @@ DECISIONS: dict[type[BaseModel], dict[str, Decision]] = {
     },
     tools.Approval: {"when": Through("`approval`")},
     tools.PythonTool: {"python": always},
-    tools.FunctionTool: {"function": always},
-    tools.CommandTool: {
+    local_tools.FunctionTool: {"function": always},
+    local_tools.CommandTool: {
         "command": always,
         "input_schema": rules.looser,
         "stdin": always,
@@ -143,16 +152,16 @@ DECISIONS: dict[type[BaseModel], dict[str, Decision]] = {
         "cwd": always,
         "ok_exit_codes": grows,
     },
-    tools.HttpTool: {"http": ITS_KEYS, "input_schema": rules.looser},
-    tools.HttpRequest: {
+    network_tools.HttpTool: {"http": ITS_KEYS, "input_schema": rules.looser},
+    network_tools.HttpRequest: {
         "method": always,
         "url": always,
         "query": always,
         "headers": entry,
         "json": always,
     },
-    tools.McpTool: {"mcp": ITS_KEYS, "only": rules.allows_more},
-    tools.McpServer: {
+    network_tools.McpTool: {"mcp": ITS_KEYS, "only": rules.allows_more},
+    network_tools.McpServer: {
         "command": always,
         "env": entry,
         "cwd": always,
@@ -161,23 +170,23 @@ DECISIONS: dict[type[BaseModel], dict[str, Decision]] = {
         "oauth": turned_on,
         "only": Through("`only` beside it"),
     },
-    tools.OAuth: {
+    network_tools.OAuth: {
         "client_id": rules.if_it_signs_in,
         "client_secret": rules.if_it_signs_in,
         "scopes": rules.more_scopes,
     },
-    tools.OpenApiTool: {"openapi": ITS_KEYS, "only": Through("a part for each operation")},
-    tools.OpenApi: {
+    network_tools.OpenApiTool: {"openapi": ITS_KEYS, "only": Through("a part for each operation")},
+    network_tools.OpenApi: {
         "spec": Through("a part for each operation"),
         "base_url": always,
         "headers": entry,
         "only": Through("a part for each operation"),
     },
-    tools.WorkflowTool: {"workflow": _ITS_PARTS},
-    tools.AgentTool: {"agent": _ITS_PARTS},
-    tools.ServerTool: {"server": _SERVER},
-    tools.WorkspaceTool: {"workspace": ITS_KEYS, "only": rules.allows_more},
-    tools.Workspace: {
+    local_tools.WorkflowTool: {"workflow": _ITS_PARTS},
+    local_tools.AgentTool: {"agent": _ITS_PARTS},
+    network_tools.ServerTool: {"server": _SERVER},
+    local_tools.WorkspaceTool: {"workspace": ITS_KEYS, "only": rules.allows_more},
+    local_tools.Workspace: {
         "path": always,
         "write": turned_on,
         "shell": turned_on,
@@ -187,9 +196,9 @@ DECISIONS: dict[type[BaseModel], dict[str, Decision]] = {
         "env": entry,
         "only": Through("`only` beside it"),
     },
-    tools.FetchTool: {"fetch": ITS_KEYS},
-    tools.Fetch: {"hosts": rules.more_hosts},
-    tools.SkillsTool: {"skills": always},
+    network_tools.FetchTool: {"fetch": ITS_KEYS},
+    network_tools.Fetch: {"hosts": rules.more_hosts},
+    local_tools.SkillsTool: {"skills": always},
 }
 
 

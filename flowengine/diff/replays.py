@@ -13,8 +13,8 @@ from typing import NamedTuple
 from flowengine.compiler.plan import Plan
 from flowengine.diff.versions import TreeFiles, Version
 from flowengine.errors import Invalid
-from flowengine.runs import directory_of
 from flowengine.runs.comparing import Difference, first_difference, flags_of
+from flowengine.runs.forking import directory_of
 from flowengine.runs.stored import first_event_of
 from flowengine.spec.source import seen_from
 from flowengine.trace.codec import Trace

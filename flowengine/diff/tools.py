@@ -16,8 +16,10 @@ from flowengine.diff.schemas import in_order
 from flowengine.diff.versions import TreeFiles
 from flowengine.schemas import without_pinned
 from flowengine.spec.diagnostics import Diagnostics
+from flowengine.spec.local_tools import SkillsTool
+from flowengine.spec.network_tools import OpenApiTool
 from flowengine.spec.source import Unreadable
-from flowengine.spec.tools import OpenApiTool, PythonTool, SkillsTool, ToolSpec
+from flowengine.spec.tools import PythonTool, ToolSpec
 
 _PATHS = ("cwd", "mcp.cwd", "skills", "workspace.path", "workspace.mounts")
 _COMMANDS = ("command", "mcp.command", "workspace.sandbox")

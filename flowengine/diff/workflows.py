@@ -29,7 +29,8 @@ from flowengine.diff.versions import files_of
 from flowengine.spec.parse import keys_of
 from flowengine.spec.quotas import QuotaSpec
 from flowengine.spec.source import Place
-from flowengine.spec.workflow import STEP_KINDS, AgentSpec, OnWaitSpec, WorkflowSpec
+from flowengine.spec.steps import STEP_KINDS
+from flowengine.spec.workflow import AgentSpec, OnWaitSpec, WorkflowSpec
 
 
 class _Around(NamedTuple):

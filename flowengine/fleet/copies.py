@@ -11,8 +11,9 @@ from flowengine.bindings.skills import skill_files
 from flowengine.compiler.plan import Plan, Tool
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
+from flowengine.spec.local_tools import SkillsTool
 from flowengine.spec.source import Files, Unreadable, read_text
-from flowengine.spec.tools import PythonTool, SkillsTool
+from flowengine.spec.tools import PythonTool
 from flowengine.text import listed
 from flowengine.values import digest
 

@@ -9,8 +9,9 @@ import ssl
 import time
 from collections.abc import AsyncIterator
 
-import h11
 import httpx
+
+from flowengine.net.http1 import ResponseReader, request_head
 
 _KEEP_ALIVE_SECONDS = 5  # Reuse a connection only before servers close it as idle.
 _READ_BYTES = 256_000
@@ -56,9 +57,10 @@ class Connection(httpx.AsyncBaseTransport):
 class _Exchange(httpx.AsyncByteStream):
     """An open connection, and the body of the response that it is reading."""
 
+    _response: ResponseReader
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
-        self._http = h11.Connection(h11.CLIENT)
         self._read_timeout: float | None = None
         self._idle_since: float | None = None
 
@@ -71,55 +73,47 @@ class _Exchange(httpx.AsyncByteStream):
         self._writer.transport.abort()
 
     async def send(self, request: httpx.Request, timeout: float | None) -> httpx.Response:
-        self._read_timeout, http = timeout, self._http
-        try:
-            target, headers = request.url.raw_path, request.headers.raw
-            head = http.send(h11.Request(method=request.method, target=target, headers=headers))
-            if isinstance(request.stream, httpx.SyncByteStream):
-                body = http.send_with_data_passthrough(h11.Data(request.read())) or []
-                self._writer.write(b"".join([head, *body]))
-            else:
-                self._writer.write(head)
-                await self._upload(request.stream)
-            http.send(h11.EndOfMessage())
-        except h11.LocalProtocolError as error:
-            raise httpx.LocalProtocolError(str(error)) from None
-        while not isinstance(event := await self._next(), h11.Response):
-            pass  # an interim response, such as 103
-        return httpx.Response(event.status_code, headers=event.headers.raw_items(), stream=self)
+        self._read_timeout = timeout
+        self._response = response = ResponseReader(request.method)
+        if isinstance(request.stream, httpx.SyncByteStream):
+            body = request.read()
+            self._writer.write(request_head(request, len(body)) + body)
+        else:
+            self._writer.write(request_head(request, int(request.headers["content-length"])))
+            await self._upload(request.stream)
+        while not response.status:
+            await self._read()
+        return httpx.Response(response.status, headers=response.headers, stream=self)
 
     async def _upload(self, chunks: httpx.AsyncByteStream) -> None:
         """For a body of a stated length that is not in memory."""
         try:
             async for chunk in chunks:
-                self._writer.write(self._http.send(h11.Data(chunk)))
+                self._writer.write(chunk)
                 async with asyncio.timeout(self._read_timeout):
                     await self._writer.drain()
         except OSError as error:
             raise httpx.WriteError(str(error)) from None
 
-    async def _next(self) -> object:
+    async def _read(self) -> None:
         try:
-            while (event := self._http.next_event()) is h11.NEED_DATA:
-                async with asyncio.timeout(self._read_timeout):
-                    data = await self._reader.read(_READ_BYTES)
-                if not data and self._http.their_state is h11.SEND_RESPONSE:
-                    raise httpx.RemoteProtocolError("the server hung up without an answer")
-                self._http.receive_data(data)
+            async with asyncio.timeout(self._read_timeout):
+                data = await self._reader.read(_READ_BYTES)
         except TimeoutError:
             raise httpx.ReadTimeout("no data") from None
         except OSError as error:
             raise httpx.ReadError(str(error)) from None
-        except h11.RemoteProtocolError as error:
-            raise httpx.RemoteProtocolError(str(error)) from None
-        return event
+        self._response.feed(data)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while isinstance(event := await self._next(), h11.Data):
-            yield bytes(event.data)
-        is_sent = not self._writer.transport.get_write_buffer_size()
-        if is_sent and self._http.our_state is self._http.their_state is h11.DONE:
-            self._http.start_next_cycle()
+        response = self._response
+        while True:
+            if data := response.take_body():
+                yield data
+            if response.is_complete:
+                break
+            await self._read()
+        if response.keeps_alive and not self._writer.transport.get_write_buffer_size():
             self._idle_since = time.monotonic()
 
     async def aclose(self) -> None:

@@ -1,9 +1,10 @@
 """The request, reply and error types of all providers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from flowengine.records import record
 from flowengine.values import Json, decode
 
 #: The one key of a `tool_use` block's input when the model's arguments were not a JSON object.
@@ -19,7 +20,7 @@ def tool_input(text: str) -> Json:
     return value if isinstance(value, dict) else {MALFORMED: text}
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Endpoint:
     api: str
     base_url: str
@@ -41,7 +42,7 @@ class CacheMarks(NamedTuple):
     tail: bool = False  # at the end of the request
 
 
-@dataclass
+@record()
 class Request:
     """Messages and tools are in Anthropic's shape. A provider changes none of them."""
 
@@ -62,7 +63,7 @@ class Request:
     correcting: bool = False  # the last message says how an answer violated the schema
 
 
-@dataclass
+@record()
 class Reply:
     content: list[Json]
     stop_reason: str | None
@@ -71,7 +72,7 @@ class Reply:
     citations: list[Json] = field(default_factory=list)
 
 
-@dataclass
+@record()
 class StreamState:
     """What has arrived of a reply so far. It outlives a call that fails or is cancelled."""
 

@@ -1,14 +1,15 @@
 """What a call costs, and the most that it can cost."""
 
 import time
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from flowengine.providers import price_table
 from flowengine.providers.cloud_names import claude_name, is_global_profile
 from flowengine.providers.routes import Route
 from flowengine.providers.usage import billed_parts, count_of, reported_cost
+from flowengine.records import record
 from flowengine.trace.events import COUNTERS
 from flowengine.values import Json
 
@@ -27,9 +28,11 @@ class Listing(NamedTuple):
 
     vendor: str
     model: str
+    changes: tuple[float, ...]  # when its price does, in seconds since the epoch
+    is_daily: bool  # Its price also depends on the time of day.
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Rates:
     """US dollars per million tokens."""
 
@@ -53,7 +56,7 @@ class Rates:
         return cls(input, output, read, write, cache_write_1h or write * 1.6)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Price:
     #: Each tier prices every token of a call whose input is larger than its threshold.
     tiers: tuple[tuple[int, Rates], ...]
@@ -157,17 +160,6 @@ def _period() -> int:
     return int(time.time() // _PERIOD_SECONDS)
 
 
-@lru_cache(256)
-def vendor_at(url: str) -> str | None:
-    """The table's name for the provider that has this base URL."""
-    from genai_prices.data_snapshot import get_snapshot
-
-    try:
-        return get_snapshot().find_provider(None, None, url).id
-    except LookupError:
-        return None
-
-
 def listed_price(
     route: Route, api: str, url: str | None = None, region: str | None = None
 ) -> Price | None:
@@ -194,7 +186,7 @@ def _makers_price(model: str, is_global: bool, vendor: str = "anthropic") -> Pri
 
 @lru_cache(256)
 def _find(route: Route, api: str, url: str | None) -> Listing | None:
-    vendors: list[str | None] = [vendor] if url and (vendor := vendor_at(url)) else []
+    vendors: list[str | None] = [vendor] if url and (vendor := price_table.vendor_at(url)) else []
     vendors.append(route.provider)
     if route.provider != "openai":
         vendors.append("anthropic" if api == "anthropic" else None)
@@ -203,58 +195,32 @@ def _find(route: Route, api: str, url: str | None) -> Listing | None:
 
 @lru_cache(256)
 def _listing(vendor: str | None, model: str) -> Listing | None:
-    from genai_prices import Usage, calc_price
-
-    try:
-        found = calc_price(Usage(), model, provider_id=vendor)
-    except LookupError:
+    found = price_table.listing(vendor, model)
+    if found is None:
         return None
-    if found.model_price.input_mtok is None or found.model_price.output_mtok is None:
-        return None
-    return Listing(found.provider.id, model)
+    return Listing(found["vendor"], model, tuple(found["changes"]), found["daily"])
 
 
 @lru_cache(256)
 def _for_a_day(listing: Listing, selectors: Selectors, period: int) -> Price:
     """A call may end in a dearer time of day, or be served by the standard tier."""
-    periods = range(period, period + _PERIODS_A_DAY + 1) if _varies(listing) else [period]
+    periods = range(period, period + _PERIODS_A_DAY + 1, 1 if listing.is_daily else _PERIODS_A_DAY)
     prices = {_in_force(listing, chosen, at) for at in periods for chosen in {(), selectors}}
     tiers = tuple({tier for price in prices for tier in price.tiers})
     dearest = max(prices, key=lambda price: (price.request, price.web_search))
     return replace(dearest, tiers=tiers, listing=listing, selectors=selectors)
 
 
-def _entry(listing: Listing) -> tuple[Any, Any]:
-    from genai_prices.data_snapshot import get_snapshot
-
-    return get_snapshot().find_provider_model(listing.model, None, listing.vendor, None)
-
-
-def _varies(listing: Listing) -> bool:
-    prices = _entry(listing)[1].prices
-    return isinstance(prices, list) and len(prices) > 1
-
-
 @lru_cache(4096)
 def _in_force(listing: Listing, selectors: Selectors, period: int) -> Price:
-    vendor, model = _entry(listing)
-    moment = datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC)
-    # A reseller's entry borrows the maker's standard prices, and not its tiers.
-    is_own = bool(selectors) and any(model is own for own in vendor.models)
-    found = vars(model.get_prices(moment, dict(selectors) if is_own else None))
-
-    def rate(name: str, start: int) -> float | None:
-        listed = found.get(f"{name}_mtok")
-        if listed is None or not hasattr(listed, "tiers"):
-            return None if listed is None else float(listed)
-        return float([listed.base, *(t.price for t in listed.tiers if t.start <= start)][-1])
-
-    def rates(start: int) -> Rates:
-        cached = (rate(name, start) for name in ("cache_read", "cache_write", "cache_write_1h"))
-        return Rates.of(rate("input", start) or 0, rate("output", start) or 0, *cached)
-
-    starts = {0, *(tier.start for value in found.values() for tier in getattr(value, "tiers", ()))}
-    tiers = tuple((start, rates(start)) for start in sorted(starts))
-    search = float(found.get("web_searches_kcount") or 10) / 1000
-    request = float(found.get("requests_kcount") or 0) / 1000
-    return Price(tiers, search, request, context_window=model.context_window)
+    moment, look_up = float(period * _PERIOD_SECONDS), price_table.prices_at
+    if not listing.is_daily:
+        moment = max((change for change in listing.changes if change <= moment), default=0.0)
+        look_up = price_table.prices_since
+    found = look_up(listing.vendor, listing.model, dict(selectors), moment)
+    tiers = tuple(
+        (start, Rates.of(input or 0, output or 0, *cached))
+        for start, (input, output, *cached) in found["tiers"]
+    )
+    window = found["context_window"]
+    return Price(tiers, found["web_search"], found["request"], context_window=window)

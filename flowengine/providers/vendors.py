@@ -1,7 +1,7 @@
 """Who is behind an entry of `providers`, by the names of OpenTelemetry's GenAI conventions."""
 
 from flowengine.providers.base import Endpoint
-from flowengine.providers.prices import vendor_at
+from flowengine.providers.price_table import vendor_at
 
 _NAMES = {
     "aws": "aws.bedrock",

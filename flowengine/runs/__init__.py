@@ -9,7 +9,6 @@ from flowengine.runtime.gate.environment import Connections
 from flowengine.runtime.gate.modes import Stubs
 from flowengine.runtime.gate.people import Human
 from flowengine.runtime.halts import QUOTA
-from flowengine.runtime.replay.restore import directory_of
 from flowengine.runtime.tool_call import Offered
 
 __all__ = [
@@ -20,6 +19,5 @@ __all__ = [
     "Human",
     "Offered",
     "Stubs",
-    "directory_of",
     "flag_of",
 ]

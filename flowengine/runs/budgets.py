@@ -15,13 +15,13 @@ from flowengine.errors import Invalid, TraceError
 from flowengine.runtime.budget.ledger import Budget, amount_of, flag_of
 from flowengine.runtime.halts import QUOTA
 from flowengine.text import one_line, utc_time
-from flowengine.trace.batches import BatchRecord
 from flowengine.trace.events import RunStarted
 from flowengine.trace.state import RunState, Spend
 from flowengine.trace.store import TraceStore
 from flowengine.values import Json
 
 if TYPE_CHECKING:
+    from flowengine.trace.batches import BatchRecord
     from flowengine.trace.ledger import Pool
 
 Opening = AbstractAsyncContextManager[Budget]
@@ -78,7 +78,7 @@ def batch_budgets(
     return _opened(opening(key, most) for key, most in limits.items())
 
 
-def count_earlier_starts(record: BatchRecord, limits: Mapping[str, float], spent: Spend) -> None:
+def count_earlier_starts(record: "BatchRecord", limits: Mapping[str, float], spent: Spend) -> None:
     """`spent` is what the traces show, of starts with no budget too. Raises Invalid."""
     for key, most in limits.items():
         from flowengine.runs.pools import batch_pool, ledger_of
@@ -92,6 +92,8 @@ def count_earlier_starts(record: BatchRecord, limits: Mapping[str, float], spent
 
 def budgets_of_row(store: TraceStore, started: RunStarted, before: RunState) -> list[Budget]:
     """For a row that is resumed alone. Only the batch's command says how high its budgets are."""
+    from flowengine.trace.batches import BatchRecord
+
     state = BatchRecord(store, started.labels["batch"]).state
     keys = state.budgets if state else before.batch_budgets
     return [Budget(key, Limit(0, None, ""), "", Spend(), _batch_title(key)) for key in keys]

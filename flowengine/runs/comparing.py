@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from flowengine.compiler.plan import Plan, Tool
-from flowengine.runs.launch import replay_of
+from flowengine.runs.forking import replay_of
 from flowengine.runtime.replay import restore
 from flowengine.runtime.replay.difference import Difference
 from flowengine.runtime.replay.recorded_run import RecordedRun

@@ -3,10 +3,11 @@
 import getpass
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from flowengine.errors import Invalid
+from flowengine.records import record
 from flowengine.runs.arguments import BadArguments, changes_to
 from flowengine.runs.inbox import Conflict, deliver
 from flowengine.text import listed, one_line
@@ -43,7 +44,7 @@ def login() -> str | None:
     return None
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(frozen=True, kw_only=True)
 class Flags:
     """The options of `flow resume`, which need not name an address."""
 

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from flowengine.compiler.plan import Plan
 from flowengine.providers.dispatch import Dispatcher
+from flowengine.records import record
 from flowengine.runs.results import Result
 from flowengine.runtime.budget.ledger import Budget
 from flowengine.trace.events import MessageQueued
@@ -19,7 +20,7 @@ CANCELLED = "cancelled"
 GRACE_SECONDS = 8.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(frozen=True, kw_only=True)
 class Job:
     """Start this run, or go on with it. Handing the same job out twice repeats nothing."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from flowengine.runs import launch, stored
+from flowengine.runs import forking, launch, resuming, stored
 from flowengine.runs.executor import CANCELLED, Executor, Job
 from flowengine.runs.recorded_plans import RecordedPlans
 from flowengine.runs.results import Result
@@ -59,7 +59,7 @@ class LocalExecutor(Executor):
                 await asyncio.sleep(0.1)  # Whoever only looks at a run holds it for an instant.
                 if store.holder(job.run) == "process":
                     raise store.busy(job.run)
-            run = await launch.resume_here(store, job.run, setup, overrides=job.overrides)
+            run = await resuming.resume_here(store, job.run, setup, overrides=job.overrides)
         self._running[job.run] = run
         try:
             return await run.execute()
@@ -71,7 +71,7 @@ class LocalExecutor(Executor):
             return launch.start(job.plan, job.inputs, setup)
         message = f"Its batch has gone on with this row in the run {job.run}."
         stored.end(self._store, job.supersedes, "interrupted", SUPERSEDED, message)
-        return launch.supersede(job.supersedes, job.plan, job.inputs, setup)
+        return forking.supersede(job.supersedes, job.plan, job.inputs, setup)
 
     async def cancel(self, run: str) -> bool:
         if run in self._running:

@@ -8,7 +8,7 @@ from pathlib import Path
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.workflows import compile_plan
 from flowengine.errors import Invalid
-from flowengine.runs import launch, stored
+from flowengine.runs import launch, resuming, stored
 from flowengine.runs.decisions import Flags, decide, to_decide
 from flowengine.runs.executor import CANCELLED, Executor, Job
 from flowengine.runs.messages import Message, said_again, send
@@ -103,14 +103,14 @@ async def resume(
             return Followed(run, lambda: _followed(store, run, relay))
         flags = Flags()
     if executor is None:
-        return await launch.resume_here(store, run, setup, flags, overrides, say)
+        return await resuming.resume_here(store, run, setup, flags, overrides, say)
     trace = store.read(run).whole()
     before, here = RunState(trace.events), Path.cwd()
     files = Files(here, restored_sources(before.sources, Files(here)))
     plan = compile_plan(files, trace.start.workflow, trace.start.model, before.overrides)
     if say is not None:
         waits = bool(to_decide(before, is_running=False, reopens=True)) and not decides
-        launch.check_message(say, plan, waits)
+        resuming.check_message(say, plan, waits)
         if not said_again(before, say):
             await send(store, run, Message(say, after_answer=True))
     job = Job(plan=plan, run=run, again=True, overrides=overrides)

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from flowengine.compiler.plan import Plan
 from flowengine.compiler.quotas import by_value
 from flowengine.errors import TraceError
+from flowengine.records import record
 from flowengine.runs.budgets import quota_budgets
 from flowengine.runs.edited_quotas import todays_quotas
 from flowengine.runs.results import Result, result_of
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 INTERRUPTED = "The run was interrupted."
 
 
-@dataclass
+@record()
 class Run:
     """Made by `launch`. Await `execute` once: it closes the trace, however the run ends."""
 

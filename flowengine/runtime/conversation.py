@@ -9,7 +9,7 @@ from flowengine.compiler.plan import Agent, Model
 from flowengine.images import MediaRoom, data_of, image_tokens
 from flowengine.providers.base import Request
 from flowengine.providers.output_schema import enforceable
-from flowengine.trace.events import ToolFinished
+from flowengine.trace.events import ModelRequested, ToolFinished
 from flowengine.trace.requests import (
     answer_message,
     assistant_message,
@@ -40,6 +40,12 @@ class Fitted(NamedTuple):
     digest: str
     size: _Size
     tokens: int
+
+
+def model_of(request: ModelRequested, agent: Agent) -> Model:
+    """The model that this agent would have asked, had the same servers been down."""
+    later = agent.models[1:] if request.fell_from == agent.model.name else ()
+    return next((model for model in later if model.name == request.model), agent.model)
 
 
 class Segment:

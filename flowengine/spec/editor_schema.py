@@ -5,8 +5,9 @@ from pydantic.json_schema import models_json_schema
 
 from flowengine.spec.providers import PriceSpec, ProviderSpec
 from flowengine.spec.quotas import QuotaSpec
+from flowengine.spec.steps import STEP_KINDS
 from flowengine.spec.tools import TOOL_KINDS
-from flowengine.spec.workflow import STEP_KINDS, AgentSpec, WorkflowSpec
+from flowengine.spec.workflow import AgentSpec, WorkflowSpec
 from flowengine.values import Json
 
 

@@ -45,6 +45,7 @@ def _json_types(*kinds: str) -> WithJsonSchema:
 
 
 Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_as_int)]
+Retries = Annotated[int, Field(ge=0, le=100)]
 Duration = Annotated[
     float, Field(gt=0, le=10**9), BeforeValidator(_seconds), _json_types("number", "string")
 ]

@@ -4,11 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from flowengine.spec.fields import Model, key
+from flowengine.spec.fields import Model, Retries, key
 
 Rate = Annotated[float, Field(ge=0)]
 Api = Literal["anthropic", "openai-chat", "openai-responses", "bedrock", "vertex"]
-Retries = Annotated[int, Field(ge=0, le=100)]
 
 
 class ProviderSpec(Model):

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, field, fields
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from flowengine.errors import Invalid
+from flowengine.records import record
 from flowengine.trace import events as e
 from flowengine.trace.events import FORMAT, Event, RunFinished, RunResumed, RunStarted
 from flowengine.trace.status import Holder, is_cut_off, status_of
@@ -101,7 +102,7 @@ class _OtherFormat(ValueError):
     pass
 
 
-@dataclass
+@record()
 class Trace:
     """What could be read of a run."""
 

@@ -5,9 +5,10 @@ recurs when a call or step is tried again, and the last event of a type is then 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar, Literal, get_args
 
+from flowengine.records import record
 from flowengine.values import Json
 
 FORMAT = 2
@@ -41,7 +42,7 @@ COUNTERS = (
 )
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class BaseEvent:
     type: ClassVar[str]
     seq: int = 0
@@ -49,7 +50,7 @@ class BaseEvent:
     at: str = ""
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class GuardOutline:
     stage: Literal["input", "output"]
     place: str  # as in its `guard_checked`
@@ -57,7 +58,7 @@ class GuardOutline:
     block_when: str
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class AgentOutline:
     name: str | None = None  # its entry of `agents`, in a conversation with hand-offs
     model: str
@@ -66,7 +67,7 @@ class AgentOutline:
     guards: list[GuardOutline] = field(default_factory=list)
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class StepOutline:
     """A step as the file declares it, so that a view needs no compiler."""
 
@@ -86,7 +87,7 @@ class StepOutline:
     agents: list[AgentOutline] = field(default_factory=list)  # if it has hand-offs or guards
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class RunStarted(BaseEvent):
     type = "run_started"
     format: int
@@ -113,7 +114,7 @@ class RunStarted(BaseEvent):
     batch_budgets: list[str] = field(default_factory=list)  # the keys of those around the run
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class RunResumed(BaseEvent):
     type = "run_resumed"
     format: int = 1  # of the events that follow
@@ -125,7 +126,7 @@ class RunResumed(BaseEvent):
     batch_budgets: list[str] = field(default_factory=list)
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class Cause:
     """Where a failure or a stop came from."""
 
@@ -143,7 +144,7 @@ def is_batch_budget(reason: str | None, cause: Cause | None) -> bool:
     return reason in ("token_budget", "cost_budget") and not (cause and cause.setting)
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class RunFinished(BaseEvent):
     type = "run_finished"
     status: RunStatus
@@ -164,7 +165,7 @@ class RunFinished(BaseEvent):
         return self.status == "stopped" and is_batch_budget(self.reason, self.cause)
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class StepStarted(BaseEvent):
     """A step, or one item of a `for_each`. A resume writes it again for what goes on."""
 
@@ -175,14 +176,14 @@ class StepStarted(BaseEvent):
     item: str | None = None  # the beginning of an item's value, to name it by
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class StepRetried(BaseEvent):
     type = "step_retried"
     error: str
     call: str | None = None
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class StepFinished(BaseEvent):
     type = "step_finished"
     step: str
@@ -195,14 +196,14 @@ class StepFinished(BaseEvent):
     cause: Cause | None = None
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class ToolsDefined(BaseEvent):
     type = "tools_defined"
     binding: str  # `FILE#name`
     tools: list[Json]
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class PartStored(BaseEvent):
     """A piece of a request, stored once under its digest however many requests hold it."""
 
@@ -211,14 +212,14 @@ class PartStored(BaseEvent):
     value: Any
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class FileAttached(BaseEvent):
     type = "file_attached"
     path: str
     part: str
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class ModelRequested(BaseEvent):
     """Written before each try is sent. `requests.py` rebuilds the request from it."""
 
@@ -247,7 +248,7 @@ class ModelRequested(BaseEvent):
     quota_pools: list[str] = field(default_factory=list)  # With a ticket: where it is reserved.
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class ContextFull(BaseEvent):
     """The request that was due at this turn's address did not fit, and what was done about it."""
 
@@ -266,7 +267,7 @@ class ContextFull(BaseEvent):
     obstacle: str | None = None  # why it stops, though it was to summarize
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class ModelReply(BaseEvent):
     type = "model_reply"
     content: list[Json]
@@ -282,7 +283,7 @@ class ModelReply(BaseEvent):
     reused: bool = False  # taken from another run, and not paid for by this one
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class ModelFailed(BaseEvent):
     type = "model_failed"
     error: str
@@ -293,7 +294,7 @@ class ModelFailed(BaseEvent):
     retry_in: float | None = None
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class FellBack(BaseEvent):
     """The turn gives up `model`, and goes `to` the next."""
 
@@ -303,7 +304,7 @@ class FellBack(BaseEvent):
     why: str
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class ToolStarted(BaseEvent):
     type = "tool_started"
     tool: str
@@ -315,7 +316,7 @@ class ToolStarted(BaseEvent):
     changed: Json | None = None  # the arguments that a person changed; `digest` is of the model's
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class ToolFinished(BaseEvent):
     type = "tool_finished"
     tool: str
@@ -332,7 +333,7 @@ class ToolFinished(BaseEvent):
     reused: bool = False
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class Waiting(BaseEvent):
     type = "waiting"
     kind: WaitKind
@@ -352,7 +353,7 @@ class Waiting(BaseEvent):
         return {"at": self.at, "kind": self.kind, **about}
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class Decided(BaseEvent):
     type = "decided"
     verdict: Verdict
@@ -361,7 +362,7 @@ class Decided(BaseEvent):
     arguments: Json | None = None  # those that an approval changes
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class Notified(BaseEvent):
     """The call of `on_wait`. It is written before the call, and again with its outcome."""
 
@@ -374,14 +375,14 @@ class Notified(BaseEvent):
     error: str | None = None
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class WaitEnded(BaseEvent):
     """A person who was asked has left without an answer."""
 
     type = "wait_ended"
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class MessageQueued(BaseEvent):
     """A message has arrived. The agent takes it later, in a `user_said`."""
 
@@ -392,7 +393,7 @@ class MessageQueued(BaseEvent):
     after_answer: bool = False  # It waits for the agent's answer, and not just its next request.
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class UserSaid(BaseEvent):
     type = "user_said"
     text: str
@@ -400,7 +401,7 @@ class UserSaid(BaseEvent):
     before: str | None = None  # the turn that it went into, if the agent was at work
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class Answered(BaseEvent):
     """What a user is told: by a single agent, or by any agent with guards."""
 
@@ -410,7 +411,7 @@ class Answered(BaseEvent):
     is_unstreamed: bool = False  # It comes from a guard, or has just passed one.
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class AnswerRejected(BaseEvent):
     """By the validators of a Python program's `output` type, which a replay does not have."""
 
@@ -419,7 +420,7 @@ class AnswerRejected(BaseEvent):
     problem: str
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class GuardChecked(BaseEvent):
     type = "guard_checked"
     stage: Literal["input", "output"]
@@ -428,7 +429,7 @@ class GuardChecked(BaseEvent):
     prompt: str | None = None  # if that is what it blocked, which no other event then holds
 
 
-@dataclass(kw_only=True)
+@record(kw_only=True)
 class HandedOff(BaseEvent):
     """At the address of the `transfer_to_…` call."""
 

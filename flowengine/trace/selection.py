@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from posixpath import basename
 
 from flowengine.errors import Invalid
+from flowengine.records import record
 from flowengine.trace.status import RunSummary
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -28,7 +29,7 @@ def moment(text: str, option: str) -> str:
     return found.isoformat(timespec="microseconds")
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(frozen=True, kw_only=True)
 class Selection:
     """A run must fit every field that is set, and any one of a field's values."""
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from flowengine.records import record
 from flowengine.values import Json
 
 #: The label of a served run. Its value is the protocol: `http` or `mcp`.
@@ -42,7 +43,7 @@ def status_of(
     return status or "unfinished"
 
 
-@dataclass
+@record()
 class RunSummary:
     """A run as its first and last events describe it."""
 

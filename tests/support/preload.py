@@ -16,8 +16,9 @@ import flowengine.compiler.given_inputs
 import flowengine.compiler.references
 import flowengine.providers.anthropic
 from flowengine.bindings.python_signature import Signature
+from flowengine.spec.steps import STEP_KINDS
 from flowengine.spec.tools import TOOL_KINDS
-from flowengine.spec.workflow import STEP_KINDS, WorkflowSpec
+from flowengine.spec.workflow import WorkflowSpec
 
 genai_prices.calc_price(genai_prices.Usage(), "claude-sonnet-4-6", provider_id="anthropic")
 for model in (WorkflowSpec, *STEP_KINDS.values(), *TOOL_KINDS.values()):

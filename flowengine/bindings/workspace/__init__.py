@@ -11,7 +11,7 @@ from flowengine.bindings.workspace import editing, reading, searching
 from flowengine.bindings.workspace.definitions import offered
 from flowengine.bindings.workspace.folder import Folder, private_paths
 from flowengine.bindings.workspace.shell import Shell, try_bubblewrap
-from flowengine.spec.tools import Workspace, WorkspaceTool
+from flowengine.spec.local_tools import Workspace, WorkspaceTool
 from flowengine.templates import RenderError, Template, Variables
 from flowengine.threads import in_thread
 from flowengine.values import Json, as_text, texts_in

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from flowengine.bindings.adapt import join_paragraphs, real_name, tool_names, written_only
 from flowengine.bindings.base import BindContext, Definition
-from flowengine.spec.tools import Workspace, WorkspaceTool
+from flowengine.spec.local_tools import Workspace, WorkspaceTool
 from flowengine.text import suggest
 from flowengine.values import Json
 

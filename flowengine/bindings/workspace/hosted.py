@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from flowengine.bindings import base
 from flowengine.bindings.base import BindContext, Definition, ToolContext, ToolResult
 from flowengine.bindings.workspace.definitions import offered
-from flowengine.spec.tools import WorkspaceTool
+from flowengine.spec.local_tools import WorkspaceTool
 from flowengine.values import Json
 
 _HOSTED_NAMES = {"list": "glob", "search": "grep", "shell": "bash"}

@@ -14,7 +14,7 @@ from flowengine.bindings.output import LimitedOutput, Scrub, Tail, too_large
 from flowengine.bindings.processes import Launch, find_program, running, watchdog_of
 from flowengine.bindings.workspace import bubblewrap
 from flowengine.bindings.workspace.folder import Folder, host_program
-from flowengine.spec.tools import Workspace
+from flowengine.spec.local_tools import Workspace
 from flowengine.threads import in_thread
 from flowengine.values import Json
 

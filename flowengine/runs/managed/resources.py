@@ -8,7 +8,7 @@ from flowengine.providers.base import Request
 from flowengine.providers.checks import required
 from flowengine.providers.rest import Rest
 from flowengine.runs.opening import recorded_sources
-from flowengine.spec.tools import WorkspaceTool
+from flowengine.spec.local_tools import WorkspaceTool
 from flowengine.trace.events import RunStarted
 from flowengine.values import Json, digest, encode
 

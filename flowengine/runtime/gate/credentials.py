@@ -3,11 +3,12 @@
 import re
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 from urllib.parse import unquote
 
 from flowengine.compiler.plan import Plan
+from flowengine.records import record
 from flowengine.runtime.gate.credential_uses import EXPRESSION, Variable, credential_uses, reads_in
 from flowengine.runtime.gate.scrub import placeholder
 from flowengine.spec.credentials import LOGIN, SHORTEST_REAL_KEY
@@ -16,7 +17,7 @@ from flowengine.spec.nodes import YamlNode
 from flowengine.values import Json, as_text
 
 
-@dataclass
+@record()
 class Credentials:
     #: The texts to scrub, each with the name that its placeholder shows.
     secrets: dict[str, str] = field(default_factory=dict)

@@ -27,7 +27,6 @@ from flowengine.runtime.gate.session import Session
 from flowengine.runtime.gate.tickets import Tickets
 from flowengine.runtime.gate.tools import ToolCalls
 from flowengine.runtime.halts import Halt, failure
-from flowengine.runtime.replay.outcome import replay_outcome
 from flowengine.runtime.tool_call import Caller, Offered, ToolCall
 from flowengine.spec.source import Place
 from flowengine.trace import events as e
@@ -98,6 +97,8 @@ class Gate:
 
     def reconciled(self, derived: e.RunFinished) -> e.RunFinished:
         if self._mode.source and not self._mode.live_models:
+            from flowengine.runtime.replay.outcome import replay_outcome
+
             root, is_whole = self._session.plan.root, not self._mode.live_tools
             return replay_outcome(derived, self._mode.source, root, is_whole)
         return derived

@@ -15,13 +15,12 @@ from flowengine.providers.usage import counters
 from flowengine.providers.vendors import well_known_name
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.budget.planner import Admission, BudgetPlanner, ModelTry
-from flowengine.runtime.conversation import Segment
+from flowengine.runtime.conversation import Segment, model_of
 from flowengine.runtime.gate import fallback
 from flowengine.runtime.gate.prompt_cache import PromptCache
 from flowengine.runtime.gate.session import Session, changed_request
 from flowengine.runtime.gate.tickets import Tickets, reply_event, settle, waits_for_provider
 from flowengine.runtime.halts import failure
-from flowengine.runtime.replay.recorded_run import model_of
 from flowengine.trace.events import (
     FellBack,
     ModelFailed,

@@ -6,12 +6,11 @@ from dataclasses import replace
 from flowengine.runtime.budget.ledger import Account
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.budget.planner import BudgetPlanner
-from flowengine.runtime.conversation import Segment
+from flowengine.runtime.conversation import Segment, model_of
 from flowengine.runtime.gate.model_tries import ModelTries
 from flowengine.runtime.gate.session import Session, changed_request
 from flowengine.runtime.gate.tickets import Tickets
 from flowengine.runtime.replay.difference import Difference
-from flowengine.runtime.replay.recorded_run import model_of
 from flowengine.trace.events import (
     ContextFull,
     ModelRequested,

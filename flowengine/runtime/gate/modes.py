@@ -1,18 +1,21 @@
 """What the gate may reuse, and what it may let happen. Only the gate looks inside a mode."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import field
+from typing import TYPE_CHECKING, Any
 
 from flowengine.bindings.base import Definition, ToolResult
 from flowengine.compiler.plan import Plan, Tool
 from flowengine.errors import Invalid
 from flowengine.providers.base import Reply, Request
+from flowengine.records import record
 from flowengine.runtime.gate.environment import Environment
-from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.text import listed
 from flowengine.trace import events as e
 from flowengine.values import Json, as_text
+
+if TYPE_CHECKING:
+    from flowengine.runtime.replay.recorded_run import RecordedRun
 
 #: A model's stand-in, which is given the turn's address.
 Script = Callable[[str, Request], Awaitable[Reply]]
@@ -34,9 +37,9 @@ class Stubs:
         return None
 
 
-@dataclass
+@record()
 class Mode:
-    source: RecordedRun | None = None
+    source: "RecordedRun | None" = None
     live_models: bool = True  # else a request that the source lacks is a divergence
     live_tools: bool = True  # else nothing happens at all
     reuse_tools: bool = True  # else tools run even if the source holds their results
@@ -109,12 +112,12 @@ class Fork(Mode):
 class Replay(Mode):
     """Everything is read from a recorded run."""
 
-    def __init__(self, source: RecordedRun | None) -> None:
+    def __init__(self, source: "RecordedRun | None") -> None:
         super().__init__(source, live_models=False, live_tools=False)
 
 
 class Test(Mode):
     """Recorded results come through the stubs, so arguments and approvals are checked afresh."""
 
-    def __init__(self, source: RecordedRun | None, script: Script | None, stubs: Stubs) -> None:
+    def __init__(self, source: "RecordedRun | None", script: Script | None, stubs: Stubs) -> None:
         super().__init__(source, not source, reuse_tools=False, script=script, stubs=stubs)

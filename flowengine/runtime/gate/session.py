@@ -1,24 +1,26 @@
 """What the parts of the gate share: one process's hold on one run."""
 
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from flowengine.compiler.plan import Plan
+from flowengine.records import record
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.gate.environment import Connections, Environment
 from flowengine.runtime.gate.modes import Mode
 from flowengine.runtime.halts import Halt, failure, waiting
-from flowengine.runtime.replay.recorded_run import RecordedRun
 from flowengine.spec.source import Place
 from flowengine.trace import events as e
 from flowengine.trace.journal import Journal
 from flowengine.trace.state import Entry, RunState
 from flowengine.values import Json
 
+if TYPE_CHECKING:
+    from flowengine.runtime.replay.recorded_run import RecordedRun
+
 E = TypeVar("E", bound=e.Event)
 
 
-@dataclass
+@record()
 class Session:
     started: e.RunStarted
     plan: Plan
@@ -61,7 +63,7 @@ class Session:
             raise waiting([])
 
     @property
-    def source(self) -> RecordedRun:
+    def source(self) -> "RecordedRun":
         assert self.mode.source, "only a run with a source is ever refused a call"
         return self.mode.source
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from flowengine.compiler.plan import BUDGETS, Agent, Model, Step
+from flowengine.compiler.plan import BUDGETS, Step
+from flowengine.records import record
 from flowengine.runtime.budget.limit_scope import LimitScope
-from flowengine.runtime.conversation import Segment
+from flowengine.runtime.conversation import Segment, model_of
 from flowengine.runtime.halts import OUT_OF_BUDGET, QUOTA, Halt
 from flowengine.runtime.replay.difference import Difference, request_difference
 from flowengine.spec.source import Place
@@ -18,7 +19,7 @@ from flowengine.trace.requests import Requests, whole_request
 from flowengine.trace.state import Entry, RunState
 
 
-@dataclass
+@record()
 class RecordedRun:
     trace: Trace
     edited: bool  # the workflow is a file of today, not the recorded text
@@ -203,12 +204,6 @@ class RecordedRun:
                     message = "the recorded run made this call, and this workflow does not"
                     found.append(Difference(at, call.seq, place_of(at), message, is_gap=True))
         return min(found, key=lambda difference: (difference.seq, difference.at), default=None)
-
-
-def model_of(request: e.ModelRequested, agent: Agent) -> Model:
-    """The model that this agent would have asked, had the same servers been down."""
-    later = agent.models[1:] if request.fell_from == agent.model.name else ()
-    return next((model for model in later if model.name == request.model), agent.model)
 
 
 def _numbered(segment: str) -> tuple[str, int]:

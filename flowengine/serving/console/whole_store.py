@@ -12,9 +12,9 @@ from flowengine.compiler.plan import Plan
 from flowengine.errors import Invalid
 from flowengine.runs.decisions import Decision
 from flowengine.runs.executor import Job
-from flowengine.runs.launch import resumable_plan
 from flowengine.runs.listing import Listing
 from flowengine.runs.messages import Message
+from flowengine.runs.resuming import resumable_plan
 from flowengine.serving.access import Caller
 from flowengine.serving.archive import Archive, ListQuery
 from flowengine.serving.catalog import Catalog
