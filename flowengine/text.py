@@ -14,6 +14,8 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, width: int = 100) -> str:
+    if len(text) <= width and text.isprintable() and " " not in text:  # such as a name
+        return text
     line = printable(" ".join(text[: width * 4].split()))
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
 

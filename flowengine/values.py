@@ -7,8 +7,11 @@ from typing import Any
 
 Json = dict[str, Any]
 MAX_NESTING = 128
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_NESTING}"
 
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+_spaced = json.JSONEncoder(ensure_ascii=False).encode
+_lenient = json.JSONDecoder(strict=False).decode
 
 
 def encode(value: Any) -> bytes:
@@ -22,15 +25,21 @@ def decode(text: str | bytes, *, strict: bool = True) -> Any:
     Unless `strict`, a string may hold a raw line break, as models write it.
     """
     try:
-        value = json.loads(text, strict=strict)
-        level = [value]
-        for _ in range(MAX_NESTING + 1):
-            level = [child for parent in level for child in children_of(parent)]
-            if not level:
-                return json.loads(encode(value))  # as it will be read back from a trace
+        check_nesting(
+            value := _lenient(text) if isinstance(text, str) and not strict else json.loads(text)
+        )
+        return json.loads(encode(value).decode())  # as it will be read back from a trace
     except RecursionError:
-        pass
-    raise ValueError(f"it is nested deeper than the limit of {MAX_NESTING}")
+        raise ValueError(_TOO_DEEP) from None
+
+
+def check_nesting(value: Any) -> None:
+    """Raises ValueError."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        if not (level := [child for parent in level for child in children_of(parent)]):
+            return
+    raise ValueError(_TOO_DEEP)
 
 
 def children_of(value: Any) -> Iterable[Any]:
@@ -39,7 +48,7 @@ def children_of(value: Any) -> Iterable[Any]:
 
 def as_text(value: Any) -> str:
     """Text as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else _spaced(value)
 
 
 def digest(*pieces: bytes) -> str:

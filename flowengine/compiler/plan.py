@@ -1,13 +1,14 @@
 """A checked workflow, as the runtime takes it."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import field
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from flowengine.bindings.base import Binding, Definition
 from flowengine.compiler.shapes import Shape
-from flowengine.providers.prices import FREE, Price, listed_price
+from flowengine.providers.prices import FREE, Price, current_period, listed_price
 from flowengine.providers.routes import KEY_VARIABLES, Route
 from flowengine.records import record
 from flowengine.spec.diagnostics import Diagnostic
@@ -70,7 +71,7 @@ class Model:
     own_price: Price | None
     place: Place
 
-    @property
+    @cached_property
     def protocol(self) -> str:
         """The API whose request fields it takes. The clouds take Anthropic's."""
         api = self.provider.api if self.provider else self.route.provider
@@ -78,6 +79,13 @@ class Model:
 
     @property
     def price(self) -> Price | None:
+        return self._price_in(current_period())
+
+    @cached_property
+    def _price_in(self) -> Callable[[int], Price | None]:
+        return lru_cache(1)(lambda period: self._listed_price())
+
+    def _listed_price(self) -> Price | None:
         if self.own_price:
             return self.own_price
         if self.provider is None and self.route.provider in ("local", "ollama"):
@@ -198,7 +206,7 @@ class Agent:
         """Whether the server may summarize the conversation inside a call."""
         return "compact" in as_text([self.params.get("context_management"), list(self.params)])
 
-    @property
+    @cached_property
     def provider_uses(self) -> float:
         """The maximum number of server tool uses and compactions in one call."""
         uses: float = math.inf if self.params.get("mcp_servers") else int(self.compacts)

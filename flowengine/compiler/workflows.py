@@ -18,7 +18,6 @@ from flowengine.compiler.names import Names, Reads, StepFacts
 from flowengine.compiler.plan import CREDENTIALS, Agent, Limits, Plan, Step, Tool, ToolUse, Workflow
 from flowengine.compiler.quotas import compile_quotas
 from flowengine.compiler.results import Compiled, with_result
-from flowengine.compiler.shell_variables import warn_of_shell_variables
 from flowengine.compiler.teams import TeamDraft
 from flowengine.compiler.tools import compile_tool
 from flowengine.compiler.unit import CompilationUnit
@@ -27,6 +26,7 @@ from flowengine.errors import Invalid
 from flowengine.providers.prices import listed_price
 from flowengine.providers.routes import AWS_KEY_VARIABLES, route
 from flowengine.schemas import schema_errors
+from flowengine.spec.credentials import settings_in
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.document import read_document
 from flowengine.spec.nodes import YamlNode
@@ -212,7 +212,10 @@ class _Compiler:
         self.secrets |= {
             name: (root / "secrets" / at).place for at, name in enumerate(spec.secrets)
         }
-        warn_of_shell_variables(root, secrets, self.problems)
+        if any("$" in setting.text for setting in settings_in(root.value)):
+            from flowengine.compiler.shell_variables import warn_of_shell_variables
+
+            warn_of_shell_variables(root, secrets, self.problems)
         provider_names = Names(reads, {}, secrets=secrets)
         imported = {name for section, name in library.entries if section == "providers"}
         models = inherited.within(root, self.values, provider_names, self.key_reads, imported)

@@ -13,17 +13,19 @@ _FRAMING = (b"content-length", b"transfer-encoding")
 
 def request_head(request: httpx.Request, size: int) -> bytes:
     """The body's `size` frames it, whatever the headers say."""
-    method, lines = request.method.encode(), []
+    method = request.method.encode()
     if not _NAME.fullmatch(method):
         raise httpx.LocalProtocolError("the method is not a token")
-    for name, value in request.headers.raw:
-        if not (_NAME.fullmatch(name) and _VALUE.fullmatch(value)):
-            raise httpx.LocalProtocolError(f"Illegal header name or value in {name!r}")
-        if name.lower() not in _FRAMING:
-            lines.append(b"%b: %b\r\n" % (name, value))
+    lines = [_line(*header) for header in request.headers.raw if header[0].lower() not in _FRAMING]
     if size or method in (b"POST", b"PUT", b"PATCH"):
         lines.append(b"Content-Length: %d\r\n" % size)
     return b"%b %b HTTP/1.1\r\n%b\r\n" % (method, request.url.raw_path, b"".join(lines))
+
+
+def _line(name: bytes, value: bytes) -> bytes:
+    if not (_NAME.fullmatch(name) and _VALUE.fullmatch(value)):
+        raise httpx.LocalProtocolError(f"Illegal header name or value in {name!r}")
+    return b"%b: %b\r\n" % (name, value)
 
 
 class ResponseReader:

@@ -1,6 +1,22 @@
 """Server-sent events."""
 
+import json
 from collections.abc import Iterable, Iterator
+
+from flowengine.values import Json
+
+_read_value = json.JSONDecoder().raw_decode
+
+
+def event_in(data: str) -> Json:
+    """Empty if the data is no JSON object. Raises ValueError if it is a malformed one."""
+    if not data.startswith("{"):
+        return {}
+    found, end = _read_value(data)
+    if data[end:].strip():
+        raise json.JSONDecodeError("Extra data", data, end)
+    event: Json = found
+    return event
 
 
 def join_deltas(pieces: Iterable[str]) -> str:
@@ -22,14 +38,15 @@ class EventStream:
         if self._after_return:
             chunk = chunk.removeprefix(b"\n")
         self._after_return = chunk.endswith(b"\r")
-        for line in chunk.splitlines(keepends=True):
-            if not line.endswith((b"\n", b"\r")):
-                self._partial.append(line)
-                return
-            if self._partial:
-                line, self._partial = b"".join([*self._partial, line]), []
-            if line.startswith(b"data:"):
+        lines = chunk.splitlines()
+        rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else None
+        if lines and self._partial:
+            lines[0], self._partial = b"".join([*self._partial, lines[0]]), []
+        if rest is not None:
+            self._partial.append(rest)
+        for line in lines:
+            if line[:5] == b"data:":
                 self._data.append(line[5:].strip())
-            elif self._data and line.isspace():
+            elif self._data and (not line or line.isspace()):
                 data, self._data = b"\n".join(self._data), []
                 yield data.decode(errors="replace")

@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from flowengine.net.sse import join_deltas
+from flowengine.net.sse import event_in, join_deltas
 from flowengine.providers.base import MALFORMED, Endpoint, Reply, Request, StreamState, tool_input
 from flowengine.providers.cache_markers import marked_messages, marked_tools
 from flowengine.providers.checks import check_usage, checked_reply, malformed, optional, required
 from flowengine.providers.citations import sources
 from flowengine.providers.errors import api_error, broken_stream
-from flowengine.providers.native import ENCODED_KEY, NATIVE, origin_of, with_native, without_native
+from flowengine.providers.native import NATIVE, origin_of, with_native, without_native
 from flowengine.providers.provider import Provider
 from flowengine.providers.transport import Post, Transport
 from flowengine.trace.events import COUNTERS
@@ -42,7 +42,7 @@ class MessageBuilder:
 
     def add(self, data: str) -> bool:
         """Returns whether the reply made progress."""
-        event = json.loads(data) if data.startswith("{") else {}
+        event = event_in(data)
         kind = event.get("type")
         if kind == "content_block_delta":
             return self._add_delta(event["index"], required(event["delta"], dict, "delta"))
@@ -188,7 +188,7 @@ class Messages(Provider):
             dict(marked_messages(request.messages, request.marks)),
             request.encoded_messages,
         )
-        if not any(ENCODED_KEY in message for message in encoded):
+        if not request.has_native_blocks:
             if not marked:
                 return encoded
             return [encode(marked[at]) if at in marked else data for at, data in enumerate(encoded)]

@@ -50,6 +50,7 @@ class Request:
     max_tokens: int
     messages: list[Json]
     encoded_messages: list[bytes]  # each message as JSON, made once for all turns
+    has_native_blocks: bool = True  # Some message may hold what only one provider understands.
     system: str | None = None
     tools: list[Json] = field(default_factory=list)
     forbid_tools: bool = False

@@ -7,12 +7,16 @@ from typing import Any
 from flowengine.providers.base import ProviderError, Reply
 from flowengine.text import one_line
 from flowengine.trace.events import COUNTERS
-from flowengine.values import MAX_NESTING, Json, decode, encode, int_if_whole
+from flowengine.values import MAX_NESTING, Json, check_nesting, encode, int_if_whole
 
 MAX_COUNTER = 1_000_000_000
 #: What reading a value of the wrong shape raises.
 SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
+_GROUPED_COUNTERS = {
+    "cache_creation": "ephemeral_1h_input_tokens",
+    "server_tool_use": "web_search_requests",
+}
 _TYPE_NAMES: dict[type, str] = {str: "a string", dict: "an object", list: "an array"}
 _CALL_FIELDS: dict[str, type] = {"id": str, "name": str, "input": dict}
 #: The fields that a block must have, by its type.
@@ -74,9 +78,9 @@ def is_count(value: Any) -> bool:
 
 def counter(usage: Json, name: str) -> int | None:
     """None if the server reported none."""
-    if (value := int_if_whole(usage.get(name))) is None:
+    if (value := usage.get(name)) is None:
         return None
-    if not is_count(value):
+    if not is_count(value) and not is_count(value := int_if_whole(value)):
         raise malformed(f"`{name}` is {_shown(value)}, not a count from 0 to {MAX_COUNTER:,}")
     return int(value)
 
@@ -87,10 +91,9 @@ def check_usage(usage: Json) -> None:
         required(entry, dict, "iterations[]")
         for name in COUNTERS:
             counter(entry, name)
-        cache = optional(entry.get("cache_creation"), dict, "cache_creation")
-        counter(cache, "ephemeral_1h_input_tokens")
-        tools = optional(entry.get("server_tool_use"), dict, "server_tool_use")
-        counter(tools, "web_search_requests")
+        for group, name in _GROUPED_COUNTERS.items():
+            if entry.get(group) is not None:
+                counter(required(entry[group], dict, group), name)
 
 
 def checked_reply(build: Callable[[], Reply]) -> Reply:
@@ -108,7 +111,8 @@ def checked_reply(build: Callable[[], Reply]) -> Reply:
             optional(block.get(name), expected, f"{kind}.{name}")
         _check_json(block, "the content")
     for name, expected in _DETAILS.items():
-        optional(reply.details.get(name), expected, name)
+        if name in reply.details:
+            optional(reply.details[name], expected, name)
     optional(reply.details.get("container", {}).get("id"), str, "container.id")
     _check_json(reply.details, "the message")
     return reply
@@ -119,7 +123,8 @@ def _check_json(fields: Json, where: str) -> None:
     for value in fields.values():
         if isinstance(value, dict | list | float):
             try:
-                decode(encode(value))
+                check_nesting(value)
+                encode(value)
             except (ValueError, RecursionError):
                 cause = f"{where} holds NaN or Infinity, or is nested deeper than {MAX_NESTING}"
                 raise malformed(cause) from None

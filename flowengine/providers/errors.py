@@ -27,36 +27,31 @@ _STATUS_OF_TYPE = {
     "server_is_overloaded": 529,
     "service_unavailable_error": 503,
 }
-_CLIENT_ERROR = re.compile("invalid|image|policy|mismatch|context_length")  # OpenAI's codes
+# The patterns are compiled only when an error comes.
+_CLIENT_ERROR = "invalid|image|policy|mismatch|context_length"  # OpenAI's codes
 _CODE_FIELDS = ("error_code", "code", "type", "quotaId")
-_SPENT_CODE = re.compile(
+_SPENT_CODE = (
     r"(spend|spending|usage|hard|monthly|billing)_limit|insufficient_(quota|balance|credit|fund)"
     r"|balance_exhausted|billing_(error|not_active)|budget_exceeded|exceeded_current_quota"
-    r"|^arrearage$|^1113$|PerDay",
+    r"|^arrearage$|^1113$|PerDay"
 )
 # Not "exceeded your current quota": Gemini says that of a limit for each minute too.
-_SPENT_MESSAGE = re.compile(
-    r"insufficient (account )?(balance|credits?|funds)|credit balance|credits are depleted"
+_SPENT_MESSAGE = (
+    r"(?i)insufficient (account )?(balance|credits?|funds)|credit balance|credits are depleted"
     r"|(out of|all available) credits|spend(ing)? (limit|cap)"
-    r"|budget has been exceeded|models-per-day",
-    re.IGNORECASE,
+    r"|budget has been exceeded|models-per-day"
 )
 #: Alibaba and OpenRouter word these rate limits as they do a spent account.
-_THROTTLE = re.compile("error-code#token-limit|openrouter_in_flight_budget")
+_THROTTLE = "error-code#token-limit|openrouter_in_flight_budget"
 _WAIT_FIELDS = ("retrydelay", "retry_after", "retry_after_seconds", "retry-after", "retryafter")
-_WAIT_IN_MESSAGE = re.compile(r"(?:try again|retry) (?:in|after) (\d[\d.\w ]{0,30})", re.IGNORECASE)
-_AMOUNT = re.compile(
-    r" ?(\d{1,9}(?:\.\d+)?) ?(ms|millis\w*|s\w*|min\w*|m|hours?|h)?", re.IGNORECASE
+_WAIT_IN_MESSAGE = r"(?i)(?:try again|retry) (?:in|after) (\d[\d.\w ]{0,30})"
+_AMOUNT = r"(?i) ?(\d{1,9}(?:\.\d+)?) ?(ms|millis\w*|s\w*|min\w*|m|hours?|h)?"
+_TOO_LONG = (
+    r"(?i)(prompt|input) is too long|context[_ ]length[_ ]exceeded|exceed context limit"
+    r"|exceeds? the (available )?context|maximum (context|prompt) length|exceed_context_size"
+    r"|input token count .* exceeds"
 )
-_TOO_LONG = re.compile(
-    r"(prompt|input) is too long|context[_ ]length[_ ]exceeded|exceeds? the (available )?context"
-    r"|maximum (context|prompt) length|exceed_context_size|input token count .* exceeds"
-    r"|exceed context limit",
-    re.IGNORECASE,
-)
-_WINDOW = re.compile(
-    r"(?:(?:tokens|\d) > |length is |context size \(|tokens allowed \()(\d{3,9})\b"
-)
+_WINDOW = r"(?:(?:tokens|\d) > |length is |context size \(|tokens allowed \()(\d{3,9})\b"
 _MAX_PARTS, _MAX_DEPTH = 200, 10
 
 
@@ -87,7 +82,7 @@ def _messages(parts: list[Json]) -> list[str]:
 def _seconds(text: str) -> float:
     """Of `7`, `3s`, `1m30.5s`, `250ms` or `20 seconds`; 0 for anything else."""
     total, at = 0.0, 0
-    while found := _AMOUNT.match(text, at):
+    while found := re.compile(_AMOUNT).match(text, at):
         unit, at = (found[2] or "s").lower(), found.end()
         scale = 0.001 if unit.startswith(("ms", "mil")) else {"s": 1, "m": 60, "h": 3600}[unit[0]]
         total += float(found[1]) * scale
@@ -96,7 +91,7 @@ def _seconds(text: str) -> float:
 
 def _wait_in_body(parts: list[Json], text: str) -> float:
     given = [str(v) for part in parts for name, v in part.items() if name.lower() in _WAIT_FIELDS]
-    return max(map(_seconds, [*given, *_WAIT_IN_MESSAGE.findall(text)]), default=0)
+    return max(map(_seconds, [*given, *re.findall(_WAIT_IN_MESSAGE, text)]), default=0)
 
 
 def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
@@ -116,7 +111,7 @@ def _status_of(kind: str, code: Any) -> int:
     if re.fullmatch(r"[45]\d\d", str(code)):
         return int(code)
     known = _STATUS_OF_TYPE.get(str(code)) or _STATUS_OF_TYPE.get(kind)
-    return known or (400 if _CLIENT_ERROR.search(f"{kind} {code}") else 500)
+    return known or (400 if re.search(_CLIENT_ERROR, f"{kind} {code}") else 500)
 
 
 def api_error(
@@ -135,8 +130,10 @@ def api_error(
         json.dumps(error) if any(error.values()) else "no message", 600
     )
     codes = [str(part[name]) for part in parts for name in _CODE_FIELDS if name in part]
-    is_spent = any(map(_SPENT_CODE.search, codes)) or bool(_SPENT_MESSAGE.search(text))
-    if _THROTTLE.search(json.dumps(error)):
+    is_spent = any(re.search(_SPENT_CODE, code) for code in codes) or bool(
+        re.search(_SPENT_MESSAGE, text)
+    )
+    if re.search(_THROTTLE, json.dumps(error)):
         status, is_spent = 429, False
     retryable = status in (408, 409, 429) or status >= 500
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
@@ -153,8 +150,8 @@ def api_error(
         message += ". Check the model's name and the base URL"
     wait = _wait_in_headers(headers) or _wait_in_body(parts, text) or None
     found = ProviderError(message, retryable=retryable, status=status, retry_after=wait)
-    if status != 429 and _TOO_LONG.search(" ".join([*codes, text])):
-        found.window = int(named[1]) if (named := _WINDOW.search(text)) else 0
+    if status != 429 and re.search(_TOO_LONG, " ".join([*codes, text])):
+        found.window = int(named[1]) if (named := re.search(_WINDOW, text)) else 0
     found.is_out_of_quota = is_spent or status == 402
     found.retryable &= not is_spent and found.window is None
     return found

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowengine.net.sse import join_deltas
+from flowengine.net.sse import event_in, join_deltas
 from flowengine.providers.base import MALFORMED, Endpoint, Reply, Request, StreamState, tool_input
 from flowengine.providers.checks import optional, required
 from flowengine.providers.citations import sources
@@ -78,7 +78,7 @@ class CompletionBuilder:
         """Returns whether the reply made progress. Gateways send empty chunks as pings."""
         before = self._state()
         self._done |= data == "[DONE]"
-        chunk = json.loads(data) if data.startswith("{") else {}
+        chunk = event_in(data)
         choices = optional(chunk.get("choices"), list, "choices")[:1]
         for choice in choices:
             self._add_choice(required(choice, dict, "choices[]"))

@@ -1,9 +1,8 @@
 """OpenAI's Responses API. Nothing is stored with the provider: each request holds the history."""
 
-import json
 import re
 
-from flowengine.net.sse import join_deltas
+from flowengine.net.sse import event_in, join_deltas
 from flowengine.providers import openai_shared as shared
 from flowengine.providers.base import Endpoint, Reply, Request, StreamState
 from flowengine.providers.checks import checked_reply, optional, required
@@ -40,7 +39,7 @@ class ResponseBuilder:
 
     def add(self, data: str) -> bool:
         """Returns whether the reply made progress."""
-        event = json.loads(data) if data.startswith("{") else {}
+        event = event_in(data)
         kind = event.get("type")
         self._stream.has_output |= str(kind).endswith((".added", ".delta", ".done"))
         if kind == "response.output_text.delta":

@@ -75,7 +75,7 @@ class Price:
         """This price, with the request fields that change it."""
         marker, price = params.get("cache_control"), self
         if self.listing and (selectors := _selectors(params)):
-            price = _for_a_day(self.listing, selectors, _period())
+            price = _for_a_day(self.listing, selectors, current_period())
         long_cache = isinstance(marker, dict) and marker.get("ttl") == "1h"
         factor = _US_ONLY_FACTOR if params.get("inference_geo") == "us" else 1.0
         return replace(price, factor=factor, premium=self.premium, long_cache=long_cache)
@@ -107,25 +107,24 @@ class Price:
         factor = _US_ONLY_FACTOR if usage.get("inference_geo") == "us" else self.factor
         if usage.get("region") != "global":
             factor *= self.premium
+        own = self._now(selectors)
         for model, part in billed_parts(usage):
-            price = (model and listed_price(Route("anthropic", model), "anthropic")) or self
-            total += price._now(selectors)._of_tokens(part) * factor * self.discount
-        own, searches = (
-            self._now(selectors),
-            count_of(usage.get("server_tool_use"), "web_search_requests"),
-        )
+            other = model and listed_price(Route("anthropic", model), "anthropic")
+            price = other._now(selectors) if other else own
+            total += price._of_tokens(part) * factor * self.discount
+        searches = count_of(usage.get("server_tool_use"), "web_search_requests")
         return total + searches * own.web_search + own.request
 
-    def saved_by_cache(self, usage: Json) -> float | None:
-        """What the same call would have cost more with no cache. None if it used none."""
+    def saved_by_cache(self, usage: Json, cost: float) -> float | None:
+        """What the call, which had that `cost`, would have cost more with no cache."""
         fresh, written, read, _ = (count_of(usage, name) for name in COUNTERS)
         if not (written or read):
             return None
         uncached = usage | dict(zip(COUNTERS[:3], (fresh + written + read, 0, 0), strict=True))
-        return round(self.cost(uncached) - self.cost(usage), 12)
+        return round(self.cost(uncached) - cost, 12)
 
     def _now(self, selectors: Selectors) -> "Price":
-        return _in_force(self.listing, selectors, _period()) if self.listing else self
+        return _in_force(self.listing, selectors, current_period()) if self.listing else self
 
     def _of_tokens(self, usage: Json) -> float:
         fresh, written, read, output = (count_of(usage, name) for name in COUNTERS)
@@ -156,7 +155,7 @@ def _selectors(fields: Json) -> Selectors:
     return tuple((name, fields[name]) for name in _SELECTORS if isinstance(fields.get(name), str))
 
 
-def _period() -> int:
+def current_period() -> int:
     return int(time.time() // _PERIOD_SECONDS)
 
 
@@ -170,12 +169,12 @@ def listed_price(
     if api == "vertex":
         return _makers_price(route.model, region == "global", "google")
     listing = _find(route, api, url)
-    return listing and _for_a_day(listing, (), _period())
+    return listing and _for_a_day(listing, (), current_period())
 
 
 def _listed_by(vendor: str, model: str) -> Price | None:
     listing = _listing(vendor, model)
-    return listing and _for_a_day(listing, (), _period())
+    return listing and _for_a_day(listing, (), current_period())
 
 
 def _makers_price(model: str, is_global: bool, vendor: str = "anthropic") -> Price | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager, suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -53,10 +53,11 @@ class Post(NamedTuple):
 
     def request(self, timeout: Mapping[str, float | None]) -> httpx.Request:
         url = self.url
-        head = _headers(url, (*self.headers.items(), *self.endpoint.headers.items())).copy()
-        head["content-length"] = str(len(self.body))
+        head = _headers(url, (*self.headers.items(), *self.endpoint.headers.items()))
         body, extensions = httpx.ByteStream(self.body), {"timeout": timeout}
-        return httpx.Request("POST", url, headers=head, stream=body, extensions=extensions)
+        request = httpx.Request("POST", url, headers=head, stream=body, extensions=extensions)
+        request.headers["content-length"] = str(len(self.body))
+        return request
 
 
 class _Deadline:
@@ -203,6 +204,15 @@ async def _exchange(
             await connection.aclose()
 
 
+def _chunks(response: httpx.Response) -> AsyncIterable[bytes]:
+    """With no encoding to undo, httpx's layers over the stream have nothing to do."""
+    if "content-encoding" in response.headers or not isinstance(
+        response.stream, httpx.AsyncByteStream
+    ):
+        return response.aiter_bytes()
+    return response.stream
+
+
 async def _read_events(
     response: httpx.Response,
     events: Decoder,
@@ -223,7 +233,7 @@ async def _read_events(
             stream.on_begin()
             stream.on_begin = None
 
-    async for chunk in response.aiter_bytes():
+    async for chunk in _chunks(response):
         size += len(chunk)
         if size > MAX_REPLY_BYTES:
             limit = f"{MAX_REPLY_BYTES // 1_000_000} MB"

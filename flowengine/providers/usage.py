@@ -28,6 +28,8 @@ def _dollars(fields: Any, name: str, unit: float = 1) -> float | None:
 
 
 def reported_cost(usage: Json) -> float | None:
+    if usage.keys().isdisjoint(COST_FIELDS):
+        return None
     figures = (
         _dollars(usage, "cost"),
         _dollars(usage.get("cost"), "total_cost"),
@@ -47,7 +49,10 @@ def billed_parts(usage: Json) -> Iterator[tuple[str | None, Json]]:
     The totals cover only the attempt that served the reply. Compaction, an advisor and an attempt
     that declined after some output are billed on top.
     """
-    entries = [entry for entry in usage.get("iterations") or () if isinstance(entry, dict)]
+    if not usage.get("iterations"):
+        yield None, usage
+        return
+    entries = [entry for entry in usage["iterations"] if isinstance(entry, dict)]
     fallbacks = [entry for entry in entries if entry.get("type") == "fallback_message"]
     serving = str(fallbacks[-1].get("model")) if fallbacks else None
     yield serving, usage
@@ -64,5 +69,8 @@ def billed_parts(usage: Json) -> Iterator[tuple[str | None, Json]]:
 
 
 def counters(usage: Json) -> dict[str, int]:
-    parts = [part for _, part in billed_parts(usage)]
-    return {name: sum(count_of(part, name) for part in parts) for name in COUNTERS}
+    found = dict.fromkeys(COUNTERS, 0)
+    for _, part in billed_parts(usage):
+        for name in COUNTERS:
+            found[name] += count_of(part, name)
+    return found

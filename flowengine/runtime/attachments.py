@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from flowengine.compiler.foresight import foreseen_agents
 from flowengine.compiler.plan import Agent, Plan
 from flowengine.spec.attachment import read_attachment
 from flowengine.spec.diagnostics import Diagnostics
@@ -72,6 +71,10 @@ class Attachments:
         """Each with whether the run needs it to be there already."""
         if not any(agent.attach for agent in self._plan.agents):
             return
+        if not any(agent.attach for agent in self._plan.agents):
+            return
+        from flowengine.compiler.foresight import foreseen_agents
+
         for agent, variables, is_needed in foreseen_agents(self._plan.root, inputs, self._env):
             for template in agent.attach:
                 with suppress(RenderError):  # It reads a step.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from flowengine.compiler.plan import Agent, Model
 from flowengine.images import MediaRoom, data_of, image_tokens
 from flowengine.providers.base import Request
+from flowengine.providers.native import ENCODED_KEY
 from flowengine.providers.output_schema import enforceable
 from flowengine.trace.events import ModelRequested, ToolFinished
 from flowengine.trace.requests import (
@@ -77,6 +78,8 @@ class Segment:
         self.attached: Sequence[int] = ()  # how many files each entry of `attach` gave
         self._output = agent.output
         self._encoded: list[bytes] = []
+        self._has_native_blocks = False
+        self._settings_keys: dict[Model, str] = {}
         self._last_results: Sequence[tuple[str, ToolFinished]] = ()
         self._results_at, self._results_size = 0, _Size()
         self._container: str | None = None
@@ -104,7 +107,9 @@ class Segment:
         return {"settings": self._settings(model), **self._parts}
 
     def part_keys(self, model: Model) -> dict[str, str]:
-        return {"settings": digest(encode(self._settings(model))), **self._part_keys}
+        if model not in self._settings_keys:
+            self._settings_keys[model] = digest(encode(self._settings(model)))
+        return {"settings": self._settings_keys[model], **self._part_keys}
 
     def input_bound(self, model: Model) -> tuple[int, bool]:
         """The most tokens, and whether that is certain. Each model counts text in its own way."""
@@ -129,6 +134,7 @@ class Segment:
         asking._counted = dict.fromkeys(counted, (then.tokens, then.size))
         asking.summary_of, asking.forbids_tools = covered, forbids_tools
         asking.format = asking._output = None
+        asking._settings_keys = {}
         asking.cached = min(self.cached, covered)
         asking._last_results, asking.correcting = (), False
         asking.say(prompt)
@@ -138,6 +144,7 @@ class Segment:
         encoded = encode(message)
         self.messages.append(message)
         self._encoded.append(encoded)
+        self._has_native_blocks |= ENCODED_KEY in encoded
         self.added.append(entry)
         self.digest = digest(self.digest.encode(), encoded)
         tokens, documents, images = self._size
@@ -228,6 +235,7 @@ class Segment:
             max_tokens=max_tokens,
             messages=self.messages,
             encoded_messages=self._encoded,
+            has_native_blocks=self._has_native_blocks,
             system=self.system,
             tools=self.tools,
             forbid_tools=(forbid_tools or self.forbids_tools) and bool(self.tools),

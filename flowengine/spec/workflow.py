@@ -71,7 +71,9 @@ class AgentKeys(Model):
     cache: bool = key("Prompt caching.", True)
     betas: Names = key("Names for the `anthropic-beta` header.", [])
     params: Json = key("Request fields passed through, such as `thinking`.", {})
-    context: Context = key("How long the conversation may grow, and what happens then.", Context())
+    context: Context = key(
+        "How long the conversation may grow, and what happens then.", Context.model_construct()
+    )
     handoffs: Names = key("Entries of `agents` that may take the conversation over.", [])
     guards: Guards = key("Checks of messages and answers.", Guards.model_construct())
     stop: Stop | None = key("Stop conditions.")

@@ -5,14 +5,15 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 from urllib.parse import quote
 
 from flowengine.errors import Invalid, TraceError
+from flowengine.trace import locks
 from flowengine.trace.codec import Trace, read_lines
 from flowengine.trace.file_index import FileIndex
 from flowengine.trace.journal import timestamp
@@ -21,22 +22,16 @@ from flowengine.trace.status import Holder, RunSummary, summarize
 from flowengine.trace.store import Log, RunBusy, RunExists, TraceStore, TraceWriter, busy
 from flowengine.values import Json
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 _probing = threading.Lock()
 _TIME_PREFIX = b'{"seq":1,"time":"'
 
 
-def _lock(trace: Path, patience: float) -> "BaseFileLock":
-    """The operating system holds the lock, so it ends with its process."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(f"{trace}.lock", mode=0o600, thread_local=False)
+def _lock(trace: Path, patience: float) -> Callable[[], None]:
+    """Gives the function that releases it."""
     try:
-        lock.acquire(timeout=patience, poll_interval=0.002)
-    except Timeout:
+        return locks.acquire(f"{trace}.lock", patience)
+    except TimeoutError:
         raise busy(str(trace)) from None
-    return lock
 
 
 def _last_line(file: BinaryIO) -> bytes:
@@ -53,34 +48,34 @@ def _last_line(file: BinaryIO) -> bytes:
 class FileWriter(TraceWriter):
     def __init__(self, path: Path, patience: float = 0.5) -> None:
         self.location = str(path)
-        self._lock = _lock(path, patience)  # `holder` holds it for an instant
+        self._release = _lock(path, patience)  # `holder` holds it for an instant
         try:
             self.file = open(  # noqa: SIM115
                 path, "a+b", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)
             )
         except OSError:
-            self._lock.release()
+            self._release()
             raise
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise TraceError(f"cannot write {self.location}: {error.strerror}") from None
+    def _failure(self, error: OSError) -> TraceError:
+        return TraceError(f"cannot write {self.location}: {error.strerror}")
 
     def append(self, seq: int, line: bytes) -> None:
-        with self._writing():
+        try:
             while line:
                 line = line[self.file.write(line) :]
+        except OSError as error:
+            raise self._failure(error) from None
 
     def sync(self) -> None:
-        with self._writing():
+        try:
             os.fsync(self.file.fileno())
+        except OSError as error:
+            raise self._failure(error) from None
 
     def close(self) -> None:
         self.file.close()
-        self._lock.release()
+        self._release()
 
     def end_last_line(self, torn: bool) -> None:
         last = _last_line(self.file)
@@ -246,7 +241,8 @@ class FileStore(TraceStore):
     def holder(self, run: str) -> Holder:
         try:
             with _probing:  # Else two threads that look would take each other for the writer.
-                _lock(self.path(run), patience=0).release()
+                release = _lock(self.path(run), patience=0)
+                release()
         except RunBusy:
             return "process"
         except OSError:
@@ -255,9 +251,9 @@ class FileStore(TraceStore):
 
     def delete(self, run: str) -> None:
         with self._reporting(f"delete the run {run}"):
-            lock = _lock(self.path(run), patience=0)
+            release = _lock(self.path(run), patience=0)
             self.path(run).unlink(missing_ok=True)
-            lock.release()
+            release()
             shutil.rmtree(self.path(run).parent)
             for path in (inbox := self._log("inbox", run), Path(f"{inbox}.lock")):
                 path.unlink(missing_ok=True)

@@ -283,9 +283,10 @@ class RunState:
             self.reused.setdefault(event.digest, set()).add(event.at)
 
     def _spend(self, at: str, spend: Spend) -> None:
+        tokens, dollars = spend
         while at:
-            at = e.parent_of(at)
-            self.entries[at].spent = self.entries[at].spent.plus(spend)
+            entry = self.entries[at := e.parent_of(at)]
+            entry.spent = Spend(entry.spent.tokens + tokens, entry.spent.dollars + dollars)
 
     def _stop_clocks(self) -> None:
         for at, since in self._running.items():

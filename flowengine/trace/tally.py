@@ -6,11 +6,12 @@ from flowengine.trace.events import COUNTERS, Event, ModelFailed, ModelReply, Ru
 from flowengine.trace.journal import Observer
 from flowengine.values import Json
 
+_ZEROS = (0,) * len(COUNTERS)
 _CACHE_COUNTERS = ("cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 def total_tokens(usage: dict[str, int]) -> int:
-    return sum(usage.get(counter, 0) for counter in COUNTERS)
+    return sum(map(usage.get, COUNTERS, _ZEROS))
 
 
 class Tally(Observer):

@@ -128,7 +128,7 @@ class ContextKeeper:
         return True
 
     async def _measure(self, at: str, has_stopped_here: bool) -> ContextFull | None:
-        settings, segment, limit = self._settings, self._segment, self._limit
+        settings, segment, limit = self._settings, self._segment, self._segment.limit
         if settings is None or not (segment.can_shrink or settings.limit):
             return None
         tokens = None if self._refusal else await self._excess()

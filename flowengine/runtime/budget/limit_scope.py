@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from itertools import takewhile
 
 from flowengine.compiler.plan import BUDGETS, Limit, Limits
@@ -12,6 +12,7 @@ from flowengine.runtime.halts import OUT_OF_BUDGET, Halt, limit_reached
 from flowengine.trace.state import Entry
 
 _WAKE_SECONDS = 0.2
+_UNTIMED = nullcontext()
 
 
 class LimitScope:
@@ -28,6 +29,7 @@ class LimitScope:
         """`before` holds what was spent at this address before a resume or a retry."""
         parent = around if isinstance(around, LimitScope) else None
         self.parent, self.at = parent, at
+        self._around: tuple[LimitScope, ...] = parent.outward() if parent else ()
         self.limits: Limits = {**parent.limits, **limits} if parent else limits
         given = {key: limit for key, limit in limits.items() if limit.value is not None}
         own = [Budget(key, given[key], at, before.spent) for key in BUDGETS if key in given]
@@ -42,6 +44,7 @@ class LimitScope:
         self.withholds = False  # No reader may see a model's text from here: a guard comes first.
         self._tolerant, self._retrying = tolerant, retrying
         self._timeout: Limit | None = given.get("timeout")
+        self._has_timeout: bool = bool(self._timeout or (parent and parent._has_timeout))
         used = before.seconds if before.inside else 0.0  # With no call yet, it only stood in line.
         self._seconds_left = self._timeout.value - used if self._timeout else 0.0
         self._timer: asyncio.Timeout | None = None
@@ -51,11 +54,8 @@ class LimitScope:
     def budget_limits(self) -> list[float]:
         return [budget.limit.value for budget in self.budgets]
 
-    def outward(self) -> Iterator["LimitScope"]:
-        scope: LimitScope | None = self
-        while scope:
-            yield scope
-            scope = scope.parent
+    def outward(self) -> tuple["LimitScope", ...]:
+        return self, *self._around
 
     def wraps_up_for(self, halt: Halt) -> bool:
         """An answer that other runs' spending hurried says nothing of an evaluated workflow.
@@ -141,8 +141,11 @@ class LimitScope:
         """Inside `working`: the call waits its turn. A clock stops once nothing in it works."""
         return self._counted(working=-1, queued=1)
 
+    def _counted(self, **change: int) -> AbstractContextManager[None]:
+        return self._counting(change) if self._has_timeout else _UNTIMED
+
     @contextmanager
-    def _counted(self, **change: int) -> Iterator[None]:
+    def _counting(self, change: dict[str, int]) -> Iterator[None]:
         timed = [scope for scope in self.outward() if scope._timer]
         for scope in timed:
             scope._inside.update(change)

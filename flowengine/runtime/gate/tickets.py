@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flowengine.providers.base import Reply
-from flowengine.providers.prices import Price, cost_of
+from flowengine.providers.prices import Price
 from flowengine.providers.usage import counters, reported_cost
 from flowengine.runtime.budget.ledger import Account, Budget
 from flowengine.runtime.budget.limit_scope import LimitScope
@@ -18,14 +18,16 @@ from flowengine.trace.tally import total_tokens
 def reply_event(at: str, reply: Reply, price: Price | None, seconds: float = 0.0) -> e.ModelReply:
     usage, billed = counters(reply.usage), reported_cost(reply.usage)
     known = reply.usage if total_tokens(usage) else {}
-    surcharge = billed - price.cost(known) if billed and price else 0.0
+    listed = price.cost(known) if price else 0.0
+    surcharge = billed - listed if billed and price else 0.0
+    cost = listed if billed is None and price and (known or price.is_free) else billed
     return e.ModelReply(
         at=at,
         content=reply.content,
         stop_reason=reply.stop_reason,
         usage=usage if known or billed == 0 else {},
-        cost_usd=cost_of(known, price) if billed is None else round(billed, 12),
-        cache_saved_usd=price.saved_by_cache(known) if price else None,
+        cost_usd=None if cost is None else round(cost, 12),
+        cache_saved_usd=price.saved_by_cache(known, listed) if price else None,
         details=reply.details,
         citations=reply.citations,
         surcharge_usd=round(max(surcharge, 0.0), 9),

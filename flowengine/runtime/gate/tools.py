@@ -13,6 +13,7 @@ from flowengine.compiler.plan import Tool
 from flowengine.providers.base import MALFORMED
 from flowengine.runtime.gate.approvals import added_approvals
 from flowengine.runtime.gate.bindings import Bindings
+from flowengine.runtime.gate.modes import Stubs
 from flowengine.runtime.gate.people import People
 from flowengine.runtime.gate.session import Session
 from flowengine.runtime.gate.tool_records import CallRecord
@@ -191,10 +192,10 @@ class ToolCalls:
         record, (tool, definition), arguments, context = admitted
         timer = asyncio.timeout(context.timeout)
         try:
-            meant = _meant(admitted.offered, record.started.arguments)
-            shown = replace(record.started, arguments=meant)
-            if stubbed := self._session.mode.stubs.result(tool, shown):
-                return "ok", stubbed
+            if type(stubs := self._session.mode.stubs) is not Stubs:
+                meant = _meant(admitted.offered, record.started.arguments)
+                if stubbed := stubs.result(tool, replace(record.started, arguments=meant)):
+                    return "ok", stubbed
             if tool.workflow:
                 inputs = with_defaults(tool.workflow.inputs, arguments)
                 caller = record.caller
