@@ -20,6 +20,7 @@ from flowengine.bindings.python_import import Unusable
 from flowengine.bindings.typed_dicts import backport
 from flowengine.context import Context
 from flowengine.schema_drafts import map_subschemas
+from flowengine.spec.plugins import without_plugins
 from flowengine.values import Json, encode
 
 _PLAIN_RETURNS = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -79,7 +80,8 @@ class Signature:
                 field: _field(typed[name], notes.get(name)) for field, name in self._names.items()
             }
             config = ConfigDict(extra="allow" if takes_kwargs else "forbid", allow_inf_nan=False)
-            self._model = create_model("Arguments", __config__=config, **fields)
+            with without_plugins():
+                self._model = create_model("Arguments", __config__=config, **fields)
             schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
         except Exception as error:
             cause = str(error).partition(". ")[0]

@@ -135,7 +135,7 @@ def main(ctx: click.Context) -> None:
     check_arguments(ctx.meta["words"])
     host.owns_process = True
     # Most objects are made by imports and live on, so frequent collections find nothing.
-    gc.set_threshold(400_000)
+    gc.set_threshold(200_000)
     # httpx imports its own command line, and with it rich and pygments, unless that import fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):

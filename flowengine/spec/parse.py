@@ -8,6 +8,7 @@ from pydantic_core import ErrorDetails
 
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.nodes import Key, YamlNode
+from flowengine.spec.plugins import without_plugins
 from flowengine.text import listed, nearest, one_line, suggest
 from flowengine.values import as_text
 
@@ -104,7 +105,8 @@ def parse(model: type[M], node: YamlNode, problems: Diagnostics) -> M | None:
     data, dropped = node.value, set[Key]()
     while True:
         try:
-            return model.model_validate(data)
+            with without_plugins():
+                return model.model_validate(data)
         except ValidationError as failure:
             errors = failure.errors()
         unknown = [error["loc"] for error in errors if error["type"] == "extra_forbidden"]
