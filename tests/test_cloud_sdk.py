@@ -41,8 +41,8 @@ FIELDS = {
 }
 
 
-def asking(**more):
-    return [{"role": "user", "content": [{"type": "text", "text": PROMPT.strip(), **more}]}]
+def asking():
+    return [{"role": "user", "content": [{"type": "text", "text": PROMPT.strip()}]}]
 
 
 def essentials(seen):
@@ -75,7 +75,7 @@ def test_a_call_and_a_count_are_the_sdk_s(run, cloud, model, variables):
     with {"bedrock": anthropic.AnthropicBedrock, "vertex": anthropic.AnthropicVertex}[api]() as sdk:
         messages = sdk.messages
         events = messages.create(
-            model=name, messages=asking(**MARKER), max_tokens=3000, stream=True, **FIELDS
+            model=name, messages=asking(), max_tokens=3000, stream=True, **FIELDS
         )
         assert [event.type for event in events][-1] == "message_stop"
         assert messages.count_tokens(model=name, messages=asking(), **FIELDS).input_tokens

@@ -13,6 +13,8 @@ import pytest
 import trustme
 from support.standin import StandIn, call, say, stream_events, text, turn, use
 
+import flowengine
+
 MARK = "prompt: go\ntools: {mark: {python: kit.py:mark}}"
 
 
@@ -81,8 +83,8 @@ def test_a_connection_that_the_server_has_closed_is_not_used_again(flow):
     ("answer", "said"),
     [
         (b"", "hung up without an answer"),
-        (b"SSH-2.0-server\r\n\r\n", "illegal status line"),
-        (b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\ndata: {", "complete message"),
+        (b"SSH-2.0-server\r\n\r\n", "is not HTTP"),
+        (b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\ndata: {", "before its answer was complete"),
         (b"HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 502 Bad\r\n\r\n<html>down", "502: <html>down"),
     ],
 )
@@ -92,6 +94,28 @@ def test_a_server_that_breaks_off_is_tried_again(flow, answer, said):
         run = flow.run("prompt: go\nstop: {timeout: 1.5}", exit=3)
     first = flow.events(run, "model_failed")[0]
     assert said in first["error"] and first["retry_in"]
+
+
+OK = b"HTTP/1.1 200 OK\r\n"
+ANSWERS = {
+    "a repeated length": OK + b"Content-Length: 2\r\ncontent-length: 2, 2\r\n\r\nhi",
+    "both framings": OK
+    + b"Content-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n",
+    "a trailer": OK + b"Transfer-Encoding: chunked\r\n\r\n2 \r\nhi\r\n0\r\nA: b\r\n\r\n",
+    "a folded header": OK + b"A: b\r\n c\x7f\r\nContent-Length: 2\r\n\r\nhi",
+    "bare line feeds": b"HTTP/1.0 200 OK\nA: b\n\nhi",
+    "an interim answer": b"HTTP/1.0 100 Go on\r\n\r\nHTTP/1.2 200 OK\r\n\r\nhi",
+    "more than was asked for": OK + b"Content-Length: 2\r\n\r\nhi, and more",
+}
+
+
+@pytest.mark.parametrize("form", ANSWERS)
+def test_an_old_or_sloppy_servers_answer_is_read(here, form):
+    with answering(ANSWERS[form]) as (url, _):
+        tool = {"http": {"url": url}, "description": "Reads one page."}
+        workflow = {"tools": {"get": tool}, "steps": {"a": {"call": "get"}}}
+        result = flowengine.run(workflow)
+    assert (result.error, result.output) == (None, "hi")
 
 
 def test_a_last_event_needs_no_blank_line(flow):

@@ -123,7 +123,7 @@ def test_a_fan_out_has_a_bar_and_survives_an_interrupt(flow):
 @pytest.mark.slow
 def test_a_guarded_chat_never_draws_what_is_withheld(flow, api):
     handing = call(text("A SECRET plan"), use("transfer_to_billing"))
-    api.play(handing, say("The SECRET is out.", fault="trickle"))
+    api.play(handing, say("The SECRET is out. " * 20, fault="trickle"))
     desk.write_desk(flow)
     terminal = Terminal(flow, "chat", "w.yaml")
     terminal.until("\n>")

@@ -74,6 +74,7 @@ class _Exchange(httpx.AsyncByteStream):
 
     async def send(self, request: httpx.Request, timeout: float | None) -> httpx.Response:
         self._read_timeout = timeout
+        self._is_last = "close" in request.headers.get("connection", "").lower()
         self._response = response = ResponseReader(request.method)
         if isinstance(request.stream, httpx.SyncByteStream):
             body = request.read()
@@ -96,6 +97,8 @@ class _Exchange(httpx.AsyncByteStream):
             raise httpx.WriteError(str(error)) from None
 
     async def _read(self) -> None:
+        if self._response.error:
+            raise httpx.RemoteProtocolError(self._response.error)
         try:
             async with asyncio.timeout(self._read_timeout):
                 data = await self._reader.read(_READ_BYTES)
@@ -113,7 +116,8 @@ class _Exchange(httpx.AsyncByteStream):
             if response.is_complete:
                 break
             await self._read()
-        if response.keeps_alive and not self._writer.transport.get_write_buffer_size():
+        is_sent = not self._writer.transport.get_write_buffer_size()
+        if response.keeps_alive and is_sent and not self._is_last:
             self._idle_since = time.monotonic()
 
     async def aclose(self) -> None:

@@ -25,17 +25,24 @@ _FILE = "prices.cache"
 _MAX_ANSWERS = 1000
 
 
-def _seal(data: bytes) -> bytes:
-    """It differs for another table, another version of this file, and damaged data."""
+@cache
+def _stamp() -> bytes:
+    """Of the table and of this file, as they were when this process first looked."""
     package = find_spec("genai_prices")
     table = Path(package.origin).with_name("data.py") if package and package.origin else ""
     stats = [os.stat(path) for path in (table, __file__)]
-    return digest(encode([(s.st_size, s.st_mtime_ns, s.st_ino) for s in stats]), data).encode()
+    return encode([(found.st_size, found.st_mtime_ns, found.st_ino) for found in stats])
+
+
+def _seal(data: bytes) -> bytes:
+    """It differs for another table, and for damaged data."""
+    return digest(_stamp(), data).encode()
 
 
 @cache
 def _answers() -> Json:
     with suppress(OSError, Invalid):
+        _stamp()
         seal, _, data = (flow_home() / _FILE).read_bytes().partition(b"\n")
         if seal == _seal(data):
             return dict(json.loads(data))
@@ -67,7 +74,8 @@ def _kept(look_up: F) -> F:
 
 
 def _has_other_table() -> bool:
-    return "genai_prices" in sys.modules and bool(_snapshot().from_auto_update)
+    module = sys.modules.get("genai_prices.data_snapshot")
+    return module is not None and getattr(module, "_custom_snapshot", True) is not None
 
 
 def _snapshot() -> Any:

@@ -71,8 +71,6 @@ class Attachments:
         """Each with whether the run needs it to be there already."""
         if not any(agent.attach for agent in self._plan.agents):
             return
-        if not any(agent.attach for agent in self._plan.agents):
-            return
         from flowengine.compiler.foresight import foreseen_agents
 
         for agent, variables, is_needed in foreseen_agents(self._plan.root, inputs, self._env):

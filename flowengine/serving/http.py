@@ -42,6 +42,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 async def _warm_up() -> None:
     """Load what a run and its stream need, for which the first caller would else wait."""
+    import filelock  # noqa: F401
 
     prepare_to_read()
     await anyio.sleep(0)  # This imports its backend.

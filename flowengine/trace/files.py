@@ -5,15 +5,14 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import quote
 
 from flowengine.errors import Invalid, TraceError
-from flowengine.trace import locks
 from flowengine.trace.codec import Trace, read_lines
 from flowengine.trace.file_index import FileIndex
 from flowengine.trace.journal import timestamp
@@ -22,16 +21,22 @@ from flowengine.trace.status import Holder, RunSummary, summarize
 from flowengine.trace.store import Log, RunBusy, RunExists, TraceStore, TraceWriter, busy
 from flowengine.values import Json
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 _probing = threading.Lock()
 _TIME_PREFIX = b'{"seq":1,"time":"'
 
 
-def _lock(trace: Path, patience: float) -> Callable[[], None]:
-    """Gives the function that releases it."""
+def _lock(trace: Path, patience: float) -> "BaseFileLock":
+    """The operating system holds the lock, so it ends with its process."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(f"{trace}.lock", mode=0o600, thread_local=False)
     try:
-        return locks.acquire(f"{trace}.lock", patience)
-    except TimeoutError:
+        lock.acquire(timeout=patience, poll_interval=0.002)
+    except Timeout:
         raise busy(str(trace)) from None
+    return lock
 
 
 def _last_line(file: BinaryIO) -> bytes:
@@ -48,13 +53,13 @@ def _last_line(file: BinaryIO) -> bytes:
 class FileWriter(TraceWriter):
     def __init__(self, path: Path, patience: float = 0.5) -> None:
         self.location = str(path)
-        self._release = _lock(path, patience)  # `holder` holds it for an instant
+        self._lock = _lock(path, patience)  # `holder` holds it for an instant
         try:
             self.file = open(  # noqa: SIM115
                 path, "a+b", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)
             )
         except OSError:
-            self._release()
+            self._lock.release()
             raise
 
     def _failure(self, error: OSError) -> TraceError:
@@ -75,7 +80,7 @@ class FileWriter(TraceWriter):
 
     def close(self) -> None:
         self.file.close()
-        self._release()
+        self._lock.release()
 
     def end_last_line(self, torn: bool) -> None:
         last = _last_line(self.file)
@@ -241,8 +246,7 @@ class FileStore(TraceStore):
     def holder(self, run: str) -> Holder:
         try:
             with _probing:  # Else two threads that look would take each other for the writer.
-                release = _lock(self.path(run), patience=0)
-                release()
+                _lock(self.path(run), patience=0).release()
         except RunBusy:
             return "process"
         except OSError:
@@ -251,9 +255,9 @@ class FileStore(TraceStore):
 
     def delete(self, run: str) -> None:
         with self._reporting(f"delete the run {run}"):
-            release = _lock(self.path(run), patience=0)
+            lock = _lock(self.path(run), patience=0)
             self.path(run).unlink(missing_ok=True)
-            release()
+            lock.release()
             shutil.rmtree(self.path(run).parent)
             for path in (inbox := self._log("inbox", run), Path(f"{inbox}.lock")):
                 path.unlink(missing_ok=True)

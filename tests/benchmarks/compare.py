@@ -1,6 +1,7 @@
 """Time `flow run` beside its peers, as whole processes, against one stand-in API.
 
-    python tests/benchmarks/compare.py --flow PATH/TO/flow --peers PATH/TO/python [WORKLOAD ...]
+    python tests/benchmarks/compare.py --flow PATH/TO/flow [--peers PATH/TO/python]
+        [--pi "NODE PATH/TO/pi.mjs"] [WORKLOAD ...]
 
 --peers is the Python of an environment of its own with requirements.txt installed and its
 bytecode compiled. Contenders take turns; the medians are printed, and last the ratio of
@@ -73,15 +74,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--flow")
-    parser.add_argument("--peers", required=True)
+    parser.add_argument("--peers")
+    parser.add_argument("--pi")
     parser.add_argument("--only", nargs="+", default=["bare", *PEERS])
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     for name in options.workloads:
         workload = WORKLOADS[name]
         with tempfile.TemporaryDirectory() as folder:
-            peer = [os.path.abspath(options.peers), str(HERE / "peers.py")]
-            commands = {p: [*peer, p, *map(str, workload[:3])] for p in options.only}
+            sizes, commands = list(map(str, workload[:3])), {}
+            for peer in options.only if options.peers else ():
+                commands[peer] = [os.path.abspath(options.peers), HERE / "peers.py", peer, *sizes]
+            if options.pi:
+                commands["pi"] = [*options.pi.split(), *sizes]
             if options.flow:
                 Path(folder, "bench.yaml").write_text(json.dumps(workflow(*workload[:3])))
                 commands["flow"] = [os.path.abspath(options.flow), "run", "bench.yaml"]
@@ -94,7 +99,7 @@ def main():
             walls[who], cpu, memory = map(statistics.median, zip(*rows, strict=True))
             print(f"{name:5} {who:12} wall {walls[who]:6.2f} s  cpu {cpu:6.2f} s  {memory:4.0f} MB")
         if options.flow:
-            best = min(wall for who, wall in walls.items() if who in PEERS)
+            best = min(wall for who, wall in walls.items() if who in (*PEERS, "pi"))
             print(f"{name:5} fastest peer / flow = {best / walls['flow']:.2f}", flush=True)
 
 

@@ -265,7 +265,7 @@ class ModelTries:
         )
 
     def _stream(self, asked: ModelRequested) -> StreamState:
-        if asked.withheld:
+        if self._scope.is_withheld:
             return StreamState(lambda piece: None)
         return StreamState(partial(self._session.journal.text, asked.at))
 
