@@ -214,7 +214,11 @@ class Messages(Provider):
 
 
 def body_of(fields: Json, messages: list[bytes]) -> bytes:
-    return b'%b,"messages":[%b]}' % (encode(fields)[:-1], b",".join(messages))
+    """A long conversation is copied once."""
+    pieces = list(messages) or [b""]
+    pieces[0] = b'%b,"messages":[%b' % (encode(fields)[:-1], pieces[0])
+    pieces[-1] += b"]}"
+    return b",".join(pieces)
 
 
 def counted_fields(request: Request) -> Json:
