@@ -104,7 +104,10 @@ class PythonBinding(base.Binding):
         self.takes_context = bool(found.context_names)
 
     def accept(self, tool: Definition, arguments: Json) -> Json:
-        accepted: Json = jsonable(with_numbers(self._signature.typed(tool, arguments)))
+        typed = self._signature.typed(tool, arguments)
+        if all(type(value) in (str, int, bool) for value in typed.values()):
+            return typed
+        accepted: Json = jsonable(with_numbers(typed))
         return accepted
 
     async def call(self, tool: Definition, arguments: Json, context: ToolContext) -> ToolResult:

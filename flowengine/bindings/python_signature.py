@@ -115,7 +115,8 @@ class Signature:
         except Exception as error:  # from a validator of the tool's own
             raise bad_arguments(tool, [f"{type(error).__name__}: {error}"]) from None
         named = {name: getattr(parsed, field) for field, name in self._names.items()}
-        extra = parsed.model_extra or {}
+        if not (extra := parsed.model_extra):
+            return named
         if overridden := sorted(self._bound & extra.keys()):
             raise bad_arguments(tool, [f"`{name}` is no parameter" for name in overridden])
         return named | {name: value for name, value in extra.items() if name not in self._hidden}

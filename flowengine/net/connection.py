@@ -74,14 +74,15 @@ class _Exchange(httpx.AsyncByteStream):
 
     async def send(self, request: httpx.Request, timeout: float | None) -> httpx.Response:
         self._read_timeout = timeout
-        self._is_last = "close" in request.headers.get("connection", "").lower()
         self._response = response = ResponseReader(request.method)
         if isinstance(request.stream, httpx.SyncByteStream):
-            body = request.read()
-            self._writer.write(request_head(request, len(body)) + body)
+            head = request_head(request, len(body := request.read()))
+            self._writer.write(head + body)
         else:
-            self._writer.write(request_head(request, int(request.headers["content-length"])))
+            head = request_head(request, int(request.headers["content-length"]))
+            self._writer.write(head)
             await self._upload(request.stream)
+        self._is_last = b"\nconnection: close" in head.lower()
         while not response.status:
             await self._read()
         return httpx.Response(response.status, headers=response.headers, stream=self)

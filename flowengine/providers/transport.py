@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager, suppress
 from functools import lru_cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import httpx
 
@@ -183,38 +183,33 @@ async def _exchange(
         stream.billable = False
         raise
     deadline.progress()
+    headers = {name.lower(): value for name, value in response.headers.raw}
     try:
         if response.status_code != 200:
             stream.billable = response.status_code in _GATEWAY_STATUSES
             body = await error_body(response)
             raise post.read_error(body, post.endpoint, response.status_code, response.headers)
-        if "json" in response.headers.get("content-type", "").partition(";")[0][-5:]:
+        if b"json" in headers.get(b"content-type", b"").partition(b";")[0][-5:]:
             if isinstance(body := await error_body(response), dict) and body.get("error"):
                 raise post.read_error(body, post.endpoint, 0, {})
             message = "the server did not stream its reply. Check the base URL"
             raise ProviderError(message, retryable=False)
-        await _read_events(response, post.new_decoder(), stream, on_data, deadline)
+        # With no encoding to undo, httpx's layers over the stream have nothing to do.
+        raw = cast(httpx.AsyncByteStream, response.stream)
+        chunks = response.aiter_bytes() if b"content-encoding" in headers else raw
+        await _read_events(chunks, post.new_decoder(), stream, on_data, deadline)
     except ProviderError as error:
         if error.status in _UNBILLED_STATUSES and not stream.has_output:
             stream.billable, stream.usage = False, {}
         raise
     finally:
         await response.aclose()
-        if response.headers.get("server") == "llama.cpp":  # It hangs up after a stream.
+        if headers.get(b"server") == b"llama.cpp":  # It hangs up after a stream.
             await connection.aclose()
 
 
-def _chunks(response: httpx.Response) -> AsyncIterable[bytes]:
-    """With no encoding to undo, httpx's layers over the stream have nothing to do."""
-    if "content-encoding" in response.headers or not isinstance(
-        response.stream, httpx.AsyncByteStream
-    ):
-        return response.aiter_bytes()
-    return response.stream
-
-
 async def _read_events(
-    response: httpx.Response,
+    chunks: AsyncIterable[bytes],
     events: Decoder,
     stream: StreamState,
     on_data: Callable[[str], bool],
@@ -233,7 +228,7 @@ async def _read_events(
             stream.on_begin()
             stream.on_begin = None
 
-    async for chunk in _chunks(response):
+    async for chunk in chunks:
         size += len(chunk)
         if size > MAX_REPLY_BYTES:
             limit = f"{MAX_REPLY_BYTES // 1_000_000} MB"

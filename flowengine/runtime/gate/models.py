@@ -53,7 +53,7 @@ class ModelCalls:
         if made := own.turn.request if own.turn else self._session.state.submitted.get(at):
             return None if is_its_turn(made) else own.full.get(digest)
         agent, other = segment.agent, self._session.source_entry(at)
-        under = {"model": agent.model.name, **dict(agent.context or {})}
+        under = {"model": agent.model.name, **(vars(agent.context) if agent.context else {})}
         if source and other.turn and is_its_turn(other.turn.request):
             if source.matches(other.turn.request, segment, self._scope, wrap_up):
                 return None
