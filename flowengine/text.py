@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MAX_LISTED = 20
@@ -18,6 +19,12 @@ def one_line(text: str, width: int = 100) -> str:
         return text
     line = printable(" ".join(text[: width * 4].split()))
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
+
+
+def common_length(sequences: Sequence[Sequence[object]]) -> int:
+    """Of the start that they all have."""
+    columns = zip(*sequences, strict=False)
+    return sum(1 for _ in takewhile(lambda column: column.count(column[0]) == len(column), columns))
 
 
 def counted(number: int, noun: str) -> str:

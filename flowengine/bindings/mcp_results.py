@@ -45,7 +45,8 @@ class _Media:
         if encoded in self._notes:
             return
         try:  # Some servers send a data URL, or leave out the padding.
-            data = base64.urlsafe_b64decode(encoded.rpartition(";base64,")[2] + "==")
+            standard = encoded.rpartition(";base64,")[2].replace("-", "+").replace("_", "/")
+            data = base64.b64decode(standard + "==")
         except ValueError:
             self._notes[encoded] = "[binary data that is not valid base64]"
             return

@@ -50,7 +50,9 @@ class SqliteLedger(Ledger):
     def _connected(self) -> Iterator[sqlite3.Connection]:
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)) as db:
+            with closing(
+                sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
+            ) as db:
                 yield db
         except (sqlite3.Error, OSError) as error:
             cause, fix = str(error), "Check its permissions, and the free space"

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby, islice
-from os.path import commonprefix
 
-from flowengine.text import counted
+from flowengine.text import common_length, counted
 from flowengine.trace.events import parent_of
 from flowengine.values import Json, as_text
 from flowengine.views import wording
@@ -149,7 +148,7 @@ def _place(change: Change) -> Line:
 
 def _from_difference(a: str, b: str, before: int = 20) -> tuple[str, str]:
     """Two texts without most of the beginning that they share."""
-    skip = len(commonprefix([a, b])) - before  # noqa: RUF071 (texts, not paths)
+    skip = common_length([a, b]) - before
     return (f"…{a[skip:]}", f"…{b[skip:]}") if skip > before else (a, b)
 
 

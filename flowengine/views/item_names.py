@@ -1,8 +1,6 @@
 """Names for the items of a `for_each`."""
 
-from os.path import commonprefix
-
-from flowengine.text import one_line
+from flowengine.text import common_length, one_line
 from flowengine.values import as_text
 from flowengine.views import wording
 from flowengine.views.node import Node
@@ -32,16 +30,12 @@ def _differences(whole: dict[str, str]) -> dict[str, str]:
     texts = {at: words for at, text in whole.items() if (words := text.split())}
     head = tail = 0
     if len(texts) > 1:
-        head = _shared(list(texts.values()))
+        head = common_length(list(texts.values()))
         if all(len(words) == head for words in texts.values()):
             return {}
-        tail = _shared([words[head:][::-1] for words in texts.values()])
+        tail = common_length([words[head:][::-1] for words in texts.values()])
     own = {at: words[head : len(words) - tail] or words for at, words in texts.items()}
     return {at: one_line(" ".join(w[:_WIDTH]).rstrip(".,:;?!"), _WIDTH) for at, w in own.items()}
-
-
-def _shared(texts: list[list[str]]) -> int:
-    return len(commonprefix(texts))  # noqa: RUF071 (words, not paths)
 
 
 def _first_text(item: Node) -> str:

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import pairwise
-from os.path import commonprefix
 from typing import Literal, NamedTuple
+
+from flowengine.text import common_length
 
 _WORD = re.compile(r"\s*(?:\w+|\S)|\s+")
 _MAX_CELLS = 40_000  # difflib's time grows at least with the product of the lengths
@@ -132,5 +133,5 @@ def _stressed(one: str, other: str) -> tuple[list[str], list[str]]:
 
 def _common_start(one: str, other: str) -> str:
     """Words are stressed whole, unless they are so long that the change would be lost in them."""
-    common = commonprefix([one, other])  # noqa: RUF071 (texts, not paths)
+    common = one[: common_length([one, other])]
     return common if len(common) > 40 else common[: len(common) - len(common.lstrip())]

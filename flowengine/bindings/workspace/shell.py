@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -58,9 +59,8 @@ def _advice() -> str:
 
 @contextmanager
 def _in_bubblewrap(program: str, options: list[str], command: str) -> Iterator[Launch]:
-    """The options go in a file in memory: they hold secrets, and anyone can read a command line."""
-    assert sys.platform == "linux"
-    with open(os.memfd_create("bwrap-options"), "w+b") as file:
+    """The options go in a file with no name: they hold secrets, and a command line is public."""
+    with tempfile.TemporaryFile() as file:
         file.write(b"".join(os.fsencode(word) + b"\0" for word in options))
         file.seek(0)
         argv = [program, "--args", str(file.fileno()), "--", *_SHELL, command]
