@@ -233,7 +233,8 @@ def test_wrap_up_lets_a_fan_out_use_its_tools_when_there_is_room(flow, api):
     assert (run["output"], len(flow.effects())) == (["end"] * 8, 8)
 
 
-def test_a_caller_wraps_up_when_its_sub_agent_meets_the_budget(flow, api):
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_caller_wraps_up_when_its_sub_agent_meets_the_budget(flow, api, is_resumed):
     def script(request):
         if prompt(request) == "boss" and not request.get("tool_choice"):
             return call(use("worker"))
@@ -242,9 +243,22 @@ def test_a_caller_wraps_up_when_its_sub_agent_meets_the_budget(flow, api):
     api.script = script
     flow.write("description: Works on and on.\n" + MARK, "c.yaml")
     stop = "stop: {token_budget: 6000, on_limit: wrap_up}"
-    run = flow.run("prompt: boss\ntools: {worker: {workflow: c.yaml}}\n" + stop)
+    worker = "workflow: c.yaml" + ", approval: required" * is_resumed
+    boss = f"prompt: boss\nsystem: {'Lead well. ' * 400}\ntools: {{worker: {{{worker}}}}}\n"
+    run = flow.run(boss + stop, exit=4 if is_resumed else 0)
+    if is_resumed:
+        run = flow.json("resume", "last", "--approve")
     assert (run["output"], run["reason"]) == ("summary", "token_budget") and api.billed <= 6000
     assert flow.json("replay", "last") == run
+
+
+def test_a_sub_agents_wrap_up_leaves_its_caller_room_for_its_own(flow, api):
+    api.script = lambda r: endless(r) if r.get("tool_choice") else call(use("worker"))
+    system = f"system: {'Work well. ' * 500}\n"
+    flow.write(f"description: Works.\nstop: {{on_limit: wrap_up}}\n{system}{MARK}", "c.yaml")
+    stop = "stop: {token_budget: 5000, on_limit: wrap_up}"
+    run = flow.run(f"prompt: boss\n{system}tools: {{worker: {{workflow: c.yaml}}}}\n{stop}")
+    assert (run["output"], run["reason"]) == ("summary", "token_budget") and api.billed <= 5000
 
 
 @pytest.mark.parametrize(

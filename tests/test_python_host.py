@@ -31,7 +31,7 @@ HOST = """
             "children": me.children(recursive=True),
             "connections": me.net_connections("inet"),
             "files": me.open_files(),
-            "loop": asyncio.get_event_loop_policy().get_event_loop(),
+            "loop": asyncio.get_event_loop(),
         }
 
     asyncio.set_event_loop(asyncio.new_event_loop())

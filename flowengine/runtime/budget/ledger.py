@@ -123,6 +123,10 @@ class Account:
             budget.note_change()
         self._held = spend
 
+    def take_up_work(self) -> None:
+        """Its agent has made a call, though not in this process."""
+        self._set_at_work(self._holds)
+
     def _room(self, budget: Budget, need: Need, max_tokens: int) -> float:
         """What a call would leave of the budget."""
         used = budget.spent + budget.own.reserved + budget.others_reserved

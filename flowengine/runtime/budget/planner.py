@@ -111,8 +111,9 @@ class BudgetPlanner:
             wrap_up = found.key
         floor = beyond_cut if cut and cut.request.wrap_up else 0
         answer, shortest = minimum(self._answer_tokens(attempt), floor), minimum(_MIN_REPLY, floor)
-        # Holds are a courtesy between agents, and must not stop them all.
-        options = [(False, answer, True), (True, shortest, True), (True, shortest, False)]
+        options = [(False, answer, True), (True, shortest, True)]
+        if not self._caller_wraps_up:  # Between equals, holds are a courtesy that must stop nobody.
+            options.append((True, shortest, False))
         for shorten, lowest, spare_holds in options:
             if shorten:
                 segment.shorten(wrap_up)
@@ -148,8 +149,11 @@ class BudgetPlanner:
 
         A sub-agent must not, since its caller is one of them.
         """
-        is_sub_agent = any(s.wraps_up for s in self._scope.outward() if s is not self._scope)
-        return not (self.account.is_at_work or is_sub_agent)
+        return not (self.account.is_at_work or self._caller_wraps_up)
+
+    @property
+    def _caller_wraps_up(self) -> bool:
+        return any(scope.wraps_up for scope in self._scope.outward()[1:])
 
     def _answer_tokens(self, attempt: ModelTry) -> int:
         """A tenth of the budget, which the agents that hold from it share."""

@@ -112,6 +112,14 @@ class ModelTries:
                     await scope.sleep(outcome.retry_in)
             scope.check()
 
+    def hold_after(self, turn: Turn, segment: Segment) -> None:
+        """Keep room for a wrap-up after a recorded turn, as after one that is made now."""
+        at, model = turn.request.at, model_of(turn.request, segment.agent)
+        is_batched = bool(self._dispatcher and self._dispatcher.is_batch)
+        attempt = ModelTry(at, segment, model, partial(self.count, segment, model), is_batched)
+        self._planner.account.take_up_work()
+        self._planner.hold(attempt, total_tokens(turn.reply.usage) or turn.request.reserved_tokens)
+
     def _take_up(self, submitted: ModelRequested, segment: Segment) -> None:
         """Make the segment what it was when an earlier process submitted it."""
         if submitted.digest != segment.digest:

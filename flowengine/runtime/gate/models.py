@@ -90,6 +90,8 @@ class ModelCalls:
         if turn and turn.request.digest != segment.digest:
             raise changed_request(self._scope, at, segment.agent.nodes[""].key)
         turn = turn or self._from_source(at, segment, wrap_up)
+        if turn and self._scope.wraps_up and self._mode.live_models:
+            self._tries.hold_after(turn, segment)
         while True:
             if turn:
                 segment.model = model_of(turn.request, segment.agent)
