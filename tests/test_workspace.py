@@ -80,23 +80,32 @@ def sleepers(seconds):
 def test_no_path_leaves_the_folder_or_changes_git(flow, repo):
     put(flow.folder, {"out/key": "PRIVATE", "repo-two/key": "PRIVATE"})
     put(repo, {"a": "mine", ".env": "PRIVATE", "sub/.git": "gitdir: x", "store/config": ""})
-    put(repo, {".git": "gitdir: store", "state/note": "PRIVATE"})
-    links = {"file": "../out/key", "folder": "../out", "new": "../out/new", "env": ".env"}
+    put(repo, {".git": "gitdir: store", "state/note": "PRIVATE", "app/.env": "PRIVATE"})
+    links = {
+        "inner": "app/.env",
+        "file": "../out/key",
+        "folder": "../out",
+        "new": "../out/new",
+        "env": ".env",
+    }
     for name, target in (links | {"loop": "loop", "alias": "a", "../home": "repo/state"}).items():
         (repo / name).symlink_to(target)
     os.mkfifo(repo / "pipe")
     flow.env["FLOW_HOME"] = "home"
     paths = ["../out/key", "../repo-two/key", str(flow.folder / "out/key"), "file", "folder/key"]
     paths += ["new", "env", ".env", "state/note", "pipe", "loop", "sub", "a\0", "a/b", "n" * 999]
+    paths += ["app/.env", "app/.ENV", "inner", "x/.env"]
     kept = [".git", "sub/.git", "x/.GIT/hooks/pre-commit", "store/config", "folder/deep/x"]
     refused = [*map(read, paths), *map(write, paths + kept), edit("file", "PRIV", "x")]
     refused += [ls("../*"), ls("folder"), search("P", path="folder"), search("P", path="state")]
+    refused.append(search("P", path="app/.env"))
     *errors, listed, found, absolute = ask(
         flow, [*refused, ls(), search("PRIVATE"), read(str(repo / "alias"))]
     )
     assert [e for e in errors if not e.startswith("!") or "PRIVATE" in e or "Error" in e] == []
     assert (listed.split()[:2], found, absolute) == (["a", "alias"], "No matches.", "mine")
-    assert not {"file", "folder", "env", ".env", "pipe", "state/note"} & set(listed.split())
+    unlisted = {"file", "folder", "env", ".env", "pipe", "state/note", "app/.env", "inner"}
+    assert not unlisted & set(listed.split())
     assert os.listdir(flow.folder / "out") == ["key"] and not (repo / "x").exists()
 
 
@@ -250,6 +259,20 @@ def test_a_command_is_bounded_and_leaves_no_process(flow, repo, sandbox):
     assert "GIVEN=[secret PASS]" in env and "ANTHROPIC" not in env
     assert "passed the limit" in flood and len(flood) < 10_000
     assert "timed out" in endless and "so far" in endless and not sleepers(mark)
+
+
+@pytest.mark.sandbox
+@pytest.mark.parametrize("write", ["true", "false"])
+def test_no_command_sees_an_env_file_in_a_subfolder(here, repo, write):
+    put(repo, dict.fromkeys(["app/api/.env", "conf/shared"], "PRIVATE"))
+    put(repo, {"tool/.env/pyvenv.cfg": "a folder", "node_modules/p/.env": "published"})
+    (repo / "app/.env").symlink_to("../conf/shared")
+    commands = ["mkdir -p x/.git; mv app/api x/.git", "grep -Rs PRIVATE .; cat tool/.env/*"]
+    here.api.play(call(*map(sh, [*commands, "rm -r node_modules"])), say("ok"))
+    flowengine.run(here.write(workflow(f"shell: true, write: {write}")))
+    _, seen, removed = answers(here.api)
+    assert seen == "Exit code 0\na folder" and (repo / "app/api/.env").read_text() == "PRIVATE"
+    assert ("code 0" in removed) == (write == "true")
 
 
 @pytest.mark.sandbox

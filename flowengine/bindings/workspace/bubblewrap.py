@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flowengine import settings
 from flowengine.bindings.base import ToolError
-from flowengine.bindings.workspace.folder import Folder, git_directory, is_git, real
+from flowengine.bindings.workspace.folder import Folder, git_directory, is_env_file, is_git, real
 
 #: Binding all of `/` would let in the host's Unix sockets, and all of /etc its credentials.
 _SYSTEM = (
@@ -57,19 +57,29 @@ def _base_interpreter(mount: Path) -> list[Path]:
     return [*needed, python] if _is_below(real(python), map(real, needed)) else needed
 
 
-def _repositories(folder: Folder) -> Iterator[Path]:
-    """Every `.git` in the folder, and each folder that cannot be searched for one."""
-    pending, skipped = [str(folder.root)], set(map(str, [*folder.hidden, *folder.read_only]))
+def _protected(folder: Folder) -> tuple[list[Path], list[Path]]:
+    """What is read-only and what is hidden, with each `.git` and `.env` that the folder has now."""
+    read_only, hidden = list(folder.read_only), list(folder.hidden)
+    pending, skipped = [str(folder.root)], set(map(str, [*hidden, *read_only]))
     while pending:
         try:
             with os.scandir(current := pending.pop()) as entries:
                 for entry in entries:
                     if is_git(entry.name):
-                        yield from (real(entry.path), git_directory(Path(entry.path)))
+                        read_only += [real(entry.path), git_directory(Path(entry.path))]
+                    elif is_env_file(entry) and _is_the_users(real(entry.path), folder.root):
+                        hidden.append(real(entry.path))
                     elif entry.is_dir(follow_symlinks=False) and entry.path not in skipped:
                         pending.append(entry.path)
-        except OSError:
-            yield Path(current)
+        except OSError:  # It may hold either.
+            hidden.append(Path(current))
+    return read_only, list(filter(os.path.exists, hidden))
+
+
+def _is_the_users(path: Path, root: Path) -> bool:
+    """A published package holds no secret, and a cover would keep its folder from being removed."""
+    is_inside = root in path.parents
+    return is_inside and not {"node_modules", "site-packages"} & set(path.relative_to(root).parts)
 
 
 def _check_mounts(folder: Folder, write: bool) -> None:
@@ -104,14 +114,11 @@ def links_kept(folder: Folder) -> Iterator[None]:
                 link.symlink_to(text)
 
 
-def _binds_of(folder: Folder, write: bool) -> dict[Path, str]:
+def _writable_binds(folder: Folder, read_only: list[Path], hidden: list[Path]) -> dict[Path, str]:
     root = folder.root
-    if not write:
-        return {root: "--ro-bind"}
-    found = [*folder.read_only, *_repositories(folder)]
-    kept = {path for path in found if path.is_relative_to(root) and os.path.exists(path)}
+    kept = {path for path in read_only if path.is_relative_to(root) and os.path.exists(path)}
     # A mount point cannot be renamed, so nothing gets out from under its cover with its parent.
-    covered = [*kept, *filter(os.path.exists, folder.hidden), *_guarded_links(folder)]
+    covered = [*kept, *hidden, *_guarded_links(folder)]
     parents = {parent for path in covered for parent in path.parents if root in parent.parents}
     writable = [path for path in (root, *parents) if not _is_below(path, kept)]
     return dict.fromkeys(writable, "--bind") | dict.fromkeys(kept, "--ro-bind")
@@ -121,15 +128,16 @@ def _file_system(folder: Folder | None, write: bool, network: bool) -> Iterator[
     let_in = [Path(path) for pattern in _SYSTEM for path in glob(pattern)]
     let_in += [Path("/etc/resolv.conf")] * network
     own: dict[Path, str] = {}
+    hidden: list[Path] = []
     if folder:
         _check_mounts(folder, write)
         let_in += [path for mount in folder.mounts for path in (mount, *_base_interpreter(mount))]
         let_in.append(folder.path)
-        own = _binds_of(folder, write)
+        read_only, hidden = _protected(folder)
+        own = _writable_binds(folder, read_only, hidden) if write else {folder.root: "--ro-bind"}
     let_in = list(filter(os.path.exists, let_in))
     outside = [path for path in map(real, let_in) if not _is_below(path, own)]
     binds = dict.fromkeys(outside, "--ro-bind") | own
-    hidden = [path for path in folder.hidden if os.path.exists(path)] if folder else []
     for path in sorted(binds):  # An outer folder comes before what it holds.
         if not _is_below(path, hidden):
             yield from (binds[path], str(path), str(path))

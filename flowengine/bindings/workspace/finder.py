@@ -13,7 +13,7 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -35,7 +35,8 @@ class Refused(Exception):
     """The message is for the model."""
 
 
-def _watch_for_stalls() -> None:
+@contextmanager
+def _watching_for_stalls() -> Iterator[None]:
     """Windows has no such timer, so there the tool's timeout ends the search."""
     seen, stalled = -1, 0.0
 
@@ -50,6 +51,11 @@ def _watch_for_stalls() -> None:
     if sys.platform != "win32":
         signal.signal(signal.SIGVTALRM, check)
         signal.setitimer(signal.ITIMER_VIRTUAL, _TICK_SECONDS, _TICK_SECONDS)
+    try:
+        yield
+    finally:
+        if sys.platform != "win32":  # Python drops the handler as it exits, and a tick would kill.
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def _known_to_git(git: str | None, folder: str) -> list[str]:
@@ -170,7 +176,7 @@ def _files(request: dict[str, Any], start: str) -> Iterator[tuple[str, os.stat_r
         if stat.S_ISDIR(status.st_mode):  # a submodule, or another repository
             yield from _files(request, path)
             entered = None
-        elif matches is None or matches(path):
+        elif name.casefold() != ".env" and (matches is None or matches(path)):
             yield path, status
 
 
@@ -236,7 +242,9 @@ def _names(request: dict[str, Any]) -> Iterator[str]:
         if stat.S_ISLNK(status.st_mode):
             target = os.path.realpath(os.path.join(root, path))
             inside = target.removeprefix(os.path.join(root, "")).replace(os.sep, "/")
-            if not os.path.isabs(inside) and not f"{inside.casefold()}/".startswith(hidden):
+            folded = inside.casefold()
+            is_hidden = f"{folded}/".startswith(hidden) or folded.endswith("/.env")
+            if not (os.path.isabs(inside) or is_hidden):
                 yield path
         elif stat.S_ISREG(status.st_mode):
             yield path
@@ -244,12 +252,12 @@ def _names(request: dict[str, Any]) -> Iterator[str]:
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
     sys.path += request["import_path"]
-    _watch_for_stalls()
     found = _names(request) if request["pattern"] is None else _matches(request)
     answer: dict[str, Any] = {"found": []}
     try:
-        for one in islice(found, request["limit"]):
-            answer["found"].append(one)
+        with _watching_for_stalls():
+            for one in islice(found, request["limit"]):
+                answer["found"].append(one)
     except Refused as error:
         answer["refused"] = str(error)
     return answer

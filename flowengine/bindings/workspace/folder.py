@@ -14,6 +14,7 @@ from flowengine.text import one_line
 
 #: With the other spellings that Windows takes for the same name.
 _GIT = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE)
+_ENV_FILE = re.compile(r"(\.env|env~1)[. ]*(:.*)?", re.IGNORECASE)
 #: Where the engine's files have been found. A command may redirect a link that led to one.
 _private: dict[Path, None] = {}
 
@@ -24,6 +25,11 @@ def real(path: Path | str) -> Path:
 
 def is_git(name: str) -> bool:
     return bool(_GIT.fullmatch(name))
+
+
+def is_env_file(path: Path | os.DirEntry[str]) -> bool:
+    """A folder of that name is a virtualenv."""
+    return bool(_ENV_FILE.fullmatch(path.name)) and not os.path.isdir(path)
 
 
 def is_within(path: Path, folders: Iterable[Path]) -> bool:
@@ -61,8 +67,8 @@ class Folder:
         self.path, self.root, self.mounts = path, real(path), mounts
         if is_within(self.root, private):
             raise ToolError(f"The workspace {path} lies in FLOW_HOME, which no tool may see.")
-        env_file = self.root / ".env"  # A folder of that name is a virtualenv.
-        self.hidden = private if os.path.isdir(env_file) else [*private, real(env_file)]
+        env_file = self.root / ".env"  # Those in subfolders are known by their names.
+        self.hidden = [*private, real(env_file)] if is_env_file(env_file) else private
         # The engine runs its own environment outside the sandbox.
         kept = [git_directory(self.root / ".git"), real(sys.prefix), *map(real, mounts)]
         self.read_only = [path for path in kept if self.root in path.parents]
@@ -79,7 +85,7 @@ class Folder:
             raise ToolError(f"{quoted(given)} is not a valid path.") from None
         if not path.is_relative_to(self.root):
             raise ToolError(f"{quoted(given)} leads outside the workspace. Give a path inside it.")
-        if is_within(path, self.hidden):
+        if is_within(path, self.hidden) or any(map(is_env_file, (path, self.root / given))):
             raise ToolError(f"{quoted(given)} is private, and no tool may use it.")
         return path
 

@@ -102,10 +102,7 @@ class Model(BatchesStandIn):
         turn = len(messages) // 2
         if earlier := self.replies.get(self._identity(request)):
             self.note_recorded()
-            # A fork decides anew on a wrap-up that was made under other budgets than its own.
-            is_raised = any(limit.raised for limit in self.plan.limits)
-            is_decided_anew = is_raised and self.world.words("forked") and _is_wrap_up(request)
-            if self.recorded.intersection(earlier) and not is_decided_anew:
+            if self.recorded.intersection(earlier):
                 self.broken.append(f"turn {turn + 1} of {prompt} was recorded, and sent again")
         if _is_wrap_up(request):
             self.world.log("wrapped", prompt)
