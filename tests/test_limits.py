@@ -43,6 +43,22 @@ def test_wrap_up_keeps_room_for_an_answer(flow, api, stop, reason):
     assert flow.json("replay", "last") == run
 
 
+@pytest.mark.slow
+def test_a_fork_under_other_budgets_pays_for_no_wrap_up_twice(flow, api):
+    api.script = endless
+    run = flow.run(MARK + PRICES + "stop: {token_budget: 1300, on_limit: wrap_up}")
+    assert (run["reason"], api.calls) == ("token_budget", 1)
+    for budgets, reason in [
+        (["stop.token_budget=1301"], "token_budget"),
+        (["stop.token_budget=9000", "stop.cost_budget=0.013"], "cost_budget"),
+    ]:
+        fork = flow.json("fork", run["run"], *(f"--set={budget}" for budget in budgets))
+        assert (fork["output"], fork["reason"], api.calls) == ("summary", reason, 1)
+        assert flow.json("replay", fork["run"])["reason"] == reason
+    flow("fork", run["run"], "--set=stop.token_budget=9000")
+    assert flow.effects()
+
+
 def test_wrap_up_leaves_out_a_result_that_the_budget_cannot_carry(flow, api):
     api.play(call(use("pad", size=80_000)), say("summary"))
     stop = "stop: {token_budget: 5000, on_limit: wrap_up}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
@@ -64,8 +65,14 @@ class ModelTries:
         return self._session.record(request)
 
     async def obtain(
-        self, at: str, segment: Segment, wrap_up: str | None, cut: Turn | None
+        self,
+        at: str,
+        segment: Segment,
+        wrap_up: str | None,
+        cut: Turn | None,
+        reuse: Callable[[str], Turn | None],
     ) -> Turn:
+        """`reuse` gives the recorded wrap-up for a budget, once that budget calls for one."""
         session, scope = self._session, self._scope
         if not self._mode.live_models:
             raise session.source.lacks(scope, at, "model call", segment.agent.nodes[""].key)
@@ -96,6 +103,10 @@ class ModelTries:
                 continue
             else:
                 admission = await self._planner.admit(attempt, wrap_up, cut)
+                budget = None if wrap_up or cut else admission.wrap_up
+                if budget and (reused := reuse(budget)):
+                    self._planner.account.settle(admission.grant, Spend())
+                    return reused
                 wrap_up = admission.wrap_up
                 outcome = await self._try(attempt, admission, limiter, tries)
             if isinstance(outcome, Turn):

@@ -2,7 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+from flowengine.compiler.plan import BUDGETS
 from flowengine.runtime.budget.ledger import Account
 from flowengine.runtime.budget.limit_scope import LimitScope
 from flowengine.runtime.budget.planner import BudgetPlanner
@@ -10,6 +13,7 @@ from flowengine.runtime.conversation import Segment, model_of
 from flowengine.runtime.gate.model_tries import ModelTries
 from flowengine.runtime.gate.session import Session, changed_request
 from flowengine.runtime.gate.tickets import Tickets
+from flowengine.runtime.halts import OUT_OF_BUDGET
 from flowengine.runtime.replay.difference import Difference
 from flowengine.trace.events import (
     ContextFull,
@@ -101,9 +105,25 @@ class ModelCalls:
                 if not (turn.was_cut or self._has_more_room(turn, segment)):
                     return turn
             with self._scope.working():
-                turn = await self._tries.obtain(at, segment, wrap_up, turn)
+                turn = await self._tries.obtain(
+                    at, segment, wrap_up, turn, partial(self._wrap_up_from_source, at, segment)
+                )
 
-    def _from_source(self, at: str, segment: Segment, wrap_up: str | None) -> Turn | None:
+    def _wrap_up_from_source(self, at: str, segment: Segment, budget: str) -> Turn | None:
+        """Under other budgets, a fork learns only from its planner that it wraps up here too."""
+        turn = self._session.source_entry(at).turn
+        if not turn or turn.request.wrap_up not in OUT_OF_BUDGET:
+            return None
+        # Only a shortened request names its budget.
+        recorded, shortened = turn.request.wrap_up, turn.request.shortened
+        if shortened != segment.shortened or (shortened and recorded != budget):
+            return None
+        under = self._scope.budget_limits if budget in BUDGETS else None
+        return self._from_source(at, segment, recorded, wrap_up=budget, wrapped_under=under)
+
+    def _from_source(
+        self, at: str, segment: Segment, wrap_up: str | None, /, **changes: Any
+    ) -> Turn | None:
         source, turn = self._mode.source, self._session.source_entry(at).turn
         is_tried_again = self._mode.live_models and self._session.state[at].is_tried_again
         if source is None or turn is None or is_tried_again:
@@ -112,7 +132,7 @@ class ModelCalls:
             if self._mode.live_models:
                 return None
             raise source.differs_in_request(turn.request, segment, wrap_up)
-        request = replace(turn.request, ticket=None, quota_pools=[])
+        request = replace(turn.request, ticket=None, quota_pools=[], **changes)
         self._tries.record(request, segment, model_of(request, segment.agent))
         reply = replace(turn.reply, reused=self._mode.live_models or turn.reply.reused)
         self._session.record(reply)
