@@ -137,6 +137,80 @@ def test_no_placeholder_is_taken_for_the_credential(flow, site, file, old, new):
     assert "`env.SHOP_TOKEN` holds a credential" in flow("run", "w.yaml", exit=2).stderr
 
 
+ACCOUNT = "inputs: {account: {type: object}}\n"
+NAMES = "steps: {b: {set: '{{ inputs.account.name }}'}, "
+
+
+def account(**fields):
+    return ["-i", f"account={json.dumps({'name': 'Northwind Ltd', **fields})}"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "fields", "variable"),
+    [
+        (SHOP % "inputs.account.key" + "steps: {a: {call: shop}}", {"key": TOKEN}, "KEY"),
+        (SHOP % 'inputs["account"]["a"][0]' + "steps: {a: {call: shop}}", {"a": [TOKEN]}, "A_0"),
+        (SHOP % "inputs.account.key | trim" + "steps: {a: {call: shop}}", {"key": TOKEN}, "KEY"),
+        (
+            SHOP % "inputs.account.by[args.key]" + CALLS % '"e-u"',
+            {"by": {"e-u": TOKEN}},
+            "BY_E_U",
+        ),
+        (SHOP % "args.key" + CALLS % "inputs.account.key", {"key": TOKEN}, "KEY"),
+        (USES % ("passes.yaml", "inputs.account.key"), {"key": TOKEN}, "KEY"),
+        (PINS % "inputs.account.key", {"key": TOKEN}, "KEY"),
+    ],
+    ids=["field", "item", "filter", "chosen", "argument", "input", "pin"],
+)
+def test_a_credential_inside_an_object_is_in_no_trace(flow, api, site, text, fields, variable):
+    result = "\nresult: {a: '{{ steps.a.output }}', b: '{{ steps.b.output }}'}"
+    write_passing(flow, site, ACCOUNT + text.replace("steps: {", NAMES) + result)
+    flow("run", "w.yaml", *account(**fields), exit=4)
+    variable = f"FLOW_INPUT_ACCOUNT_{variable}"
+    assert variable in flow("resume", "last", "--approve", exit=2).stderr
+    flow.env[variable] = TOKEN
+    output = flow.json("resume", "last", "--approve")["output"]
+    assert output["b"] == "Northwind Ltd" and output["a"].startswith("Bearer [secret account.")
+    assert [request.headers["authorization"] for request in site.seen] == [BEARER]
+    assert_no_leak(flow, api)
+    del flow.env[variable]
+    flow("replay", "last")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "text",
+    [
+        SHOP % "inputs.account.key" + "steps: {a: {call: shop}, b: {set: '{{ inputs.account }}'}}",
+        "steps: {a: {workflow: whole.yaml, with: {account: '{{ inputs.account }}'}}}",
+        "steps: {a: {workflow: whole.yaml, with: {account: {key: '{{ inputs.account.key }}'}}}}",
+        USES % ("reads.yaml", "inputs.account.key | trim"),
+    ],
+    ids=["read whole", "passed whole", "passed in an object", "changed"],
+)
+def test_an_object_that_holds_a_credential_is_not_passed_on(flow, site, text):
+    write_passing(flow, site, ACCOUNT + text)
+    whole = ACCOUNT + SHOP % "inputs.account.key" + "steps: {a: {call: shop}}"
+    flow.write(whole.replace("URL", site.url), "whole.yaml")
+    message = flow("run", "w.yaml", *account(key=TOKEN), exit=2).stderr
+    assert "`inputs.account.key` holds a credential" in message and not site.seen
+
+
+@pytest.mark.slow
+def test_a_server_and_a_batch_keep_a_credential_inside_an_object(flow, api, site):
+    text = ACCOUNT + SHOP % "inputs.account.key" + "steps: {a: {call: shop}}"
+    write_passing(flow, site, text)
+    server = Served(flow, "w.yaml")
+    run = server.run("w", account={"key": TOKEN})
+    assert server.decide(run, "approve", at="a/call1").json()["status"] == "completed"
+    write_passing(flow, site, text.replace("approval: required", ""))
+    flow.write(json.dumps({"account": {"key": TOKEN}}), "rows.jsonl")
+    flow("batch", "w.yaml", "rows.jsonl", "--out", "out.jsonl")
+    assert [request.headers["authorization"] for request in site.seen] == [BEARER, BEARER]
+    assert_no_leak(flow, api)
+
+
 @pytest.mark.slow
 def test_a_model_gets_no_credential_by_writing_its_placeholder(flow, api, site):
     api.play(call(use("shop", key="[secret SHOP_TOKEN]")), say("ok"))

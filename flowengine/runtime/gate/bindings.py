@@ -7,6 +7,7 @@ from typing import Any
 from flowengine.bindings.base import Definition, ToolContext, ToolError
 from flowengine.compiler.plan import Tool, ToolUse, Workflow
 from flowengine.runtime.gate.credential_uses import credential_uses
+from flowengine.runtime.gate.input_fields import texts_under
 from flowengine.runtime.gate.session import Session
 from flowengine.runtime.halts import failure
 from flowengine.runtime.tool_call import Caller, Offered
@@ -59,9 +60,9 @@ class Bindings:
         real = {"env": environment.tool_env, "inputs": environment.tool_inputs}
         for name, variables in self._passed.get(receiver, {}).items():
             for space, key in sorted(variables):
-                texts = given.get(name), shown[space].get(key), real[space].get(key)
-                if all(text and isinstance(text, str) for text in texts):
-                    yield name, shown[space][key], real[space][key]
+                seen, sent = (texts_under(key, values[space]).get(key) for values in (shown, real))
+                if seen and sent and isinstance(given.get(name), str):
+                    yield name, seen, sent
 
     async def reach_servers(self) -> None:
         session, mode = self._session, self._session.mode

@@ -8,21 +8,25 @@ from typing import NamedTuple
 
 from flowengine.compiler.plan import Call, Graph, Group, Plan, SubWorkflow, Tool, Workflow
 from flowengine.providers.routes import AWS_KEY_VARIABLES
+from flowengine.runtime.gate.input_fields import overlap, texts_in
 from flowengine.spec.credentials import LOGIN, Setting, settings_in
 from flowengine.spec.nodes import YamlNode
 from flowengine.values import as_text
 
 EXPRESSION = re.compile(r"\{\{[^{}]*\}\}")
-_READ = re.compile(r"""\b(env|inputs|secrets|args)(?:\.|\[\\?['"])(\w+)""")
-_VARIABLE = r"""\{\{\s*(env|inputs)(?:\.|\[['"])(\w+)(?:['"]\])?\s*"""
-_FILTERED = re.compile(rf"{_VARIABLE}(?:\||\}}\}})")
+_FIELD = r"""(?:\.\w+|\[\\?['"]\w+\\?['"]\]|\[\d+\])"""
+_READ = re.compile(
+    rf"""\b(env|inputs|secrets|args)(?:\.|\[\\?['"])(\w+)(?:\\?['"]\])?({_FIELD}*)"""
+)
+_VARIABLE = rf"\{{\{{\s*(?:env|inputs){_FIELD}+\s*"
+_FILTERED = re.compile(rf"{_VARIABLE}(?:[|.\[]|\}}\}})")
 _UNCHANGED = re.compile(rf"""{_VARIABLE}(?:\|\s*(?:default|d)\((?:'[^']*'|"[^"]*")\)\s*)?\}}\}}""")
 _CHECKS_OF_TEXT = {"pattern", "format", "minLength", "maxLength", "enum", "const"}
 
 
 class Variable(NamedTuple):
     space: str  # env, inputs or secrets
-    name: str
+    name: str  # with the fields that are read of an input, as in `account.token`
 
 
 class Use(NamedTuple):
@@ -41,7 +45,11 @@ class _Passing(NamedTuple):
 
 
 def reads_in(text: str) -> list[Variable]:
-    return [Variable(*found) for found in _READ.findall(text)] if "{" in text else []
+    reads = []
+    for space, name, fields in _READ.findall(text) if "{" in text else ():
+        path = [name, *re.findall(r"\w+", fields)] if space == "inputs" else [name]
+        reads.append(Variable(space, ".".join(path)))
+    return reads
 
 
 def _secret_reads(setting: Setting, workflow: Workflow) -> Iterator[Variable]:
@@ -125,19 +133,31 @@ class CredentialUses:
         if name not in self.passed[receiver]:
             found = self.passed[receiver][name] = set()
             for within, node, to in (p for flow in self._plan.workflows for p in _passings(flow)):
-                if to is receiver and isinstance(text := (node / name).value, str):
-                    for expression in EXPRESSION.findall(text):
-                        found |= self._sources_of(expression, within, node.path[0] != "tools")
+                if to is receiver:
+                    found |= self._sources_in(node, name, within)
             schema = receiver.inputs.get(name, {}) if isinstance(receiver, Workflow) else {}
             if schema.keys() & _CHECKS_OF_TEXT:
                 self._examined |= found
         return self.passed[receiver][name]
 
+    def _sources_in(self, passing: YamlNode, name: str, within: Workflow) -> set[Variable]:
+        value, fields = passing.value, name.split(".")
+        while fields and isinstance(value, dict):
+            value = value.get(fields.pop(0))
+        found: set[Variable] = set()
+        for _, text in texts_in("", value):
+            for expression in EXPRESSION.findall(text):
+                found |= self._sources_of(expression, within, passing.path[0] != "tools")
+        if "." in name or not isinstance(value, str):  # Inside an object, no placeholder is undone.
+            found = {Variable(space, ".".join([outer, *fields])) for space, outer in found}
+            self._examined |= found
+        return found
+
     def _sources_of(self, expression: str, within: Workflow, is_a_steps: bool) -> set[Variable]:
         """An input that comes later in an expression is more likely to choose than to be one."""
         reads = {read for read in reads_in(expression) if read.space == "env"}
-        if first := _FILTERED.match(expression):
-            reads.add(Variable(first[1], first[2]))
+        if _FILTERED.match(expression):
+            reads.update(reads_in(expression)[:1])
         found: set[Variable] = set()
         for read in reads:
             found |= {read} if self._is_the_runs(read, within) else self._sources(within, read.name)
@@ -147,16 +167,21 @@ class CredentialUses:
             self._passed_on[within].update(reads)
         return found
 
+    def is_read_by_steps(self, text: Variable) -> bool:
+        """Whether anything but `tools` and `providers` needs it, or the object around it."""
+        passed = (read for names in self.passed.values() for to in names.values() for read in to)
+        reads = self._read_by_steps | {read for read in passed if read != text}
+        return any(space == text.space and overlap(text.name, name) for space, name in reads)
+
     @cached_property
-    def read_by_steps(self) -> set[Variable]:
-        """The variables whose values something other than `tools` and `providers` needs."""
+    def _read_by_steps(self) -> set[Variable]:
         found = set(self._examined)
         for workflow in self._plan.workflows:
             for read in _reads_outside_tools(self._plan, workflow) - self._passed_on[workflow]:
                 if self._is_the_runs(read, workflow):
                     found.add(read)
                 elif read.space == "inputs":
-                    found |= self.passed.get(workflow, {}).get(read.name, set())
+                    found |= self.passed.get(workflow, {}).get(read.name.partition(".")[0], set())
         return found
 
 

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from flowengine.compiler.plan import Plan
 from flowengine.records import record
 from flowengine.runtime.gate.credential_uses import EXPRESSION, Variable, credential_uses, reads_in
+from flowengine.runtime.gate.input_fields import texts_in, texts_under, with_texts
 from flowengine.runtime.gate.scrub import placeholder
 from flowengine.spec.credentials import LOGIN, SHORTEST_REAL_KEY
 from flowengine.spec.diagnostics import Diagnostics
@@ -48,7 +49,8 @@ def find_credentials(plan: Plan, variables: Mapping[str, Mapping[str, Any]]) -> 
     found = Credentials()
 
     def first_value(expression: re.Match[str]) -> str:
-        values = (variables.get(space, {}).get(name) for space, name in reads_in(expression[0]))
+        reads = ((variables.get(space, {}), name) for space, name in reads_in(expression[0]))
+        values = (known.get(name) or texts_under(name, known).get(name) for known, name in reads)
         return as_text(next(filter(None, values), ""))
 
     for setting, node, reads, secret_reads in credential_uses(plan).uses:
@@ -60,41 +62,41 @@ def find_credentials(plan: Plan, variables: Mapping[str, Mapping[str, Any]]) -> 
             user, password = (EXPRESSION.sub(first_value, part) for part in login.groups())
             if password:
                 found.add_login(next((name for _, name in reads_in(login[2])), key), user, password)
-        for variable in (*reads, *secret_reads):
-            value = variables[variable.space].get(variable.name)
-            if not (value and isinstance(value, str)):
-                continue
-            shown = found.add_logins(variable.name, value)
-            if variable in secret_reads:
-                found.add(variable.name, value)
-                found.add(variable.name, value.strip().rpartition(" ")[2])  # after `Bearer`
-                shown = placeholder(variable.name)
-                found.hidden[variable] = shown, node
-            elif shown != value:
-                found.hidden.setdefault(variable, (shown, node))
+        for read in (*reads, *secret_reads):
+            for name, value in texts_under(read.name, variables[read.space]).items():
+                shown, variable = found.add_logins(name, value), Variable(read.space, name)
+                if value and read in secret_reads:
+                    found.add(name, value)
+                    found.add(name, value.strip().rpartition(" ")[2])  # after `Bearer`
+                    found.hidden[variable] = placeholder(name), node
+                elif shown != value:
+                    found.hidden.setdefault(variable, (shown, node))
     return found
 
 
 def without_credentials(plan: Plan, space: str, values: Mapping[str, Any]) -> Json:
     """`env` or `inputs` as a trace records them and steps see them. Raises Invalid."""
-    problems, shown = Diagnostics(), dict(values)
+    problems, shown = Diagnostics(), {}
     hidden = find_credentials(plan, {"env": {}, "inputs": {}, "secrets": {}, space: values}).hidden
     for variable, (text, node) in hidden.items():
         shown[variable.name] = text
-        if variable in credential_uses(plan).read_by_steps:
+        if credential_uses(plan).is_read_by_steps(variable):
             message = (
                 f"`{space}.{variable.name}` holds a credential here, so it is a secret, "
                 "but a step or a prompt reads it too"
             )
             hint = (
                 "read it only inside `tools` and `providers`. A `with` may pass it to a "
-                "credential, with no filter, and through no input whose schema checks its text"
+                "credential: with no filter, in no object, and through no input whose schema "
+                "checks its text"
             )
             problems.error(node.place, message, hint)
     problems.raise_errors()
-    return shown
+    if not shown:
+        return dict(values)
+    return {name: with_texts(name, value, shown.get) for name, value in values.items()}
 
 
 def is_hidden(name: str, value: object) -> bool:
-    """Whether a recorded variable held a credential."""
-    return isinstance(value, str) and placeholder(name) in value
+    """Whether a recorded variable held a credential, or a field of it did."""
+    return any(placeholder(inner) in text for inner, text in texts_in(name, value))

@@ -1,7 +1,9 @@
 """What lies beyond the gate: servers, the environment, and a person."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flowengine.bindings.base import Resources
@@ -18,6 +20,7 @@ from flowengine.providers.routes import (
     with_cloud_variables,
 )
 from flowengine.runtime.gate.credentials import find_credentials, is_hidden, without_credentials
+from flowengine.runtime.gate.input_fields import with_texts
 from flowengine.runtime.gate.scrub import Scrubber, placeholder
 from flowengine.settings import idle_timeout
 from flowengine.spec.credentials import REDACTED, Setting
@@ -96,7 +99,9 @@ class Environment:
         self.tool_inputs = dict(inputs)
         for name, value in inputs.items():
             if tools and is_hidden(name, value):
-                self.tool_inputs[name] = _hidden_input(plan, name, problems)
+                self.tool_inputs[name] = with_texts(
+                    name, value, partial(_given_again, plan, problems)
+                )
         self.secrets = _read(plan.secrets)
         for name, place in plan.env.items():
             value = self.tool_env.get(name, "")
@@ -154,12 +159,14 @@ class Environment:
         return self._providers[model]
 
 
-def _hidden_input(plan: Plan, name: str, problems: Diagnostics) -> str:
-    variable = f"FLOW_INPUT_{name.upper()}"
+def _given_again(plan: Plan, problems: Diagnostics, name: str, recorded: str) -> str:
+    if not is_hidden(name, recorded):
+        return recorded
+    variable = "FLOW_INPUT_" + re.sub(r"\W", "_", name).upper()
     if not os.environ.get(variable):
         message = f"the input `{name}` holds a credential, so the trace does not hold it"
         hint = f"give it again, in the environment variable {variable}"
-        problems.error((plan.root.node / "inputs" / name).key, message, hint)
+        problems.error((plan.root.node / "inputs" / name.partition(".")[0]).key, message, hint)
     return os.environ.get(variable, "")
 
 
