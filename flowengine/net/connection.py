@@ -15,6 +15,7 @@ from flowengine.net.http1 import ResponseReader, request_head
 
 _KEEP_ALIVE_SECONDS = 5  # Reuse a connection only before servers close it as idle.
 _READ_BYTES = 256_000
+_COPIED_BYTES = 64_000  # Above this, a copy costs more than a second write.
 
 
 class Connection(httpx.AsyncBaseTransport):
@@ -77,7 +78,8 @@ class _Exchange(httpx.AsyncByteStream):
         self._response = response = ResponseReader(request.method)
         if isinstance(request.stream, httpx.SyncByteStream):
             head = request_head(request, len(body := request.read()))
-            self._writer.write(head + body)
+            for data in (head + body,) if len(body) < _COPIED_BYTES else (head, body):
+                self._writer.write(data)
         else:
             head = request_head(request, int(request.headers["content-length"]))
             self._writer.write(head)

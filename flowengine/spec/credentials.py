@@ -23,7 +23,10 @@ _MARKUP = r"\{\{[^{}]*\}\}"
 LOGIN = re.compile(rf"://((?:{_MARKUP}|[^\s/?#:@{{])*):((?:{_MARKUP}|[^\s/?#{{])+)@")
 _CREDENTIAL_KEY = re.compile(r"(?i)(.*[-_])?(authorization|api[-_]?key)")
 _IN_HEADERS_AND_ENV = re.compile(r"(?i)(.*[-_])?(token|secret|password|cookie)")
-_KEYWORDS = re.compile(r"(?i)authorization|api[-_]?key|token|secret|password|cookie|://\S*:\S*@")
+#: A file without these needs no second parse.
+_KEYWORDS = re.compile(
+    r"(?i)(authorization|api[-_]?key|token|secret|password|cookie)\b|://\S*:\S*@"
+)
 _DEFAULT = re.compile(r"""\b(?:default|d)\(\s*(['"])(.*?)\1""")
 _FOR_THE_MODEL = ("description", "input_schema", "server")
 
