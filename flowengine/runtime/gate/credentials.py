@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from flowengine.compiler.plan import Plan
 from flowengine.records import record
 from flowengine.runtime.gate.credential_uses import EXPRESSION, Variable, credential_uses, reads_in
-from flowengine.runtime.gate.input_fields import texts_in, texts_under, with_texts
+from flowengine.runtime.gate.input_fields import named_texts, texts_under, with_texts
 from flowengine.runtime.gate.scrub import placeholder
 from flowengine.spec.credentials import LOGIN, SHORTEST_REAL_KEY
 from flowengine.spec.diagnostics import Diagnostics
@@ -99,4 +99,4 @@ def without_credentials(plan: Plan, space: str, values: Mapping[str, Any]) -> Js
 
 def is_hidden(name: str, value: object) -> bool:
     """Whether a recorded variable held a credential, or a field of it did."""
-    return any(placeholder(inner) in text for inner, text in texts_in(name, value))
+    return any(placeholder(inner) in text for inner, text in named_texts(name, value))

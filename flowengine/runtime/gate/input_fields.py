@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 
-def texts_in(name: str, value: Any) -> Iterator[tuple[str, str]]:
+def named_texts(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, str):
         yield name, value
     elif isinstance(value, dict | list):
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from texts_in(f"{name}.{key}", child)
+            yield from named_texts(f"{name}.{key}", child)
 
 
 def texts_under(name: str, values: Any) -> dict[str, str]:
     """The text of that name among `values`, or those inside the object of that name."""
     head = name.partition(".")[0]
-    found = texts_in(head, values.get(head))
+    found = named_texts(head, values.get(head))
     return {inner: text for inner, text in found if overlap(inner, name)}
 
 
