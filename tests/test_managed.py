@@ -269,6 +269,17 @@ def test_a_workspace_with_no_path_is_the_hosted_toolset(flow, api):
     assert "hosted session" in flow("fork", "last", exit=2).stderr
 
 
+def test_a_resume_is_refused_if_a_hosted_tool_has_gained_an_approval(flow, api):
+    file = "prompt: Go\ntools: {box: {workspace: {shell: true}}}"
+    api.play(say("ready"), call(use("bash", command="rm a")), say("done"))
+    flow.run(file, "--managed")
+    flow.write(file.replace("true}", "true}, approval: required"))
+    assert "without asking" in flow("resume", "last", "--say", "Go on", exit=2).stderr
+    assert api.hosted_calls == []
+    flow.write(file + "\n# Another edit.")
+    assert flow.json("resume", "last", "--say", "Go on")["output"] == "done"
+
+
 def test_a_schema_is_checked_a_sub_agent_runs_here_and_no_secret_leaves(flow, api):
     flow.env["TOKEN"] = secret = "token-for-tests-0123456789"
     file = """

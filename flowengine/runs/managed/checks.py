@@ -7,6 +7,7 @@ from pathlib import Path
 from flowengine.compiler.plan import Agent, Plan
 from flowengine.compiler.workflows import compile_plan, root_name
 from flowengine.errors import Invalid
+from flowengine.runtime.gate.approvals import added_approvals
 from flowengine.spec.diagnostics import Diagnostics
 from flowengine.spec.source import Files
 from flowengine.trace.state import RunState
@@ -53,6 +54,8 @@ def checked_for_resume(plan: Plan, before: RunState, is_scripted: bool) -> Plan:
     if is_scripted:
         raise Invalid("This run was started with --managed, so it cannot go on with a `script`.")
     plan, asked = checked(plan), before["main/turn1"].asked
+    if not plan.files.offline:
+        _check_approvals(plan)
     if asked and (agent := plan.root.single_agent):
         settings = {"model": agent.model.name, "max_tokens": agent.max_tokens, **agent.params}
         recorded = before.parts[asked.parts["settings"]]
@@ -62,6 +65,17 @@ def checked_for_resume(plan: Plan, before: RunState, is_scripted: bool) -> Plan:
                 "`params`. Leave that --set out, or start a new run."
             )
     return plan
+
+
+def _check_approvals(plan: Plan) -> None:
+    """A session asks about a hosted tool's calls only if it was created to."""
+    for tool, conditions in added_approvals(plan).items():
+        if tool.is_hosted and any(conditions) and not tool.approval:
+            raise Invalid(
+                f"{plan.root.file} now needs approval for `{tool.name}`, or cannot be read, but "
+                "this run's hosted session calls that tool without asking. Start a new run, or "
+                "put the file back as it was."
+            )
 
 
 def _check_agent(plan: Plan, agent: Agent, problems: Diagnostics) -> None:
