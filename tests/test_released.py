@@ -10,12 +10,14 @@ from support import branching, released
 from support.fleet import postgres  # noqa: F401
 from support.served import Served
 from support.servers import sql
+from support.standin import prompt
 
 from flowengine.runs.pools import batch_pool
 from flowengine.trace.events import EVENT_TYPES
 
 FORMATS = sorted((Path(__file__).parent / "released").glob("format-*"))
 EXITS = {"chat": 0, "approval": 4, "fork": 4, "stopped": 3, "failed": 1, "doubt": 4, "served": 0}
+EXITS["desk"] = 0  # since format 2
 
 
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
@@ -47,24 +49,14 @@ def batch(flow, name, *options, **expected):
     return [json.loads(line) for line in (flow.folder / f"{name}.jsonl").read_text().splitlines()]
 
 
-def test_the_fixtures_hold_every_type_of_event_of_format_1():
+def test_the_fixtures_hold_every_type_of_event_that_a_command_records():
     traces = [trace for folder in FORMATS for trace in folder.rglob("trace.jsonl")]
     lines = [line for trace in traces for line in trace.read_bytes().splitlines()]
-    later = {
-        "context_full",
-        "message_queued",
-        "answered",
-        "guard_checked",
-        "handed_off",
-        "notified",
-        "answer_rejected",
-        "fell_back",
-    }
-    assert {json.loads(line)["type"] for line in lines} == set(EVENT_TYPES) - later
+    assert {json.loads(line)["type"] for line in lines} == set(EVENT_TYPES) - {"answer_rejected"}
 
 
 def test_every_run_shows_and_replays(flow, api, runs):
-    assert len(flow.json("trace", "list")) == 13
+    assert len(flow.json("trace", "list")) == 6 + len(runs)
     for scenario, run in runs.items():
         shown = flow.json("trace", "show", run)
         replayed = flow.json("replay", run, exit=EXITS[scenario])
@@ -84,6 +76,14 @@ def test_every_run_resumes(flow, api, runs):
     assert (api.calls, new_effects(flow)) == (6, ["red"])
     for scenario in ("chat", "approval", "stopped", "failed", "doubt"):
         flow("replay", runs[scenario])
+
+
+@pytest.mark.parametrize("fixture", FORMATS[1:], ids=lambda folder: folder.name)
+def test_a_conversation_goes_on_after_a_hand_off_and_a_summary(flow, api, runs):
+    api.script = released.desk_script
+    flow("replay", runs["desk"], "--workflow", "desk.yaml")
+    assert flow.json("resume", runs["desk"], "--say", "thanks")["output"] == "Paid."
+    assert "All checked." in prompt(api.requests[-1]) and new_effects(flow) == []
 
 
 def test_a_fork_reuses_what_was_made_of_a_recorded_error(flow, api, runs):

@@ -55,6 +55,11 @@ def record(flow, api):
     server = Served(flow, "pay.yaml")
     runs["served"] = server.run("pay", key="key-1", id="served")["run"]
     server.stop()
+
+    api.script = released.desk_script
+    runs["desk"] = command("run", "desk.yaml")
+    command("resume", runs["desk"], "--approve", "--say", "rude")
+    api.script = released.script
     return runs
 
 
@@ -68,7 +73,7 @@ def main(program, target):
                 if store == "postgres":
                     flow.env["FLOW_DATABASE_URL"] = url = postgres.new_database()
                 runs = record(flow, api)
-                litter = ("*.lock", ".gitignore", "__pycache__", "serve*.log", "kit.py")
+                litter = ("*.lock", ".gitignore", "__pycache__", "serve*.log", "kit.py", "*.cache")
                 ignored = shutil.ignore_patterns(*litter, *released.FILES)
                 shutil.copytree(folder, kept, ignore=ignored)
                 (kept / "runs.json").write_text(json.dumps(runs, indent=2) + "\n")

@@ -1,6 +1,6 @@
-"""The project in which the fixtures of `tests/released/` were recorded, so it cannot change."""
+"""The project in which the fixtures of `tests/released/` were recorded, so it may only grow."""
 
-from support.standin import call, prompt, say, thinking, turn, use
+from support.standin import Error, call, prompt, say, thinking, turn, use, words
 
 FILES = {
     "shop.py": '''
@@ -55,9 +55,38 @@ FILES = {
           checked: {needs: [paid], call: check, with: {word: "{{ inputs.id }}"}}
           receipt: {prompt: "{{ steps.checked.output }} {{ inputs.amount }}", max_tokens: 100}
     """,
+    "desk.yaml": """
+        prompt: desk
+        start: front
+        agents:
+          front:
+            description: Greets.
+            model: [claude-opus-4-6, claude-sonnet-4-6]
+            system: Greet.
+            handoffs: [back]
+          back: {description: Pays., system: Pay., tools: [check, pay], context: {limit: 3000}}
+        guards: {input: [{block_when: "{{ text == 'rude' }}", reply: Be kind.}]}
+        on_wait: {call: check, with: {word: waits}}
+        tools:
+          check: {python: "shop.py:check", idempotent: true}
+          pay: {python: "shop.py:pay", approval: required}
+    """,
     "finished.csv": "id,amount\nann,10.00\nbob,\nbob,\n",
     "unfinished.csv": "id\ncy\nbad\ndies-too\ndee\n",
 }
+
+
+def desk_script(request):
+    """A fallback, a hand-off, calls until the context is full, a summary, and a payment."""
+    if request["model"] == "claude-opus-4-6":
+        return Error(529, "overloaded_error", headers={"retry-after-ms": "1"})
+    if "Greet." in words(request["system"]):
+        return call(use(request["tools"][0]["name"]))
+    if "summary alone" in words(request["messages"][-1]["content"]):
+        return say("All checked.")
+    if "All checked." not in prompt(request):
+        return call(thinking(), use("check", word="long " * 250))
+    return say("Paid.") if turn(request) else call(use("pay", word="desk"))
 
 
 def script(request):
