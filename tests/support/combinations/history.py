@@ -23,6 +23,7 @@ class History:
         kind = next(kind for kind in type(entry).__mro__ if kind in ENTRIES)
         moves = [move for move, entries in MOVES if kind in entries]
         self.moves = chance.choices(moves, k=chance.randint(0, 3))
+        self.has_swapped = False
 
     def plant_faults(self):
         plan, chance = self.plan, self.chance
@@ -210,12 +211,14 @@ def prune(history):
     process = history.entry.prune()
     assert process.child.exitcode == 0, process.err
     if isinstance(history.entry, Batch):
+        if history.has_swapped:  # The row that left has no result now, and is not run twice.
+            history.moves[:] = [move for move in history.moves if move is not swap_row]
         history.entry.start()
 
 
 def swap_row(history):
     """Takes a row out of the file, and puts in the one that was not there."""
-    rows = history.entry.rows
+    rows, history.has_swapped = history.entry.rows, True
     rows[:] = [*(row for row in history.plan.rows if row not in rows), rows[0]]
     history.world.tell(f"rows: {rows}")
     history.entry.start()
