@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from flowengine.errors import TraceError
@@ -18,13 +17,7 @@ E = TypeVar("E", bound=Event)
 
 
 def timestamp(seconds: float) -> str:
-    whole, microseconds = divmod(round(seconds * 1e6), 1_000_000)
-    return f"{_second(whole)}.{microseconds:06}+00:00"
-
-
-@lru_cache(1)
-def _second(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None).isoformat()
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")
 
 
 def seconds_of(event: Event) -> float:
