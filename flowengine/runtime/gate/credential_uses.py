@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from flowengine.compiler.plan import Call, Graph, Group, Plan, SubWorkflow, Tool, Workflow
 from flowengine.providers.routes import AWS_KEY_VARIABLES
-from flowengine.runtime.gate.input_fields import named_texts, overlap
+from flowengine.runtime.gate.input_fields import overlap
 from flowengine.spec.credentials import LOGIN, Setting, settings_in
 from flowengine.spec.nodes import YamlNode
-from flowengine.values import as_text
+from flowengine.values import as_text, texts_in
 
 EXPRESSION = re.compile(r"\{\{[^{}]*\}\}")
 _FIELD = r"""(?:\.\w+|\[\\?['"]\w+\\?['"]\]|\[\d+\])"""
@@ -145,7 +145,7 @@ class CredentialUses:
         while fields and isinstance(value, dict):
             value = value.get(fields.pop(0))
         found: set[Variable] = set()
-        for _, text in named_texts("", value):
+        for text in texts_in(value):
             for expression in EXPRESSION.findall(text):
                 found |= self._sources_of(expression, within, passing.path[0] != "tools")
         if "." in name or not isinstance(value, str):  # Inside an object, no placeholder is undone.

@@ -8,7 +8,7 @@ from functools import partial
 
 from flowengine.compiler.plan import BUDGETS, Model
 from flowengine.providers.base import ProviderError, Reply, Request, StreamState
-from flowengine.providers.dispatch import ModelCall
+from flowengine.providers.dispatch import Dispatcher, ModelCall
 from flowengine.providers.prefixes import Lead, Prefix
 from flowengine.providers.prices import cost_of
 from flowengine.providers.retries import MAX_RETRIES, PatientRateLimiter, RateLimiter
@@ -88,9 +88,8 @@ class ModelTries:
         while True:
             model, tries = segment.model, tries + 1
             dispatcher = session.environment.dispatcher if submitted else self._dispatcher
-            is_batched = bool(dispatcher and dispatcher.is_batch)
-            attempt = ModelTry(at, segment, model, partial(self.count, segment, model), is_batched)
-            if self._mode.script or is_batched:
+            attempt = self._attempt(at, segment, model, dispatcher)
+            if self._mode.script or attempt.is_batched:
                 limiter = RateLimiter()
             else:
                 limiter = session.connections.limiter(session.environment.provider(model), model)
@@ -125,11 +124,16 @@ class ModelTries:
 
     def hold_after(self, turn: Turn, segment: Segment) -> None:
         """Keep room for a wrap-up after a recorded turn, as after one that is made now."""
-        at, model = turn.request.at, model_of(turn.request, segment.agent)
-        is_batched = bool(self._dispatcher and self._dispatcher.is_batch)
-        attempt = ModelTry(at, segment, model, partial(self.count, segment, model), is_batched)
+        model = model_of(turn.request, segment.agent)
+        attempt = self._attempt(turn.request.at, segment, model, self._dispatcher)
         self._planner.account.take_up_work()
         self._planner.hold(attempt, total_tokens(turn.reply.usage) or turn.request.reserved_tokens)
+
+    def _attempt(
+        self, at: str, segment: Segment, model: Model, dispatcher: Dispatcher | None
+    ) -> ModelTry:
+        is_batched = bool(dispatcher and dispatcher.is_batch)
+        return ModelTry(at, segment, model, partial(self.count, segment, model), is_batched)
 
     def _take_up(self, submitted: ModelRequested, segment: Segment) -> None:
         """Make the segment what it was when an earlier process submitted it."""
