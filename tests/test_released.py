@@ -18,9 +18,10 @@ from flowengine.trace.events import EVENT_TYPES
 FORMATS = sorted((Path(__file__).parent / "released").glob("format-*"))
 EXITS = {"chat": 0, "approval": 4, "fork": 4, "stopped": 3, "failed": 1, "doubt": 4, "served": 0}
 EXITS["desk"] = 0  # since format 2
+LATER = [pytest.param(folder, marks=pytest.mark.slow) for folder in FORMATS[1:]]
 
 
-@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
+@pytest.fixture(params=[FORMATS[0], *LATER], ids=lambda folder: folder.name)
 def fixture(request):
     return request.param
 
@@ -78,7 +79,7 @@ def test_every_run_resumes(flow, api, runs):
         flow("replay", runs[scenario])
 
 
-@pytest.mark.parametrize("fixture", FORMATS[1:], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("fixture", LATER, ids=lambda folder: folder.name)
 def test_a_conversation_goes_on_after_a_hand_off_and_a_summary(flow, api, runs):
     api.script = released.desk_script
     flow("replay", runs["desk"], "--workflow", "desk.yaml")
